@@ -1,0 +1,111 @@
+//! What a session can be told.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    approval::Decision,
+    id::{CallId, RunId},
+};
+
+/// An instruction to a session. Its JSON is what `haltable --json` reads.
+///
+/// ```
+/// use haltable::Command;
+///
+/// let command: Command = serde_json::from_str(r#"{"type": "prompt", "text": "Hello."}"#)?;
+/// assert_eq!(command, Command::prompt("Hello."));
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+// A misspelt key must not turn the cancel of one call into that of the run, or drop a correction
+// from an approval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Command {
+    /// Starts a run, after the current one if there is one.
+    #[non_exhaustive]
+    Prompt {
+        /// What the user says.
+        text: String,
+    },
+    /// Adds to the model's next request. With no run to steer, it starts one.
+    #[non_exhaustive]
+    Steer {
+        /// What the user says.
+        text: String,
+    },
+    /// Cancels a call or a run. Naming one that is over does nothing.
+    #[non_exhaustive]
+    Cancel {
+        /// The call. Without it, the run is cancelled.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        call: Option<CallId>,
+        /// The run. Without it, the current one is meant.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        run: Option<RunId>,
+    },
+    /// Lets a waiting call go ahead.
+    #[non_exhaustive]
+    Approve {
+        /// The call.
+        call: CallId,
+        /// Arguments to run in place of the model's.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        arguments: Option<Value>,
+    },
+    /// Refuses a waiting call. The model goes on.
+    #[non_exhaustive]
+    Deny {
+        /// The call.
+        call: CallId,
+        /// What the model is told.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        message: Option<String>,
+    },
+    /// Refuses a waiting call, and halts the run.
+    #[non_exhaustive]
+    Halt {
+        /// The call.
+        call: CallId,
+        /// The run's text.
+        message: String,
+    },
+}
+
+impl Command {
+    /// Starts a run that nothing but a cancel stops.
+    pub fn prompt(text: impl Into<String>) -> Self {
+        Self::Prompt { text: text.into() }
+    }
+
+    /// Adds to the model's next request.
+    pub fn steer(text: impl Into<String>) -> Self {
+        Self::Steer { text: text.into() }
+    }
+
+    /// Cancels the current run.
+    pub fn cancel() -> Self {
+        Self::Cancel { call: None, run: None }
+    }
+
+    /// Cancels this run, whether it is under way or queued.
+    pub fn cancel_run(run: RunId) -> Self {
+        Self::Cancel { call: None, run: Some(run) }
+    }
+
+    /// Cancels one call. Its siblings and the run go on.
+    pub fn cancel_call(call: CallId) -> Self {
+        Self::Cancel { call: Some(call), run: None }
+    }
+
+    /// Answers a call that waits for approval.
+    pub fn answer(call: CallId, decision: Decision) -> Self {
+        match decision {
+            Decision::Approve => Self::Approve { call, arguments: None },
+            Decision::ApproveWith(arguments) => Self::Approve { call, arguments: Some(arguments) },
+            Decision::Deny(message) => Self::Deny { call, message: Some(message) },
+            Decision::Halt(message) => Self::Halt { call, message },
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! All that a call has started. It is ended and awaited before the call's result is given.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex},
+};
+
+use futures::future::BoxFuture;
+use tokio::{
+    sync::Notify,
+    task::{AbortHandle, JoinHandle},
+    time::{Instant, timeout_at},
+};
+use tracing::Instrument;
+
+use crate::unwind::lock;
+
+#[derive(Default)]
+pub(crate) struct Scope {
+    state: Mutex<State>,
+    left: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    next_key: u64,
+    members: Vec<Seat>,
+    cleanups: Vec<BoxFuture<'static, ()>>,
+    /// Work whose end can no longer be confirmed.
+    lost: Vec<&'static str>,
+    closed: bool,
+}
+
+struct Seat {
+    key: u64,
+    name: &'static str,
+    task: Option<AbortHandle>,
+}
+
+/// Held by a piece of work for as long as it runs.
+pub(crate) struct Member {
+    scope: Arc<Scope>,
+    key: u64,
+}
+
+impl Scope {
+    /// Registers work that ends itself when the call's token fires. `None` once the call is over.
+    pub fn enter(self: &Arc<Self>, name: &'static str) -> Option<Member> {
+        let mut state = lock(&self.state);
+        let key = state.next_key;
+        (!state.closed).then(|| {
+            state.next_key += 1;
+            state.members.push(Seat { key, name, task: None });
+            Member { scope: self.clone(), key }
+        })
+    }
+
+    /// Spawns a task that is aborted when the scope closes, or at once if it has.
+    pub fn spawn<F>(self: &Arc<Self>, name: &'static str, work: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let member = self.enter(name);
+        let key = member.as_ref().map(|member| member.key);
+        // A tuple drops in order, so the work is gone before the scope hears of it.
+        let both = (work.in_current_span(), member);
+        let task = tokio::spawn(async move {
+            let both = both;
+            if both.1.is_none() {
+                std::future::pending::<()>().await;
+            }
+            both.0.await
+        });
+        let mut state = lock(&self.state);
+        match state.members.iter_mut().find(|seat| Some(seat.key) == key) {
+            Some(seat) => seat.task = Some(task.abort_handle()),
+            None if key.is_none() => task.abort(),
+            None => {}
+        }
+        task
+    }
+
+    pub fn defer(&self, cleanup: BoxFuture<'static, ()>) {
+        let mut state = lock(&self.state);
+        if state.closed {
+            tokio::spawn(cleanup);
+        } else {
+            state.cleanups.push(cleanup);
+        }
+    }
+
+    /// Aborts the tasks, awaits all members, and runs the clean-ups, last first. Gives the names
+    /// of whatever was not seen to end in time.
+    pub async fn close(
+        self: &Arc<Self>,
+        members_by: Instant,
+        deadline: Instant,
+    ) -> Vec<&'static str> {
+        self.abort_tasks();
+        // A stuck thread must not use up the time of the clean-ups.
+        let _ = timeout_at(members_by, self.emptied()).await;
+        loop {
+            let Some(cleanup) = lock(&self.state).cleanups.pop() else { break };
+            if let Ok(Err(_)) = timeout_at(deadline, self.spawn("a clean-up", cleanup)).await {
+                lock(&self.state).lost.push("what a failed clean-up should have ended");
+            }
+        }
+        lock(&self.state).closed = true;
+        if Instant::now() < deadline {
+            self.abort_tasks();
+            let _ = timeout_at(deadline, self.emptied()).await;
+        }
+        let mut survivors = {
+            let state = lock(&self.state);
+            Vec::from_iter(state.members.iter().map(|seat| seat.name).chain(state.lost.clone()))
+        };
+        self.abort_tasks();
+        survivors.sort_unstable();
+        survivors.dedup();
+        survivors
+    }
+
+    /// Waits until no member is left, however long that takes.
+    pub async fn emptied(&self) {
+        loop {
+            let left = pin!(self.left.notified());
+            if lock(&self.state).members.is_empty() {
+                return;
+            }
+            left.await;
+        }
+    }
+
+    fn abort_tasks(&self) {
+        let tasks =
+            Vec::from_iter(lock(&self.state).members.iter_mut().filter_map(|s| s.task.take()));
+        tasks.iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl Member {
+    /// Leaves the scope without being able to say that the work has ended.
+    pub fn lose(self, name: &'static str) {
+        lock(&self.scope.state).lost.push(name);
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        lock(&self.scope.state).members.retain(|seat| seat.key != self.key);
+        self.scope.left.notify_waiters();
+    }
+}

@@ -1,0 +1,75 @@
+//! A cancellation token that remembers why and when it fired.
+
+use std::sync::{Arc, OnceLock};
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::outcome::CancelReason;
+
+/// One node of the tree runtime ⊃ session ⊃ run ⊃ call. Firing it fires all that is below it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stop(Arc<Node>);
+
+#[derive(Debug, Default)]
+struct Node {
+    token: CancellationToken,
+    cause: OnceLock<Cause>,
+    parent: Option<Stop>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cause {
+    pub reason: CancelReason,
+    /// Grace periods count from here, so that one runs once for a whole subtree.
+    pub at: Instant,
+}
+
+impl Stop {
+    /// A root that also fires with the host's own token.
+    pub fn under(token: &CancellationToken) -> Self {
+        Self(Arc::new(Node { token: token.child_token(), ..Node::default() }))
+    }
+
+    pub fn child(&self) -> Self {
+        let (token, parent) = (self.0.token.child_token(), Some(self.clone()));
+        Self(Arc::new(Node { token, cause: OnceLock::new(), parent }))
+    }
+
+    pub fn token(&self) -> &CancellationToken {
+        &self.0.token
+    }
+
+    pub fn is_fired(&self) -> bool {
+        self.0.token.is_cancelled()
+    }
+
+    /// Fires, unless it has already. Gives the cause that came first.
+    pub fn fire(&self, reason: CancelReason) -> Cause {
+        let first = self.cause().unwrap_or(Cause { reason, at: Instant::now() });
+        let first = *self.0.cause.get_or_init(|| first);
+        self.0.token.cancel();
+        first
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        self.is_fired().then(|| self.settled_cause())
+    }
+
+    pub async fn fired(&self) -> Cause {
+        self.0.token.cancelled().await;
+        self.settled_cause()
+    }
+
+    /// Fires when the guard is dropped.
+    pub fn on_drop(&self) -> impl Send + use<> {
+        self.0.token.clone().drop_guard()
+    }
+
+    fn settled_cause(&self) -> Cause {
+        *self.0.cause.get_or_init(|| {
+            let inherited = self.0.parent.as_ref().and_then(Stop::cause);
+            inherited.unwrap_or(Cause { reason: CancelReason::Cancelled, at: Instant::now() })
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! The journal's vocabulary. A session's state is a fold over its entries.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    id::{CallId, RunId},
+    message::{Message, ToolCall},
+    outcome::{CallResult, Outcome, RunStatus, Usage},
+    policy::Nature,
+};
+
+/// One fact in a session's journal. A store keeps it whole, as it is or through serde.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry(Arc<(RunId, Fact)>);
+
+impl Entry {
+    pub(crate) fn new(run: RunId, fact: Fact) -> Self {
+        Self(Arc::new((run, fact)))
+    }
+
+    pub(crate) fn run(&self) -> RunId {
+        self.0.0
+    }
+
+    pub(crate) fn fact(&self) -> &Fact {
+        &self.0.1
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fact {
+    /// A prompt waits for its turn.
+    Queued(Message),
+    /// A queued prompt was cancelled.
+    Withdrawn,
+    /// The first prompt in the queue joins the transcript.
+    RunStarted,
+    Steered(Message),
+    /// The model is asked. Waiting steers join the transcript first.
+    Requested,
+    /// The request is over, with all or part of a reply. Its calls open a batch.
+    Replied {
+        message: Option<Message>,
+        usage: Usage,
+    },
+    /// The call waits for an answer: before it starts, or with a question in mid-call.
+    ApprovalRequested {
+        call: ToolCall,
+        nature: Nature,
+        question: Option<String>,
+    },
+    /// The question of a running call was answered.
+    Answered(CallId),
+    /// The call may start, with these arguments, when its turn comes.
+    Cleared {
+        call: ToolCall,
+        nature: Nature,
+        amended: bool,
+    },
+    CallStarted(ToolCall),
+    CallFinished {
+        call: ToolCall,
+        result: Box<CallResult>,
+    },
+    /// The run will end like this once its work has stopped. Queued prompts are dropped.
+    Stopping {
+        status: RunStatus,
+        text: String,
+    },
+    RunFinished(Box<Outcome>),
+}

@@ -1,0 +1,117 @@
+//! Errors for the caller. What goes wrong in a tool is for the model: see `ToolError`.
+
+use std::{fmt, sync::Arc};
+
+/// Why a run failed, or a command was refused.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The model could not be reached, or gave no usable reply.
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    /// The journal could not be written. The session takes no more prompts.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The command was not possible, for the reason given. Nothing has changed.
+    #[error("{0}")]
+    Refused(String),
+    /// The session has ended.
+    #[error("the session is closed; spawn a new one")]
+    Closed,
+}
+
+/// An agent, a tool or a model was set up in a way that cannot work.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BuildError(String);
+
+impl BuildError {
+    /// An error whose message names the cause and the remedy.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+/// A model request failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    kind: ModelErrorKind,
+    message: String,
+}
+
+/// The ways in which a model request can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelErrorKind {
+    /// No connection could be made.
+    Unreachable,
+    /// The key is missing, wrong or not entitled.
+    Unauthorized,
+    /// The server will not take this request.
+    Rejected,
+    /// The server is busy or broken for now.
+    Unavailable,
+    /// The reply broke off.
+    Interrupted,
+    /// The reply cannot be used.
+    Malformed,
+}
+
+impl ModelError {
+    /// An error whose message names the cause. Keep keys out of it.
+    pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// What sort of failure it was.
+    pub fn kind(&self) -> ModelErrorKind {
+        self.kind
+    }
+}
+
+/// A store could not do what it was asked.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// The epoch or position is out of date: another writer has taken the session.
+    Fenced,
+    /// The storage itself failed.
+    Failed(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+impl StoreError {
+    /// Wraps a failure of the storage.
+    pub fn failed(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Failed(error.into().into())
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fenced => f.write_str("another writer has taken over this session"),
+            Self::Failed(error) => write!(f, "the store failed: {error}"),
+        }
+    }
+}
+
+impl std::error::Error for StoreError {}
+
+/// An error and its causes on one line, leaving out causes that it already quotes.
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in causes(error).skip(1).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// The error, then its source, and so on.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}

@@ -1,0 +1,173 @@
+//! What a session tells its subscribers.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    entry::{Entry, Fact},
+    id::{CallId, RunId, SessionId},
+    message::ToolCall,
+    outcome::{CallResult, Outcome},
+};
+
+/// Something that happened in a session. Its JSON is what `haltable --json` prints.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+    /// The run that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+}
+
+/// The kinds of [`Event`]. Only deltas and call output can be missed by a slow subscriber.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A prompt's turn has come.
+    #[non_exhaustive]
+    RunStarted {
+        /// The session that runs it.
+        session: SessionId,
+    },
+    /// More of the model's text.
+    #[non_exhaustive]
+    TextDelta {
+        /// The new text.
+        text: String,
+    },
+    /// More of the model's reasoning.
+    #[non_exhaustive]
+    ReasoningDelta {
+        /// The new text.
+        text: String,
+    },
+    /// A call waits for an answer.
+    #[non_exhaustive]
+    ApprovalRequested {
+        /// The call, with its validated arguments.
+        #[serde(flatten)]
+        call: ToolCall,
+        /// What a running tool asks. `None` if the call has not started.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        question: Option<String>,
+    },
+    /// A call was handed to its tool.
+    #[non_exhaustive]
+    CallStarted {
+        /// The call, with the arguments that run.
+        #[serde(flatten)]
+        call: ToolCall,
+    },
+    /// A running call has something to show.
+    #[non_exhaustive]
+    CallOutput {
+        /// The call.
+        call: CallId,
+        /// What it shows.
+        #[serde(flatten)]
+        chunk: Chunk,
+    },
+    /// A call has its result, and its work is over. Every call gets exactly one of these.
+    #[non_exhaustive]
+    CallFinished {
+        /// The call.
+        #[serde(flatten)]
+        call: ToolCall,
+        /// Its result.
+        #[serde(flatten)]
+        result: CallResult,
+    },
+    /// This subscriber was too slow for some deltas or call output.
+    #[non_exhaustive]
+    Lagged {
+        /// How many events it missed.
+        missed: u64,
+    },
+    /// The run's last event.
+    RunFinished(Outcome),
+    /// A command was not understood or not possible. Nothing else has changed.
+    #[non_exhaustive]
+    Error {
+        /// The cause and the remedy.
+        message: String,
+    },
+}
+
+/// A piece of a running call's output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "data", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Chunk {
+    /// Ordinary output.
+    Stdout(String),
+    /// Diagnostics.
+    Stderr(String),
+    /// How far the call has got.
+    Status(Progress),
+}
+
+/// How far a call has got.
+///
+/// ```
+/// let progress = haltable::tool::Progress::new("3 of 4 files").phase("upload").percent(75);
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// What is going on.
+    pub message: String,
+    /// The stage of the work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+    /// From 0 to 100.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub percent: Option<u8>,
+}
+
+impl Progress {
+    /// An update with only a message.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), phase: None, percent: None }
+    }
+
+    /// Names the stage of the work.
+    pub fn phase(self, phase: impl Into<String>) -> Self {
+        Self { phase: Some(phase.into()), ..self }
+    }
+
+    /// Says how much is done. More than 100 counts as 100.
+    pub fn percent(self, percent: u8) -> Self {
+        Self { percent: Some(percent.min(100)), ..self }
+    }
+}
+
+impl Event {
+    /// The event that reports a bad command to a remote client.
+    pub fn error(message: impl Into<String>) -> Self {
+        Self { kind: EventKind::Error { message: message.into() }, run: None }
+    }
+
+    pub(crate) fn new(run: RunId, kind: EventKind) -> Self {
+        Self { kind, run: Some(run) }
+    }
+
+    /// The lasting event that an entry stands for, if any.
+    pub(crate) fn project(session: SessionId, entry: &Entry) -> Option<Self> {
+        let kind = match entry.fact() {
+            Fact::RunStarted => EventKind::RunStarted { session },
+            Fact::ApprovalRequested { call, question, .. } => {
+                EventKind::ApprovalRequested { call: call.clone(), question: question.clone() }
+            }
+            Fact::CallStarted(call) => EventKind::CallStarted { call: call.clone() },
+            Fact::CallFinished { call, result } => {
+                EventKind::CallFinished { call: call.clone(), result: (**result).clone() }
+            }
+            Fact::RunFinished(outcome) => EventKind::RunFinished((**outcome).clone()),
+            _ => return None,
+        };
+        Some(Self::new(entry.run(), kind))
+    }
+}

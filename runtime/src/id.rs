@@ -1,0 +1,65 @@
+//! Identifiers. Each is a UUID that sorts by the time it was made.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Deserializer, Serialize};
+use uuid::Uuid;
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident, $noun:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        pub struct $name(Uuid);
+
+        impl $name {
+            pub(crate) fn new() -> Self {
+                Self(Uuid::now_v7())
+            }
+
+            /// The UUID behind this id.
+            pub fn uuid(self) -> Uuid {
+                self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}({self})", stringify!($name))
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = uuid::Error;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                text.parse().map(Self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                let remedy = concat!("that is no ", $noun, " id; copy `", $noun, "` from an event");
+                Uuid::deserialize(input).map(Self).map_err(|_| serde::de::Error::custom(remedy))
+            }
+        }
+    };
+}
+
+id!(
+    /// Names one conversation.
+    SessionId, "session"
+);
+id!(
+    /// Names one run: a prompt, and all that the agent does to answer it.
+    RunId, "run"
+);
+id!(
+    /// Names one tool call. It is unique whatever id the provider sent.
+    CallId, "call"
+);

@@ -1,0 +1,80 @@
+//! An actor-based agent runtime in which stopped means stopped.
+//!
+//! An [`Agent`] is a model with tools. A [`Session`] is one conversation with it, and a [`Run`] is
+//! the answer to one prompt. A tool is an `async fn`; its [`ExecuteContext`] carries the
+//! cancellation token, and a [`Halt`] from it stops the whole loop.
+//!
+//! ```
+//! use haltable::{Agent, ToolError, model::{ScriptedModel, Turn}};
+//!
+//! /// Current weather for a city.
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Weather { city: String }
+//!
+//! async fn weather(args: Weather) -> Result<String, ToolError> {
+//!     Ok(format!("Rain in {}.", args.city))
+//! }
+//!
+//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! // For a real model: `OpenAi::from_env("gpt-4o")?`.
+//! let model = ScriptedModel::new([
+//!     Turn::call("weather", serde_json::json!({"city": "Bergen"})),
+//!     Turn::text("Take an umbrella."),
+//! ]);
+//! let agent = Agent::builder(model).tool(weather).build()?;
+//! let outcome = agent.spawn().run("Weather in Bergen?").await?;
+//! assert_eq!(outcome.text, "Take an umbrella.");
+//! # Ok(()) }
+//! ```
+
+// Each module imports only from the groups above its own.
+
+// Plain data.
+mod bound;
+mod error;
+mod id;
+mod outcome;
+mod spelling;
+mod unwind;
+
+mod halt;
+mod message;
+
+mod approval;
+mod policy;
+mod schema;
+
+mod entry;
+
+// The pure core, and the vocabulary of the outside interface.
+mod command;
+mod event;
+mod machine;
+
+mod context;
+pub mod store;
+
+pub mod process;
+pub mod tool;
+
+pub mod model;
+
+mod agent;
+
+mod session;
+
+mod runtime;
+
+pub use agent::{Agent, AgentBuilder};
+pub use approval::{ApprovalRequest, Approver, Decision};
+pub use command::Command;
+pub use context::ExecuteContext;
+pub use error::{BuildError, Error};
+pub use event::{Event, EventKind};
+pub use halt::Halt;
+pub use id::{CallId, RunId, SessionId};
+pub use outcome::{CallResult, CallStatus, Outcome, RunStatus, Usage};
+pub use policy::Rule;
+pub use runtime::Runtime;
+pub use session::{Events, Run, Session};
+pub use tool::{DynTool, SessionTool, Tool, ToolError};

@@ -1,0 +1,188 @@
+//! The calls of one reply: review, approval, order, and exactly one result each.
+
+use serde_json::Value;
+
+use super::{
+    Effect, Machine, Review,
+    state::{Slot, Stage},
+};
+use crate::{
+    approval::{Decision, amendment, denial},
+    bound::cut,
+    entry::Fact,
+    id::CallId,
+    message::{Message, ToolCall},
+    outcome::{CallResult, CallStatus, CancelReason, RunStatus},
+    policy::Nature,
+};
+
+const CUT_CALL: &str = "Your reply reached the output token limit in the middle of this call, so \
+    it did not run. Do the work in smaller pieces.";
+
+impl Machine<'_> {
+    /// Applies the rules to the whole batch before any of it starts or is asked about.
+    pub(super) fn review_batch(&mut self, last_is_cut: bool) {
+        let calls = self.state.batch().iter().map(|slot| &slot.call);
+        let mut reviews: Vec<_> = calls.map(|call| (call.id, self.gate.review(call))).collect();
+        if let Some((_, review)) = reviews.last_mut().filter(|_| last_is_cut) {
+            *review = Review::Invalid(CUT_CALL.into());
+        }
+        let halt = reviews.iter().find_map(|(_, review)| match review {
+            Review::Halt(message) => Some(message.clone()),
+            _ => None,
+        });
+        for (id, review) in reviews {
+            match review {
+                Review::Invalid(faults) => {
+                    self.close(id, CallResult::new(CallStatus::Error, faults))
+                }
+                Review::Deny(message) => self.deny(id, &message),
+                Review::Halt(message) => {
+                    self.close(id, CallResult::new(CallStatus::Halted, message))
+                }
+                _ if halt.is_some() => {}
+                Review::Allow(call, nature) => {
+                    self.record(Fact::Cleared { call, nature, amended: false })
+                }
+                Review::Ask(call, nature) => self.ask(call, nature, None),
+            }
+        }
+        if let Some(message) = halt {
+            self.stop(RunStatus::Halted, message);
+        }
+    }
+
+    /// Starts every cleared call whose turn has come.
+    pub(super) fn start_calls(&mut self) {
+        let Some(run) = self.state.active() else { return };
+        let batch = self.state.batch();
+        let running = batch.iter().filter(|slot| slot.is_running()).count();
+        let has_turn = |index: usize| {
+            batch[index].stage == Stage::Cleared
+                && !batch[..index].iter().any(|earlier| holds_up(earlier, &batch[index]))
+        };
+        let ready: Vec<_> = (0..batch.len())
+            .filter(|&index| has_turn(index))
+            .take(self.gate.limits().parallel_calls.saturating_sub(running))
+            .map(|index| (batch[index].call.clone(), batch[index].nature))
+            .collect();
+        for (call, nature) in ready {
+            self.record(Fact::CallStarted(call.clone()));
+            self.effect(Effect::Start { run, call, nature });
+        }
+    }
+
+    pub(super) fn answer(&mut self, id: CallId, decision: Decision) -> Result<(), String> {
+        let slot = self.state.slot(id).filter(|slot| slot.is_asking());
+        let slot = slot.ok_or_else(|| format!("call {id} is not waiting for an answer"))?;
+        let (call, nature) = (slot.call.clone(), slot.nature);
+        match (decision, slot.is_running()) {
+            (Decision::ApproveWith(_), true) => {
+                return Err(format!("call {id} has started, so its arguments cannot change"));
+            }
+            (decision, true) => {
+                if let Decision::Halt(message) = &decision {
+                    self.stop(RunStatus::Halted, message.clone());
+                }
+                self.record(Fact::Answered(id));
+                self.effect(Effect::Settle { call: id, decision });
+            }
+            (Decision::Approve, _) => self.clear(call, nature, false),
+            (Decision::ApproveWith(arguments), _) => self.amend(&call, arguments)?,
+            (Decision::Deny(message), _) => self.deny(id, &message),
+            (Decision::Halt(message), _) => self.halt(id, message),
+        }
+        Ok(())
+    }
+
+    pub(super) fn asked(&mut self, id: CallId, question: String) -> Result<(), String> {
+        match self.state.slot(id) {
+            Some(slot) if slot.is_running() && self.state.active().is_some() => {
+                self.ask(slot.call.clone(), slot.nature, Some(question));
+                Ok(())
+            }
+            _ => Err("The run is ending.".into()),
+        }
+    }
+
+    pub(super) fn cancel_call(&mut self, id: CallId) -> Result<(), String> {
+        let past = || self.state.transcript().iter().rev().flat_map(Message::calls);
+        match self.state.slot(id) {
+            Some(slot) if slot.is_running() => {
+                self.step
+                    .effects
+                    .extend(self.state.current().map(|run| Effect::CancelCall(run, id)));
+            }
+            Some(_) => self.close(id, CallResult::never_started(CancelReason::Cancelled)),
+            None if past().any(|call| call.id == id) => {}
+            None => return Err(format!("this session has no call {id}")),
+        }
+        Ok(())
+    }
+
+    pub(super) fn call_ended(&mut self, id: CallId, mut result: CallResult) {
+        if let Some(slot) = self.state.slot(id).filter(|slot| slot.amended) {
+            result.output = amendment(&slot.call.arguments, &result.output).into();
+        }
+        self.close(id, result);
+    }
+
+    /// Answers the calls that will now never start. Running ones report for themselves.
+    pub(super) fn close_unstarted(&mut self) {
+        let unstarted = self.state.batch().iter().filter(|slot| !slot.is_running());
+        for id in unstarted.map(|slot| slot.call.id).collect::<Vec<_>>() {
+            self.close(id, CallResult::never_started(self.stop_reason()));
+        }
+    }
+
+    fn ask(&mut self, call: ToolCall, nature: Nature, question: Option<String>) {
+        self.effect(Effect::Ask { call: call.clone(), question: question.clone() });
+        self.record(Fact::ApprovalRequested { call, nature, question });
+    }
+
+    fn clear(&mut self, call: ToolCall, nature: Nature, amended: bool) {
+        self.effect(Effect::Settle { call: call.id, decision: Decision::Approve });
+        self.record(Fact::Cleared { call, nature, amended });
+    }
+
+    fn amend(&mut self, asked: &ToolCall, arguments: Value) -> Result<(), String> {
+        match self.gate.review(&asked.with_arguments(arguments.into())) {
+            Review::Invalid(faults) => return Err(faults),
+            Review::Deny(message) => self.deny(asked.id, &message),
+            Review::Halt(message) => self.halt(asked.id, message),
+            Review::Allow(call, nature) | Review::Ask(call, nature) => {
+                let amended = call.arguments != asked.arguments;
+                self.clear(call, nature, amended);
+            }
+        }
+        Ok(())
+    }
+
+    fn deny(&mut self, id: CallId, message: &str) {
+        self.close(id, CallResult::new(CallStatus::Denied, denial(message)));
+    }
+
+    fn halt(&mut self, id: CallId, message: String) {
+        self.close(id, CallResult::new(CallStatus::Halted, &*message));
+        self.stop(RunStatus::Halted, message);
+    }
+
+    /// The one place where a call gets its result. A second result is ignored.
+    fn close(&mut self, id: CallId, mut result: CallResult) {
+        let Some(slot) = self.state.slot(id).filter(|slot| !slot.is_done()) else { return };
+        let (call, limit) = (slot.call.clone(), self.gate.limits().call.output_bytes);
+        if slot.is_asking() {
+            self.effect(Effect::Settle { call: id, decision: Decision::Deny(String::new()) });
+        }
+        if result.output.len() > limit {
+            result.output = cut(&result.output, limit).into();
+        }
+        self.record(Fact::CallFinished { call, result: Box::new(result) });
+    }
+}
+
+/// Whether `later` must wait for `earlier`.
+fn holds_up(earlier: &Slot, later: &Slot) -> bool {
+    let same_instance = later.nature.takes_turns && later.call.tool == earlier.call.tool;
+    !earlier.is_done() && (earlier.nature.exclusive || later.nature.exclusive || same_instance)
+}

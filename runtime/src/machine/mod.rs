@@ -1,0 +1,168 @@
+//! The agent loop as a pure state machine: no I/O, no clock, no randomness.
+//!
+//! [`decide`] turns one [`Input`] into entries and effects. Only [`State::apply`] changes the
+//! state, so the journal alone is enough to rebuild it.
+
+mod batch;
+mod run;
+mod state;
+
+use crate::{
+    approval::Decision,
+    entry::{Entry, Fact},
+    id::{CallId, RunId},
+    message::{Message, ToolCall},
+    outcome::{CallResult, CancelReason, Outcome, RunStatus, Usage},
+    policy::{Limits, Nature},
+};
+pub(crate) use state::State;
+
+/// Something that happened to the session.
+#[derive(Debug)]
+pub(crate) enum Input {
+    Prompt {
+        run: RunId,
+        message: Message,
+    },
+    Steer(Message),
+    /// Ends the current run with this status, once its work has stopped.
+    Stop {
+        status: RunStatus,
+        text: String,
+    },
+    /// Cancels this run, or the current one.
+    CancelRun(Option<RunId>),
+    CancelCall(CallId),
+    Answer {
+        call: CallId,
+        decision: Decision,
+    },
+    /// The model request is over.
+    Replied {
+        message: Option<Message>,
+        usage: Usage,
+        end: ReplyEnd,
+    },
+    /// A running call has a question.
+    Asked {
+        call: CallId,
+        question: String,
+    },
+    /// A call's work is over.
+    CallEnded {
+        call: CallId,
+        result: CallResult,
+    },
+}
+
+/// How a model request ended.
+#[derive(Debug)]
+pub(crate) enum ReplyEnd {
+    Whole,
+    /// The model's token limit cut the reply.
+    Cut,
+    Cancelled,
+    Failed(String),
+}
+
+/// Something that the driver must do.
+#[derive(Debug)]
+pub(crate) enum Effect {
+    /// Send the transcript to the model. [`Input::Replied`] must follow.
+    Request(RunId),
+    /// Run the call. [`Input::CallEnded`] must follow.
+    Start {
+        run: RunId,
+        call: ToolCall,
+        nature: Nature,
+    },
+    /// Find someone to answer. [`Input::Answer`] may follow.
+    Ask {
+        call: ToolCall,
+        question: Option<String>,
+    },
+    /// Nobody need answer any longer. A running call that asked gets the decision.
+    Settle {
+        call: CallId,
+        decision: Decision,
+    },
+    CancelCall(RunId, CallId),
+    CancelRun(RunId, CancelReason),
+    /// Give the run's caller its outcome.
+    Finish(RunId, Outcome),
+}
+
+impl Effect {
+    /// Whether this must not wait for the store, which may be slow or failing.
+    pub fn is_urgent(&self) -> bool {
+        matches!(self, Self::CancelCall(..) | Self::CancelRun(..))
+    }
+}
+
+/// What the machine needs to know of the agent.
+pub(crate) trait Gate {
+    fn limits(&self) -> &Limits;
+
+    /// Validates a call and applies the rules.
+    fn review(&self, call: &ToolCall) -> Review;
+}
+
+/// What is to become of a call. Those that may run carry their mended arguments.
+pub(crate) enum Review {
+    Invalid(String),
+    Allow(ToolCall, Nature),
+    Ask(ToolCall, Nature),
+    Deny(String),
+    Halt(String),
+}
+
+/// What one input led to.
+#[derive(Debug, Default)]
+pub(crate) struct Step {
+    pub entries: Vec<Entry>,
+    pub effects: Vec<Effect>,
+}
+
+/// Takes the session as far as this input allows. An input that is refused changes nothing.
+pub(crate) fn decide(state: &mut State, gate: &dyn Gate, input: Input) -> Result<Step, String> {
+    let mut machine = Machine { state, gate, step: Step::default() };
+    match input {
+        Input::Prompt { run, message } => machine.prompt(run, message)?,
+        Input::Steer(message) => machine.steer(message)?,
+        Input::Stop { status, text } => machine.stop(status, text),
+        Input::CancelRun(run) => machine.cancel_run(run),
+        Input::CancelCall(call) => machine.cancel_call(call)?,
+        Input::Answer { call, decision } => machine.answer(call, decision)?,
+        Input::Replied { message, usage, end } => machine.replied(message, usage, end),
+        Input::Asked { call, question } => machine.asked(call, question)?,
+        Input::CallEnded { call, result } => machine.call_ended(call, result),
+    }
+    machine.advance();
+    Ok(machine.step)
+}
+
+/// One decision in the making.
+struct Machine<'a> {
+    state: &'a mut State,
+    gate: &'a dyn Gate,
+    step: Step,
+}
+
+impl Machine<'_> {
+    /// Records a fact about the current run.
+    fn record(&mut self, fact: Fact) {
+        if let Some(run) = self.state.current() {
+            self.record_for(run, fact);
+        }
+    }
+
+    fn record_for(&mut self, run: RunId, fact: Fact) {
+        let entry = Entry::new(run, fact);
+        self.state.apply(&entry);
+        self.step.entries.push(entry);
+    }
+
+    fn effect(&mut self, effect: Effect) {
+        self.step.effects.push(effect);
+    }
+}

@@ -1,0 +1,139 @@
+//! The transcript: shared, immutable messages, each a list of parts.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{id::CallId, outcome::CallStatus};
+
+/// Who a message is from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// A prompt or a steer.
+    User,
+    /// The model.
+    Assistant,
+    /// The result of one call.
+    Tool,
+}
+
+/// One message of a transcript. Clones share it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message(Arc<Body>);
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Body {
+    role: Role,
+    parts: Box<[Part]>,
+}
+
+impl Message {
+    pub(crate) fn new(role: Role, parts: impl Into<Box<[Part]>>) -> Self {
+        Self(Arc::new(Body { role, parts: parts.into() }))
+    }
+
+    /// A message from the user.
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::new(Role::User, [Part::Text(text.into())])
+    }
+
+    /// Who it is from.
+    pub fn role(&self) -> Role {
+        self.0.role
+    }
+
+    /// What it holds, in order.
+    pub fn parts(&self) -> &[Part] {
+        &self.0.parts
+    }
+
+    /// Its text, or a tool message's output. Reasoning is left out.
+    pub fn text(&self) -> String {
+        let texts = self.parts().iter().filter_map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            Part::Result(result) => Some(&*result.output),
+            Part::Reasoning(_) | Part::Call(_) => None,
+        });
+        texts.collect()
+    }
+
+    /// The calls that it asks for.
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.parts().iter().filter_map(|part| match part {
+            Part::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    /// The result that a tool message carries.
+    pub fn result(&self) -> Option<&ToolResult> {
+        match self.parts() {
+            [Part::Result(result)] => Some(result),
+            _ => None,
+        }
+    }
+}
+
+/// A piece of a [`Message`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Part {
+    /// Plain text.
+    Text(String),
+    /// What the model thought before it answered.
+    Reasoning(String),
+    /// A call that the model asks for.
+    Call(ToolCall),
+    /// The answer to a call.
+    Result(ToolResult),
+}
+
+/// A request to run a tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// Its id. A session gives each call a new one when it records the model's reply.
+    #[serde(rename = "call")]
+    pub id: CallId,
+    /// The name of the tool, which the model may have invented.
+    pub tool: Arc<str>,
+    /// The arguments. Text that was no JSON is kept here as a string.
+    pub arguments: Arc<Value>,
+}
+
+impl ToolCall {
+    /// A call with these arguments.
+    pub fn new(tool: &str, arguments: Value) -> Self {
+        Self { id: CallId::new(), tool: tool.into(), arguments: Arc::new(arguments) }
+    }
+
+    /// A call whose arguments are the JSON text that a model wrote. No text means no arguments.
+    pub fn parse(tool: &str, arguments: &str) -> Self {
+        let arguments = match serde_json::from_str(arguments) {
+            Ok(value) => value,
+            Err(_) if arguments.trim().is_empty() => Map::new().into(),
+            Err(_) => arguments.into(),
+        };
+        Self::new(tool, arguments)
+    }
+
+    pub(crate) fn with_arguments(&self, arguments: Arc<Value>) -> Self {
+        Self { id: self.id, tool: self.tool.clone(), arguments }
+    }
+}
+
+/// What the model is told of a call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolResult {
+    /// The call that this answers.
+    pub call: CallId,
+    /// How it ended.
+    pub status: CallStatus,
+    /// The text for the model.
+    pub output: Arc<str>,
+}

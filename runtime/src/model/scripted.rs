@@ -1,0 +1,156 @@
+//! A model that follows a script.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    fmt,
+    sync::{Arc, Mutex},
+};
+
+use serde_json::Value;
+
+use super::protocol::{Deltas, Model, Reply, Request};
+use crate::{
+    error::{ModelError, ModelErrorKind},
+    message::{Message, Part},
+    outcome::Usage,
+    unwind::lock,
+};
+
+/// A model for testing agents offline. Clones share one script.
+///
+/// Like a strict provider, it refuses a transcript in which a call lacks its one result.
+///
+/// ```
+/// use haltable::{Agent, model::{ScriptedModel, Turn}};
+///
+/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+/// let model = ScriptedModel::new([Turn::call("wether", serde_json::json!({})), Turn::text("Sorry.")]);
+/// let outcome = Agent::builder(model.clone()).build()?.spawn().run("Is it raining?").await?;
+///
+/// assert_eq!(outcome.text, "Sorry.");
+/// assert!(model.requests()[1][2].text().contains("There is no tool `wether`"));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct ScriptedModel(Arc<Script>);
+
+enum Script {
+    Fixed { turns: Mutex<VecDeque<Turn>>, requests: Mutex<Vec<Vec<Message>>> },
+    Computed(Box<dyn Fn(Request<'_>) -> Turn + Send + Sync>),
+}
+
+/// What a [`ScriptedModel`] does with one request. A [`Reply`] or a [`ModelError`] becomes one too.
+#[derive(Clone, Debug)]
+pub struct Turn {
+    reply: Result<Reply, ModelError>,
+    hangs: bool,
+}
+
+impl Turn {
+    /// Answers with this text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Reply::new().text(text).into()
+    }
+
+    /// Asks for one call.
+    pub fn call(tool: &str, arguments: Value) -> Self {
+        Reply::new().call(tool, arguments).into()
+    }
+
+    /// Streams this text, and then says nothing more until it is cancelled.
+    pub fn hang(text: impl Into<String>) -> Self {
+        Self { hangs: true, ..Self::text(text) }
+    }
+}
+
+impl From<Reply> for Turn {
+    fn from(reply: Reply) -> Self {
+        Self { reply: Ok(reply), hangs: false }
+    }
+}
+
+impl From<ModelError> for Turn {
+    fn from(error: ModelError) -> Self {
+        Self { reply: Err(error), hangs: false }
+    }
+}
+
+impl ScriptedModel {
+    /// Takes these turns in order. A request after the last one fails.
+    pub fn new(turns: impl IntoIterator<Item = Turn>) -> Self {
+        let turns = Mutex::new(turns.into_iter().collect());
+        Self(Arc::new(Script::Fixed { turns, requests: Mutex::default() }))
+    }
+
+    /// Works out each turn from its request, which suits any number of sessions.
+    pub fn from_fn(turn: impl Fn(Request<'_>) -> Turn + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Script::Computed(Box::new(turn))))
+    }
+
+    /// The messages of each request so far. A model made with `from_fn` keeps none.
+    pub fn requests(&self) -> Vec<Vec<Message>> {
+        match &*self.0 {
+            Script::Fixed { requests, .. } => lock(requests).clone(),
+            Script::Computed(_) => Vec::new(),
+        }
+    }
+
+    fn turn(&self, request: Request<'_>) -> Result<Turn, &'static str> {
+        check(request.messages)?;
+        match &*self.0 {
+            Script::Computed(turn) => Ok(turn(request)),
+            Script::Fixed { turns, requests } => {
+                lock(requests).push(request.messages.to_vec());
+                lock(turns).pop_front().ok_or("the script has no more turns; add one")
+            }
+        }
+    }
+}
+
+impl Model for ScriptedModel {
+    fn name(&self) -> &str {
+        "scripted"
+    }
+
+    async fn respond(
+        &self,
+        request: Request<'_>,
+        deltas: &mut Deltas<'_>,
+    ) -> Result<Reply, ModelError> {
+        let turn =
+            self.turn(request).map_err(|fault| ModelError::new(ModelErrorKind::Rejected, fault))?;
+        let mut reply = turn.reply?;
+        for part in &reply.parts {
+            match part {
+                Part::Text(text) => text.split_inclusive(' ').for_each(|word| deltas.text(word)),
+                Part::Reasoning(text) => deltas.reasoning(text),
+                _ => {}
+            }
+        }
+        if turn.hangs {
+            std::future::pending::<()>().await;
+        }
+        reply.usage.get_or_insert(Usage::new(0, 0));
+        Ok(reply)
+    }
+}
+
+impl fmt::Debug for ScriptedModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScriptedModel").finish_non_exhaustive()
+    }
+}
+
+fn check(messages: &[Message]) -> Result<(), &'static str> {
+    let (mut seen, mut open) = (HashSet::new(), VecDeque::new());
+    for message in messages {
+        if message.result().map(|result| result.call) != open.pop_front() {
+            return Err("a call is not followed by its one result");
+        }
+        open.extend(message.calls().map(|call| call.id));
+        if !message.calls().all(|call| seen.insert(call.id)) {
+            return Err("two calls have the same id");
+        }
+    }
+    if open.is_empty() { Ok(()) } else { Err("a call has no result") }
+}

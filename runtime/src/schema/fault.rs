@@ -1,0 +1,88 @@
+//! Words a validator's findings so that a model can correct itself in one try.
+
+use jsonschema::{
+    ValidationError,
+    error::{TypeKind, ValidationErrorKind as Kind},
+};
+use serde_json::Value;
+
+use crate::spelling::{brief, hint};
+
+/// The most faults that are spelt out.
+const MAX_FAULTS: usize = 32;
+
+pub(super) fn explain<'a>(
+    root: &Value,
+    errors: impl Iterator<Item = ValidationError<'a>>,
+) -> Vec<String> {
+    let mut faults = Vec::new();
+    errors.take(MAX_FAULTS + 1).for_each(|error| add(root, &error, &mut faults));
+    if faults.len() > MAX_FAULTS {
+        faults.truncate(MAX_FAULTS);
+        faults.push("There are more faults than these.".into());
+    }
+    faults
+}
+
+fn add(root: &Value, error: &ValidationError<'_>, faults: &mut Vec<String>) {
+    let path = error.instance_path().as_str().trim_start_matches('/').replace('/', ".");
+    let inside = |key: &str| brief(format!("{path}.{key}").trim_start_matches('.'));
+    let place =
+        if path.is_empty() { "the arguments".into() } else { format!("`{}`", brief(&path)) };
+    let given = error.instance().as_ref();
+    let shown = || brief(&given.to_string());
+    // The schema that holds the keyword that failed.
+    let owner = error.schema_path().as_str().rsplit_once('/').and_then(|(to, _)| root.pointer(to));
+    let properties = &owner.unwrap_or(&Value::Null)["properties"];
+
+    match error.kind() {
+        Kind::Required { property } => {
+            let key = property.as_str().unwrap_or_default();
+            let kind = properties[key]["type"].as_str().map(|name| format!(" ({name})"));
+            faults.push(format!("`{}`{} is required.", inside(key), kind.unwrap_or_default()));
+        }
+        Kind::AdditionalProperties { unexpected } => {
+            let known = || properties.as_object().into_iter().flatten().map(|(key, _)| &**key);
+            faults.extend(unexpected.iter().take(MAX_FAULTS + 1).map(|key| {
+                format!("`{}` is not a known key. {}", inside(key), hint(key, "keys", known()))
+            }));
+        }
+        Kind::Enum { options } => {
+            let options: Vec<_> = options.as_array().into_iter().flatten().map(plain).collect();
+            let hint = hint(&plain(given), "values", options.iter().map(String::as_str));
+            faults.push(format!("{place} cannot be {}. {hint}", shown()));
+        }
+        Kind::Type { kind } => {
+            let wanted = match kind {
+                TypeKind::Single(only) => only.to_string(),
+                TypeKind::Multiple(set) => {
+                    Vec::from_iter(set.iter().map(|t| t.to_string())).join(" or ")
+                }
+            };
+            faults.push(match given.as_str().map(serde_json::from_str::<Value>) {
+                Some(Err(syntax)) if path.is_empty() => {
+                    format!("The arguments are not valid JSON: {syntax}. Send one JSON object.")
+                }
+                _ => format!("{place} must be of type {wanted}, not {}.", shown()),
+            });
+        }
+        Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {
+            faults.push(format!(
+                "{place} must take one of {} forms. For the nearest:",
+                context.len()
+            ));
+            let nearest = context.iter().min_by_key(|errors| distance(errors));
+            nearest.into_iter().flatten().for_each(|error| add(root, error, faults));
+        }
+        _ => faults.push(format!("{place}: {}.", error.masked_with(shown()))),
+    }
+}
+
+/// A form whose tag is wrong is further off than one with the right tag and several slips.
+fn distance(errors: &[ValidationError<'_>]) -> (bool, usize) {
+    (errors.iter().any(|error| matches!(error.kind(), Kind::Constant { .. })), errors.len())
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}

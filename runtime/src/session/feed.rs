@@ -1,0 +1,259 @@
+//! Subscribers. Each is a cursor in the journal, plus a small buffer of deltas.
+//!
+//! The session never waits for one, and one that is slow costs no more memory than its buffer.
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    pin::Pin,
+    sync::{Arc, Mutex},
+    task::{Context, Poll, Waker, ready},
+};
+
+use futures::{Stream, future::BoxFuture};
+
+use crate::{
+    entry::Entry,
+    error::StoreError,
+    event::{Chunk, Event, EventKind},
+    id::{RunId, SessionId},
+    store::DynStore,
+    unwind::lock,
+};
+
+/// The most that one subscriber's unread deltas may take.
+const BUFFER_BYTES: usize = 1 << 20;
+/// How many entries are read from the store at a time.
+const PAGE: usize = 64;
+
+pub(super) struct Feed {
+    pub session: SessionId,
+    pub store: Arc<dyn DynStore>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// How many entries the store has acknowledged.
+    position: u64,
+    closed: bool,
+    next_key: u64,
+    inboxes: Vec<Inbox>,
+}
+
+struct Inbox {
+    key: u64,
+    only: Option<RunId>,
+    /// Each with the journal position that it follows.
+    events: VecDeque<(u64, Event)>,
+    bytes: usize,
+    /// The position at which this subscription ends.
+    end: Option<u64>,
+    waker: Option<Waker>,
+}
+
+impl Feed {
+    pub fn new(session: SessionId, store: Arc<dyn DynStore>) -> Self {
+        Self { session, store, state: Mutex::default() }
+    }
+
+    /// Events from now on: of one run, or of all.
+    pub fn subscribe(self: &Arc<Self>, only: Option<RunId>) -> Events {
+        let mut state = lock(&self.state);
+        let (key, cursor) = (state.next_key, state.position);
+        let end = state.closed.then_some(cursor);
+        state.next_key += 1;
+        state.inboxes.push(Inbox {
+            key,
+            only,
+            events: VecDeque::new(),
+            bytes: 0,
+            end,
+            waker: None,
+        });
+        Events {
+            feed: self.clone(),
+            key,
+            only,
+            cursor,
+            page: Vec::new().into_iter(),
+            reading: None,
+        }
+    }
+
+    /// The journal has grown to this length.
+    pub fn advance(&self, position: u64) {
+        let mut state = lock(&self.state);
+        state.position = position;
+        state.inboxes.iter_mut().for_each(Inbox::wake);
+    }
+
+    /// Sends an event that is not in the journal.
+    pub fn send(&self, event: Event) {
+        let mut state = lock(&self.state);
+        let position = state.position;
+        for inbox in &mut state.inboxes {
+            if inbox.end.is_none() && (inbox.only.is_none() || inbox.only == event.run) {
+                inbox.push(position, &event);
+            }
+        }
+    }
+
+    /// Ends the subscriptions to one run, or all, once they have caught up.
+    pub fn end(&self, run: Option<RunId>) {
+        let mut state = lock(&self.state);
+        let position = state.position;
+        state.closed |= run.is_none();
+        for inbox in state.inboxes.iter_mut().filter(|inbox| run.is_none() || inbox.only == run) {
+            inbox.end.get_or_insert(position);
+            inbox.wake();
+        }
+    }
+}
+
+impl Inbox {
+    fn push(&mut self, position: u64, event: &Event) {
+        let size = droppable_size(event);
+        if size == 0 || self.bytes == 0 || self.bytes + size <= BUFFER_BYTES {
+            self.bytes += size;
+            self.events.push_back((position, event.clone()));
+        } else if let Some((_, Event { kind: EventKind::Lagged { missed }, .. })) =
+            self.events.back_mut()
+        {
+            *missed += 1;
+        } else {
+            let notice = Event { kind: EventKind::Lagged { missed: 1 }, run: event.run };
+            self.events.push_back((position, notice));
+        }
+        self.wake();
+    }
+
+    fn wake(&mut self) {
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+/// What an event takes of the buffer. It is 0 for those that must not be dropped.
+fn droppable_size(event: &Event) -> usize {
+    let text = match &event.kind {
+        EventKind::TextDelta { text }
+        | EventKind::ReasoningDelta { text }
+        | EventKind::CallOutput { chunk: Chunk::Stdout(text) | Chunk::Stderr(text), .. } => {
+            text.len()
+        }
+        EventKind::CallOutput { chunk: Chunk::Status(status), .. } => {
+            status.message.len() + status.phase.as_ref().map_or(0, String::len)
+        }
+        _ => return 0,
+    };
+    size_of::<Event>() + text
+}
+
+/// A stream of a session's events, which ends when the session does.
+///
+/// Reading it slowly holds nothing up. A reader that is 1 MiB of deltas and call output behind
+/// misses the next ones, and is told so by [`EventKind::Lagged`]. It misses nothing else.
+#[must_use = "events are lost if nothing reads them"]
+pub struct Events {
+    feed: Arc<Feed>,
+    key: u64,
+    only: Option<RunId>,
+    /// The position of the next entry.
+    cursor: u64,
+    page: std::vec::IntoIter<Entry>,
+    /// In a mutex only so that `Events`, and with it `Run`, is `Sync`.
+    reading: Option<Mutex<BoxFuture<'static, Result<Vec<Entry>, StoreError>>>>,
+}
+
+enum Next {
+    Buffered(Event),
+    Journal,
+    End,
+}
+
+impl Events {
+    /// The next event, or `None` at the end. It is safe to cancel.
+    pub async fn next(&mut self) -> Option<Event> {
+        futures::StreamExt::next(self).await
+    }
+
+    fn poll_inbox(&self, context: &Context<'_>) -> Poll<Next> {
+        let mut state = lock(&self.feed.state);
+        let position = state.position;
+        let Some(inbox) = state.inboxes.iter_mut().find(|inbox| inbox.key == self.key) else {
+            return Poll::Ready(Next::End);
+        };
+        if let Some((_, event)) = inbox.events.pop_front_if(|(after, _)| *after <= self.cursor) {
+            inbox.bytes -= droppable_size(&event);
+            Poll::Ready(Next::Buffered(event))
+        } else if self.cursor < inbox.end.unwrap_or(position) {
+            Poll::Ready(Next::Journal)
+        } else if inbox.end.is_some() {
+            Poll::Ready(Next::End)
+        } else {
+            inbox.waker = Some(context.waker().clone());
+            Poll::Pending
+        }
+    }
+
+    fn poll_entry(&mut self, context: &mut Context<'_>) -> Poll<Result<Entry, StoreError>> {
+        if self.page.len() == 0 {
+            let (feed, cursor) = (self.feed.clone(), self.cursor);
+            let read = || {
+                Mutex::new(Box::pin(
+                    async move { feed.store.read(feed.session, cursor, PAGE).await },
+                ) as _)
+            };
+            let page = ready!(lock(self.reading.get_or_insert_with(read)).as_mut().poll(context));
+            self.reading = None;
+            self.page = page?.into_iter();
+        }
+        self.cursor += 1;
+        Poll::Ready(
+            self.page.next().ok_or_else(|| StoreError::failed("an entry that it took is missing")),
+        )
+    }
+
+    fn unsubscribe(&self) {
+        lock(&self.feed.state).inboxes.retain(|inbox| inbox.key != self.key);
+    }
+}
+
+impl Stream for Events {
+    type Item = Event;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event>> {
+        loop {
+            let entry = match ready!(self.poll_inbox(context)) {
+                Next::Buffered(event) => return Poll::Ready(Some(event)),
+                Next::End => return Poll::Ready(None),
+                Next::Journal => ready!(self.poll_entry(context)),
+            };
+            match entry {
+                Ok(entry) if self.only.is_some_and(|run| run != entry.run()) => {}
+                Ok(entry) if let Some(event) = Event::project(self.feed.session, &entry) => {
+                    return Poll::Ready(Some(event));
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    self.unsubscribe();
+                    return Poll::Ready(Some(Event::error(format!(
+                        "events cannot be read: {error}"
+                    ))));
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.unsubscribe();
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").field("session", &self.feed.session).finish_non_exhaustive()
+    }
+}

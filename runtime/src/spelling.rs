@@ -1,0 +1,33 @@
+//! Suggests what a misspelt name was meant to be.
+
+/// The most names that one message lists.
+const MAX_LISTED: usize = 40;
+
+/// Names the nearest of `known`, if any is near, and lists them all as `plural`.
+pub(crate) fn hint<'a>(
+    given: &str,
+    plural: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    let list = match known.len() {
+        0 => return format!("There are no {plural}."),
+        1..=MAX_LISTED => format!("The {plural} are: {}.", known.join(", ")),
+        _ => format!("The {plural} include: {}.", known[..MAX_LISTED].join(", ")),
+    };
+    let given = brief(given).to_lowercase();
+    let scored =
+        known.iter().map(|name| (strsim::jaro_winkler(&given, &name.to_lowercase()), name));
+    match scored.rev().max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((score, nearest)) if score > 0.75 => format!("Did you mean `{nearest}`? {list}"),
+        _ => list,
+    }
+}
+
+/// Outside text as it may stand inside one line of a message.
+pub(crate) fn brief(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}

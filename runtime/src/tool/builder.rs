@@ -1,0 +1,304 @@
+//! Declaring a tool: from a type, or at run time.
+
+use std::{fmt, panic::Location, time::Duration};
+
+use schemars::JsonSchema;
+use serde_json::{Map, Value, json};
+use tokio::sync::Semaphore;
+
+use super::{
+    built::DynTool,
+    definition::{Definition, Preview},
+    handler::{Args, Factory, Handler},
+    output::ToolError,
+};
+use crate::{
+    error::BuildError,
+    policy::Nature,
+    schema::{Derived, Schema, derive, derive_output},
+};
+
+/// The arguments of a tool that is declared at run time: only the keys that the model sent.
+pub type Arguments = Map<String, Value>;
+
+type Callback<A, T> = Box<dyn Fn(&A) -> T + Send + Sync>;
+
+/// Sets up a tool whose arguments are an `A`. See [`DynTool::builder`] and [`DynTool::declare`].
+#[must_use]
+pub struct ToolBuilder<A> {
+    name: String,
+    description: String,
+    version: Option<String>,
+    parameters: Value,
+    output_schema: Option<Value>,
+    timeout: Option<Duration>,
+    concurrency: Option<usize>,
+    factory: Factory,
+    validate: Callback<A, Result<(), ToolError>>,
+    nature: Callback<A, Nature>,
+    preview: Option<Preview>,
+    declared_at: &'static Location<'static>,
+}
+
+/// The type of a parameter that is declared at run time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ParamType {
+    /// Text.
+    String,
+    /// A whole number.
+    Integer,
+    /// Any number.
+    Number,
+    /// True or false.
+    Boolean,
+    /// A list with items of this type.
+    Array(Box<ParamType>),
+    /// An object with any keys.
+    Object,
+}
+
+impl ParamType {
+    /// A list with items of this type.
+    pub fn array(items: Self) -> Self {
+        Self::Array(Box::new(items))
+    }
+
+    fn schema(&self) -> Value {
+        match self {
+            Self::String => json!({"type": "string"}),
+            Self::Integer => json!({"type": "integer"}),
+            Self::Number => json!({"type": "number"}),
+            Self::Boolean => json!({"type": "boolean"}),
+            Self::Array(items) => json!({"type": "array", "items": items.schema()}),
+            Self::Object => json!({"type": "object"}),
+        }
+    }
+}
+
+impl DynTool {
+    /// Starts a tool whose name, description and schema come from its argument type.
+    ///
+    /// ```
+    /// use haltable::{DynTool, ToolError, tool::Nature};
+    ///
+    /// /// Refunds an order.
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct RefundArgs { order: u64 }
+    ///
+    /// async fn refund(args: RefundArgs) -> Result<String, ToolError> {
+    ///     Ok(format!("Order {} is refunded.", args.order))
+    /// }
+    ///
+    /// let tool = DynTool::builder(refund).nature(|_| Nature::changes().uninterruptible()).build()?;
+    /// assert_eq!((tool.name(), tool.description()), ("refund", "Refunds an order."));
+    /// # Ok::<(), haltable::BuildError>(())
+    /// ```
+    #[track_caller]
+    pub fn builder<H: Handler<Shape>, Shape>(handler: H) -> ToolBuilder<H::Args> {
+        ToolBuilder::new(derive::<H::Args>(), handler.into_factory())
+    }
+
+    /// Starts a tool whose parameters are known only at run time.
+    ///
+    /// ```
+    /// use haltable::{DynTool, tool::{Arguments, ParamType}};
+    ///
+    /// let tool = DynTool::declare("greet", async |args: Arguments| Ok(format!("Hello, {}", args["name"])))
+    ///     .description("Greets someone.")
+    ///     .param("name", ParamType::String, "Whom to greet.", true)
+    ///     .build()?;
+    /// assert_eq!(tool.parameters()["required"][0], "name");
+    /// # Ok::<(), haltable::BuildError>(())
+    /// ```
+    #[track_caller]
+    pub fn declare<H, Shape>(name: impl Into<String>, handler: H) -> ToolBuilder<Arguments>
+    where
+        H: Handler<Shape, Args = Arguments>,
+    {
+        let schema = json!({"type": "object", "properties": {}, "additionalProperties": false});
+        let declared = Derived { name: name.into(), description: String::new(), schema };
+        ToolBuilder::new(declared, handler.into_factory())
+    }
+}
+
+impl ToolBuilder<Arguments> {
+    /// Adds a parameter.
+    pub fn param(mut self, name: &str, kind: ParamType, description: &str, required: bool) -> Self {
+        let mut schema = kind.schema();
+        schema["description"] = description.into();
+        // A schema that was set by hand may have any shape. `build` reports a wrong one.
+        let Value::Object(root) = &mut self.parameters else { return self };
+        if let Value::Object(properties) = root.entry("properties").or_insert_with(|| json!({})) {
+            properties.insert(name.into(), schema);
+        }
+        if required && let Value::Array(names) = root.entry("required").or_insert_with(|| json!([]))
+        {
+            names.retain(|known| known != name);
+            names.push(name.into());
+        }
+        self
+    }
+}
+
+impl<A: Args> ToolBuilder<A> {
+    #[track_caller]
+    fn new(Derived { name, description, schema }: Derived, factory: Factory) -> Self {
+        Self {
+            name,
+            description,
+            version: None,
+            parameters: schema,
+            output_schema: None,
+            timeout: None,
+            concurrency: None,
+            factory,
+            validate: Box::new(|_| Ok(())),
+            nature: Box::new(|_| Nature::default()),
+            preview: None,
+            declared_at: Location::caller(),
+        }
+    }
+
+    /// Sets the name: up to 64 ASCII letters, digits, `_` and `-`.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Sets the description. Keep it short: the model is sent it with every request.
+    pub fn description(self, description: impl Into<String>) -> Self {
+        Self { description: description.into(), ..self }
+    }
+
+    /// Sets the version, which is for the host alone.
+    pub fn version(self, version: impl Into<String>) -> Self {
+        Self { version: Some(version.into()), ..self }
+    }
+
+    /// Replaces the JSON Schema of the arguments. Its root must be an object.
+    pub fn schema(self, schema: Value) -> Self {
+        Self { parameters: schema, ..self }
+    }
+
+    /// Declares the shape of the tool's data.
+    pub fn output_schema<T: JsonSchema>(self) -> Self {
+        Self { output_schema: Some(derive_output::<T>()), ..self }
+    }
+
+    /// Sets the longest that a call may run, in place of the agent's tool timeout.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Sets how many calls run at once, over all sessions. Others wait, and their timeouts with them.
+    pub fn concurrency(self, limit: usize) -> Self {
+        Self { concurrency: Some(limit.min(Semaphore::MAX_PERMITS)), ..self }
+    }
+
+    /// Adds a check that a schema cannot express. It runs before anyone is asked, and must be quick.
+    pub fn validate(
+        self,
+        check: impl Fn(&A) -> Result<(), ToolError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { validate: Box::new(check), ..self }
+    }
+
+    /// Declares the nature of each call, such as whether it needs approval.
+    pub fn nature(self, nature: impl Fn(&A) -> Nature + Send + Sync + 'static) -> Self {
+        Self { nature: Box::new(nature), ..self }
+    }
+
+    /// Shows an approver what a call would do, as a diff for instance. It must change nothing.
+    pub fn preview<F, Fut>(self, preview: F) -> Self
+    where
+        F: Fn(A) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Option<String>> + Send + 'static,
+    {
+        let erased = move |json: &Value| Some(Box::pin(preview(A::deserialize(json).ok()?)) as _);
+        Self { preview: Some(Box::new(erased)), ..self }
+    }
+
+    /// Checks the declaration, and compiles the schema.
+    pub fn build(self) -> Result<DynTool, BuildError> {
+        let Self { name, validate, nature, .. } = self;
+        let invalid = |fault: &str| Err(BuildError::new(format!("the tool `{name}` {fault}")));
+        if !is_legal_name(&name) {
+            return invalid("needs a name of 1 to 64 ASCII letters, digits, `_` and `-`");
+        }
+        if self.parameters["type"] != "object" {
+            return invalid(
+                "must take an object: use a struct with named fields, or `struct Name {}` for none",
+            );
+        }
+        if self.concurrency == Some(0) {
+            return invalid("could never run with a concurrency of 0; allow at least 1");
+        }
+        let parameters = match Schema::new(self.parameters) {
+            Ok(schema) => schema,
+            Err(fault) => return invalid(&format!("has a schema that is not valid: {fault}")),
+        };
+        let inspect = move |json: &Value| {
+            let args = A::deserialize(json).map_err(|error| error.to_string())?;
+            validate(&args).map_err(|error| error.to_string())?;
+            Ok(nature(&args))
+        };
+        Ok(DynTool::from_definition(Definition {
+            name,
+            description: self.description,
+            version: self.version,
+            parameters,
+            output_schema: self.output_schema,
+            timeout: self.timeout,
+            concurrency: self.concurrency,
+            factory: self.factory,
+            inspect: Box::new(inspect),
+            preview: self.preview,
+            declared_at: self.declared_at,
+        }))
+    }
+}
+
+impl<A> fmt::Debug for ToolBuilder<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ToolBuilder").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// Whether every provider takes this as the name of a tool.
+pub(crate) fn is_legal_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
+/// Whatever can be given to an agent as a tool: a [`Handler`], a [`ToolBuilder`] or a [`DynTool`].
+///
+/// Implement it, without naming `Shape`, for a type that holds a tool's settings.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tool",
+    note = "write `async fn(args: A) -> Result<T, ToolError>`, with `cx: ExecuteContext` after `args` if you want it",
+    note = "`A` must derive `Deserialize` and `JsonSchema`, `T` must be `Serialize`, and the future must be `Send`",
+    note = "for a `Tool` or a `SessionTool`, pass a function that makes one, such as `MyTool::default`"
+)]
+pub trait IntoTool<Shape = ()> {
+    /// Builds the tool.
+    #[track_caller]
+    fn into_tool(self) -> Result<DynTool, BuildError>;
+}
+
+impl<H: Handler<Shape>, Shape> IntoTool<(Shape,)> for H {
+    fn into_tool(self) -> Result<DynTool, BuildError> {
+        DynTool::builder(self).build()
+    }
+}
+
+impl<A: Args> IntoTool for ToolBuilder<A> {
+    fn into_tool(self) -> Result<DynTool, BuildError> {
+        self.build()
+    }
+}
+
+impl IntoTool for DynTool {
+    fn into_tool(self) -> Result<DynTool, BuildError> {
+        Ok(self)
+    }
+}

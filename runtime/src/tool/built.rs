@@ -1,0 +1,139 @@
+//! A tool that is ready for use.
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+};
+
+use kameo::{
+    actor::{ActorRef, Spawn},
+    mailbox,
+};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::{
+    actor::{Dispatch, Instances, Order, ToolActor},
+    definition::{Definition, InvalidArguments},
+    handler::Kind,
+};
+use crate::{
+    error::BuildError,
+    id::SessionId,
+    message::ToolCall,
+    policy::Nature,
+    spelling::{brief, hint},
+    unwind::lock,
+};
+
+/// A tool of any kind, built and immutable.
+///
+/// Clones are the same tool: agents that are given them share its state and its concurrency limit.
+/// Standalone calls have an instance of their own, and no such limit.
+#[derive(Clone)]
+pub struct DynTool(pub(super) Arc<Built>);
+
+pub(super) struct Built {
+    pub definition: Arc<Definition>,
+    pub standalone: Mutex<Instances>,
+    /// Spawned by the first call. It stops when the tool is dropped.
+    actor: Mutex<Option<ActorRef<ToolActor>>>,
+}
+
+impl DynTool {
+    /// The name that the model calls it by.
+    pub fn name(&self) -> &str {
+        &self.0.definition.name
+    }
+
+    /// What the model is told that it does.
+    pub fn description(&self) -> &str {
+        &self.0.definition.description
+    }
+
+    /// Its version, if it declares one.
+    pub fn version(&self) -> Option<&str> {
+        self.0.definition.version.as_deref()
+    }
+
+    /// The JSON Schema of its arguments.
+    pub fn parameters(&self) -> &Value {
+        self.0.definition.parameters.json()
+    }
+
+    /// The JSON Schema of its data, if it declares one.
+    pub fn output_schema(&self) -> Option<&Value> {
+        self.0.definition.output_schema.as_ref()
+    }
+
+    /// Its definition as OpenAI's Chat Completions take it.
+    pub fn function_definition(&self) -> Value {
+        let (name, description) = (self.name(), self.description());
+        let function =
+            json!({"name": name, "description": description, "parameters": self.parameters()});
+        json!({"type": "function", "function": function})
+    }
+
+    /// What a call with these validated arguments would do now, if the tool can show it.
+    pub async fn preview(&self, arguments: &Value) -> Option<String> {
+        self.0.definition.preview(arguments).await
+    }
+
+    pub(super) fn from_definition(definition: Definition) -> Self {
+        let definition = Arc::new(definition);
+        Self(Arc::new(Built { definition, standalone: Mutex::default(), actor: Mutex::default() }))
+    }
+
+    pub(crate) fn validate(&self, call: &ToolCall) -> Result<(ToolCall, Nature), InvalidArguments> {
+        self.0.definition.validate(call)
+    }
+
+    /// The error for a second tool with this one's name.
+    pub(crate) fn clash(&self, second: &Self) -> BuildError {
+        BuildError::new(format!(
+            "two tools are named `{}`: one declared at {}, and one at {}; rename one of them",
+            self.name(),
+            self.0.definition.declared_at,
+            second.0.definition.declared_at,
+        ))
+    }
+
+    /// The message for a name that none of `tools` has.
+    pub(crate) fn unknown(name: &str, tools: &[Self]) -> String {
+        let hint = hint(name, "tools", tools.iter().map(Self::name));
+        format!("There is no tool `{}`. {hint}", brief(name))
+    }
+
+    /// Hands a call to the tool's actor.
+    pub(crate) fn dispatch(&self, call: Dispatch) {
+        self.tell(Order::Call(Box::new(call)));
+    }
+
+    /// Closes the session's instance, if it has one.
+    pub(crate) async fn release(&self, session: SessionId) {
+        if self.0.definition.factory.kind == Kind::PerSession {
+            let (done, closed) = oneshot::channel();
+            self.tell(Order::Release(session, done));
+            let _ = closed.await;
+        }
+    }
+
+    fn tell(&self, order: Order) {
+        let actor = {
+            let mut actor = lock(&self.0.actor);
+            // A tool may outlive the tokio runtime that its actor ran on.
+            actor.take_if(|actor| !actor.is_alive());
+            // Sessions limit their calls in flight, and that bounds the mailbox.
+            let spawn =
+                || ToolActor::spawn_with_mailbox(self.0.definition.clone(), mailbox::unbounded());
+            actor.get_or_insert_with(spawn).clone()
+        };
+        let _ = actor.tell(order).try_send();
+    }
+}
+
+impl fmt::Debug for DynTool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DynTool").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,73 @@
+//! All that is fixed about a tool once it is built.
+
+use std::{
+    panic::{AssertUnwindSafe, Location, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::handler::{Factory, Kind};
+use crate::{
+    bound::cut,
+    message::ToolCall,
+    policy::Nature,
+    schema::Schema,
+    unwind::{contain, panic_message},
+};
+
+/// The longest that a preview may take. The approval then goes ahead without one.
+const PREVIEW_TIMEOUT: Duration = Duration::from_secs(5);
+const PREVIEW_BYTES: usize = 1 << 20;
+
+/// Reads arguments that fit the schema into their type, and gives the call's nature or its fault.
+pub(super) type Inspect = Box<dyn Fn(&Value) -> Result<Nature, String> + Send + Sync>;
+pub(super) type Preview =
+    Box<dyn Fn(&Value) -> Option<BoxFuture<'static, Option<String>>> + Send + Sync>;
+
+pub(super) struct Definition {
+    pub name: String,
+    pub description: String,
+    pub version: Option<String>,
+    pub parameters: Schema,
+    pub output_schema: Option<Value>,
+    pub timeout: Option<Duration>,
+    pub concurrency: Option<usize>,
+    pub factory: Factory,
+    pub inspect: Inspect,
+    pub preview: Option<Preview>,
+    pub declared_at: &'static Location<'static>,
+}
+
+/// Arguments that a tool cannot take. It lists all of their faults, in words meant for a model.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("Invalid arguments for {tool}:\n- {}", faults.join("\n- "))]
+pub struct InvalidArguments {
+    tool: String,
+    faults: Vec<String>,
+}
+
+impl Definition {
+    /// The call with its arguments mended, and its nature.
+    pub fn validate(&self, call: &ToolCall) -> Result<(ToolCall, Nature), InvalidArguments> {
+        let invalid = |faults| InvalidArguments { tool: self.name.clone(), faults };
+        let arguments: Arc<Value> = self.parameters.check(&call.arguments).map_err(invalid)?;
+        // This runs the host's code inside the session's actor, which a panic must not end.
+        let mut nature = catch_unwind(AssertUnwindSafe(|| (self.inspect)(&arguments)))
+            .unwrap_or_else(|panic| {
+                Err(format!("The tool panicked on them: {}", panic_message(panic)))
+            })
+            .map_err(|fault| invalid(vec![fault]))?;
+        nature.takes_turns = self.factory.kind == Kind::PerSession;
+        Ok((call.with_arguments(arguments), nature))
+    }
+
+    pub async fn preview(&self, arguments: &Value) -> Option<String> {
+        let preview = self.preview.as_ref()?;
+        let text = timeout(PREVIEW_TIMEOUT, contain(async { preview(arguments)?.await })).await;
+        Some(cut(&text.ok()?.ok()??, PREVIEW_BYTES).into_owned())
+    }
+}

@@ -1,0 +1,205 @@
+//! Runs one call to its end. Every call goes through here, whoever made it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    task::JoinError,
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{
+    definition::Definition,
+    handler::{Instance, Kind},
+    output::{Output, ToolError},
+};
+use crate::{
+    bound::{cut, fit},
+    context::{Caller, ExecuteContext, Scope, Stop},
+    message::ToolCall,
+    outcome::{CallResult, CallStatus, CancelReason},
+    policy::Nature,
+    unwind::panic_message,
+};
+
+/// How long after the grace period a call's work may take to end.
+pub(super) const CLEANUP: Duration = Duration::from_secs(5);
+
+/// A call that has been validated and approved.
+pub(crate) struct Job {
+    pub call: ToolCall,
+    pub nature: Nature,
+    pub caller: Caller,
+}
+
+pub(super) struct Ended {
+    pub result: CallResult,
+    /// The instance must not be used again.
+    pub instance_lost: bool,
+    /// The scope, if some of its work still runs.
+    pub survivors: Option<Arc<Scope>>,
+}
+
+/// How the tool's own code ended.
+enum Exit {
+    Returned(Output),
+    Failed(ToolError),
+    Panicked(String),
+    Dropped,
+}
+
+/// Runs the call, and returns only when all that it started has ended or is given up on.
+///
+/// `on_halt` hears of a halt before the clean-up, so that siblings need not wait for that.
+pub(super) async fn execute(
+    tool: &Definition,
+    instance: Arc<dyn Instance>,
+    Job { call, nature, mut caller }: Job,
+    standalone: bool,
+    on_halt: impl FnOnce(&str),
+) -> Ended {
+    if let Some(cause) = caller.stop.cause() {
+        let result = CallResult::never_started(cause.reason);
+        return Ended { result, instance_lost: false, survivors: None };
+    }
+    let (kind, limits, started) = (tool.factory.kind, caller.limits, Instant::now());
+    let timeout =
+        tool.timeout.unwrap_or(limits.timeout).min(nature.timeout.unwrap_or(Duration::MAX));
+    let stop = if nature.uninterruptible { Stop::default() } else { caller.stop.child() };
+    caller.stop = stop.clone();
+    let arguments = call.arguments.clone();
+    let cx = ExecuteContext::new(caller, call, started.checked_add(timeout));
+
+    // The tool gets a task of its own, so that one that blocks its thread can still be timed out.
+    let mut body =
+        cx.scope().spawn("the tool's own code", instance.clone().call(arguments, cx.clone()));
+    let exit = tokio::select! {
+        biased;
+        joined = &mut body => Exit::from(joined),
+        cause = async {
+            tokio::select! {
+                biased;
+                cause = stop.fired() => cause,
+                () = sleep(timeout) => stop.fire(CancelReason::TimedOut),
+            }
+        } => {
+            if kind == Kind::Plain {
+                body.abort();
+            }
+            timeout_at(cause.at + limits.grace, &mut body).await.map_or(Exit::Dropped, Exit::from)
+        }
+    };
+    let cause = stop.fire(CancelReason::Returned);
+    if let Exit::Failed(error) = &exit
+        && let Some(message) = error.halt()
+    {
+        on_halt(message);
+    }
+
+    let instance_lost = match exit {
+        Exit::Panicked(_) => matches!(kind, Kind::Shared | Kind::PerSession),
+        Exit::Dropped => kind == Kind::PerSession,
+        Exit::Returned(_) | Exit::Failed(_) => false,
+    };
+    let scope = cx.scope();
+    if kind == Kind::PerSession && (instance_lost || standalone) {
+        cx.defer(instance.close());
+    }
+    let grace_ends = Instant::now().max(cause.at + limits.grace);
+    let survivors = scope.close(grace_ends + CLEANUP / 2, grace_ends + CLEANUP).await;
+
+    let mut report = Report::new(exit, cause.reason, timeout);
+    if instance_lost {
+        report.lines.push("The tool was restarted, and has lost its state.".into());
+    }
+    if !survivors.is_empty() {
+        report.unconfirmed(&survivors);
+    }
+    let result = report.finish(&cx, started.elapsed());
+    Ended { result, instance_lost, survivors: (!survivors.is_empty()).then(|| scope.clone()) }
+}
+
+impl From<Result<Result<Output, ToolError>, JoinError>> for Exit {
+    fn from(joined: Result<Result<Output, ToolError>, JoinError>) -> Self {
+        match joined.map_err(JoinError::try_into_panic) {
+            Ok(Ok(output)) => Self::Returned(output),
+            Ok(Err(error)) => Self::Failed(error),
+            Err(Ok(panic)) => Self::Panicked(panic_message(panic)),
+            Err(Err(_)) => Self::Dropped,
+        }
+    }
+}
+
+/// A result in the making.
+struct Report {
+    status: CallStatus,
+    /// What the runtime has to say, above the tool's own output.
+    lines: Vec<String>,
+    output: Output,
+    /// The tool had no chance to put what it streamed into its result.
+    cut_short: bool,
+}
+
+impl Report {
+    /// Work that was completed is `ok`, and a halt is `halted`. Otherwise the first reason wins.
+    fn new(exit: Exit, reason: CancelReason, timeout: Duration) -> Self {
+        let stopped = reason != CancelReason::Returned;
+        let (status, line, partial) = match exit {
+            Exit::Returned(output) => (CallStatus::Ok, None, Some(output)),
+            Exit::Failed(mut error) => {
+                let partial = error.partial.take().map(|output| *output);
+                match error.halt() {
+                    Some(message) => (CallStatus::Halted, Some(message.to_owned()), partial),
+                    None if stopped && error.is_cancelled() => (CallStatus::Error, None, partial),
+                    None => (CallStatus::Error, Some(format!("Error: {error}")), partial),
+                }
+            }
+            Exit::Panicked(message) => {
+                (CallStatus::Error, Some(format!("The tool panicked: {message}")), None)
+            }
+            Exit::Dropped => (CallStatus::Error, None, None),
+        };
+        let cut_short = status == CallStatus::Error && (stopped || partial.is_none());
+        let mut report = Self {
+            status,
+            lines: Vec::from_iter(line),
+            output: partial.unwrap_or_default(),
+            cut_short,
+        };
+        if stopped && status == CallStatus::Error {
+            let after = if reason == CancelReason::TimedOut {
+                format!(" after {timeout:?}")
+            } else {
+                String::new()
+            };
+            report.status = reason.status();
+            report.lines.insert(
+                0,
+                format!("{reason}{after}. It was stopped midway, and may have had effects."),
+            );
+        }
+        report
+    }
+
+    fn unconfirmed(&mut self, survivors: &[&str]) {
+        self.status = CallStatus::Unknown;
+        self.lines.push(format!(
+            "The end of the call's work could not be confirmed, and it may yet take effect. Not seen to end: {}.",
+            survivors.join(", ")
+        ));
+    }
+
+    fn finish(mut self, cx: &ExecuteContext, took: Duration) -> CallResult {
+        self.lines.push(self.output.take_text());
+        if let Some(streamed) =
+            self.cut_short.then(|| cx.streamed()).filter(|text| !text.is_empty())
+        {
+            self.lines.push(format!("Output so far:\n{streamed}"));
+        }
+        self.lines.retain(|line| !line.is_empty());
+        let text = if self.lines.is_empty() { "(no output)".into() } else { self.lines.join("\n") };
+        let Output { mut data, mut metadata, .. } = self.output;
+        fit(&mut data, cx.output_limit());
+        metadata.insert("duration_ms".into(), (took.as_millis() as u64).into());
+        CallResult { data, metadata, ..CallResult::new(self.status, cut(&text, cx.output_limit())) }
+    }
+}

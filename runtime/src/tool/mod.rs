@@ -1,0 +1,51 @@
+//! Declaring, describing and calling tools.
+//!
+//! A tool is an `async fn` whose argument type gives it a name, a description and a schema. Pass
+//! it to an agent as it is, or through [`DynTool::builder`] to say more about it.
+//!
+//! ```
+//! use haltable::{CallStatus, ToolError, tool::IntoTool};
+//! use serde_json::json;
+//!
+//! /// Adds two numbers.
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Add { a: i32, b: i32 }
+//!
+//! async fn add(args: Add) -> Result<i32, ToolError> {
+//!     Ok(args.a.checked_add(args.b).ok_or("the sum is too large")?)
+//! }
+//!
+//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! let result = add.into_tool()?.call(json!({"a": 2, "b": "3"})).await;
+//! assert_eq!((result.status, result.data), (CallStatus::Ok, json!(5)));
+//! # Ok(()) }
+//! ```
+
+mod actor;
+mod builder;
+mod built;
+mod definition;
+mod execute;
+mod execution;
+mod handler;
+mod output;
+mod registry;
+
+pub(crate) use actor::{Dispatch, Reporter};
+pub(crate) use builder::is_legal_name;
+pub use builder::{Arguments, IntoTool, ParamType, ToolBuilder};
+pub use built::DynTool;
+pub use definition::InvalidArguments;
+pub(crate) use execute::Job;
+pub use execution::{Execution, OutputStream};
+pub use handler::{Args, Handler, SessionTool, Tool};
+pub use output::{IntoOutput, Output, ToolError};
+pub use registry::Registry;
+
+pub use crate::{
+    bound::Excerpt,
+    context::{Cancelled, Refusal},
+    event::{Chunk, Progress},
+    outcome::CancelReason,
+    policy::Nature,
+};

@@ -1,0 +1,26 @@
+//! Keeps a panic where it happened.
+
+use std::{
+    any::Any,
+    panic::AssertUnwindSafe,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use futures::FutureExt;
+
+/// Locks without poisoning: no lock in this crate is held across a half-made change.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs the host's code, and gives the message of its panic as the error.
+pub(crate) async fn contain<T>(work: impl Future<Output = T>) -> Result<T, String> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(panic_message)
+}
+
+pub(crate) fn panic_message(panic: Box<dyn Any + Send>) -> String {
+    match panic.downcast::<String>() {
+        Ok(text) => *text,
+        Err(panic) => panic.downcast_ref::<&str>().map_or("no message", |text| text).to_owned(),
+    }
+}
