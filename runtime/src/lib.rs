@@ -55,6 +55,7 @@ mod context;
 pub mod store;
 
 pub mod process;
+
 pub mod tool;
 
 pub mod model;

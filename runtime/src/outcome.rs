@@ -155,6 +155,6 @@ impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
-        self.incomplete |= other.incomplete;
+        self.incomplete = self.incomplete.max(other.incomplete);
     }
 }

@@ -10,14 +10,14 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use futures::{Stream, future::BoxFuture};
+use futures::Stream;
 
 use crate::{
     entry::Entry,
     error::StoreError,
     event::{Chunk, Event, EventKind},
     id::{RunId, SessionId},
-    store::DynStore,
+    store::{DynStore, Pending},
     unwind::lock,
 };
 
@@ -162,9 +162,10 @@ pub struct Events {
     cursor: u64,
     page: std::vec::IntoIter<Entry>,
     /// In a mutex only so that `Events`, and with it `Run`, is `Sync`.
-    reading: Option<Mutex<BoxFuture<'static, Result<Vec<Entry>, StoreError>>>>,
+    reading: Option<Mutex<Pending<'static, Vec<Entry>>>>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "it is only ever returned")]
 enum Next {
     Buffered(Event),
     Journal,

@@ -38,7 +38,7 @@ pub trait Store: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Vec<Entry>, StoreError>> + Send;
 }
 
-type Pending<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+pub(crate) type Pending<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 
 /// A [`Store`] behind a pointer. A panic in it counts as a failure.
 pub(crate) trait DynStore: Send + Sync {

@@ -9,6 +9,7 @@ use crate::{
     context::Cancelled,
     error::{causes, describe},
     halt::Halt,
+    process::ProcessError,
 };
 
 /// A result whose text for the model differs from its data, or that has metadata for the host.
@@ -114,7 +115,10 @@ impl ToolError {
 
     /// Whether it says no more than that the token fired.
     pub(super) fn is_cancelled(&self) -> bool {
-        causes(&*self.error).any(|cause| cause.is::<Cancelled>())
+        causes(&*self.error).any(|cause| {
+            cause.is::<Cancelled>()
+                || matches!(cause.downcast_ref(), Some(ProcessError::Stopped(_)))
+        })
     }
 }
 

@@ -1,0 +1,117 @@
+//! The arguments, and which of them each action takes.
+
+use std::path::Path;
+
+use haltable::ToolError;
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The actions of [`DiskTool`](super::DiskTool).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(description = "")]
+#[allow(missing_docs, reason = "the model would be sent each comment with every request")]
+#[non_exhaustive]
+pub enum DiskAction {
+    FileRead,
+    FileWrite,
+    FileCreate,
+    FileDelete,
+    FileMove,
+    FileReplace,
+    DirectoryList,
+    DirectoryCreate,
+    DirectoryDelete,
+    DirectoryMove,
+    Search,
+}
+
+impl DiskAction {
+    pub(super) fn changes(self) -> bool {
+        !matches!(self, Self::FileRead | Self::DirectoryList | Self::Search)
+    }
+}
+
+/// Reads, changes and searches files.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Args {
+    pub action: DiskAction,
+    /// Relative to the root, which is ".".
+    path: String,
+    /// To write or create.
+    text: Option<String>,
+    /// The new path, for a move.
+    destination: Option<String>,
+    /// To replace. It must occur once.
+    pub old_text: Option<String>,
+    pub new_text: Option<String>,
+    /// Replace every match; delete a directory with its contents.
+    all: Option<bool>,
+    /// The first line to read, from 1.
+    pub offset: Option<u64>,
+    /// How many lines to read.
+    #[schemars(range(min = 1))]
+    pub limit: Option<u64>,
+    /// A regex to search for.
+    pattern: Option<String>,
+}
+
+impl Args {
+    pub fn validate(&self) -> Result<(), ToolError> {
+        let needed = match self.action {
+            DiskAction::FileWrite => vec![("`text`", &self.text)],
+            DiskAction::FileMove | DiskAction::DirectoryMove => {
+                vec![("`destination`", &self.destination)]
+            }
+            DiskAction::FileReplace => {
+                vec![("`old_text`", &self.old_text), ("`new_text`", &self.new_text)]
+            }
+            DiskAction::Search => vec![("`pattern`", &self.pattern)],
+            _ => Vec::new(),
+        };
+        let missing =
+            Vec::from_iter(needed.iter().filter(|(_, given)| given.is_none()).map(|(key, _)| *key));
+        if !missing.is_empty() {
+            let action = serde_json::to_string(&self.action)?;
+            return Err(format!("The action {action} needs {}.", missing.join(" and ")).into());
+        }
+        match self.action {
+            DiskAction::FileReplace if self.old_text.as_deref() == Some("") => {
+                Err("`old_text` is empty. Give the text to replace, or use file_write.".into())
+            }
+            // The file would be left empty, and the model would think it written.
+            DiskAction::FileCreate
+                if self.text().is_empty()
+                    && self.new_text.as_ref().is_some_and(|text| !text.is_empty()) =>
+            {
+                Err("The action \"file_create\" takes `text`, not `new_text`.".into())
+            }
+            DiskAction::Search => self.pattern().map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(if self.path.is_empty() { "." } else { &self.path })
+    }
+
+    pub fn text(&self) -> &str {
+        self.text.as_deref().unwrap_or_default()
+    }
+
+    pub fn destination(&self) -> &Path {
+        Path::new(self.destination.as_deref().unwrap_or_default())
+    }
+
+    pub fn all(&self) -> bool {
+        self.all == Some(true)
+    }
+
+    pub fn pattern(&self) -> Result<Regex, ToolError> {
+        let regex = Regex::new(self.pattern.as_deref().unwrap_or_default());
+        Ok(regex.map_err(|error| {
+            format!("`pattern` is no valid regex. Escape what is meant literally. {error}")
+        })?)
+    }
+}

@@ -1,0 +1,111 @@
+//! What the tool needs of a file system.
+
+use std::{
+    ffi::OsString,
+    io::{self, Read},
+    path::Path,
+};
+
+use haltable::ToolError;
+
+/// The files that a [`DiskTool`](super::DiskTool) works on.
+///
+/// Paths come as the model wrote them, and it is the driver that keeps them inside its root. The
+/// methods may block, and never run on the async runtime's own threads.
+pub trait DiskDriver: Send + Sync + 'static {
+    /// What is at `path`, following symbolic links if `follow` is set.
+    fn kind(&self, path: &Path, follow: bool) -> io::Result<EntryKind>;
+
+    /// Opens a file to read it.
+    fn read(&self, path: &Path) -> io::Result<Box<dyn Read + '_>>;
+
+    /// What a directory holds, in any order. Symbolic links in it are not followed.
+    fn list(&self, path: &Path) -> io::Result<Vec<DiskEntry>>;
+
+    /// Writes all of a file or none of it, making its parent directories. A file that exists keeps
+    /// its permissions, or without `overwrite` gives [`io::ErrorKind::AlreadyExists`].
+    fn write(&self, path: &Path, bytes: &[u8], overwrite: bool) -> io::Result<()>;
+
+    /// Makes a directory and its parents, unless they exist.
+    fn create_directory(&self, path: &Path) -> io::Result<()>;
+
+    /// Moves anything, making the parents of `to`. It never overwrites.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Removes a file, a symbolic link or an empty directory.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+}
+
+/// One name in a directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DiskEntry {
+    /// Its name, without the directory.
+    pub name: OsString,
+    /// What it is.
+    pub kind: EntryKind,
+}
+
+impl DiskEntry {
+    /// An entry of this name and kind.
+    pub fn new(name: impl Into<OsString>, kind: EntryKind) -> Self {
+        Self { name: name.into(), kind }
+    }
+}
+
+/// The kinds of thing that a path can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EntryKind {
+    /// A regular file.
+    File,
+    /// A directory.
+    Directory,
+    /// A symbolic link.
+    Link,
+    /// A named pipe.
+    Fifo,
+    /// A socket.
+    Socket,
+    /// A block or character device.
+    Device,
+}
+
+impl EntryKind {
+    pub(super) fn noun(self) -> &'static str {
+        match self {
+            Self::File => "a file",
+            Self::Directory => "a directory",
+            Self::Link => "a symbolic link",
+            Self::Fifo => "a FIFO",
+            Self::Socket => "a socket",
+            Self::Device => "a device",
+        }
+    }
+}
+
+/// Turns a driver's error into one that names the path and, where there is one, the remedy.
+pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> ToolError {
+    move |error| {
+        let path = path.display();
+        ToolError::from(match error.kind() {
+            io::ErrorKind::NotFound => {
+                format!("`{path}` does not exist. directory_list shows what does.")
+            }
+            io::ErrorKind::AlreadyExists => {
+                format!("`{path}` exists already, and was left as it is.")
+            }
+            io::ErrorKind::DirectoryNotEmpty => {
+                format!("`{path}` is not empty. Set `all` to delete it with its contents.")
+            }
+            _ => format!("`{path}`: {error}"),
+        })
+    }
+}
+
+pub(super) fn sorted(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<DiskEntry>, ToolError> {
+    let mut entries = disk.list(path).map_err(at(path))?;
+    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(entries)
+}

@@ -1,0 +1,119 @@
+//! `disk_tool`: reads, changes and searches the files under one folder.
+
+mod args;
+mod change;
+mod driver;
+mod local;
+mod read;
+mod replace;
+mod search;
+mod text;
+
+use std::{
+    fmt,
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use haltable::{
+    BuildError, DynTool, ExecuteContext, ToolError,
+    tool::{IntoTool, Nature, Output},
+};
+
+use args::Args;
+pub use args::DiskAction;
+pub use driver::{DiskDriver, DiskEntry, EntryKind};
+pub use local::LocalDisk;
+
+/// Works on the files under a root folder, and cannot leave it.
+///
+/// Reading needs no approval. A change does, is shown as a diff, and runs alone in its batch.
+///
+/// ```
+/// use haltable::tool::IntoTool;
+/// use haltable_tools::disk::DiskTool;
+/// use serde_json::json;
+///
+/// # #[tokio::main] async fn main() -> Result<(), haltable::BuildError> {
+/// let disk = DiskTool::new(".").into_tool()?;
+///
+/// let inside = disk.call(json!({"action": "file_read", "path": "Cargo.toml", "limit": 1})).await;
+/// assert!(inside.output.starts_with("[package]"));
+///
+/// let outside = disk.call(json!({"action": "file_read", "path": "../Cargo.toml"})).await;
+/// assert!(outside.output.contains("outside the root"));
+/// # Ok(()) }
+/// ```
+pub struct DiskTool(Result<Box<dyn DiskDriver>, BuildError>);
+
+impl DiskTool {
+    /// Works on this machine's files. If `root` cannot be opened, building the tool says so.
+    pub fn new(root: impl AsRef<Path>) -> Self {
+        Self(LocalDisk::open(root).map(|disk| Box::new(disk) as _))
+    }
+
+    /// Works on whatever files `driver` has.
+    pub fn with_driver(driver: impl DiskDriver) -> Self {
+        Self(Ok(Box::new(driver)))
+    }
+}
+
+impl IntoTool for DiskTool {
+    fn into_tool(self) -> Result<DynTool, BuildError> {
+        let disk = Arc::new(Disk { driver: self.0?, changing: Mutex::new(()) });
+        let previewer = disk.clone();
+        DynTool::builder(move |args, cx| disk.clone().call(args, cx))
+            .name("disk_tool")
+            .version(env!("CARGO_PKG_VERSION"))
+            .validate(Args::validate)
+            .nature(|args| {
+                if args.action.changes() { Nature::changes().exclusive() } else { Nature::reads() }
+            })
+            .preview(move |args| previewer.clone().preview(args))
+            .build()
+    }
+}
+
+impl fmt::Debug for DiskTool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DiskTool").finish_non_exhaustive()
+    }
+}
+
+struct Disk {
+    driver: Box<dyn DiskDriver>,
+    /// A replace reads and then writes, and another session's change must not come between.
+    changing: Mutex<()>,
+}
+
+impl Disk {
+    async fn call(self: Arc<Self>, args: Args, cx: ExecuteContext) -> Result<Output, ToolError> {
+        cx.blocking(move |cx| self.route(&args, cx)).await?
+    }
+
+    fn route(&self, args: &Args, cx: &ExecuteContext) -> Result<Output, ToolError> {
+        let _alone = args.action.changes().then(|| self.changing.lock());
+        cx.check()?;
+        let (disk, path) = (&*self.driver, args.path());
+        match args.action {
+            DiskAction::FileRead => read::file(disk, path, args.offset, args.limit, cx),
+            DiskAction::FileWrite => change::write(disk, path, args.text()),
+            DiskAction::FileCreate => change::create(disk, path, args.text()),
+            DiskAction::FileDelete => change::delete_file(disk, path),
+            DiskAction::FileMove => change::move_file(disk, path, args.destination()),
+            DiskAction::FileReplace => change::replace(disk, args),
+            DiskAction::DirectoryList => read::directory(disk, path),
+            DiskAction::DirectoryCreate => change::create_directory(disk, path),
+            DiskAction::DirectoryDelete => change::delete_directory(disk, path, args.all(), cx),
+            DiskAction::DirectoryMove => change::move_directory(disk, path, args.destination()),
+            DiskAction::Search => search::search(disk, path, &args.pattern()?, cx),
+        }
+    }
+
+    async fn preview(self: Arc<Self>, args: Args) -> Option<String> {
+        ExecuteContext::default()
+            .blocking(move |_| change::preview(&*self.driver, &args))
+            .await
+            .ok()?
+    }
+}

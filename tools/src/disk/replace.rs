@@ -1,0 +1,77 @@
+//! Replaces text in a file's bytes, leaving all else as it is: its BOM, encoding and line ends.
+
+use memchr::{memchr, memmem, memrchr};
+
+/// The file with `old` replaced, and how many times it was. A line end matches either kind.
+pub(super) fn replace(
+    file: &[u8],
+    old: &str,
+    new: &str,
+    all: bool,
+    max_bytes: usize,
+) -> Result<(Vec<u8>, usize), String> {
+    if file.contains(&0) {
+        return Err("it is binary or UTF-16, and file_replace edits neither".into());
+    }
+    let (old, new) = (old.replace("\r\n", "\n"), new.replace("\r\n", "\n"));
+    let new_crlf = new.replace('\n', "\r\n");
+    let plain = Plain::new(file);
+    let finder = memmem::Finder::new(&old);
+    let first = finder
+        .find(&plain.bytes)
+        .ok_or("`old_text` does not occur in it; read it, and copy the text exactly")?;
+    // Matches that overlap are as ambiguous as any others.
+    if !all && finder.find(&plain.bytes[first + 1..]).is_some() {
+        let count = finder.find_iter(&plain.bytes).count().max(2);
+        return Err(format!(
+            "`old_text` occurs {count} times in it; give more of the text around it, or set `all`"
+        ));
+    }
+
+    let (mut changed, mut copied, mut count) = (Vec::with_capacity(file.len()), 0, 0);
+    for found in finder.find_iter(&plain.bytes) {
+        let start = plain.original(found);
+        changed.extend_from_slice(&file[copied..start]);
+        changed.extend_from_slice(
+            if new.contains('\n') && ends_in_crlf(file, start) { &new_crlf } else { &new }
+                .as_bytes(),
+        );
+        (copied, count) = (plain.original(found + old.len()), count + 1);
+        if changed.len() > max_bytes {
+            return Err(format!("it would grow past {} MiB", max_bytes >> 20));
+        }
+    }
+    changed.extend_from_slice(&file[copied..]);
+    Ok((changed, count))
+}
+
+/// A file with LF in place of each CRLF.
+struct Plain {
+    bytes: Vec<u8>,
+    /// Where a CR was dropped, as positions in `bytes`.
+    dropped: Vec<usize>,
+}
+
+impl Plain {
+    fn new(file: &[u8]) -> Self {
+        let (mut bytes, mut dropped, mut copied) = (Vec::with_capacity(file.len()), Vec::new(), 0);
+        for cr in memmem::find_iter(file, b"\r\n") {
+            bytes.extend_from_slice(&file[copied..cr]);
+            dropped.push(bytes.len());
+            copied = cr + 1;
+        }
+        bytes.extend_from_slice(&file[copied..]);
+        Self { bytes, dropped }
+    }
+
+    fn original(&self, position: usize) -> usize {
+        position + self.dropped.partition_point(|&cr| cr < position)
+    }
+}
+
+/// Whether the line at `position` ends in CRLF, or the one before it if it is the last.
+fn ends_in_crlf(file: &[u8], position: usize) -> bool {
+    let end =
+        memchr(b'\n', &file[position..]).map(|end| position + end).or_else(|| memrchr(b'\n', file));
+    end.is_some_and(|end| file[..end].ends_with(b"\r"))
+}
