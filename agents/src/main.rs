@@ -1,1 +1,60 @@
-fn main() {}
+//! The `haltable` command: agents in a terminal, or behind a pipe.
+
+mod cli;
+mod commands;
+mod console;
+mod escape;
+mod exit;
+mod instructions;
+mod json;
+mod setup;
+mod signals;
+mod terminal;
+
+use std::{
+    io::Write,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{WaitOptions, wait};
+
+use console::Console;
+use exit::{Exit, Failure};
+use signals::Signals;
+
+/// How long a forced exit waits for the processes that are being killed.
+const REAP: Duration = Duration::from_secs(2);
+
+fn main() -> ExitCode {
+    let exit = cli::parse().and_then(run).unwrap_or_else(|failure| {
+        let _ = writeln!(std::io::stderr(), "haltable: {}", escape::one_line(&failure.message));
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(command: cli::Command) -> Result<Exit, Failure> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let _mode = terminal::SavedMode::save();
+    let exit = runtime.block_on(async {
+        let signals = Signals::listen()?;
+        let console = Console::open(signals.clone());
+        let work = async {
+            let exit = commands::run(command, &console, &signals).await;
+            console.flush().await?;
+            exit
+        };
+        tokio::select! {
+            exit = work => exit,
+            exit = signals.forced() => Ok(exit),
+        }
+    });
+    // After a forced exit this drops the calls' tasks, upon which their keepers kill their trees.
+    runtime.shutdown_background();
+    let deadline = Instant::now() + REAP;
+    while wait(WaitOptions::NOHANG).is_ok() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    exit
+}

@@ -1,0 +1,68 @@
+//! How the program ends.
+
+use haltable::{BuildError, RunStatus};
+
+/// The exit codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    Failed = 1,
+    Usage = 2,
+    Halted = 3,
+    Limit = 4,
+    HungUp = 129,
+    Interrupted = 130,
+    BrokenPipe = 141,
+    Terminated = 143,
+}
+
+impl Exit {
+    /// The code for a run that ended like this, perhaps after a signal.
+    pub fn of(status: RunStatus, signal: Option<Self>) -> Self {
+        match status {
+            RunStatus::Completed => Self::Success,
+            RunStatus::Cancelled => signal.unwrap_or(Self::Interrupted),
+            RunStatus::Halted => Self::Halted,
+            RunStatus::Limit => Self::Limit,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// Ends the program with one line on stderr.
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self { exit: Exit::Usage, message: message.into() }
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self { exit: Exit::Failed, message: message.into() }
+    }
+}
+
+impl From<BuildError> for Failure {
+    fn from(error: BuildError) -> Self {
+        Self::usage(error.to_string())
+    }
+}
+
+impl From<haltable::Error> for Failure {
+    fn from(error: haltable::Error) -> Self {
+        match error {
+            haltable::Error::Refused(reason) => Self::usage(reason),
+            error => Self::failed(error.to_string()),
+        }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::failed(error.to_string())
+    }
+}

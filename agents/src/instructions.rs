@@ -1,0 +1,43 @@
+//! Reads the files that make up the system prompt.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Read},
+    path::Path,
+};
+
+use haltable_tools::disk::{DiskDriver, LocalDisk};
+
+use crate::exit::Failure;
+
+const MAX_BYTES: usize = 1 << 20;
+const PROJECT_FILE: &str = "AGENTS.md";
+
+pub fn from_file(path: &Path) -> Result<String, Failure> {
+    File::open(path).and_then(read).map_err(|error| unreadable(path, &error))
+}
+
+/// The root's AGENTS.md. It goes to the model's provider, so it may not link out of the root.
+pub fn from_project(root: &Path) -> Result<Option<String>, Failure> {
+    match LocalDisk::open(root)?.read(PROJECT_FILE.as_ref()).and_then(read) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        text => text.map(Some).map_err(|error| unreadable(&root.join(PROJECT_FILE), &error)),
+    }
+}
+
+fn read(file: impl Read) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
+        return Err(io::Error::other(format!("it is over {} MiB; shorten it", MAX_BYTES >> 20)));
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => {
+            Ok(text.replace("\r\n", "\n").replace('\r', "\n").trim().into())
+        }
+        _ => Err(io::Error::other("it is not UTF-8 text; save it as UTF-8")),
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Failure {
+    Failure::usage(format!("the instructions in {} cannot be read: {error}", path.display()))
+}

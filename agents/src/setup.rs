@@ -1,0 +1,118 @@
+//! Turns options into an agent.
+
+use std::path::Path;
+
+use haltable::{
+    Agent, AgentBuilder, DynTool, Rule,
+    model::{Model, OpenAi, ScriptedModel},
+    tool::Registry,
+};
+use haltable_tools::{
+    disk::DiskTool,
+    eval::{EvalTool, LocalEval},
+};
+
+use crate::{
+    cli::{AgentOptions, ToolOptions},
+    exit::Failure,
+    instructions, terminal,
+};
+
+const DEFAULT_TOOLS: [&str; 2] = ["disk", "eval"];
+
+/// Every tool that this program has.
+pub struct Library(Registry);
+
+impl Library {
+    pub fn new(root: &Path, env: &[String]) -> Result<Self, Failure> {
+        let registry = Registry::new();
+        registry.register(DiskTool::new(root))?;
+        registry.register(EvalTool::with_driver(
+            env.iter().fold(LocalEval::new(root), LocalEval::inherit_env),
+        ))?;
+        Ok(Self(registry))
+    }
+
+    pub fn all(&self) -> Vec<DynTool> {
+        self.0.list()
+    }
+
+    /// The tool of this name, with or without its `_tool` ending.
+    pub fn get(&self, name: &str) -> Result<DynTool, Failure> {
+        let name = name.trim();
+        Ok(self.0.get(&format!("{name}_tool")).or_else(|_| self.0.get(name))?)
+    }
+
+    /// Starts an agent with these tools, and the options' rules and limits.
+    pub fn agent(
+        &self,
+        model: impl Model,
+        tools: &[DynTool],
+        options: &ToolOptions,
+    ) -> Result<AgentBuilder, Failure> {
+        let rules = self.rules(options)?;
+        // A rule for a tool that is not offered is harmless, but a misspelt one is still a mistake.
+        let everything =
+            self.all().into_iter().fold(Agent::builder(ScriptedModel::new([])), AgentBuilder::tool);
+        rules.iter().map(|(_, rule)| rule.clone()).fold(everything, AgentBuilder::rule).build()?;
+
+        let agent = tools.iter().cloned().fold(Agent::builder(model), AgentBuilder::tool);
+        let is_offered = |tool: &DynTool| tools.iter().any(|offered| offered.name() == tool.name());
+        let rules = rules.into_iter().filter_map(|(tool, rule)| is_offered(&tool).then_some(rule));
+        let agent = rules.fold(agent, AgentBuilder::rule);
+        let agent = options.tool_timeout.into_iter().fold(agent, AgentBuilder::tool_timeout);
+        Ok(match options {
+            ToolOptions { yes: true, .. } => agent.approve_all(),
+            _ if options.json || terminal::is_attended() => agent.approve_by_command(),
+            _ => agent,
+        })
+    }
+
+    fn rules(&self, options: &ToolOptions) -> Result<Vec<(DynTool, Rule)>, Failure> {
+        let parse = |text: &String, rule: fn(String) -> Rule| {
+            let mut parts = text.splitn(2, ':');
+            let tool = self.get(parts.next().unwrap_or_default())?;
+            let rule = parts.fold(rule(tool.name().into()), Rule::action);
+            Ok((tool, rule))
+        };
+        let allowed = options.allow.iter().map(|text| parse(text, Rule::allow));
+        let denied = options.deny.iter().map(|text| parse(text, Rule::deny));
+        allowed
+            .chain(denied)
+            .chain(options.halt_on.iter().map(|text| parse(text, Rule::halt)))
+            .collect()
+    }
+
+    fn offered(&self, options: &ToolOptions) -> Result<Vec<DynTool>, Failure> {
+        let names = options.tools.clone().unwrap_or_else(|| DEFAULT_TOOLS.map(String::from).into());
+        let names = names.iter().filter(|name| !matches!(name.trim(), "" | "none"));
+        let mut tools = names.map(|name| self.get(name)).collect::<Result<Vec<_>, _>>()?;
+        tools.sort_by(|a, b| a.name().cmp(b.name()));
+        tools.dedup_by(|a, b| a.name() == b.name());
+        Ok(tools)
+    }
+}
+
+/// The agent of `run` and `chat`. `project` is what the root's AGENTS.md says, if that is heeded.
+pub fn agent(
+    AgentOptions { model: options, tools }: &AgentOptions,
+    project: Option<String>,
+) -> Result<Agent, Failure> {
+    let name = options.model.as_ref().filter(|name| !name.trim().is_empty());
+    let name = name.ok_or_else(|| {
+        Failure::usage("no model is named; pass --model NAME, or set HALTABLE_MODEL")
+    })?;
+    let model = options
+        .base_url
+        .iter()
+        .fold(OpenAi::builder(name), |model, url| model.base_url(url))
+        .env()
+        .build()?;
+
+    let own = options.instructions.as_deref().map(instructions::from_file).transpose()?;
+    let instructions = Vec::from_iter(own.into_iter().chain(project)).join("\n\n");
+
+    let library = Library::new(&tools.root, &tools.env)?;
+    let agent = library.agent(model, &library.offered(tools)?, tools)?.instructions(instructions);
+    Ok(options.max_steps.into_iter().fold(agent, AgentBuilder::max_steps).build()?)
+}

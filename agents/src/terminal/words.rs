@@ -1,0 +1,131 @@
+//! How calls, questions and outcomes are put into words.
+
+use std::time::Duration;
+
+use haltable::{CallResult, CallStatus, Outcome, RunStatus, model::ToolCall};
+use serde_json::Value;
+
+use super::screen::{Style, clip};
+use crate::escape::one_line;
+
+pub type Lines = Vec<(Style, String)>;
+
+/// The columns of a call's summary, and of a line of its output.
+const SUMMARY: usize = 60;
+const DETAIL: usize = 160;
+/// Text arguments that a preview stands in for.
+const LONG_ARGUMENT: usize = 200;
+
+/// The tool and the start of its arguments.
+pub fn summary(call: &ToolCall) -> String {
+    let values = call.arguments.as_object().into_iter().flatten().map(|(_, value)| plain(value));
+    let words = Vec::from_iter(
+        [call.tool.to_string()].into_iter().chain(values).map(|word| brief(&word, SUMMARY)),
+    );
+    clip(&words.join(" "), SUMMARY)
+}
+
+/// The start of a text of any length, on one line.
+pub fn brief(text: &str, width: usize) -> String {
+    let text = text.trim_start();
+    clip(&one_line(&text[..text.ceil_char_boundary(4 * width + 4)]), width)
+}
+
+pub fn elapsed(time: Duration) -> String {
+    match time.as_secs() {
+        ..60 => format!("{:.1}s", time.as_secs_f64()),
+        seconds => format!("{}m{:02}s", seconds / 60, seconds % 60),
+    }
+}
+
+/// All that a call would do. Every line of it is behind a bar, so none can pass for one of ours.
+pub fn question(
+    number: usize,
+    call: &ToolCall,
+    question: Option<&str>,
+    preview: Option<&str>,
+) -> Lines {
+    let mut body = Lines::new();
+    let mut add =
+        |style, text: &str| body.extend(text.split('\n').map(|line| (style, format!("│ {line}"))));
+    for (name, value) in call.arguments.as_object().into_iter().flatten() {
+        match plain(value) {
+            text if preview.is_some()
+                && name.ends_with("text")
+                && (text.contains('\n') || text.len() > LONG_ARGUMENT) => {}
+            text if text.contains('\n') => {
+                add(Style::Plain, &format!("{name}:\n  {}", text.replace('\n', "\n  ")))
+            }
+            text => add(Style::Plain, &format!("{name}: {text}")),
+        }
+    }
+    for line in preview.into_iter().flat_map(|preview| preview.split_terminator('\n')) {
+        let style = match line.as_bytes() {
+            [b'+', ..] => Style::Green,
+            [b'-', ..] => Style::Red,
+            [b'@', ..] => Style::Dim,
+            _ => Style::Plain,
+        };
+        add(style, line);
+    }
+    question.into_iter().for_each(|question| add(Style::Bold, question));
+    [(Style::Bold, format!("? [{number}] {} needs approval", call.tool))]
+        .into_iter()
+        .chain(body)
+        .collect()
+}
+
+pub fn result(call: &ToolCall, result: &CallResult) -> Lines {
+    let took = result
+        .metadata
+        .get("duration_ms")
+        .and_then(Value::as_u64)
+        .map(Duration::from_millis)
+        .map(elapsed);
+    let code = result
+        .metadata
+        .get("exit_code")
+        .filter(|code| **code != 0)
+        .map(|code| format!("exit code {code}"));
+    let (style, mark, word) = match result.status {
+        CallStatus::Ok if code.is_none() => (Style::Green, '✓', None),
+        CallStatus::Ok => (Style::Yellow, '✓', code.as_deref()),
+        CallStatus::Denied => (Style::Yellow, '✗', Some("denied")),
+        CallStatus::Cancelled => (Style::Yellow, '✗', Some("cancelled")),
+        CallStatus::TimedOut => (Style::Yellow, '✗', Some("timed out")),
+        CallStatus::Halted => (Style::Red, '✗', Some("halted")),
+        CallStatus::Error => (Style::Red, '✗', Some("error")),
+        _ => (Style::Red, '✗', Some("unknown")),
+    };
+    let notes = Vec::from_iter(word.into_iter().chain(took.as_deref())).join(", ");
+    let explains =
+        matches!(result.status, CallStatus::Error | CallStatus::Denied | CallStatus::Unknown);
+    let detail = explains.then(|| (Style::Dim, format!("  {}", brief(&result.output, DETAIL))));
+    [(style, format!("{mark} {} ({notes})", summary(call)))].into_iter().chain(detail).collect()
+}
+
+/// How a run ended, unless it failed: that is the program's error. `cut` is for an answer in hand.
+pub fn outcome(outcome: &Outcome, cut: bool) -> Lines {
+    let Outcome { status, text, usage, .. } = outcome;
+    let end = match status {
+        RunStatus::Cancelled => Some((Style::Yellow, "Cancelled.".into())),
+        RunStatus::Halted => Some((Style::Red, format!("Halted: {}", one_line(text)))),
+        RunStatus::Limit if cut => {
+            Some((Style::Yellow, "The answer was cut at the model's token limit.".into()))
+        }
+        RunStatus::Limit => Some((Style::Yellow, one_line(text))),
+        _ => None,
+    };
+    let tokens = match (usage.input_tokens, usage.output_tokens) {
+        (0, 0) => None,
+        (input, output) if usage.incomplete => {
+            Some(format!("Tokens: at least {input} in, {output} out"))
+        }
+        (input, output) => Some(format!("Tokens: {input} in, {output} out")),
+    };
+    end.into_iter().chain(tokens.map(|tokens| (Style::Dim, tokens))).collect()
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
