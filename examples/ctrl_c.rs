@@ -23,7 +23,8 @@ async fn count(args: Count, cx: ExecuteContext) -> Result<&'static str, ToolErro
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let ask = Turn::call("count", serde_json::json!({"to": 60}));
-    let agent = Agent::builder(ScriptedModel::new([ask, Turn::text("Done.")])).tool(count).build()?;
+    let agent =
+        Agent::builder(ScriptedModel::new([ask, Turn::text("Done.")])).tool(count).build()?;
 
     let mut run = agent.spawn().run("Count to sixty.");
     let session = run.session().clone();

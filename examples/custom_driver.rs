@@ -8,7 +8,12 @@ use haltable_tools::eval::{EvalAction, EvalDriver, EvalTool};
 struct Polite;
 
 impl EvalDriver for Polite {
-    async fn run(&self, action: EvalAction, code: String, cx: &ExecuteContext) -> Result<Exit, ProcessError> {
+    async fn run(
+        &self,
+        action: EvalAction,
+        code: String,
+        cx: &ExecuteContext,
+    ) -> Result<Exit, ProcessError> {
         if action != EvalAction::Shell {
             return Ok(Exit::new(127, "", "Only shell code runs here."));
         }
@@ -20,7 +25,9 @@ impl EvalDriver for Polite {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let model = ScriptedModel::from_fn(|request| match request.messages {
-        [_prompt] => Turn::call("eval_tool", serde_json::json!({"action": "shell", "code": "nice"})),
+        [_prompt] => {
+            Turn::call("eval_tool", serde_json::json!({"action": "shell", "code": "nice"}))
+        }
         all => Turn::text(format!("The niceness is {}", all[all.len() - 1].text().trim())),
     });
     let agent = Agent::builder(model).tool(EvalTool::with_driver(Polite)).approve_all().build()?;

@@ -28,7 +28,8 @@ async fn await_reply(_: AwaitReply) -> Result<String, ToolError> {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let both = Reply::new().call("await_reply", json!({})).call("refund", json!({"euros": 9000}));
-    let agent = Agent::builder(ScriptedModel::new([both.into()])).tool(refund).tool(await_reply).build()?;
+    let agent =
+        Agent::builder(ScriptedModel::new([both.into()])).tool(refund).tool(await_reply).build()?;
 
     let session = agent.spawn();
     let outcome = session.run("Refund the piano.").await?;

@@ -39,8 +39,7 @@ impl Library {
 
     /// The tool of this name, with or without its `_tool` ending.
     pub fn get(&self, name: &str) -> Result<DynTool, Failure> {
-        let name = name.trim();
-        Ok(self.0.get(&format!("{name}_tool")).or_else(|_| self.0.get(name))?)
+        Ok(self.0.get(&format!("{}_tool", name.trim().trim_end_matches("_tool")))?)
     }
 
     /// Starts an agent with these tools, and the options' rules and limits.

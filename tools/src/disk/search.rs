@@ -52,7 +52,8 @@ pub(super) fn search(
 ) -> Result<Output, ToolError> {
     let room = Some(cx.output_limit() * 3 / 4);
     let mut search = Search { disk, pattern, cx, matches: Vec::new(), room, unreadable: 0 };
-    let path = Path::new(".").join(path);
+    // Ignore rules are matched against the text of a path, so it has one spelling.
+    let path = PathBuf::from_iter(Path::new(".").join(path).components());
     match disk.kind(&path, true).map_err(at(shown(&path)))? {
         EntryKind::Directory => search.tree(&path)?,
         _ => search.file(&path)?,

@@ -1,0 +1,1 @@
+//! The Rust examples of the README and the manual, as doctests.

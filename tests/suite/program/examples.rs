@@ -1,0 +1,46 @@
+//! The examples, as their readers run them.
+
+use std::{fs, process::Command};
+
+use rustix::process::Signal;
+
+use crate::support::{assert_has, program::*};
+
+fn example(name: &str) -> Command {
+    Command::new(built(&format!("examples/{name}")))
+}
+
+#[test]
+fn each_example_prints_what_it_promises() {
+    for (name, printed) in [
+        ("first_agent", "Take an umbrella.\n"),
+        ("halt", "Halted: A refund this large needs a person.\n- Cancelled\n- Halted\n"),
+        ("runtime_tool", "Ok: hahaha\nError: Invalid arguments for repeat:"),
+        ("custom_driver", "The niceness is 19\n"),
+    ] {
+        let (code, stdout, _) = complete(example(name));
+        assert_eq!(code, 0, "{name}");
+        assert_has(&stdout, printed);
+    }
+}
+
+#[test]
+fn ctrl_c_stops_the_counting_example() {
+    let counting = Piped::start(example("ctrl_c"));
+    assert_eq!(counting.line(), "1 ");
+    counting.program.signal(Signal::INT);
+    let rest = counting.rest().join("\n");
+    assert_has(&rest, "Cleaned up.\nThe call was cancelled.");
+    assert!(rest.ends_with("The run ended as Cancelled."));
+}
+
+#[test]
+fn the_readmes_first_example_is_short() {
+    let readme = fs::read_to_string(repository().join("README.md")).unwrap();
+    let lines = readme
+        .lines()
+        .skip_while(|line| !line.starts_with("```rust"))
+        .skip(1)
+        .take_while(|line| *line != "```");
+    assert!((1..=25).contains(&lines.count()));
+}

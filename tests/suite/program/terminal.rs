@@ -1,0 +1,155 @@
+//! The program as a person sees it, through a pseudo-terminal.
+
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::{
+    assert_has,
+    program::Place,
+    pty::Pty,
+    server::*,
+    tree::{THREE, Tree},
+};
+
+const CTRL_C: &str = "\x03";
+const CTRL_D: &str = "\x04";
+const UP: &str = "\x1b[A";
+
+/// Starts the three processes, and prints one line when they all run.
+fn tree_call(first: &str) -> (&'static str, serde_json::Value) {
+    shell(&format!("{first}\n({THREE}) | {{ head -n 3 >pids; echo $((1000 + 3)) running; }}"))
+}
+
+fn tree(terminal: &mut Pty, place: &Place) -> Tree {
+    terminal.wait_for("1003 running");
+    let mut tree = Tree::default();
+    assert!(tree.hear(&place.read("pids").unwrap()));
+    tree
+}
+
+#[test]
+fn text_streams_harmlessly_and_ctrl_c_stops_it() {
+    let reply =
+        Response::events([delta(json!({"content": "Once \x1b]0;title\x07upon"}))]).then(End::Hold);
+    let (place, server) = (Place::new(), Server::new([reply]));
+    let mut terminal = Pty::start(&place.against(&server, &["run", "Go."]));
+    terminal.wait_for(r"Once \u{1b}]0;title\u{7}upon");
+    terminal.press(CTRL_C);
+    assert_eq!(terminal.finish(), Some(130));
+    assert_has(&terminal.screen(), "upon\nCancelled.");
+}
+
+#[test]
+fn a_change_is_shown_as_a_diff_and_the_default_is_no() {
+    let write = |text| ("disk_tool", json!({"action": "file_write", "path": "f", "text": text}));
+    let replies = [
+        calls(&[write("same\nbad\u{202e}\r\n")]),
+        calls(&[write("same\nnew\n")]),
+        calls(&[shell("rm f")]),
+        says("Done."),
+    ];
+    let (place, server) = (Place::new(), Server::new(replies));
+    place.write("f", "same\nold\n");
+    let mut terminal = Pty::start(&place.against(&server, &["run", "Go."]));
+
+    assert_has(&terminal.wait_for("Allow [1]? [y/N]"), "│  same\n│ -old\n│ +bad\\u{202e}\\r\n");
+    terminal.press("\r");
+    terminal.wait_for("Allow [2]? [y/N]");
+    assert_eq!(place.read("f").unwrap(), "same\nold\n");
+    terminal.press("nx\x7f\x7fy\r");
+    terminal.wait_for("Allow [3]? [y/N]");
+    terminal.press("keep it\r");
+
+    assert_eq!((terminal.finish(), &*place.read("f").unwrap()), (Some(0), "same\nnew\n"));
+    assert_has(&server.told("tool")[2], "keep it");
+    assert!(terminal.screen().ends_with("Done.\nTokens: 40 in, 8 out"), "{}", terminal.screen());
+}
+
+#[test]
+fn an_approval_can_halt_the_run() {
+    let (place, server) = (Place::new(), Server::new([calls(&[shell("touch made")])]));
+    let mut terminal = Pty::start(&place.against(&server, &["run", "Go."]));
+    assert_has(&terminal.wait_for("[y/N]"), "│ code: touch made");
+    terminal.press("h\r");
+    assert_eq!((terminal.finish(), place.read("made")), (Some(3), None));
+}
+
+#[test]
+fn each_call_has_a_live_line_and_can_be_stopped_alone() {
+    let (place, server) =
+        (Place::new(), Server::new([calls(&[tree_call(""), shell("sleep 600")]), says("Done.")]));
+    let mut terminal = Pty::start(&place.against(&server, &["run", "--yes", "Go."]));
+    let tree = tree(&mut terminal, &place);
+    terminal.wait_until(|screen| {
+        screen.contains("[2] eval_tool shell sleep 600 (") && !screen.contains("600 (0.")
+    });
+
+    terminal.press("2\r");
+    terminal.wait_for("✗ eval_tool shell sleep 600 (cancelled");
+    assert_eq!(tree.alive(), 3);
+    terminal.press("Carry on.\r1\r");
+    assert_eq!((terminal.finish(), tree.alive()), (Some(0), 0));
+    assert_eq!(server.told("user"), ["Go.", "Carry on."]);
+    assert!(!terminal.screen().contains("Ctrl-C"), "live lines are left:\n{}", terminal.screen());
+}
+
+#[test]
+fn in_a_chat_ctrl_c_returns_to_the_prompt() {
+    let (place, server) = (Place::new(), Server::new([calls(&[tree_call("")]), says("Back.")]));
+    let mut terminal = Pty::start(&place.against(&server, &["chat", "--yes"]));
+    terminal.prompt_after("");
+    terminal.press("Go.\r");
+    let tree = tree(&mut terminal, &place);
+    terminal.press(CTRL_C);
+    terminal.prompt_after("Cancelled.");
+    assert_eq!(tree.alive(), 0);
+
+    terminal.press("Again.\r");
+    terminal.prompt_after("Back.");
+    terminal.press(CTRL_D);
+    assert_eq!(terminal.finish(), Some(0));
+}
+
+#[test]
+fn a_second_ctrl_c_forces_the_exit_and_leaves_no_process() {
+    let (place, server) = (Place::new(), Server::new([calls(&[tree_call("trap '' TERM")])]));
+    let mut terminal = Pty::start(&place.against(&server, &["chat", "--yes"]));
+    terminal.prompt_after("");
+    terminal.press("Go.\r");
+    let tree = tree(&mut terminal, &place);
+    terminal.press(CTRL_C);
+    terminal.wait_for("Ctrl-C again forces it");
+    terminal.press(CTRL_C);
+    assert_eq!((terminal.finish(), tree.alive()), (Some(130), 0));
+}
+
+#[test]
+fn lines_can_be_edited_and_the_history_is_kept_in_private() {
+    let (place, server) = (Place::new(), Server::new([says("One."), says("Two.")]));
+    for (keys, answer, sent) in [
+        ("world\x01Hello, \r".into(), "One.", "Hello, world"),
+        (format!("{UP}!\r"), "Two.", "Hello, world!"),
+    ] {
+        let mut terminal = Pty::start(&place.against(&server, &["chat"]));
+        terminal.prompt_after("");
+        terminal.press(&keys);
+        terminal.prompt_after(answer);
+        terminal.program.signal(Signal::TERM);
+        assert_eq!((terminal.finish(), server.told("user")), (Some(143), vec![sent.into()]));
+    }
+    let history = place.home().join(".local/state/haltable/history");
+    assert_eq!(history.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn no_color_is_honoured() {
+    for (no_color, coloured) in [("", true), ("1", false)] {
+        let (place, server) = (Place::new(), Server::new([calls(&[shell("true")]), says("Done.")]));
+        let mut terminal =
+            Pty::start(place.against(&server, &["run", "--yes", "Go."]).env("NO_COLOR", no_color));
+        assert_eq!(terminal.finish(), Some(0));
+        assert_eq!(String::from_utf8_lossy(&terminal.raw).contains("\x1b[0m"), coloured);
+    }
+}

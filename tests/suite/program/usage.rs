@@ -1,0 +1,115 @@
+//! Options, exit codes, and one clear line for each mistake.
+
+use serde_json::{Value, json};
+
+use crate::support::{assert_has, program::*, server::*};
+
+#[test]
+fn each_mistake_gets_one_line_and_its_exit_code() {
+    let (place, server) =
+        (Place::new(), Server::new([refuses(401, "That key was revoked.\x1b[2J")]));
+    place.write("latin1.md", b"caf\xe9");
+    // Bound but not listening, so that no other test can take the port.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = format!("http://{}/v1", closed.local_addr().unwrap());
+    let mistakes: [(&[&str], i32, &str); 13] = [
+        (&["--modle", "m", "Go."], 2, "--model"),
+        (&[], 2, "<PROMPT>"),
+        (&[" "], 2, "empty"),
+        (&["--model", "", "Go."], 2, "HALTABLE_MODEL"),
+        (&["--tools", "disc", "Go."], 2, "Did you mean `disk_tool`?"),
+        (
+            &["--tools", "eval", "--deny", "disk:file_delte", "Go."],
+            2,
+            "Did you mean `file_delete`?",
+        ),
+        (&["--root", "nowhere", "Go."], 2, "nowhere"),
+        (&["--tool-timeout", "0", "Go."], 2, "above 0"),
+        (&["--instructions", "absent.md", "Go."], 2, "absent.md"),
+        (&["--instructions", "latin1.md", "Go."], 2, "save it as UTF-8"),
+        (&["--base-url", "nonsense", "Go."], 2, "base URL"),
+        (&["--base-url", &closed, "Go."], 1, "that the server is running"),
+        (&["Go."], 1, r"That key was revoked.\u{1b}[2J"),
+    ];
+    for (args, code, words) in mistakes {
+        let (exit, stdout, stderr) = complete(place.against(&server, &[&["run"], args].concat()));
+        assert_eq!((exit, &*stdout, stderr.lines().count()), (code, "", 1), "{args:?}: {stderr}");
+        assert_has(&stderr, words);
+    }
+}
+
+#[test]
+fn how_a_run_ends_is_its_exit_code_and_only_an_answer_goes_to_stdout() {
+    let run = |options: &[&str]| {
+        let (place, server) =
+            (Place::new(), Server::new([calls(&[shell("touch made")]), says("Done.\x07")]));
+        let (code, stdout, _) =
+            complete(place.against(&server, &[&["run", "Go."], options].concat()));
+        (code, stdout, place.read("made").is_some())
+    };
+    assert_eq!(run(&["--allow", "eval:shell"]), (0, "Done.\x07\n".into(), true));
+    assert_eq!(run(&[]), (0, "Done.\x07\n".into(), false));
+    assert_eq!(run(&["--yes", "--deny", "eval_tool"]), (0, "Done.\x07\n".into(), false));
+    assert_eq!(run(&["--yes", "--halt-on", "eval"]), (3, String::new(), false));
+    assert_eq!(run(&["--yes", "--max-steps", "1"]), (4, String::new(), true));
+}
+
+#[test]
+fn call_prints_one_event_and_passes_on_only_the_variables_named() {
+    let place = Place::new();
+    let call = |options: &[&str]| {
+        let mut command = place.haltable(
+            &[&["call", "eval", r#"{"action": "shell", "code": "env"}"#], options].concat(),
+        );
+        command.env("WANTED", "yes").env("UNWANTED", "no");
+        let (code, stdout, stderr) = complete(command);
+        assert_eq!(stderr, "");
+        (code, serde_json::from_str::<Value>(&stdout).unwrap())
+    };
+    let (code, event) = call(&[]);
+    assert_eq!(
+        (code, &event["type"], &event["status"]),
+        (1, &json!("call_finished"), &json!("denied"))
+    );
+
+    let (code, event) = call(&["--yes", "--env", "WANTED"]);
+    let printed = event["data"]["stdout"].as_str().unwrap();
+    assert!(
+        code == 0
+            && printed.contains("WANTED=yes")
+            && !printed.contains("UNWANTED")
+            && !printed.contains(KEY),
+        "{printed}"
+    );
+}
+
+#[test]
+fn tools_lists_each_with_its_schema() {
+    let place = Place::new();
+    assert_has(&complete(place.haltable(&["tools"])).1, "string, required  shell, python, ruby");
+    let (_, lines, _) = complete(place.haltable(&["tools", "--json"]));
+    let tools =
+        Vec::from_iter(lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    assert_eq!(
+        (&tools[0]["name"], &tools[1]["parameters"]["required"]),
+        (&json!("disk_tool"), &json!(["action", "code"]))
+    );
+}
+
+#[test]
+fn chat_adds_agents_md_to_the_instructions_however_they_were_saved() {
+    let (place, server) = (Place::new(), Server::new([says("One."), says("Two."), says("Three.")]));
+    place.write("AGENTS.md", "\u{feff}Use tabs.\r\nBe kind.\r\n");
+    place.write(
+        "own.md",
+        Vec::from_iter("\u{feff}Sei kurz.".encode_utf16().flat_map(u16::to_le_bytes)),
+    );
+    let mut chat = Piped::start(place.against(&server, &["chat", "--instructions", "own.md"]));
+    chat.send("First.\n\nSecond.");
+    assert_eq!((chat.program.finish(), chat.rest()), (Some(0), vec!["One.".into(), "Two.".into()]));
+    assert_eq!(server.told("system"), ["Sei kurz.\n\nUse tabs.\nBe kind."]);
+
+    complete(place.against(&server, &["run", "Go."]));
+    assert_eq!(server.told("system"), [""; 0]);
+}

@@ -1,0 +1,138 @@
+//! Approval and rules.
+
+use haltable::{
+    Agent, ApprovalRequest,
+    CallStatus::{self, Cancelled, Denied, Halted},
+    Command, Decision, DynTool, Error, ExecuteContext, Rule, RunStatus,
+    model::{ScriptedModel, Turn},
+    tool::Arguments,
+};
+use serde_json::{Value, json};
+
+use crate::support::{assert_has, probe::*};
+
+fn change(name: &str) -> Value {
+    json!({"name": name, "changes": true})
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_nobody_to_ask_a_change_is_denied_and_a_read_runs() {
+    let (agent, _, log) = probing(json!([change("write"), {"name": "read"}]));
+    assert_eq!(results_of(agent).await.0, [Denied, CallStatus::Ok]);
+    assert_eq!(log.read(), "+read read");
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_answer_reaches_its_own_call_and_waits_for_no_other() {
+    let mut run = go(probing(json!([change("one"), change("two")])).0.approve_by_command());
+    let (session, one, two) =
+        (run.session().clone(), asking(&mut run).await, asking(&mut run).await);
+
+    session.send(Command::answer(two, Decision::Approve)).await.unwrap();
+    assert_eq!(&*finished(&mut run).await.output, "two");
+    assert!(matches!(
+        session.send(Command::answer(two, Decision::Approve)).await,
+        Err(Error::Refused(_))
+    ));
+    session.send(Command::answer(one, Decision::Deny("Not that.".into()))).await.unwrap();
+
+    let (statuses, texts) = results(&session).await;
+    assert_eq!(statuses, [Denied, CallStatus::Ok]);
+    assert_has(&texts[0], "Not that.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn changed_arguments_are_validated_pass_the_rules_and_are_told_to_the_model() {
+    let (agent, _, log) = probing(json!([change("one"), change("two")]));
+    let mut run = go(agent.approve_by_command().rule(Rule::deny("probe").action("wipe")));
+    let (session, one, two) =
+        (run.session().clone(), asking(&mut run).await, asking(&mut run).await);
+    let amend =
+        |call, arguments| session.send(Command::answer(call, Decision::ApproveWith(arguments)));
+
+    assert_has(
+        &amend(one, json!({"nmae": "x"})).await.unwrap_err().to_string(),
+        "Did you mean `name`?",
+    );
+    amend(one, change("other")).await.unwrap();
+    amend(two, json!({"action": "wipe"})).await.unwrap();
+
+    let (statuses, texts) = results(&session).await;
+    assert_eq!((statuses, &*log.read()), (vec![CallStatus::Ok, Denied], "+other other"));
+    assert_has(&texts[0], r#"changed the arguments to {"name":"other""#);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approver_sees_valid_arguments_and_the_preview_and_can_halt() {
+    let model = ScriptedModel::new([batch(
+        "probe",
+        json!([{"changes": "yes"}, {"changes": "true", "name": "x"}]),
+    )]);
+    let tool = probe().preview(async |probe| Some(format!("would do {}", probe.name)));
+    let approver = async |request: ApprovalRequest| {
+        Decision::Halt(format!(
+            "{} {}",
+            request.call.arguments["changes"],
+            request.preview.unwrap()
+        ))
+    };
+    let run = go(Agent::builder(model).tool(tool).approver(approver));
+    let session = run.session().clone();
+    assert_eq!(run.await.unwrap().text, "true would do x");
+    assert_eq!(results(&session).await.0, [CallStatus::Error, Halted]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_approval_can_be_cancelled() {
+    let (agent, _, log) = probing(json!([change("x")]));
+    let mut run = go(agent.approver(async |_| std::future::pending().await));
+    asking(&mut run).await;
+    run.cancel();
+    assert_eq!(finished(&mut run).await.status, Cancelled);
+    assert_eq!((run.await.unwrap().status, &*log.read()), (RunStatus::Cancelled, ""));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_strictest_rule_wins() {
+    let calls = json!([change("allowed"), {"action": "peek"}, {"action": "wipe"}]);
+    let rules = [
+        Rule::deny("probe").action("wipe"),
+        Rule::allow("probe"),
+        Rule::ask("probe").action("peek"),
+    ];
+    let agent = rules.into_iter().fold(probing(calls).0, |agent, rule| agent.rule(rule));
+    let (statuses, texts) =
+        results_of(agent.approver(async |_| Decision::Deny("I was asked.".into()))).await;
+    assert_eq!(statuses, [CallStatus::Ok, Denied, Denied]);
+    assert_has(&texts[1], "I was asked.");
+    assert_has(&texts[2], "A rule forbids probe:wipe");
+}
+
+#[test]
+fn a_rule_that_can_never_match_is_refused() {
+    let error = probing(json!([])).0.rule(Rule::deny("prbe")).build().unwrap_err();
+    assert_has(&error.to_string(), "Did you mean `probe`?");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_can_ask_in_mid_call() {
+    let answers = [
+        (Decision::Approve, CallStatus::Ok),
+        (Decision::Deny("No.".into()), CallStatus::Error),
+        (Decision::Halt("Stop.".into()), Halted),
+    ];
+    for (answer, status) in answers {
+        let tool = DynTool::declare("tool", async |_: Arguments, cx: ExecuteContext| {
+            Ok(cx.ask("Sure?").await?)
+        });
+        let model = ScriptedModel::new([Turn::call("tool", no_arguments()), Turn::text("Done.")]);
+        let approver = move |request: ApprovalRequest| {
+            assert_eq!(request.question.as_deref(), Some("Sure?"));
+            std::future::ready(answer.clone())
+        };
+        assert_eq!(
+            results_of(Agent::builder(model).tool(tool).approver(approver)).await.0,
+            [status]
+        );
+    }
+}

@@ -1,0 +1,79 @@
+//! What subscribers hear.
+
+use futures::StreamExt;
+use haltable::{
+    Agent, Command, DynTool, Event, EventKind, ExecuteContext,
+    model::{ScriptedModel, Turn},
+    tool::{Arguments, Progress},
+};
+use serde_json::{Value, json};
+
+use crate::support::probe::*;
+
+/// All events of a run that calls `tool`, read only after its end.
+async fn events_of(tool: haltable::tool::ToolBuilder<Arguments>) -> Vec<Event> {
+    let model = ScriptedModel::new([Turn::call("tool", no_arguments()), Turn::text("Done.")]);
+    let session = Agent::builder(model).tool(tool).build().unwrap().spawn();
+    let (events, abandoned) = (session.subscribe(), session.subscribe());
+    drop(abandoned);
+    session.run("Go.").await.unwrap();
+    session.close().await;
+    events.collect().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_come_in_order_in_the_documented_shape() {
+    let events = events_of(DynTool::declare("tool", async |_: Arguments, cx: ExecuteContext| {
+        cx.stderr("careful");
+        cx.progress(Progress::new("half").phase("copy").percent(50));
+        Ok(7)
+    }))
+    .await;
+    let json = Vec::from_iter(events.iter().map(|event| json!(event)));
+    let (run, session, call) = (&json[0]["run"], &json[0]["session"], &json[1]["call"]);
+    let usage = json!({"input_tokens": 0, "output_tokens": 0, "incomplete": false});
+    let expected = json!([
+        {"type": "run_started", "run": run, "session": session},
+        {"type": "call_started", "run": run, "call": call, "tool": "tool", "arguments": {}},
+        {"type": "call_output", "run": run, "call": call, "kind": "stderr", "data": "careful"},
+        {"type": "call_output", "run": run, "call": call, "kind": "status", "data": {"message": "half", "phase": "copy", "percent": 50}},
+        {"type": "call_finished", "run": run, "call": call, "tool": "tool", "arguments": {},
+            "status": "ok", "output": "7", "data": 7, "metadata": {"duration_ms": 0}},
+        {"type": "text_delta", "run": run, "text": "Done."},
+        {"type": "run_finished", "run": run, "status": "completed", "text": "Done.", "data": null, "usage": usage, "unsent": []},
+    ]);
+    assert_eq!(Value::from(json), expected);
+    assert_eq!(serde_json::from_value::<Vec<Event>>(expected).unwrap(), events);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_subscriber_holds_up_nothing_and_is_told_what_it_missed() {
+    let events = events_of(DynTool::declare("tool", async |_: Arguments, cx: ExecuteContext| {
+        (0..5000).for_each(|_| cx.stdout(&"x".repeat(1000)));
+        Ok(())
+    }))
+    .await;
+    let (mut heard, mut lost, mut lasting) = (0, 0, 0);
+    for event in events {
+        match event.kind {
+            EventKind::CallOutput { .. } | EventKind::TextDelta { .. } => heard += 1,
+            EventKind::Lagged { missed, .. } => lost += missed,
+            _ => lasting += 1,
+        }
+    }
+    assert!(heard <= 1050, "{heard} chunks were kept");
+    assert_eq!((heard + lost, lasting), (5001, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_steer_follows_the_results_of_the_batch() {
+    let (agent, model, _) = probing(json!([{"name": "x", "seconds": 5}]));
+    let mut run = go(agent);
+    running(&mut run).await;
+    assert_eq!(run.session().send(Command::steer("In metres.")).await.unwrap(), None);
+    run.await.unwrap();
+    assert_eq!(
+        Vec::from_iter(model.requests()[1].iter().map(|message| message.text())),
+        ["Go.", "", "x", "In metres."]
+    );
+}

@@ -1,0 +1,356 @@
+//! Cancels, halts, timeouts and panics at arbitrary points of arbitrary batches, on paused time.
+//!
+//! `HALTABLE_SEEDS=A..B` runs other seeds.
+
+use std::{
+    collections::{HashMap, HashSet},
+    panic::resume_unwind,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use haltable::{
+    Agent, CallId, CallStatus, Command, Decision, DynTool, EventKind, Events, ExecuteContext, Halt,
+    RunStatus, Runtime, Session, SessionId, SessionTool, Tool, ToolError,
+    model::{Deltas, Message, Model, ModelError, ModelErrorKind, Reply, Request},
+    store::{Entry, MemoryStore, Store, StoreError},
+    tool::Nature,
+};
+use serde_json::json;
+use tokio::time::sleep;
+
+const TOOLS: [&str; 5] = ["plain", "with_context", "shared", "per_session", "invented"];
+
+/// What one seed's parts share. One thread runs them all, so a seed always plays out alike.
+#[derive(Clone)]
+struct World(Arc<Mutex<Facts>>);
+
+struct Facts {
+    rng: Rng,
+    /// For each call, by its tag: how many pieces of its work are under way.
+    working: HashMap<u64, u32>,
+    calls: Vec<CallId>,
+    /// No request may be made until the next prompt.
+    stopped: bool,
+    faults: Vec<String>,
+}
+
+impl World {
+    fn with<T>(&self, look: impl FnOnce(&mut Facts) -> T) -> T {
+        look(&mut self.0.lock().unwrap())
+    }
+
+    fn below(&self, end: u64) -> u64 {
+        self.with(|facts| facts.rng.u64(..end))
+    }
+
+    /// Few distinct lengths, so that things often happen in the same instant.
+    async fn pause(&self) {
+        match self.below(8) {
+            0 | 1 => {}
+            2 => tokio::task::yield_now().await,
+            length => {
+                sleep(Duration::from_millis([100, 100, 200, 1000, 4000][length as usize - 3])).await
+            }
+        }
+    }
+
+    fn work(&self, tag: u64) -> Working {
+        self.with(|facts| *facts.working.entry(tag).or_default() += 1);
+        Working(self.clone(), tag)
+    }
+
+    async fn act(self, Act { tag }: Act, cx: Option<ExecuteContext>) -> Result<u64, ToolError> {
+        if self.with(|facts| facts.working.contains_key(&tag)) {
+            self.with(|facts| facts.faults.push(format!("call {tag} ran twice")));
+        }
+        let _working = self.work(tag);
+        match (&cx, self.below(6)) {
+            (Some(cx), 0) => {
+                let (task, cleanup) = (self.work(tag), self.work(tag));
+                cx.spawn(async move { (std::future::pending::<()>().await, task) });
+                cx.defer(async move { (sleep(Duration::from_millis(100)).await, drop(cleanup)).1 });
+            }
+            (Some(cx), 1) => cx.ask("Go on?").await?,
+            _ => {}
+        }
+        match cx.filter(|_| self.below(3) > 0) {
+            Some(cx) => cx.or_cancelled(self.pause()).await?,
+            None => self.pause().await,
+        }
+        match self.below(16) {
+            0 => Err(Halt::new("halt").into()),
+            1 | 2 => Err("failed".into()),
+            3 | 4 => resume_unwind(Box::new("panic")),
+            5 => std::future::pending().await,
+            _ => Ok(tag),
+        }
+    }
+}
+
+struct Working(World, u64);
+
+impl Drop for Working {
+    fn drop(&mut self) {
+        self.0.with(|facts| *facts.working.get_mut(&self.1).unwrap() -= 1);
+    }
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Act {
+    tag: u64,
+}
+
+fn nature(Act { tag }: &Act) -> Nature {
+    let nature = if tag % 3 == 0 { Nature::changes() } else { Nature::reads() };
+    let nature = if tag % 5 == 0 { nature.exclusive() } else { nature };
+    if tag % 7 == 0 { nature.uninterruptible() } else { nature }
+}
+
+impl Tool for World {
+    type Args = Act;
+    type Output = u64;
+
+    async fn call(&self, act: Act, cx: ExecuteContext) -> Result<u64, ToolError> {
+        self.clone().act(act, Some(cx)).await
+    }
+}
+
+struct PerSession(World);
+
+impl SessionTool for PerSession {
+    type Args = Act;
+    type Output = u64;
+
+    async fn call(&mut self, act: Act, cx: ExecuteContext) -> Result<u64, ToolError> {
+        self.0.call(act, cx).await
+    }
+}
+
+impl Model for World {
+    fn name(&self) -> &str {
+        "random"
+    }
+
+    async fn respond(
+        &self,
+        request: Request<'_>,
+        deltas: &mut Deltas<'_>,
+    ) -> Result<Reply, ModelError> {
+        self.with(|facts| {
+            facts.faults.extend(unpaired(request.messages));
+            facts.faults.extend(facts.stopped.then(|| "a request followed a cancel".into()));
+        });
+        deltas.text("Hm.");
+        self.pause().await;
+        if self.below(20) == 0 {
+            return Err(ModelError::new(ModelErrorKind::Rejected, "no"));
+        }
+        let call = |reply: Reply, _| {
+            reply.call(TOOLS[self.below(9) as usize / 2], json!({"tag": self.below(1 << 50)}))
+        };
+        Ok((0..self.below(6)).fold(Reply::new().text("Hm."), call))
+    }
+}
+
+struct SlowStore(MemoryStore, World);
+
+impl Store for SlowStore {
+    async fn claim(&self, session: SessionId) -> Result<u64, StoreError> {
+        self.0.claim(session).await
+    }
+
+    async fn append(
+        &self,
+        session: SessionId,
+        epoch: u64,
+        position: u64,
+        entries: &[Entry],
+    ) -> Result<(), StoreError> {
+        sleep(Duration::from_millis(100 * self.1.below(3))).await;
+        self.0.append(session, epoch, position, entries).await
+    }
+
+    async fn read(
+        &self,
+        session: SessionId,
+        position: u64,
+        limit: usize,
+    ) -> Result<Vec<Entry>, StoreError> {
+        self.0.read(session, position, limit).await
+    }
+}
+
+/// What a provider would say against this transcript.
+fn unpaired(messages: &[Message]) -> Option<String> {
+    let mut expected = Vec::new();
+    for message in messages {
+        expected.extend(message.result().is_none().then_some(None));
+        expected.extend(message.calls().map(|call| Some(call.id)));
+    }
+    let found =
+        Vec::from_iter(messages.iter().map(|message| message.result().map(|result| result.call)));
+    (found != expected).then(|| format!("calls and results do not pair: {messages:?}"))
+}
+
+fn agent(world: &World) -> Agent {
+    let [a, b, c, d, e] = [(); 5].map(|()| world.clone());
+    let approver = move |_| {
+        let world = e.clone();
+        async move {
+            world.pause().await;
+            match world.below(12) {
+                0 => Decision::Halt("halt".into()),
+                1 | 2 => Decision::Deny(String::new()),
+                _ => Decision::Approve,
+            }
+        }
+    };
+    let tools = [
+        DynTool::builder(move |act| a.clone().act(act, None)),
+        DynTool::builder(move |act, cx| b.clone().act(act, Some(cx))).concurrency(2),
+        DynTool::builder(move || c.clone()),
+        DynTool::builder(move || PerSession(d.clone())),
+    ];
+    let agent = Agent::builder(world.clone())
+        .approver(approver)
+        .max_steps(6)
+        .tool_timeout(Duration::from_secs(1));
+    let agent = tools
+        .into_iter()
+        .zip(TOOLS)
+        .fold(agent, |agent, (tool, name)| agent.tool(tool.name(name).nature(nature)));
+    agent.max_parallel_calls(1 + world.below(5) as usize).build().unwrap()
+}
+
+/// Checks each event as it comes, and gives the results and the runs' ends.
+async fn watch(world: World, mut events: Events) -> (Vec<(CallId, CallStatus)>, Vec<RunStatus>) {
+    let (mut results, mut ends, mut open, mut in_run) =
+        (Vec::new(), Vec::new(), HashSet::new(), false);
+    while let Some(event) = events.next().await {
+        assert_ne!(
+            in_run,
+            matches!(event.kind, EventKind::RunStarted { .. }),
+            "{event:?} is out of place"
+        );
+        in_run = !matches!(event.kind, EventKind::RunFinished(_));
+        match event.kind {
+            EventKind::CallStarted { call, .. } | EventKind::ApprovalRequested { call, .. } => {
+                open.insert(call.id);
+                world.with(|facts| facts.calls.push(call.id));
+            }
+            EventKind::CallFinished { call, result, .. } => {
+                let working = world.with(|facts| {
+                    facts.working.get(&call.arguments["tag"].as_u64().unwrap()).copied()
+                });
+                assert_eq!(working.unwrap_or(0), 0, "a result came while its work went on");
+                assert!(working.is_none() || !result.output.contains("before it started"));
+                open.remove(&call.id);
+                results.push((call.id, result.status));
+            }
+            EventKind::RunFinished(outcome) => {
+                assert!(open.is_empty(), "the run ended before its calls");
+                ends.push(outcome.status);
+            }
+            _ => {}
+        }
+    }
+    assert!(!in_run, "a run has no end");
+    (results, ends)
+}
+
+async fn meddle(world: &World, session: &Session) {
+    let mut runs = vec![session.run("Go.")];
+    for _ in 0..world.below(12) {
+        world.pause().await;
+        let call = world.with(|facts| facts.rng.choice(facts.calls.iter().rev().take(4).copied()));
+        let choice = world.below(8);
+        world.with(|facts| facts.stopped &= choice > 2);
+        let command = match (choice, call) {
+            (0 | 1, _) => {
+                runs.push(session.run("More."));
+                continue;
+            }
+            (2, _) => Command::steer("Turn."),
+            (3, _) => {
+                drop(runs.pop());
+                continue;
+            }
+            (4 | 5, Some(call)) => Command::cancel_call(call),
+            (6, Some(call)) => Command::answer(call, Decision::Approve),
+            _ => Command::cancel(),
+        };
+        let cancels = command == Command::cancel();
+        let _ = session.send(command).await;
+        world.with(|facts| facts.stopped |= cancels);
+    }
+    for run in runs {
+        assert!(matches!(run.await, Ok(_) | Err(haltable::Error::Model(_))));
+    }
+}
+
+async fn simulate(seed: u64) -> (Vec<CallStatus>, Vec<RunStatus>) {
+    let (working, calls, faults) = Default::default();
+    let world = World(Arc::new(Mutex::new(Facts {
+        rng: Rng::with_seed(seed),
+        working,
+        calls,
+        stopped: false,
+        faults,
+    })));
+    let runtime = match seed % 2 {
+        0 => Runtime::new(),
+        _ => Runtime::with_store(SlowStore(MemoryStore::default(), world.clone())),
+    };
+    let session = runtime.spawn(&agent(&world));
+    let watcher = tokio::spawn(watch(world.clone(), session.subscribe()));
+    meddle(&world, &session).await;
+    session.idle().await;
+    let transcript = session.transcript().await.unwrap();
+
+    // Last, the runtime is shut down in the middle of a run.
+    world.with(|facts| facts.stopped = false);
+    let last = session.run("Last.").detach();
+    world.pause().await;
+    runtime.shutdown().await;
+    let (results, ends) = watcher.await.unwrap();
+
+    assert_eq!(world.with(|facts| facts.faults.clone()), [""; 0], "in the run before {last}");
+    assert_eq!(unpaired(&transcript), None);
+    let by_call = HashMap::<_, _>::from_iter(results.iter().copied());
+    assert_eq!(by_call.len(), results.len(), "a call has two results");
+    for result in transcript.iter().filter_map(Message::result) {
+        assert_eq!(by_call.get(&result.call), Some(&result.status));
+    }
+    drop((session, runtime));
+    sleep(Duration::from_millis(1)).await;
+    assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0, "a task is left");
+    (by_call.into_values().collect(), ends)
+}
+
+#[test]
+fn every_call_gets_one_result_the_transcript_is_valid_and_no_task_is_left() {
+    let seeds = std::env::var("HALTABLE_SEEDS").unwrap_or("0..600".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let (mut calls, mut runs) = (HashSet::new(), HashSet::new());
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let played = std::panic::catch_unwind(|| {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_time()
+                .start_paused(true)
+                .build()
+                .unwrap();
+            runtime.block_on(async {
+                tokio::time::timeout(Duration::from_secs(86_400), simulate(seed))
+                    .await
+                    .expect("it hangs")
+            })
+        });
+        let (statuses, ends) = played.unwrap_or_else(|_| panic!("seed {seed} fails"));
+        calls.extend(statuses);
+        runs.extend(ends);
+    }
+    // All that can happen here has: every status of a run, and every one of a call but `unknown`.
+    assert_eq!((calls.len(), runs.len(), calls.contains(&CallStatus::Unknown)), (6, 5, false));
+}

@@ -1,0 +1,50 @@
+//! Calling a tool with no agent.
+
+use std::time::Duration;
+
+use haltable::{
+    CallStatus, Decision, DynTool, ExecuteContext,
+    tool::{Arguments, Chunk},
+};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use crate::support::{assert_has, probe::*};
+
+#[tokio::test(start_paused = true)]
+async fn a_change_needs_an_approver() {
+    let (tool, change) = (probe().build().unwrap(), json!({"changes": true}));
+    assert_eq!(tool.call(change.clone()).await.status, CallStatus::Denied);
+    let cx = ExecuteContext::default()
+        .with_approver(async |_| Decision::ApproveWith(json!({"name": "other"})));
+    assert!(tool.call_with(change, &cx).await.output.ends_with("\nother"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_execution_streams_and_is_cancelled_by_the_hosts_token() {
+    let mut execution =
+        probe().build().unwrap().execution(json!({"name": "so far", "seconds": 99})).unwrap();
+    let (mut output, token) = (execution.output(), CancellationToken::new());
+    let cx = ExecuteContext::default().with_token(&token);
+    let (result, ()) = tokio::join!(execution.run_with(&cx), async {
+        assert_eq!(output.next().await, Some(Chunk::Stdout("so far".into())));
+        token.cancel();
+        assert_eq!(output.next().await, None);
+    });
+    assert_eq!(result.status, CallStatus::Cancelled);
+    assert_has(&result.output, "so far");
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropping_a_call_cancels_it_and_still_cleans_up() {
+    let tool = DynTool::declare("tool", async |_: Arguments, cx: ExecuteContext| {
+        let cleaned = cx.value::<CancellationToken>().unwrap().clone();
+        cx.defer(async move { cleaned.cancel() });
+        Ok(cx.or_cancelled(std::future::pending::<()>()).await?)
+    });
+    let (tool, cleaned) = (tool.build().unwrap(), CancellationToken::new());
+    let cx = ExecuteContext::default().with_value(cleaned.clone());
+    let second = Duration::from_secs(1);
+    assert!(tokio::time::timeout(second, tool.call_with(no_arguments(), &cx)).await.is_err());
+    assert!(tokio::time::timeout(second, cleaned.cancelled()).await.is_ok());
+}

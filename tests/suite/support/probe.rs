@@ -1,0 +1,153 @@
+//! A tool that does as it is told, and helpers to follow a run.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use haltable::{
+    Agent, AgentBuilder, CallId, CallResult, CallStatus, DynTool, EventKind, ExecuteContext, Halt,
+    Run, Session, ToolError,
+    model::{Reply, ScriptedModel, Turn},
+    tool::{Nature, ToolBuilder},
+};
+use serde_json::{Value, json};
+
+/// Waits, and then ends in the given way.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[serde(default)]
+pub struct Probe {
+    /// Streamed at the start, and logged at the start and the end.
+    pub name: String,
+    pub seconds: u64,
+    /// "fail", "panic" or "halt". Anything else returns the name.
+    pub action: String,
+    /// It does not look at its token.
+    pub deaf: bool,
+    pub changes: bool,
+    pub exclusive: bool,
+    pub uninterruptible: bool,
+}
+
+/// What the probes did, in order: `+name` at a start, and `name` when the work was done.
+#[derive(Clone, Default)]
+pub struct Log(Arc<Mutex<Vec<String>>>);
+
+impl Log {
+    pub fn add(&self, entry: impl Into<String>) {
+        self.0.lock().unwrap().push(entry.into());
+    }
+
+    pub fn read(&self) -> String {
+        self.0.lock().unwrap().join(" ")
+    }
+}
+
+impl Probe {
+    pub async fn run(self, cx: ExecuteContext) -> Result<String, ToolError> {
+        let log = cx.value::<Log>().cloned().unwrap_or_default();
+        log.add(format!("+{}", self.name));
+        cx.stdout(&self.name);
+        let wait = tokio::time::sleep(Duration::from_secs(self.seconds));
+        if self.deaf {
+            wait.await
+        } else {
+            cx.or_cancelled(wait).await?
+        }
+        log.add(&self.name);
+        match &*self.action {
+            "fail" => Err(format!("{} failed", self.name).into()),
+            "panic" => std::panic::resume_unwind(Box::new(format!("{} blew up", self.name))),
+            "halt" => Err(Halt::new(format!("{} halts", self.name)).into()),
+            _ => Ok(self.name),
+        }
+    }
+
+    pub fn nature(&self) -> Nature {
+        let nature = if self.changes { Nature::changes() } else { Nature::reads() };
+        let nature = if self.exclusive { nature.exclusive() } else { nature };
+        if self.uninterruptible { nature.uninterruptible() } else { nature }
+    }
+}
+
+pub fn probe() -> ToolBuilder<Probe> {
+    DynTool::builder(Probe::run).nature(Probe::nature)
+}
+
+/// One reply that calls `tool` with each of a JSON array's items.
+pub fn batch(tool: &str, calls: Value) -> Turn {
+    calls
+        .as_array()
+        .unwrap()
+        .iter()
+        .fold(Reply::new(), |reply, call| reply.call(tool, call.clone()))
+        .into()
+}
+
+/// An agent whose model asks for these probes, and then says "Done.".
+pub fn probing(calls: Value) -> (AgentBuilder, ScriptedModel, Log) {
+    let (model, log) =
+        (ScriptedModel::new([batch("probe", calls), Turn::text("Done.")]), Log::default());
+    (Agent::builder(model.clone()).tool(probe()).value(log.clone()), model, log)
+}
+
+pub fn go(agent: AgentBuilder) -> Run {
+    agent.build().unwrap().spawn().run("Go.")
+}
+
+/// Reads events until `pick` takes one.
+pub async fn next<T>(run: &mut Run, mut pick: impl FnMut(EventKind) -> Option<T>) -> T {
+    loop {
+        if let Some(picked) = pick(run.next_event().await.expect("the run ended first").kind) {
+            return picked;
+        }
+    }
+}
+
+/// Waits until the next probe is under way.
+pub async fn running(run: &mut Run) -> CallId {
+    next(run, |event| match event {
+        EventKind::CallOutput { call, .. } => Some(call),
+        _ => None,
+    })
+    .await
+}
+
+pub async fn asking(run: &mut Run) -> CallId {
+    next(run, |event| match event {
+        EventKind::ApprovalRequested { call, .. } => Some(call.id),
+        _ => None,
+    })
+    .await
+}
+
+pub async fn finished(run: &mut Run) -> CallResult {
+    next(run, |event| match event {
+        EventKind::CallFinished { result, .. } => Some(result),
+        _ => None,
+    })
+    .await
+}
+
+/// The status and the text of each result, once the session is idle.
+pub async fn results(session: &Session) -> (Vec<CallStatus>, Vec<String>) {
+    session.idle().await;
+    let transcript = session.transcript().await.unwrap();
+    transcript
+        .iter()
+        .filter_map(|message| message.result())
+        .map(|result| (result.status, result.output.to_string()))
+        .unzip()
+}
+
+/// Runs to the end, and gives the results.
+pub async fn results_of(agent: AgentBuilder) -> (Vec<CallStatus>, Vec<String>) {
+    let run = go(agent);
+    let session = run.session().clone();
+    run.await.unwrap();
+    results(&session).await
+}
+
+pub fn no_arguments() -> Value {
+    json!({})
+}

@@ -1,0 +1,165 @@
+//! Runs the `haltable` binary and the examples.
+
+use std::{
+    env, fs,
+    io::{BufRead, BufReader, Write},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::{LazyLock, mpsc},
+    thread,
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{PATIENCE, server::Server, tree::Tree};
+
+pub const KEY: &str = "sk-test-7c41d09be6";
+
+/// Cargo builds another package's binaries for no test, so the first test that needs one does.
+pub fn built(name: &str) -> PathBuf {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let folder = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo
+            .args(["build", "--quiet", "--workspace", "--bins", "--examples"])
+            .current_dir(repository());
+        cargo.args(folder.ends_with("release").then_some("--release"));
+        // Build scripts that watch these would run again.
+        let is_ours = |name: &str| {
+            ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start))
+        };
+        cargo.env_clear().envs(env::vars().filter(|(name, _)| !is_ours(name)));
+        assert!(cargo.status().unwrap().success());
+        folder
+    });
+    FOLDER.join(name)
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A home folder with an empty root in it.
+pub struct Place(TempDir);
+
+impl Place {
+    pub fn new() -> Self {
+        let place = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(place.root()).unwrap();
+        place
+    }
+
+    pub fn home(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.home().join("root")
+    }
+
+    /// Writes a file under the root, with its directories.
+    pub fn write(&self, path: &str, bytes: impl AsRef<[u8]>) {
+        let path = self.root().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+
+    pub fn read(&self, path: &str) -> Option<String> {
+        fs::read_to_string(self.root().join(path)).ok()
+    }
+
+    /// The binary, with none of the tester's settings.
+    pub fn haltable(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(built("haltable"));
+        command.args(args).current_dir(self.root()).env_clear().env("HOME", self.home());
+        command.env("PATH", env::var_os("PATH").unwrap()).env("OPENAI_API_KEY", KEY);
+        command
+    }
+
+    pub fn against(&self, server: &Server, args: &[&str]) -> Command {
+        let mut command = self.haltable(args);
+        command.env("HALTABLE_MODEL", "m").env("OPENAI_BASE_URL", &server.url);
+        command
+    }
+}
+
+/// Runs a command with an empty stdin, and gives its exit code, stdout and stderr.
+pub fn complete(mut command: Command) -> (i32, String, String) {
+    let output = command.output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+/// A child that is killed on drop.
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    /// Closes its stdin, and waits for its exit code.
+    pub fn finish(&mut self) -> Option<i32> {
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// A program whose stdout is read line by line.
+pub struct Piped {
+    pub program: Running,
+    lines: mpsc::Receiver<String>,
+}
+
+impl Piped {
+    pub fn start(mut command: Command) -> Self {
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let (stdout, (sender, lines)) =
+            (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
+        thread::spawn(move || {
+            stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        Self { program: Running(child), lines }
+    }
+
+    pub fn send(&mut self, line: impl std::fmt::Display) {
+        writeln!(self.program.0.stdin.as_mut().unwrap(), "{line}").unwrap();
+    }
+
+    pub fn line(&self) -> String {
+        self.lines.recv_timeout(PATIENCE).expect("no more output")
+    }
+
+    pub fn rest(&self) -> Vec<String> {
+        self.lines.iter().collect()
+    }
+
+    /// The next event of this type.
+    pub fn event(&self, kind: &str) -> Value {
+        let mut events =
+            std::iter::repeat_with(|| serde_json::from_str::<Value>(&self.line()).unwrap());
+        events.find(|event| event["type"] == kind).unwrap()
+    }
+
+    /// Waits until a call has started all of [`THREE`](super::tree::THREE).
+    pub fn tree(&self) -> Tree {
+        let mut tree = Tree::default();
+        while !tree.hear(self.event("call_output")["data"].as_str().unwrap()) {}
+        tree
+    }
+}

@@ -1,0 +1,125 @@
+//! A program on a real pseudo-terminal, and the screen that a person would see.
+
+use std::{
+    fs::File,
+    io::{Read, Write},
+    process::Command,
+    sync::mpsc,
+    thread,
+    time::Instant,
+};
+
+use rustix::{
+    fs::{Mode, OFlags},
+    pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt},
+    termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize},
+};
+
+use super::{PATIENCE, program::Running};
+
+const ROWS: u16 = 60;
+const COLUMNS: u16 = 100;
+
+pub struct Pty {
+    pub program: Running,
+    /// Every byte that the program has written so far.
+    pub raw: Vec<u8>,
+    master: File,
+    output: mpsc::Receiver<Vec<u8>>,
+    parser: vt100::Parser,
+}
+
+impl Pty {
+    pub fn start(command: &Command) -> Self {
+        let master =
+            openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+        tcsetwinsize(
+            &master,
+            Winsize { ws_row: ROWS, ws_col: COLUMNS, ws_xpixel: 0, ws_ypixel: 0 },
+        )
+        .unwrap();
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let slave =
+            rustix::fs::open(ptsname(&master, Vec::new()).unwrap(), flags, Mode::empty()).unwrap();
+
+        // `setsid` makes it the controlling terminal, so that Ctrl-C is a signal.
+        let mut session = Command::new("setsid");
+        session.arg("--ctty").arg(command.get_program()).args(command.get_args());
+        session.current_dir(command.get_current_dir().unwrap()).env_clear().env("TERM", "xterm");
+        session.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        session.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave);
+        let program = Running(session.spawn().unwrap());
+
+        let (master, (sender, output)) = (File::from(master), mpsc::channel());
+        let mut reader = master.try_clone().unwrap();
+        thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while reader
+                .read(&mut buffer)
+                .is_ok_and(|read| read > 0 && sender.send(buffer[..read].to_vec()).is_ok())
+            {
+            }
+        });
+        Self {
+            program,
+            raw: Vec::new(),
+            master,
+            output,
+            parser: vt100::Parser::new(ROWS, COLUMNS, 0),
+        }
+    }
+
+    pub fn press(&mut self, keys: &str) {
+        self.master.write_all(keys.as_bytes()).unwrap();
+    }
+
+    pub fn screen(&self) -> String {
+        self.parser.screen().contents()
+    }
+
+    #[track_caller]
+    pub fn wait_until(&mut self, mut holds: impl FnMut(&str) -> bool) -> String {
+        let deadline = Instant::now() + PATIENCE;
+        while !holds(&self.screen()) {
+            match self.output.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(bytes) if Instant::now() < deadline => self.take(&bytes),
+                _ => panic!("the screen stayed at:\n{}", self.screen()),
+            }
+        }
+        self.screen()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, text: &str) -> String {
+        self.wait_until(|screen| screen.contains(text))
+    }
+
+    /// Waits until `text` is on the screen, with the prompt of `chat` below it.
+    #[track_caller]
+    pub fn prompt_after(&mut self, text: &str) {
+        self.wait_until(|screen| {
+            screen.contains(text) && screen.trim_end().lines().last() == Some(">")
+        });
+    }
+
+    /// Waits for the exit, checks that the terminal is usable again, and gives the exit code.
+    #[track_caller]
+    pub fn finish(&mut self) -> Option<i32> {
+        while let Ok(bytes) = self.output.recv_timeout(PATIENCE) {
+            self.take(&bytes);
+        }
+        let modes = tcgetattr(&self.master).unwrap().local_modes;
+        assert!(
+            modes.contains(LocalModes::ECHO | LocalModes::ICANON | LocalModes::ISIG),
+            "{}",
+            self.screen()
+        );
+        self.program.finish()
+    }
+
+    fn take(&mut self, bytes: &[u8]) {
+        self.parser.process(bytes);
+        self.raw.extend(bytes);
+    }
+}

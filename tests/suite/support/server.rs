@@ -1,0 +1,186 @@
+//! A model server on loopback that sends what it is told to.
+
+use std::{
+    collections::VecDeque,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Mutex, mpsc},
+    thread,
+};
+
+use serde_json::{Value, json};
+
+use super::PATIENCE;
+
+#[derive(Clone)]
+pub struct Response {
+    pub status: u16,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Vec<u8>,
+    pub end: End,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum End {
+    Clean,
+    /// The connection breaks.
+    Drop,
+    /// The connection stays open, and silent, until the client closes it.
+    Hold,
+}
+
+impl Response {
+    pub fn raw(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self { status, headers: Vec::new(), body: body.into(), end: End::Clean }
+    }
+
+    /// Server-sent events. A string is sent as it is.
+    pub fn events(events: impl IntoIterator<Item = Value>) -> Self {
+        let data = events
+            .into_iter()
+            .map(|event| event.as_str().map_or_else(|| event.to_string(), String::from));
+        Self::raw(200, String::from_iter(data.map(|data| format!("data: {data}\n\n"))))
+    }
+
+    pub fn then(self, end: End) -> Self {
+        Self { end, ..self }
+    }
+}
+
+pub fn delta(delta: Value) -> Value {
+    json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]})
+}
+
+pub fn finish(reason: &str) -> Value {
+    json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})
+}
+
+pub fn usage(input: u64, output: u64) -> Value {
+    json!({"choices": [], "usage": {"prompt_tokens": input, "completion_tokens": output}})
+}
+
+pub fn done() -> Value {
+    json!("[DONE]")
+}
+
+pub fn says(text: &str) -> Response {
+    Response::events([delta(json!({"content": text})), finish("stop"), usage(10, 2), done()])
+}
+
+pub fn calls(calls: &[(&str, Value)]) -> Response {
+    let calls = calls.iter().enumerate().map(|(index, (name, arguments))| {
+        let function = json!({"name": name, "arguments": arguments.to_string()});
+        delta(json!({"tool_calls": [{"index": index, "id": format!("call_{index}"), "function": function}]}))
+    });
+    Response::events(calls.chain([finish("tool_calls"), usage(10, 2), done()]))
+}
+
+pub fn refuses(status: u16, message: &str) -> Response {
+    Response::raw(status, json!({"error": {"message": message}}).to_string())
+}
+
+pub fn shell(code: &str) -> (&'static str, Value) {
+    ("eval_tool", json!({"action": "shell", "code": code}))
+}
+
+#[derive(Clone)]
+pub struct Request {
+    /// The request line and the headers, in lower case.
+    pub head: String,
+    pub body: Value,
+}
+
+pub struct Server {
+    pub url: String,
+    state: Arc<Mutex<State>>,
+    hung_up: mpsc::Receiver<()>,
+}
+
+struct State {
+    responses: VecDeque<Response>,
+    requests: Vec<Request>,
+}
+
+impl Server {
+    pub fn new(responses: impl IntoIterator<Item = Response>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/v1", listener.local_addr().unwrap());
+        let state = Arc::new(Mutex::new(State {
+            responses: responses.into_iter().collect(),
+            requests: Vec::new(),
+        }));
+        let (hang_up, hung_up) = mpsc::channel();
+        let shared = state.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (state, hang_up) = (shared.clone(), hang_up.clone());
+                thread::spawn(move || serve(stream, &state, &hang_up));
+            }
+        });
+        Self { url, state, hung_up }
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.state.lock().unwrap().requests.clone()
+    }
+
+    /// The contents of the latest request's messages of this role.
+    pub fn told(&self, role: &str) -> Vec<String> {
+        let request = self.requests().pop().expect("no request was made");
+        let messages = request.body["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|message| message["role"] == role);
+        messages.map(|message| message["content"].as_str().unwrap_or_default().into()).collect()
+    }
+
+    /// Waits until the client has closed a connection that was held.
+    pub fn wait_for_hang_up(&self) {
+        self.hung_up.recv_timeout(PATIENCE).expect("the connection is still open");
+    }
+}
+
+fn serve(
+    mut stream: TcpStream,
+    state: &Mutex<State>,
+    hang_up: &mpsc::Sender<()>,
+) -> io::Result<()> {
+    let (mut reader, mut head) = (BufReader::new(stream.try_clone()?), String::new());
+    while reader.read_line(&mut head)? > 2 {}
+    let head = head.to_lowercase();
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+    let response = {
+        let mut state = state.lock().unwrap();
+        state.requests.push(Request { head, body: serde_json::from_slice(&body)? });
+        state
+            .responses
+            .pop_front()
+            .unwrap_or_else(|| refuses(400, "this request should not have been made"))
+    };
+
+    let headers = String::from_iter(
+        response.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")),
+    );
+    write!(
+        stream,
+        "HTTP/1.1 {} X\r\n{headers}connection: close\r\ntransfer-encoding: chunked\r\n\r\n",
+        response.status
+    )?;
+    // A small body goes in pieces that split its lines and its characters.
+    for piece in response.body.chunks(if response.body.len() < 4096 { 7 } else { 1 << 16 }) {
+        stream
+            .write_all(&[format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"].concat())?;
+    }
+    match response.end {
+        End::Clean => stream.write_all(b"0\r\n\r\n")?,
+        End::Drop => {}
+        End::Hold => {
+            let _ = reader.read(&mut [0]);
+            let _ = hang_up.send(());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! A tree of processes that try to get away.
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fd::OwnedFd,
+    process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal},
+};
+
+use super::PATIENCE;
+
+/// Starts a child, one in a session of its own and an orphan. Each prints `pid=N;`.
+pub const THREE: &str = r#"s='echo "pid=$$;"; exec sleep 600'
+sh -c "$s" & setsid sh -c "$s" & (setsid env -i sh -c "$s" &); wait"#;
+
+/// The processes that have announced themselves. Any that are left are killed on drop.
+#[derive(Default)]
+pub struct Tree {
+    output: String,
+    processes: Vec<OwnedFd>,
+}
+
+impl Tree {
+    /// Takes in more output, and says whether all three have started.
+    pub fn hear(&mut self, output: &str) -> bool {
+        self.output += output;
+        let pids =
+            self.output.split("pid=").filter_map(|rest| rest.split_once(';')?.0.parse().ok());
+        let new = Vec::from_iter(pids.skip(self.processes.len()));
+        self.processes.extend(
+            new.into_iter()
+                .map(|pid| pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap()),
+        );
+        self.processes.len() >= 3
+    }
+
+    pub fn alive(&self) -> usize {
+        self.alive_after(Timespec::default())
+    }
+
+    pub fn wait_until_gone(&self) {
+        assert_eq!(self.alive_after(PATIENCE.try_into().unwrap()), 0);
+    }
+
+    fn alive_after(&self, wait: Timespec) -> usize {
+        let has_ended = |process| {
+            rustix::io::retry_on_intr(|| {
+                poll(&mut [PollFd::new(process, PollFlags::IN)], Some(&wait))
+            })
+            .unwrap()
+                == 1
+        };
+        self.processes.iter().filter(|process| !has_ended(*process)).count()
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        for process in &self.processes {
+            let _ = pidfd_send_signal(process, Signal::KILL);
+        }
+    }
+}
