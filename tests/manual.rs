@@ -1,1 +1,12 @@
 //! The Rust examples of the README and the manual, as doctests.
+
+#![cfg(doctest)]
+
+#[doc = include_str!("../README.md")]
+mod readme {}
+
+#[doc = include_str!("../docs/tool-library.md")]
+mod tool_library {}
+
+#[doc = include_str!("../docs/writing-tools.md")]
+mod writing_tools {}
