@@ -13,8 +13,6 @@ pub type Lines = Vec<(Style, String)>;
 /// The columns of a call's summary, and of a line of its output.
 const SUMMARY: usize = 60;
 const DETAIL: usize = 160;
-/// Text arguments that a preview stands in for.
-const LONG_ARGUMENT: usize = 200;
 
 /// The tool and the start of its arguments.
 pub fn summary(call: &ToolCall) -> String {
@@ -38,7 +36,9 @@ pub fn elapsed(time: Duration) -> String {
     }
 }
 
-/// All that a call would do. Every line of it is behind a bar, so none can pass for one of ours.
+/// All that a call would do, with a preview in place of long arguments.
+///
+/// Every line of it is behind a bar, so none can pass for one of ours.
 pub fn question(
     number: usize,
     call: &ToolCall,
@@ -50,9 +50,9 @@ pub fn question(
         |style, text: &str| body.extend(text.split('\n').map(|line| (style, format!("│ {line}"))));
     for (name, value) in call.arguments.as_object().into_iter().flatten() {
         match plain(value) {
-            text if preview.is_some()
-                && name.ends_with("text")
-                && (text.contains('\n') || text.len() > LONG_ARGUMENT) => {}
+            text if preview.is_some() && (text.contains('\n') || text.len() > DETAIL) => {
+                add(Style::Plain, &format!("{name}: {}", brief(&text, SUMMARY)))
+            }
             text if text.contains('\n') => {
                 add(Style::Plain, &format!("{name}:\n  {}", text.replace('\n', "\n  ")))
             }
