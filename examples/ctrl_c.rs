@@ -12,7 +12,7 @@ struct Count {
 }
 
 async fn count(args: Count, cx: ExecuteContext) -> Result<&'static str, ToolError> {
-    cx.defer(async { println!("Cleaned up.") });
+    cx.defer(async |_| println!("Cleaned up."));
     for number in 1..=args.to {
         cx.stdout(&format!("{number} "));
         cx.or_cancelled(tokio::time::sleep(Duration::from_secs(1))).await?;

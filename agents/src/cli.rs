@@ -2,7 +2,9 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, error::ErrorKind};
+use clap::{Args, Parser, ValueEnum, error::ErrorKind};
+use haltable::model::{Dialect, Prices};
+use serde_json::Value;
 
 use crate::exit::Failure;
 
@@ -14,6 +16,9 @@ pub enum Command {
     Run {
         /// What the agent should do
         prompt: String,
+        /// An image to show with the prompt
+        #[arg(long, value_name = "FILE")]
+        image: Vec<PathBuf>,
         #[command(flatten)]
         options: AgentOptions,
     },
@@ -42,8 +47,19 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct AgentOptions {
+    /// A file with the system prompt
+    #[arg(long, value_name = "FILE")]
+    pub instructions: Option<PathBuf>,
+    /// A file with a JSON Schema that the answer must fit
+    #[arg(long, value_name = "FILE")]
+    pub output_schema: Option<PathBuf>,
+    /// Whether the model must first call a tool [default: auto]
+    #[arg(long, value_name = "auto|none|required|TOOL")]
+    pub tool_choice: Option<String>,
     #[command(flatten)]
     pub model: ModelOptions,
+    #[command(flatten)]
+    pub budgets: Budgets,
     #[command(flatten)]
     pub tools: ToolOptions,
 }
@@ -51,18 +67,75 @@ pub struct AgentOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelOptions {
-    /// The model's name. The key, if one is needed, comes from OPENAI_API_KEY
+    /// The model's name. The key, if one is needed, comes from OPENAI_API_KEY or ANTHROPIC_API_KEY
     #[arg(long, value_name = "NAME", env = "HALTABLE_MODEL")]
     pub model: Option<String>,
-    /// The server's URL, ending in /v1 [default: OPENAI_BASE_URL, or else OpenAI's]
+    /// The server's URL, ending in /v1 [default: OPENAI_BASE_URL, or else the provider's]
     #[arg(long, value_name = "URL")]
     pub base_url: Option<String>,
-    /// A file with the system prompt
-    #[arg(long, value_name = "FILE")]
-    pub instructions: Option<PathBuf>,
-    /// The most model requests in a run [default: 1000]
+    /// The wire format
+    #[arg(long, default_value = "chat")]
+    pub api: Api,
+    /// Whose server it is, where its URL does not show that
+    #[arg(long, value_name = "NAME")]
+    pub dialect: Option<Dialect>,
+    /// Another model on the same server, for when this one fails
+    #[arg(long, value_name = "NAME")]
+    pub fallback_model: Vec<String>,
+    /// The size of the model's context [default: the server is asked]
+    #[arg(long, value_name = "TOKENS")]
+    pub context_window: Option<usize>,
+    /// Retries of one request [default: 3]
+    #[arg(long, value_name = "N")]
+    pub max_retries: Option<u32>,
+    /// The longest that a reply may go without content [default: 300]
+    #[arg(long, value_name = "SECS", value_parser = seconds)]
+    pub stall_timeout: Option<Duration>,
+    /// The most tokens of one reply
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub max_output_tokens: Option<u64>,
+    /// The sampling temperature
+    #[arg(long, value_name = "X", value_parser = amount)]
+    pub temperature: Option<f64>,
+    /// The probability mass that is sampled from
+    #[arg(long, value_name = "X", value_parser = amount)]
+    pub top_p: Option<f64>,
+    /// How hard the model thinks, such as low or high
+    #[arg(long, value_name = "LEVEL")]
+    pub reasoning_effort: Option<String>,
+    /// One more header for each request
+    #[arg(long, value_name = "NAME: VALUE")]
+    pub header: Vec<String>,
+    /// One more field for each request's body; null leaves one out
+    #[arg(long, value_name = "NAME=JSON", value_parser = field)]
+    pub body_field: Vec<(String, Value)>,
+    /// What a million tokens cost
+    #[arg(long, value_name = "IN,OUT[,CACHED[,WRITTEN]]", value_parser = prices)]
+    pub prices: Option<Prices>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Api {
+    Chat,
+    Responses,
+    Messages,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Budgets of a run")]
+pub struct Budgets {
+    /// Model requests [default: 1000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_steps: Option<u32>,
+    /// Tokens, in and out
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub max_tokens: Option<u64>,
+    /// Cost, in the currency of --prices
+    #[arg(long, value_name = "X", value_parser = amount, requires = "prices")]
+    pub max_cost: Option<f64>,
+    /// Time
+    #[arg(long, value_name = "SECS", value_parser = seconds)]
+    pub max_time: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -130,4 +203,35 @@ fn variable(name: &str) -> Result<String, &'static str> {
         return Err("give only the name; the value comes from haltable's own environment");
     }
     Ok(name.into())
+}
+
+fn amount(text: &str) -> Result<f64, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|amount: &f64| amount.is_finite() && *amount >= 0.0)
+        .ok_or("give a number that is not negative")
+}
+
+fn prices(text: &str) -> Result<Prices, &'static str> {
+    match text.split(',').map(amount).collect::<Result<Vec<_>, _>>()?[..] {
+        [input, output] => Ok(Prices::per_million(input, output)),
+        [input, output, cached] => Ok(Prices::per_million(input, output).cached(cached)),
+        [input, output, cached, written] => {
+            Ok(Prices::per_million(input, output).cached(cached).cache_write(written))
+        }
+        _ => Err("give two to four prices, such as 3,15"),
+    }
+}
+
+/// A bare word counts as a string.
+fn field(text: &str) -> Result<(String, Value), String> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=JSON")?;
+    match serde_json::from_str(value) {
+        Err(error) if value.starts_with(['{', '[', '"']) => {
+            Err(format!("the value is not JSON: {error}"))
+        }
+        parsed => Ok((name.into(), parsed.unwrap_or_else(|_| value.into()))),
+    }
 }

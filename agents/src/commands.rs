@@ -1,6 +1,6 @@
 //! What each subcommand does.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use haltable::{
     Agent, CallStatus, DynTool, EventKind, RunStatus, Session,
@@ -12,7 +12,7 @@ use crate::{
     cli::{AgentOptions, Command, ToolOptions},
     console::Console,
     exit::{Exit, Failure},
-    instructions,
+    files,
     json::{self, Mode},
     setup::{self, Library},
     signals::Signals,
@@ -22,7 +22,7 @@ use crate::{
 pub async fn run(command: Command, console: &Console, signals: &Signals) -> Result<Exit, Failure> {
     let program = Program { console, signals };
     match command {
-        Command::Run { prompt, options } => program.run(prompt, &options).await,
+        Command::Run { prompt, image, options } => program.run(prompt, &image, &options).await,
         Command::Chat { options } => program.chat(&options).await,
         Command::Call { tool, arguments, options } => {
             program.call(&tool, &arguments, &options).await
@@ -37,7 +37,14 @@ struct Program<'a> {
 }
 
 impl Program<'_> {
-    async fn run(&self, prompt: String, options: &AgentOptions) -> Result<Exit, Failure> {
+    async fn run(
+        &self,
+        prompt: String,
+        images: &[PathBuf],
+        options: &AgentOptions,
+    ) -> Result<Exit, Failure> {
+        let images = images.iter().map(|path| files::image(path)).collect::<Result<Vec<_>, _>>()?;
+        let prompt = haltable::Command::prompt_with(prompt, images);
         let agent = setup::agent(options, None)?;
         let session = agent.spawn();
         let exit = self.answer(&agent, &session, prompt, options.tools.json, Mode::Run).await;
@@ -46,12 +53,18 @@ impl Program<'_> {
     }
 
     async fn chat(&self, options: &AgentOptions) -> Result<Exit, Failure> {
-        let agent = setup::agent(options, instructions::from_project(&options.tools.root)?)?;
+        let agent = setup::agent(options, files::project_instructions(&options.tools.root)?)?;
         let session = agent.spawn();
         let exit = if options.tools.json {
-            let _ =
-                json::serve(&session, session.subscribe(), Mode::Chat, self.console, self.signals)
-                    .await;
+            let _ = json::serve(
+                &session,
+                session.subscribe(),
+                None,
+                Mode::Chat,
+                self.console,
+                self.signals,
+            )
+            .await;
             Ok(self.signals.current().unwrap_or(Exit::Success))
         } else {
             Terminal::new(&agent, &session, self.console, self.signals).chat().await
@@ -68,13 +81,20 @@ impl Program<'_> {
         options: &ToolOptions,
     ) -> Result<Exit, Failure> {
         let library = Library::new(&options.root, &options.env)?;
-        let tool = library.get(tool)?;
+        let tool = library.offered(options).and_then(|_| library.get(tool))?;
         let reply = Reply::new().part(Part::Call(ToolCall::parse(tool.name(), arguments)));
         let model = ScriptedModel::new([reply.into(), Reply::new().into()]);
         let agent = library.agent(model, &[tool], options)?.build()?;
         let session = agent.spawn();
         let mut events = session.subscribe();
-        self.answer(&agent, &session, "Call the tool.".into(), options.json, Mode::Call).await?;
+        self.answer(
+            &agent,
+            &session,
+            haltable::Command::prompt("Call the tool."),
+            options.json,
+            Mode::Call,
+        )
+        .await?;
         session.close().await;
 
         let mut exit = Exit::Failed;
@@ -91,14 +111,14 @@ impl Program<'_> {
         &self,
         agent: &Agent,
         session: &Session,
-        prompt: String,
+        prompt: haltable::Command,
         json: bool,
         mode: Mode,
     ) -> Result<Exit, Failure> {
         let status: Result<Option<RunStatus>, Exit> = if json {
             let events = session.subscribe();
-            session.send(haltable::Command::prompt(prompt)).await?;
-            json::serve(session, events, mode, self.console, self.signals).await
+            let run = session.send(prompt).await?;
+            json::serve(session, events, run, mode, self.console, self.signals).await
         } else {
             let terminal = Terminal::new(agent, session, self.console, self.signals);
             let mut terminal = if mode == Mode::Call { terminal.for_one_call() } else { terminal };

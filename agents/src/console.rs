@@ -12,6 +12,11 @@ use crate::{
 /// The most writes that wait for the thread.
 const QUEUE: usize = 64;
 
+/// Prints one line about the program itself, at once.
+pub fn complain(message: &str) {
+    let _ = writeln!(io::stderr(), "haltable: {}", crate::escape::one_line(message));
+}
+
 #[derive(Clone)]
 pub struct Console {
     writes: mpsc::Sender<Job>,

@@ -6,7 +6,7 @@ use std::{
     pin::pin,
 };
 
-use haltable::{CallId, Command, Decision, Event, EventKind, Events, RunStatus, Session};
+use haltable::{CallId, Command, Decision, Event, EventKind, Events, RunId, RunStatus, Session};
 use tokio::sync::mpsc;
 
 use crate::{console::Console, exit::Exit, signals::Signals};
@@ -29,11 +29,12 @@ pub enum Mode {
 pub async fn serve(
     session: &Session,
     events: Events,
+    run: Option<RunId>,
     mode: Mode,
     console: &Console,
     signals: &Signals,
 ) -> Result<Option<RunStatus>, Exit> {
-    let pipe = Pipe { session, console, mode, asking: HashSet::new(), listening: true };
+    let pipe = Pipe { session, console, run, mode, asking: HashSet::new(), listening: true };
     signals.guard(pipe.relay(events), session.close()).await
 }
 
@@ -45,6 +46,8 @@ pub async fn print(console: &Console, event: &Event) {
 struct Pipe<'a> {
     session: &'a Session,
     console: &'a Console,
+    /// The only run, which no steer may outlast.
+    run: Option<RunId>,
     mode: Mode,
     /// Calls that wait for an answer.
     asking: HashSet<CallId>,
@@ -93,6 +96,12 @@ impl Pipe<'_> {
             None => return self.listening = false,
             Some(Ok(Command::Prompt { .. })) if self.mode != Mode::Chat => {
                 "this is a single run; use `haltable chat --json` for more prompts".into()
+            }
+            Some(Ok(Command::Steer { text, run: None, .. })) if let Some(run) = self.run => {
+                match self.session.send(Command::steer_run(run, text)).await {
+                    Ok(_) => return,
+                    Err(_) => "the run is over, so the steer was not sent".into(),
+                }
             }
             Some(Ok(command)) => match self.session.send(command).await {
                 Ok(_) => return,

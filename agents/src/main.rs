@@ -5,14 +5,16 @@ mod commands;
 mod console;
 mod escape;
 mod exit;
-mod instructions;
+mod files;
 mod json;
+mod models;
 mod setup;
 mod signals;
+#[cfg(feature = "otlp")]
+mod telemetry;
 mod terminal;
 
 use std::{
-    io::Write,
     process::ExitCode,
     time::{Duration, Instant},
 };
@@ -23,20 +25,25 @@ use console::Console;
 use exit::{Exit, Failure};
 use signals::Signals;
 
+/// How long a thread that still waits for a line may hold up the exit.
+const SHUTDOWN: Duration = Duration::from_millis(100);
 /// How long a forced exit waits for the processes that are being killed.
 const REAP: Duration = Duration::from_secs(2);
 
 fn main() -> ExitCode {
     let exit = cli::parse().and_then(run).unwrap_or_else(|failure| {
-        let _ = writeln!(std::io::stderr(), "haltable: {}", escape::one_line(&failure.message));
+        console::complain(&failure.message);
         failure.exit
     });
     ExitCode::from(exit as u8)
 }
 
 fn run(command: cli::Command) -> Result<Exit, Failure> {
+    #[cfg(feature = "otlp")]
+    let _telemetry = telemetry::Telemetry::start()?;
     let runtime = tokio::runtime::Runtime::new()?;
     let _mode = terminal::SavedMode::save();
+    let mut forced = false;
     let exit = runtime.block_on(async {
         let signals = Signals::listen()?;
         let console = Console::open(signals.clone());
@@ -47,13 +54,16 @@ fn run(command: cli::Command) -> Result<Exit, Failure> {
         };
         tokio::select! {
             exit = work => exit,
-            exit = signals.forced() => Ok(exit),
+            exit = signals.forced() => {
+                forced = true;
+                Ok(exit)
+            }
         }
     });
     // After a forced exit this drops the calls' tasks, upon which their keepers kill their trees.
-    runtime.shutdown_background();
+    runtime.shutdown_timeout(SHUTDOWN);
     let deadline = Instant::now() + REAP;
-    while wait(WaitOptions::NOHANG).is_ok() && Instant::now() < deadline {
+    while forced && wait(WaitOptions::NOHANG).is_ok() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(1));
     }
     exit

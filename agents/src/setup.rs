@@ -4,7 +4,7 @@ use std::path::Path;
 
 use haltable::{
     Agent, AgentBuilder, DynTool, Rule,
-    model::{Model, OpenAi, ScriptedModel},
+    model::{DynModel, ScriptedModel, ToolChoice},
     tool::Registry,
 };
 use haltable_tools::{
@@ -15,7 +15,7 @@ use haltable_tools::{
 use crate::{
     cli::{AgentOptions, ToolOptions},
     exit::Failure,
-    instructions, terminal,
+    files, models, terminal,
 };
 
 const DEFAULT_TOOLS: [&str; 2] = ["disk", "eval"];
@@ -45,7 +45,7 @@ impl Library {
     /// Starts an agent with these tools, and the options' rules and limits.
     pub fn agent(
         &self,
-        model: impl Model,
+        model: impl Into<DynModel>,
         tools: &[DynTool],
         options: &ToolOptions,
     ) -> Result<AgentBuilder, Failure> {
@@ -82,7 +82,7 @@ impl Library {
             .collect()
     }
 
-    fn offered(&self, options: &ToolOptions) -> Result<Vec<DynTool>, Failure> {
+    pub fn offered(&self, options: &ToolOptions) -> Result<Vec<DynTool>, Failure> {
         let names = options.tools.clone().unwrap_or_else(|| DEFAULT_TOOLS.map(String::from).into());
         let names = names.iter().filter(|name| !matches!(name.trim(), "" | "none"));
         let mut tools = names.map(|name| self.get(name)).collect::<Result<Vec<_>, _>>()?;
@@ -93,25 +93,27 @@ impl Library {
 }
 
 /// The agent of `run` and `chat`. `project` is what the root's AGENTS.md says, if that is heeded.
-pub fn agent(
-    AgentOptions { model: options, tools }: &AgentOptions,
-    project: Option<String>,
-) -> Result<Agent, Failure> {
-    let name = options.model.as_ref().filter(|name| !name.trim().is_empty());
-    let name = name.ok_or_else(|| {
-        Failure::usage("no model is named; pass --model NAME, or set HALTABLE_MODEL")
-    })?;
-    let model = options
-        .base_url
-        .iter()
-        .fold(OpenAi::builder(name), |model, url| model.base_url(url))
-        .env()
-        .build()?;
-
-    let own = options.instructions.as_deref().map(instructions::from_file).transpose()?;
+pub fn agent(options: &AgentOptions, project: Option<String>) -> Result<Agent, Failure> {
+    let AgentOptions { model, budgets, tools, .. } = options;
+    let model = models::model(model)?;
+    let own = options.instructions.as_deref().map(files::text).transpose()?;
     let instructions = Vec::from_iter(own.into_iter().chain(project)).join("\n\n");
+    let schema = options.output_schema.as_deref().map(files::json).transpose()?;
 
     let library = Library::new(&tools.root, &tools.env)?;
-    let agent = library.agent(model, &library.offered(tools)?, tools)?.instructions(instructions);
-    Ok(options.max_steps.into_iter().fold(agent, AgentBuilder::max_steps).build()?)
+    let choice = match options.tool_choice.as_deref() {
+        None | Some("auto") => ToolChoice::Auto,
+        Some("none") => ToolChoice::None,
+        Some("required") => ToolChoice::Required,
+        Some(tool) => ToolChoice::Tool(library.get(tool)?.name().into()),
+    };
+    let agent = library
+        .agent(model, &library.offered(tools)?, tools)?
+        .instructions(instructions)
+        .tool_choice(choice);
+    let agent = schema.into_iter().fold(agent, AgentBuilder::output_schema);
+    let agent = budgets.max_steps.into_iter().fold(agent, AgentBuilder::max_steps);
+    let agent = budgets.max_tokens.into_iter().fold(agent, AgentBuilder::max_tokens);
+    let agent = budgets.max_cost.into_iter().fold(agent, AgentBuilder::max_cost);
+    Ok(budgets.max_time.into_iter().fold(agent, AgentBuilder::max_time).build()?)
 }

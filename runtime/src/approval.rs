@@ -42,7 +42,8 @@ pub struct ApprovalRequest {
     pub call: ToolCall,
     /// What a running tool asks. `None` if the call has not started.
     pub question: Option<String>,
-    /// The tool's account of what the call would do, such as a diff.
+    /// The tool's account of what the call would do, such as a diff. It is made when the
+    /// call is asked about, which may be before earlier calls of its batch have run.
     pub preview: Option<String>,
 }
 
@@ -70,7 +71,7 @@ pub(crate) fn denial(message: &str) -> String {
 /// What the model is told of a call that ran with other arguments than its own.
 pub(crate) fn amendment(arguments: &Value, output: &str) -> String {
     let arguments = arguments.to_string();
-    format!("The approver changed the arguments to {}\n\n{output}", cut(&arguments, 4096))
+    format!("The host changed the arguments to {}\n\n{output}", cut(&arguments, 4096))
 }
 
 pub(crate) trait DynApprover: Send + Sync {

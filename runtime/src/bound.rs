@@ -176,7 +176,7 @@ fn share<'a>(values: impl Iterator<Item = &'a mut Value>, mut room: usize) {
     }
 }
 
-fn json_len(value: &impl serde::Serialize) -> usize {
+pub(crate) fn json_len(value: &impl serde::Serialize) -> usize {
     struct Counter(usize);
     impl io::Write for Counter {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

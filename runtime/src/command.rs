@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::{
     approval::Decision,
     id::{CallId, RunId},
+    image::Image,
 };
 
 /// An instruction to a session. Its JSON is what `haltable --json` reads.
@@ -28,12 +29,18 @@ pub enum Command {
     Prompt {
         /// What the user says.
         text: String,
+        /// What the user shows.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
     },
-    /// Adds to the model's next request. With no run to steer, it starts one.
+    /// Adds to the model's next request. A run that is stopping hands it back as unsent.
     #[non_exhaustive]
     Steer {
         /// What the user says.
         text: String,
+        /// The run, which must be the current one. Without it, a steer that finds none starts one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        run: Option<RunId>,
     },
     /// Cancels a call or a run. Naming one that is over does nothing.
     #[non_exhaustive]
@@ -76,12 +83,22 @@ pub enum Command {
 impl Command {
     /// Starts a run that nothing but a cancel stops.
     pub fn prompt(text: impl Into<String>) -> Self {
-        Self::Prompt { text: text.into() }
+        Self::prompt_with(text, [])
     }
 
-    /// Adds to the model's next request.
+    /// As [`prompt`](Self::prompt), with images.
+    pub fn prompt_with(text: impl Into<String>, images: impl IntoIterator<Item = Image>) -> Self {
+        Self::Prompt { text: text.into(), images: images.into_iter().collect() }
+    }
+
+    /// Adds to the model's next request, or starts a run if there is none.
     pub fn steer(text: impl Into<String>) -> Self {
-        Self::Steer { text: text.into() }
+        Self::Steer { text: text.into(), run: None }
+    }
+
+    /// Adds to this run's next request. It is refused if the run is over.
+    pub fn steer_run(run: RunId, text: impl Into<String>) -> Self {
+        Self::Steer { text: text.into(), run: Some(run) }
     }
 
     /// Cancels the current run.

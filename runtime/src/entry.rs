@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
+    compaction::Compaction,
     id::{CallId, RunId},
     message::{Message, ToolCall},
     outcome::{CallResult, Outcome, RunStatus, Usage},
@@ -41,15 +43,32 @@ pub(crate) enum Fact {
     Steered(Message),
     /// The model is asked. Waiting steers join the transcript first.
     Requested,
-    /// The request is over, with all or part of a reply. Its calls open a batch.
+    /// The request is over, with all or part of a reply. Its calls open a batch. `size` is the
+    /// tokens of both, guessed if they were not counted, and 0 if the reply is not whole.
     Replied {
         message: Option<Message>,
         usage: Usage,
+        size: u64,
     },
+    /// The request is over, and will be made again with less.
+    Compacted {
+        compaction: Box<Compaction>,
+        usage: Usage,
+    },
+    /// A hook keeps the user's latest messages from the model.
+    Withheld,
+    /// The model's answer will not do. With `tell`, the fault joins the transcript.
+    Corrected {
+        fault: String,
+        tell: bool,
+    },
+    /// The model gave its structured answer.
+    Concluded(Value),
     /// The call waits for an answer: before it starts, or with a question in mid-call.
     ApprovalRequested {
         call: ToolCall,
         nature: Nature,
+        changed_by: Option<Changer>,
         question: Option<String>,
     },
     /// The question of a running call was answered.
@@ -58,17 +77,26 @@ pub(crate) enum Fact {
     Cleared {
         call: ToolCall,
         nature: Nature,
-        amended: bool,
+        changed_by: Option<Changer>,
     },
     CallStarted(ToolCall),
     CallFinished {
         call: ToolCall,
         result: Box<CallResult>,
     },
-    /// The run will end like this once its work has stopped. Queued prompts are dropped.
+    /// The run will end like this once its work has stopped.
     Stopping {
         status: RunStatus,
         text: String,
+        drops_queue: bool,
     },
     RunFinished(Box<Outcome>),
+}
+
+/// Who gave a call other arguments than the model's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Changer {
+    Hook,
+    Approver,
 }

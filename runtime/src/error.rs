@@ -1,6 +1,6 @@
 //! Errors for the caller. What goes wrong in a tool is for the model: see `ToolError`.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 /// Why a run failed, or a command was refused.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -12,6 +12,12 @@ pub enum Error {
     /// The journal could not be written. The session takes no more prompts.
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// A hook refused a request, for the reason given.
+    #[error("{0}")]
+    Vetoed(String),
+    /// The model was corrected, and still gave no answer that fits the schema and passes the hooks.
+    #[error("{0}")]
+    Unanswered(String),
     /// The command was not possible, for the reason given. Nothing has changed.
     #[error("{0}")]
     Refused(String),
@@ -38,6 +44,7 @@ impl BuildError {
 pub struct ModelError {
     kind: ModelErrorKind,
     message: String,
+    retry_after: Option<Duration>,
 }
 
 /// The ways in which a model request can fail.
@@ -50,9 +57,11 @@ pub enum ModelErrorKind {
     Unauthorized,
     /// The server will not take this request.
     Rejected,
+    /// The request is longer than the model's context.
+    ContextExceeded,
     /// The server is busy or broken for now.
     Unavailable,
-    /// The reply broke off.
+    /// The reply broke off, or stalled.
     Interrupted,
     /// The reply cannot be used.
     Malformed,
@@ -61,7 +70,30 @@ pub enum ModelErrorKind {
 impl ModelError {
     /// An error whose message names the cause. Keep keys out of it.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), retry_after: None }
+    }
+
+    /// Adds how long the server asked to be left alone.
+    pub fn with_retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
+    /// How long the server asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Whether the same request may succeed later: the server was unreachable or unavailable, or
+    /// the reply was interrupted.
+    pub fn is_retryable(&self) -> bool {
+        matches!(
+            self.kind,
+            ModelErrorKind::Unreachable | ModelErrorKind::Unavailable | ModelErrorKind::Interrupted
+        )
+    }
+
+    pub(crate) fn reworded(self, message: String) -> Self {
+        Self { message, ..self }
     }
 
     /// What sort of failure it was.

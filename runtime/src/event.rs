@@ -44,6 +44,26 @@ pub enum EventKind {
         /// The new text.
         text: String,
     },
+    /// The model is being asked again, or its reply was changed: forget the deltas of this request.
+    #[non_exhaustive]
+    AttemptDiscarded {
+        /// What went wrong.
+        reason: String,
+        /// How long it is until the next attempt.
+        wait_ms: u64,
+    },
+    /// What the model is sent has been shortened. The transcript stays whole.
+    #[non_exhaustive]
+    Compacted {
+        /// How many messages gave way to a summary. With 0, only results were elided or cut.
+        summarised: usize,
+    },
+    /// Something looks wrong, though the run goes on.
+    #[non_exhaustive]
+    Warning {
+        /// The cause and the remedy.
+        message: String,
+    },
     /// A call waits for an answer.
     #[non_exhaustive]
     ApprovalRequested {
@@ -160,6 +180,9 @@ impl Event {
             Fact::RunStarted => EventKind::RunStarted { session },
             Fact::ApprovalRequested { call, question, .. } => {
                 EventKind::ApprovalRequested { call: call.clone(), question: question.clone() }
+            }
+            Fact::Compacted { compaction, .. } => {
+                EventKind::Compacted { summarised: compaction.keep_from }
             }
             Fact::CallStarted(call) => EventKind::CallStarted { call: call.clone() },
             Fact::CallFinished { call, result } => {

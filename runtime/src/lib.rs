@@ -33,16 +33,22 @@
 mod bound;
 mod error;
 mod id;
-mod outcome;
+mod image;
 mod spelling;
 mod unwind;
 
 mod halt;
+mod outcome;
+
 mod message;
 
 mod approval;
 mod policy;
 mod schema;
+mod span;
+mod tokens;
+
+mod compaction;
 
 mod entry;
 
@@ -60,6 +66,8 @@ pub mod tool;
 
 pub mod model;
 
+pub mod hook;
+
 mod agent;
 
 mod session;
@@ -74,7 +82,8 @@ pub use error::{BuildError, Error};
 pub use event::{Event, EventKind};
 pub use halt::Halt;
 pub use id::{CallId, RunId, SessionId};
-pub use outcome::{CallResult, CallStatus, Outcome, RunStatus, Usage};
+pub use image::{Image, InvalidImage};
+pub use outcome::{CallResult, CallStatus, Limit, Outcome, RunStatus, Usage};
 pub use policy::Rule;
 pub use runtime::Runtime;
 pub use session::{Events, Run, Session};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{id::CallId, outcome::CallStatus};
+use crate::{id::CallId, image::Image, outcome::CallStatus};
 
 /// Who a message is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +40,26 @@ impl Message {
         Self::new(Role::User, [Part::Text(text.into())])
     }
 
+    /// The message with an image added.
+    pub fn with_image(&self, image: Image) -> Self {
+        Self::new(
+            self.role(),
+            Vec::from_iter(self.parts().iter().cloned().chain([Part::Image(image)])),
+        )
+    }
+
+    /// The message with each text, or a tool message's output, rewritten by `change`.
+    pub fn map_text(&self, mut change: impl FnMut(&str) -> String) -> Self {
+        let parts = self.parts().iter().map(|part| match part {
+            Part::Text(text) => Part::Text(change(text)),
+            Part::Result(result) => {
+                Part::Result(ToolResult { output: change(&result.output).into(), ..result.clone() })
+            }
+            other => other.clone(),
+        });
+        Self::new(self.role(), Vec::from_iter(parts))
+    }
+
     /// Who it is from.
     pub fn role(&self) -> Role {
         self.0.role
@@ -55,7 +75,7 @@ impl Message {
         let texts = self.parts().iter().filter_map(|part| match part {
             Part::Text(text) => Some(text.as_str()),
             Part::Result(result) => Some(&*result.output),
-            Part::Reasoning(_) | Part::Call(_) => None,
+            _ => None,
         });
         texts.collect()
     }
@@ -68,12 +88,27 @@ impl Message {
         })
     }
 
+    /// Its images.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.parts().iter().filter_map(|part| match part {
+            Part::Image(image) => Some(image),
+            _ => None,
+        })
+    }
+
     /// The result that a tool message carries.
     pub fn result(&self) -> Option<&ToolResult> {
         match self.parts() {
-            [Part::Result(result)] => Some(result),
+            [Part::Result(result), ..] => Some(result),
             _ => None,
         }
+    }
+}
+
+/// Text becomes a user's message.
+impl<T: Into<String>> From<T> for Message {
+    fn from(text: T) -> Self {
+        Self::user(text)
     }
 }
 
@@ -90,6 +125,45 @@ pub enum Part {
     Call(ToolCall),
     /// The answer to a call.
     Result(ToolResult),
+    /// An image in a prompt, or after the result that it belongs to.
+    Image(Image),
+    /// Something that only the model's provider can read.
+    Opaque(Opaque),
+}
+
+/// A provider's own data, such as a signature. It goes back as it came, and only to its origin.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Opaque {
+    origin: Arc<str>,
+    data: Arc<Value>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    bound_to_history: bool,
+}
+
+impl Opaque {
+    /// Data for the model that knows itself as `origin`.
+    pub fn new(origin: impl Into<Arc<str>>, data: Value) -> Self {
+        Self { origin: origin.into(), data: Arc::new(data), bound_to_history: false }
+    }
+
+    /// Whose it is.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// What it holds.
+    pub fn data(&self) -> &Value {
+        &self.data
+    }
+
+    /// Marks it as valid only while all earlier messages stay as they are.
+    pub(crate) fn bound_to_history(self) -> Self {
+        Self { bound_to_history: true, ..self }
+    }
+
+    pub(crate) fn is_bound_to_history(&self) -> bool {
+        self.bound_to_history
+    }
 }
 
 /// A request to run a tool.

@@ -5,6 +5,11 @@ use std::{fmt, ops::AddAssign, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::image::Image;
+
+/// The key in a result's metadata that says how long the call ran.
+pub(crate) const DURATION: &str = "duration_ms";
+
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,6 +41,9 @@ pub struct CallResult {
     pub output: Arc<str>,
     /// The structured result, or null.
     pub data: Value,
+    /// Images that the model is shown with the text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
     /// For the host alone: `duration_ms` if the call ran, and whatever the tool added.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub metadata: Map<String, Value>,
@@ -43,7 +51,17 @@ pub struct CallResult {
 
 impl CallResult {
     pub(crate) fn new(status: CallStatus, output: impl Into<Arc<str>>) -> Self {
-        Self { status, output: output.into(), data: Value::Null, metadata: Map::new() }
+        Self {
+            status,
+            output: output.into(),
+            data: Value::Null,
+            images: Vec::new(),
+            metadata: Map::new(),
+        }
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.metadata.contains_key(DURATION)
     }
 
     pub(crate) fn never_started(reason: CancelReason) -> Self {
@@ -106,12 +124,34 @@ pub enum RunStatus {
     Failed,
 }
 
+/// The limits that can end a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Limit {
+    /// The budget of model requests.
+    Steps,
+    /// The budget of tokens.
+    Tokens,
+    /// The budget of cost.
+    Cost,
+    /// The budget of time.
+    Time,
+    /// The model kept making the same failing call.
+    Repeats,
+    /// The model's own limit cut its answer. The outcome's text is the answer as far as it got.
+    OutputTokens,
+}
+
 /// What a run came to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Outcome {
     /// How the run ended.
     pub status: RunStatus,
+    /// Which limit it met, if that is how it ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
     /// The answer as far as it got, the halt message, the limit that was met, or the error.
     pub text: String,
     /// The structured answer, or null.
@@ -123,38 +163,73 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// The structured answer, as the type given to [`output`](crate::AgentBuilder::output).
+    /// It is `None` unless the run completed.
+    pub fn value<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
+        T::deserialize(&self.data).ok().filter(|_| self.status == RunStatus::Completed)
+    }
+
     pub(crate) fn new(status: RunStatus, text: String) -> Self {
-        Self { status, text, data: Value::Null, usage: Usage::default(), unsent: Vec::new() }
+        Self {
+            status,
+            limit: None,
+            text,
+            data: Value::Null,
+            usage: Usage::default(),
+            unsent: Vec::new(),
+        }
+    }
+
+    pub(crate) fn at_limit(limit: Limit, text: String) -> Self {
+        Self { limit: Some(limit), ..Self::new(RunStatus::Limit, text) }
     }
 }
 
 /// Tokens, as the provider counted them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Tokens sent to the model.
+    /// Tokens sent to the model, those of the provider's cache included.
     pub input_tokens: u64,
-    /// Tokens that the model made.
+    /// Tokens that the model made, reasoning included.
     pub output_tokens: u64,
+    /// How many of the input tokens were read from the provider's cache.
+    pub cached_tokens: u64,
+    /// How many of the input tokens were written to the provider's cache.
+    pub cache_write_tokens: u64,
+    /// How many of the output tokens were reasoning.
+    pub reasoning_tokens: u64,
+    /// What they cost, if the model has [prices](crate::model::DynModel::prices).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
     /// A request was cut off or came without a count, so the true figures are higher.
     pub incomplete: bool,
 }
 
 impl Usage {
-    /// The usage of a request that nobody counted.
-    pub(crate) const UNKNOWN: Self = Self { incomplete: true, ..Self::new(0, 0) };
-
     /// A full count.
-    pub const fn new(input_tokens: u64, output_tokens: u64) -> Self {
-        Self { input_tokens, output_tokens, incomplete: false }
+    pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
+        Self { input_tokens, output_tokens, ..Self::default() }
+    }
+
+    /// The tokens in and out.
+    pub fn total_tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
     }
 }
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
-        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        let counts = [
+            (&mut self.input_tokens, other.input_tokens),
+            (&mut self.output_tokens, other.output_tokens),
+            (&mut self.cached_tokens, other.cached_tokens),
+            (&mut self.cache_write_tokens, other.cache_write_tokens),
+            (&mut self.reasoning_tokens, other.reasoning_tokens),
+        ];
+        counts.into_iter().for_each(|(count, more)| *count = count.saturating_add(more));
+        self.cost = self.cost.into_iter().chain(other.cost).reduce(|cost, more| cost + more);
         self.incomplete = self.incomplete.max(other.incomplete);
     }
 }

@@ -134,6 +134,9 @@ impl fmt::Display for Rule {
     }
 }
 
+/// The least output limit that leaves room for a result beside the runtime's own notes.
+pub(crate) const MIN_OUTPUT_BYTES: usize = 1024;
+
 /// The limits of one call.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CallLimits {
@@ -156,12 +159,24 @@ impl Default for CallLimits {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub steps: u32,
+    pub tokens: u64,
+    pub cost: Option<f64>,
+    pub time: Option<Duration>,
+    pub repeats: u32,
     pub parallel_calls: usize,
     pub call: CallLimits,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { steps: 1000, parallel_calls: 64, call: CallLimits::default() }
+        Self {
+            steps: 1000,
+            tokens: u64::MAX,
+            cost: None,
+            time: None,
+            repeats: 5,
+            parallel_calls: 64,
+            call: CallLimits::default(),
+        }
     }
 }

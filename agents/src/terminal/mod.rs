@@ -3,12 +3,13 @@
 mod editor;
 mod keys;
 mod screen;
+mod speech;
 mod view;
 mod words;
 
 use std::time::{Duration, Instant};
 
-use haltable::{Agent, Command, Event, EventKind, Events, Outcome, RunId, RunStatus, Session};
+use haltable::{Agent, Command, EventKind, Events, Outcome, RunStatus, Session};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
@@ -27,7 +28,6 @@ const TICK: Duration = Duration::from_millis(100);
 const DOUBLE_PRESS: Duration = Duration::from_secs(2);
 
 pub struct Terminal<'a> {
-    agent: &'a Agent,
     session: &'a Session,
     console: &'a Console,
     signals: &'a Signals,
@@ -36,12 +36,12 @@ pub struct Terminal<'a> {
 
 impl<'a> Terminal<'a> {
     pub fn new(
-        agent: &'a Agent,
+        agent: &Agent,
         session: &'a Session,
         console: &'a Console,
         signals: &'a Signals,
     ) -> Self {
-        Self { agent, session, console, signals, view: View::new(console.clone()) }
+        Self { session, console, signals, view: View::new(console.clone(), agent.clone()) }
     }
 
     /// Shows only the call and its questions, and only to a person.
@@ -53,11 +53,11 @@ impl<'a> Terminal<'a> {
     /// Runs one prompt. The inner error is the exit code if the output was given up on.
     pub async fn answer(
         &mut self,
-        prompt: String,
+        prompt: Command,
     ) -> Result<Result<Option<RunStatus>, Exit>, Failure> {
         let (session, signals) = (self.session, self.signals);
         let events = session.subscribe();
-        session.send(Command::prompt(prompt)).await?;
+        session.send(prompt).await?;
         let stop = async {
             session.cancel();
             session.idle().await;
@@ -90,12 +90,17 @@ impl<'a> Terminal<'a> {
                     "Ctrl-C again, or Ctrl-D, exits.".into()
                 }
                 Line::Text(text) => {
-                    let answered = self.answer(text).await;
+                    let answered = self.answer(Command::prompt(text)).await;
                     interrupted =
                         (is_attended() && self.signals.take_interrupt()).then(Instant::now);
+                    // A person can go on after any end; the rest of a script would make no sense.
                     match answered {
+                        Ok(Ok(Some(status)))
+                            if status != RunStatus::Completed && !is_attended() =>
+                        {
+                            return Ok(Exit::of(status, self.signals.current()));
+                        }
                         Ok(_) => continue,
-                        // A person can try again; the rest of a script would make no sense.
                         Err(failure) if is_attended() => format!("Failed: {}", failure.message),
                         Err(failure) => return Err(failure),
                     }
@@ -105,32 +110,28 @@ impl<'a> Terminal<'a> {
         }
     }
 
-    /// Shows events and takes keys until the run is over, and any that a late steer started.
+    /// Shows events and takes keys until the run is over.
     async fn follow(&mut self, mut events: Events) -> Option<Outcome> {
         let mut keys = Keys::listen();
-        let mut late: Option<(RunId, String)> = None;
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             tokio::select! {
                 event = events.next() => {
-                    let Event { kind, run, .. } = event?;
-                    self.view.show(&kind, self.agent).await;
-                    if let EventKind::RunFinished(outcome) = kind
-                        && late.as_ref().is_none_or(|(id, text)| run == Some(*id) || outcome.unsent.contains(text))
-                    {
+                    let event = event?;
+                    self.view.show(&event).await;
+                    if let EventKind::RunFinished(outcome) = event.kind {
                         return Some(outcome);
                     }
                 }
                 key = keys.next() => {
-                    let Some(command) = self.view.press(key).await else { continue };
-                    match (self.session.send(command.clone()).await, command) {
-                        (Ok(Some(run)), Command::Steer { text, .. }) => late = Some((run, text)),
-                        (Ok(_), _) => {}
-                        (Err(error), _) => self.view.notice(&error.to_string()).await,
+                    if let Some(command) = self.view.press(key).await
+                        && let Err(error) = self.session.send(command).await
+                    {
+                        self.view.notice(&format!("Not sent: {error}")).await;
                     }
                 }
-                _ = ticks.tick(), if self.view.is_live() => self.view.tick(self.signals.current().is_some()).await,
+                _ = ticks.tick() => self.view.tick(self.signals.current().is_some()).await,
             }
         }
     }

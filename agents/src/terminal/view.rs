@@ -1,36 +1,54 @@
 //! What is on the screen during a run, and what a typed line means.
 
-use std::{collections::VecDeque, mem, time::Instant};
+use std::{
+    collections::VecDeque,
+    mem,
+    time::{Duration, Instant},
+};
 
 use haltable::{
-    Agent, CallId, Command, Decision, EventKind, Outcome, RunStatus, model::ToolCall, tool::Chunk,
+    Agent, CallId, Command, Decision, Event, EventKind, Limit, Outcome, RunId, RunStatus,
+    model::ToolCall, tool::Chunk,
 };
 
 use super::{
     keys::{Key, is_attended},
     screen::{Screen, Style, clip},
+    speech::Speech,
     words::{self, Lines},
 };
 use crate::{console::Console, escape::one_line};
 
+/// A question comes up only once no key has been pressed for this long, so none answers it by chance.
+const QUIET: Duration = Duration::from_millis(400);
 /// The most that can be typed during a run.
 const MAX_TYPED_BYTES: usize = 64 << 10;
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 
 pub struct View {
     screen: Screen,
+    agent: Agent,
     only_calls: bool,
+    /// What is being typed. It outlasts the run, and a warning is not repeated in the next.
+    typed: String,
+    warned: Vec<String>,
+    run: Run,
+}
+
+#[derive(Default)]
+struct Run {
+    id: Option<RunId>,
+    speech: Speech,
     /// The calls that have no result yet. A number is never used twice, so a late one stops nothing.
     calls: Vec<Call>,
     numbered: usize,
-    /// The first has been shown, and is the one that an answer is for.
-    questions: VecDeque<(CallId, Lines)>,
-    /// The model's text since its last calls, and how much of it is on the screen.
-    said: String,
-    shown: usize,
-    draft: String,
-    /// Kept apart from the draft, so that half a sentence cannot answer a question that comes up.
-    answer: String,
+    /// Calls that wait for an answer, each with what it asks in mid-call.
+    questions: VecDeque<(ToolCall, Option<String>)>,
+    /// The number of the first of those, once it has been shown.
+    asking: Option<usize>,
+    last_key: Option<Instant>,
+    /// Since when nothing has been heard of a reply that is due.
+    waiting: Option<Instant>,
     stopping: bool,
 }
 
@@ -43,34 +61,18 @@ struct Call {
 }
 
 impl View {
-    pub fn new(console: Console) -> Self {
-        let (calls, questions, said, draft, answer) = Default::default();
-        let screen = Screen::new(console);
-        Self {
-            screen,
-            only_calls: false,
-            calls,
-            numbered: 0,
-            questions,
-            said,
-            shown: 0,
-            draft,
-            answer,
-            stopping: false,
-        }
+    pub fn new(console: Console, agent: Agent) -> Self {
+        let (typed, warned, run) = Default::default();
+        Self { screen: Screen::new(console), agent, only_calls: false, typed, warned, run }
     }
 
     pub fn only_calls(&mut self) {
         self.only_calls = true;
     }
 
-    /// What was typed or sent during the last run, and never reached the model.
+    /// What was typed during the last run, and not sent.
     pub fn take_draft(&mut self) -> String {
-        mem::take(&mut self.draft)
-    }
-
-    pub fn is_live(&self) -> bool {
-        self.screen.redraws && !self.calls.is_empty()
+        mem::take(&mut self.typed)
     }
 
     pub async fn notice(&mut self, text: &str) {
@@ -78,32 +80,49 @@ impl View {
     }
 
     pub async fn tick(&mut self, stopping: bool) {
-        self.stopping = stopping;
+        self.run.stopping = stopping;
         self.draw().await;
     }
 
-    pub async fn show(&mut self, event: &EventKind, agent: &Agent) {
-        match event {
+    pub async fn show(&mut self, event: &Event) {
+        self.run.id = event.run;
+        match &event.kind {
             _ if self.only_calls && !is_attended() => return,
-            EventKind::TextDelta { text, .. } => self.said.push_str(text),
+            EventKind::RunStarted { .. } => self.run.waiting = Some(Instant::now()),
+            EventKind::TextDelta { text, .. } => {
+                self.run.waiting = None;
+                self.run.speech.push(text);
+            }
             EventKind::ReasoningDelta { text, .. }
-                if self.screen.redraws && self.draft.is_empty() =>
+                if self.screen.redraws && self.typed.is_empty() =>
             {
+                self.run.waiting = None;
                 return self.screen.stream(Style::Dim, text).await;
             }
-            EventKind::ApprovalRequested { call, question, .. } => {
-                let preview = match agent.tool(&call.tool) {
-                    Some(tool) if question.is_none() => tool.preview(&call.arguments).await,
-                    _ => None,
-                };
-                let number = self.call(call).await.number;
-                self.questions.push_back((
-                    call.id,
-                    words::question(number, call, question.as_deref(), preview.as_deref()),
-                ));
-                if self.questions.len() == 1 {
-                    self.ask().await;
+            EventKind::AttemptDiscarded { reason, wait_ms, .. } => {
+                (self.run.speech, self.run.waiting) = (Speech::default(), Some(Instant::now()));
+                // A log gets only the last error, if there is one.
+                if self.screen.redraws || self.screen.streams {
+                    self.notice(&words::discarded(reason, Duration::from_millis(*wait_ms))).await;
                 }
+            }
+            EventKind::Compacted { summarised, .. } => {
+                self.screen.print(&words::compacted(*summarised)).await
+            }
+            EventKind::Warning { message, .. } | EventKind::Error { message, .. }
+                if !self.warned.contains(message) =>
+            {
+                self.warned.push(message.clone());
+                self.notice(message).await;
+            }
+            EventKind::Lagged { .. } if self.run.calls.is_empty() && self.screen.streams => {
+                self.run.speech.end(&mut self.screen).await;
+                self.notice("[The terminal fell behind, so some text is missing here.]").await;
+            }
+            EventKind::ApprovalRequested { call, question, .. } => {
+                self.call(call).await;
+                self.settle(call.id);
+                self.run.questions.push_back((call.clone(), question.clone()));
             }
             EventKind::CallStarted { call, .. } => {
                 self.call(call).await.started = Some(Instant::now());
@@ -116,13 +135,13 @@ impl View {
             // The next tick draws it, however fast it comes.
             EventKind::CallOutput { call, chunk, .. } => return self.output(*call, chunk),
             EventKind::CallFinished { call, result, .. } => {
-                self.end_text().await;
-                self.calls.retain(|known| known.id != call.id);
+                self.run.speech.end(&mut self.screen).await;
+                self.run.calls.retain(|known| known.id != call.id);
+                self.run.waiting = Some(Instant::now());
                 self.screen.print(&words::result(call, result)).await;
-                self.settle(call.id).await;
+                self.settle(call.id);
             }
             EventKind::RunFinished(outcome) => return self.finish(outcome).await,
-            EventKind::Error { message, .. } => self.notice(message).await,
             _ => return,
         }
         self.draw().await;
@@ -130,70 +149,68 @@ impl View {
 
     /// Takes a key, and gives the command that it completes.
     pub async fn press(&mut self, key: Key) -> Option<Command> {
-        let asking = self.questions.front().map(|(call, _)| *call);
-        let typed = if asking.is_some() { &mut self.answer } else { &mut self.draft };
-        let mut line = None;
+        self.run.last_key = Some(Instant::now());
+        let mut command = None;
         match key {
-            Key::Char(c) if typed.len() < MAX_TYPED_BYTES => typed.push(c),
-            Key::Backspace => drop(typed.pop()),
-            Key::Clear => typed.clear(),
-            Key::Enter => line = Some(mem::take(typed)),
-            Key::End if typed.is_empty() => line = Some(String::new()),
+            Key::Char(c) if self.typed.len() < MAX_TYPED_BYTES => self.typed.push(c),
+            Key::Backspace => _ = self.typed.pop(),
+            Key::Clear => self.typed.clear(),
+            Key::Enter => command = self.enter().await,
+            Key::End if self.typed.is_empty() => command = self.enter().await,
             Key::Char(_) | Key::End => {}
         }
         if let (false, Key::Char(c)) = (self.screen.redraws, key) {
             self.screen.stream(Style::Bold, &c.to_string()).await;
         }
-        let command = match line {
-            Some(line) => self.interpret(line.trim(), asking).await,
-            None => None,
-        };
         self.draw().await;
         command
     }
 
-    async fn interpret(&mut self, line: &str, asking: Option<CallId>) -> Option<Command> {
+    async fn enter(&mut self) -> Option<Command> {
+        let typed = mem::take(&mut self.typed);
+        let line = typed.trim();
         if let Some(number) =
-            line.parse::<usize>().ok().filter(|number| (1..=self.numbered).contains(number))
+            line.parse().ok().filter(|number| (1..=self.run.numbered).contains(number))
         {
             return self
+                .run
                 .calls
                 .iter()
                 .find(|call| call.number == number)
                 .map(|call| Command::cancel_call(call.id));
         }
-        let Some(call) = asking else {
-            if line.is_empty() || self.only_calls {
-                return None;
-            }
-            self.screen.print(&[(Style::Bold, format!("> {line}"))]).await;
-            return Some(Command::steer(line));
-        };
         let decision = match line.to_lowercase().as_str() {
-            "y" | "yes" => Decision::Approve,
-            "" | "n" | "no" => Decision::Deny(String::new()),
-            "h" | "halt" => Decision::Halt("The user halted the run.".into()),
-            _ => Decision::Deny(format!("The user said: {line}")),
+            "y" | "yes" => Some(Decision::Approve),
+            "" | "n" | "no" => Some(Decision::Deny(String::new())),
+            "h" | "halt" => Some(Decision::Halt("The user halted the run.".into())),
+            _ => None,
         };
-        self.settle(call).await;
-        Some(Command::answer(call, decision))
+        if self.run.asking.take().is_some() {
+            let decision =
+                decision.unwrap_or_else(|| Decision::Deny(format!("The user said: {line}")));
+            return Some(Command::answer(self.run.questions.pop_front()?.0.id, decision));
+        }
+        // An answer with no question in sight is a key pressed twice.
+        let run = self.run.id.filter(|_| decision.is_none() && !self.only_calls)?;
+        self.screen.print(&[(Style::Bold, format!("> {line}"))]).await;
+        Some(Command::steer_run(run, line))
     }
 
     async fn call(&mut self, call: &ToolCall) -> &mut Call {
-        self.end_text().await;
-        let index = self.calls.iter().position(|known| known.id == call.id).unwrap_or_else(|| {
-            self.numbered += 1;
-            let (number, summary) = (self.numbered, words::summary(call));
-            self.calls.push(Call {
+        let Run { speech, calls, numbered, .. } = &mut self.run;
+        speech.end(&mut self.screen).await;
+        let index = calls.iter().position(|known| known.id == call.id).unwrap_or_else(|| {
+            *numbered += 1;
+            calls.push(Call {
                 id: call.id,
-                number,
-                summary,
+                number: *numbered,
+                summary: words::summary(call),
                 started: None,
                 latest: String::new(),
             });
-            self.calls.len() - 1
+            calls.len() - 1
         });
-        &mut self.calls[index]
+        &mut calls[index]
     }
 
     fn output(&mut self, id: CallId, chunk: &Chunk) {
@@ -205,6 +222,7 @@ impl View {
             _ => None,
         };
         if let Some((call, latest)) = self
+            .run
             .calls
             .iter_mut()
             .find(|call| call.id == id)
@@ -214,90 +232,79 @@ impl View {
         }
     }
 
-    /// Drops a call's question, and shows the next if that was the open one.
-    async fn settle(&mut self, id: CallId) {
-        let was_open = self.questions.front().is_some_and(|(call, _)| *call == id);
-        self.questions.retain(|(call, _)| *call != id);
-        if was_open {
-            self.answer.clear();
-            self.ask().await;
+    /// Drops a call's question, with what was typed in answer to it.
+    fn settle(&mut self, id: CallId) {
+        let Run { questions, asking, .. } = &mut self.run;
+        if asking.take_if(|_| questions.front().is_some_and(|(call, _)| call.id == id)).is_some() {
+            self.typed.clear();
         }
+        questions.retain(|(call, _)| call.id != id);
     }
 
+    /// Shows the next question, unless one is open or the user is typing.
     async fn ask(&mut self) {
-        let Some((_, lines)) = self.questions.front() else { return };
-        self.screen.print(lines).await;
-        if let Some(prompt) = self.prompt().filter(|_| !self.screen.redraws) {
-            self.screen.stream(Style::Bold, &prompt).await;
+        let Run { questions, asking, calls, last_key, .. } = &mut self.run;
+        let is_free = asking.is_none()
+            && self.typed.is_empty()
+            && last_key.is_none_or(|at| at.elapsed() > QUIET);
+        let Some((call, question)) = questions.front().filter(|_| is_free) else { return };
+        let number = calls.iter().find(|known| known.id == call.id).map_or(0, |known| known.number);
+        let preview = match self.agent.tool(&call.tool) {
+            Some(tool) if question.is_none() => tool.preview(&call.arguments).await,
+            _ => None,
+        };
+        let mut lines = words::question(number, call, question.as_deref(), preview.as_deref());
+        if preview.is_some() && calls.iter().any(|earlier| earlier.number < number) {
+            lines.push((
+                Style::Yellow,
+                "Earlier calls have not finished, and may change this first.".into(),
+            ));
         }
-    }
-
-    fn prompt(&self) -> Option<String> {
-        let (id, _) = self.questions.front()?;
-        Some(format!("Allow [{}]? [y/N] ", self.calls.iter().find(|call| call.id == *id)?.number))
-    }
-
-    /// The text so far was no answer, but a remark before some calls.
-    async fn end_text(&mut self) {
-        let (said, shown) = (mem::take(&mut self.said), mem::take(&mut self.shown));
-        if !said[shown..].trim().is_empty() {
-            self.screen
-                .stream(if self.screen.streams { Style::Plain } else { Style::Dim }, &said[shown..])
-                .await;
+        *asking = Some(number);
+        self.screen.print(&lines).await;
+        if !self.screen.redraws {
+            self.screen.stream(Style::Bold, &words::prompt(number)).await;
         }
     }
 
     async fn finish(&mut self, outcome: &Outcome) {
-        let cut = outcome.status == RunStatus::Limit && outcome.text == self.said;
-        if !self.screen.streams
-            && (outcome.status == RunStatus::Completed || cut)
-            && !self.only_calls
-        {
-            self.said.clear();
-            self.screen.answer(&outcome.text).await;
+        let mut speech = mem::take(&mut self.run).speech;
+        let has_answer =
+            outcome.status == RunStatus::Completed || outcome.limit == Some(Limit::OutputTokens);
+        if has_answer && !self.only_calls {
+            speech.conclude(&mut self.screen, &outcome.text).await;
         }
-        self.end_text().await;
+        speech.end(&mut self.screen).await;
         let unsent = outcome
             .unsent
             .iter()
             .map(|text| (Style::Yellow, format!("Not sent: {}", one_line(text))));
         let lines =
-            Vec::from_iter(unsent.chain(words::outcome(outcome, cut)).filter(|_| !self.only_calls));
+            Vec::from_iter(unsent.chain(words::outcome(outcome)).filter(|_| !self.only_calls));
         self.screen.print(&lines).await;
-        (self.numbered, self.stopping) = (0, false);
     }
 
     async fn draw(&mut self) {
+        self.ask().await;
         let live = self.live_lines();
-        if self.screen.streams {
-            // Below half a line nothing can be drawn, so while there is something, whole lines go out.
-            let rest = &self.said[self.shown..];
-            let ready = if live.is_empty() {
-                rest
-            } else {
-                &rest[..rest.rfind('\n').map_or(0, |end| end + 1)]
-            };
-            if !ready.is_empty() {
-                self.shown += ready.len();
-                self.screen.stream(Style::Plain, ready).await;
-            }
-        }
+        self.run.speech.stream(&mut self.screen, !live.is_empty()).await;
         self.screen.live(&live).await;
     }
 
     fn live_lines(&self) -> Lines {
-        let (width, height) = self.screen.size();
-        let running = Vec::from_iter(
-            self.calls.iter().filter_map(|call| Some((call, call.started?.elapsed()))),
-        );
+        let (Run { calls, questions, asking, waiting, stopping, .. }, (width, height)) =
+            (&self.run, self.screen.size());
+        let spinner = |time: Duration| SPINNER[time.as_millis() as usize / 100 % SPINNER.len()];
+        let running =
+            Vec::from_iter(calls.iter().filter_map(|call| Some((call, call.started?.elapsed()))));
         let mut lines =
             Lines::from_iter(running.iter().take(height.saturating_sub(4)).map(|(call, time)| {
-                let spinner = SPINNER[time.as_millis() as usize / 100 % SPINNER.len()];
                 let summary = clip(&call.summary, width.saturating_sub(20));
                 (
                     Style::Plain,
                     format!(
-                        "{spinner} [{}] {summary} ({}) {}",
+                        "{} [{}] {summary} ({}) {}",
+                        spinner(*time),
                         call.number,
                         words::elapsed(*time),
                         call.latest
@@ -307,23 +314,31 @@ impl View {
         if running.len() > lines.len() {
             lines.push((Style::Dim, format!("  and {} more", running.len() - lines.len())));
         }
-        let prompt = self.prompt();
-        let hint = match prompt {
-            _ if self.stopping => Some("Stopping. Ctrl-C again forces it."),
+        let waited = waiting
+            .map(|since| since.elapsed())
+            .filter(|time| calls.is_empty() && time.as_secs() > 0);
+        lines.extend(waited.map(|time| {
+            (
+                Style::Dim,
+                format!("{} Waiting for the model ({})", spinner(time), words::elapsed(time)),
+            )
+        }));
+
+        let hint = match asking {
+            _ if *stopping => Some("Stopping. Ctrl-C again forces it."),
             _ if !is_attended() => None,
             Some(_) => Some("y allows, h halts the run, other words go to the model with a no."),
+            None if !questions.is_empty() && !self.typed.is_empty() => {
+                Some("A question waits until this line is sent or cleared.")
+            }
             None => (!running.is_empty())
                 .then_some("Ctrl-C stops the run. A number and Enter stops that call."),
         };
         lines.extend(hint.map(|hint| (Style::Dim, hint.into())));
-        let typed = prompt
-            .map(|prompt| (prompt, &self.answer))
-            .or((!self.draft.is_empty()).then(|| ("> ".into(), &self.draft)));
-        lines.extend(typed.map(|(prompt, text)| {
-            let start = text.ceil_char_boundary(
-                text.len().saturating_sub(width.saturating_sub(prompt.len() + 2)),
-            );
-            (Style::Bold, prompt + &text[start..])
+        let prompt = asking.map(words::prompt).or((!self.typed.is_empty()).then(|| "> ".into()));
+        lines.extend(prompt.map(|prompt| {
+            let hidden = self.typed.len().saturating_sub(width.saturating_sub(prompt.len() + 2));
+            (Style::Bold, prompt + &self.typed[self.typed.ceil_char_boundary(hidden)..])
         }));
         lines
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use haltable::{CallResult, CallStatus, Outcome, RunStatus, model::ToolCall};
+use haltable::{CallResult, CallStatus, Limit, Outcome, RunStatus, model::ToolCall};
 use serde_json::Value;
 
 use super::screen::{Style, clip};
@@ -75,6 +75,27 @@ pub fn question(
         .collect()
 }
 
+pub fn prompt(number: usize) -> String {
+    format!("Allow [{number}]? [y/N] ")
+}
+
+pub fn discarded(reason: &str, wait: Duration) -> String {
+    if wait.is_zero() {
+        format!("Discarded: {reason}")
+    } else {
+        format!("Trying again in {}: {reason}", elapsed(wait))
+    }
+}
+
+pub fn compacted(summarised: usize) -> Lines {
+    let how = if summarised == 0 {
+        "results were shortened".into()
+    } else {
+        format!("{summarised} messages were summarised")
+    };
+    vec![(Style::Dim, format!("The context was nearly full, so {how}."))]
+}
+
 pub fn result(call: &ToolCall, result: &CallResult) -> Lines {
     let took = result
         .metadata
@@ -104,26 +125,30 @@ pub fn result(call: &ToolCall, result: &CallResult) -> Lines {
     [(style, format!("{mark} {} ({notes})", summary(call)))].into_iter().chain(detail).collect()
 }
 
-/// How a run ended, unless it failed: that is the program's error. `cut` is for an answer in hand.
-pub fn outcome(outcome: &Outcome, cut: bool) -> Lines {
+/// How a run ended, unless it failed: that is the program's error.
+pub fn outcome(outcome: &Outcome) -> Lines {
     let Outcome { status, text, usage, .. } = outcome;
     let end = match status {
         RunStatus::Cancelled => Some((Style::Yellow, "Cancelled.".into())),
         RunStatus::Halted => Some((Style::Red, format!("Halted: {}", one_line(text)))),
-        RunStatus::Limit if cut => {
+        RunStatus::Limit if outcome.limit == Some(Limit::OutputTokens) => {
             Some((Style::Yellow, "The answer was cut at the model's token limit.".into()))
         }
         RunStatus::Limit => Some((Style::Yellow, one_line(text))),
         _ => None,
     };
-    let tokens = match (usage.input_tokens, usage.output_tokens) {
-        (0, 0) => None,
-        (input, output) if usage.incomplete => {
-            Some(format!("Tokens: at least {input} in, {output} out"))
-        }
-        (input, output) => Some(format!("Tokens: {input} in, {output} out")),
-    };
-    end.into_iter().chain(tokens.map(|tokens| (Style::Dim, tokens))).collect()
+    let part =
+        |tokens, what| if tokens > 0 { format!(" ({tokens} {what})") } else { String::new() };
+    let tokens = format!(
+        "Tokens: {}{} in{}, {} out{}{}",
+        if usage.incomplete { "at least " } else { "" },
+        usage.input_tokens,
+        part(usage.cached_tokens, "cached"),
+        usage.output_tokens,
+        part(usage.reasoning_tokens, "reasoning"),
+        usage.cost.map(|cost| format!(". Cost: {cost:.4}")).unwrap_or_default(),
+    );
+    end.into_iter().chain((usage.total_tokens() > 0).then_some((Style::Dim, tokens))).collect()
 }
 
 fn plain(value: &Value) -> String {

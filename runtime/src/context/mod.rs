@@ -87,8 +87,6 @@ struct Call {
     scope: Arc<Scope>,
     /// What was streamed, for the result of a call that is stopped.
     streamed: Mutex<Excerpt>,
-    /// A call has one question open at a time, because answers name only the call.
-    asking: tokio::sync::Mutex<()>,
 }
 
 /// The call's token fired before the work was done.
@@ -196,7 +194,7 @@ impl ExecuteContext {
 
     /// The host's value of this type, such as a user or a pool.
     pub fn value<T: Any>(&self) -> Option<&T> {
-        self.caller.values.0.iter().rev().find_map(|value| value.downcast_ref())
+        self.caller.values.get()
     }
 }
 
@@ -229,7 +227,6 @@ impl ExecuteContext {
     pub async fn ask(&self, question: impl Into<String>) -> Result<(), Refusal> {
         let question = Some(cut(&question.into(), self.output_limit()).into_owned());
         let request = ApprovalRequest { call: self.call.call.clone(), question, preview: None };
-        let _turn = self.or_cancelled(self.call.asking.lock()).await?;
         match self.or_cancelled(self.caller.decide(request)).await? {
             Decision::Approve => Ok(()),
             Decision::ApproveWith(_) => {
@@ -261,8 +258,18 @@ impl ExecuteContext {
     }
 
     /// Runs `cleanup` when the call ends, however it ends. The last one deferred runs first.
-    pub fn defer(&self, cleanup: impl Future<Output = ()> + Send + 'static) {
-        self.call.scope.defer(Box::pin(cleanup));
+    ///
+    /// The call's token has fired by then, so `cleanup` is given a context whose token has not.
+    pub fn defer<F>(&self, cleanup: impl FnOnce(Self) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let mut cx = self.clone();
+        self.call.scope.defer(Box::pin(async move {
+            cx.caller.stop = Stop::default();
+            let _guard = cx.caller.stop.on_drop();
+            cleanup(cx).await;
+        }));
     }
 
     /// Runs blocking work on a bounded pool of threads, and waits for it.
@@ -295,8 +302,7 @@ impl ExecuteContext {
 impl ExecuteContext {
     pub(crate) fn new(caller: Caller, call: ToolCall, deadline: Option<Instant>) -> Self {
         let streamed = Mutex::new(Excerpt::new(caller.limits.output_bytes));
-        let call =
-            Call { call, deadline, scope: Arc::default(), streamed, asking: Default::default() };
+        let call = Call { call, deadline, scope: Arc::default(), streamed };
         Self { caller, call: Arc::new(call) }
     }
 
@@ -334,6 +340,10 @@ impl Caller {
 }
 
 impl Values {
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        self.0.iter().rev().find_map(|value| value.downcast_ref())
+    }
+
     pub fn insert(&mut self, value: impl Any + Send + Sync) {
         self.0 = self.0.iter().cloned().chain([Arc::new(value) as _]).collect();
     }

@@ -3,13 +3,14 @@
 use serde_json::Value;
 
 use super::{
-    Effect, Machine, Review,
+    Effect, Machine, Review, Screened, Screening,
+    repeats::is_failure,
     state::{Slot, Stage},
 };
 use crate::{
     approval::{Decision, amendment, denial},
     bound::cut,
-    entry::Fact,
+    entry::{Changer, Fact},
     id::CallId,
     message::{Message, ToolCall},
     outcome::{CallResult, CallStatus, CancelReason, RunStatus},
@@ -19,19 +20,35 @@ use crate::{
 const CUT_CALL: &str = "Your reply reached the output token limit in the middle of this call, so \
     it did not run. Do the work in smaller pieces.";
 
+/// How often a model is told that it repeats itself, before it is stopped.
+const WARNINGS: u32 = 2;
+
 impl Machine<'_> {
     /// Applies the rules to the whole batch before any of it starts or is asked about.
-    pub(super) fn review_batch(&mut self, last_is_cut: bool) {
-        let calls = self.state.batch().iter().map(|slot| &slot.call);
-        let mut reviews: Vec<_> = calls.map(|call| (call.id, self.gate.review(call))).collect();
-        if let Some((_, review)) = reviews.last_mut().filter(|_| last_is_cut) {
+    pub(super) fn review_batch(&mut self, screened: Vec<Screening>, last_is_cut: bool) {
+        let review = |call: &ToolCall| match screened.iter().find(|Screening(id, _)| *id == call.id)
+        {
+            None => (call.id, self.gate.review(call), false),
+            Some(Screening(_, Screened::Changed(arguments))) => {
+                (call.id, self.gate.review(&call.with_arguments(arguments.clone())), true)
+            }
+            Some(Screening(_, Screened::Refused(reason))) => {
+                (call.id, Review::Deny(reason.clone()), false)
+            }
+            Some(Screening(_, Screened::Halted(message))) => {
+                (call.id, Review::Halt(message.clone()), false)
+            }
+        };
+        let mut reviews = Vec::from_iter(self.state.batch().iter().map(|slot| review(&slot.call)));
+        if let Some((_, review, _)) = reviews.last_mut().filter(|_| last_is_cut) {
             *review = Review::Invalid(CUT_CALL.into());
         }
-        let halt = reviews.iter().find_map(|(_, review)| match review {
+        let halt = reviews.iter().find_map(|(_, review, _)| match review {
             Review::Halt(message) => Some(message.clone()),
             _ => None,
         });
-        for (id, review) in reviews {
+        for (id, review, changed) in reviews {
+            let changed_by = changed.then_some(Changer::Hook);
             match review {
                 Review::Invalid(faults) => {
                     self.close(id, CallResult::new(CallStatus::Error, faults))
@@ -42,9 +59,17 @@ impl Machine<'_> {
                 }
                 _ if halt.is_some() => {}
                 Review::Allow(call, nature) => {
-                    self.record(Fact::Cleared { call, nature, amended: false })
+                    self.record(Fact::Cleared { call, nature, changed_by })
                 }
-                Review::Ask(call, nature) => self.ask(call, nature, None),
+                Review::Ask(call, nature) => self.ask(call, nature, changed_by, None),
+                Review::Answer(Ok(data)) => {
+                    self.record(Fact::Concluded(data));
+                    self.close(id, CallResult::new(CallStatus::Ok, "The answer is accepted."));
+                }
+                Review::Answer(Err(faults)) => {
+                    self.correct(faults.clone(), false);
+                    self.close(id, CallResult::new(CallStatus::Error, faults));
+                }
             }
         }
         if let Some(message) = halt {
@@ -64,18 +89,23 @@ impl Machine<'_> {
         let ready: Vec<_> = (0..batch.len())
             .filter(|&index| has_turn(index))
             .take(self.gate.limits().parallel_calls.saturating_sub(running))
-            .map(|index| (batch[index].call.clone(), batch[index].nature))
+            .map(|index| (batch[index].call.clone(), batch[index].nature, batch[index].changed_by))
             .collect();
-        for (call, nature) in ready {
+        for (call, nature, changed_by) in ready {
             self.record(Fact::CallStarted(call.clone()));
-            self.effect(Effect::Start { run, call, nature });
+            self.effect(Effect::Start {
+                run,
+                call,
+                nature,
+                amended: changed_by == Some(Changer::Approver),
+            });
         }
     }
 
     pub(super) fn answer(&mut self, id: CallId, decision: Decision) -> Result<(), String> {
         let slot = self.state.slot(id).filter(|slot| slot.is_asking());
         let slot = slot.ok_or_else(|| format!("call {id} is not waiting for an answer"))?;
-        let (call, nature) = (slot.call.clone(), slot.nature);
+        let (call, nature, changed_by) = (slot.call.clone(), slot.nature, slot.changed_by);
         match (decision, slot.is_running()) {
             (Decision::ApproveWith(_), true) => {
                 return Err(format!("call {id} has started, so its arguments cannot change"));
@@ -87,8 +117,8 @@ impl Machine<'_> {
                 self.record(Fact::Answered(id));
                 self.effect(Effect::Settle { call: id, decision });
             }
-            (Decision::Approve, _) => self.clear(call, nature, false),
-            (Decision::ApproveWith(arguments), _) => self.amend(&call, arguments)?,
+            (Decision::Approve, _) => self.clear(call, nature, changed_by),
+            (Decision::ApproveWith(arguments), _) => self.amend(&call, arguments, changed_by)?,
             (Decision::Deny(message), _) => self.deny(id, &message),
             (Decision::Halt(message), _) => self.halt(id, message),
         }
@@ -98,7 +128,7 @@ impl Machine<'_> {
     pub(super) fn asked(&mut self, id: CallId, question: String) -> Result<(), String> {
         match self.state.slot(id) {
             Some(slot) if slot.is_running() && self.state.active().is_some() => {
-                self.ask(slot.call.clone(), slot.nature, Some(question));
+                self.ask(slot.call.clone(), slot.nature, slot.changed_by, Some(question));
                 Ok(())
             }
             _ => Err("The run is ending.".into()),
@@ -106,7 +136,7 @@ impl Machine<'_> {
     }
 
     pub(super) fn cancel_call(&mut self, id: CallId) -> Result<(), String> {
-        let past = || self.state.transcript().iter().rev().flat_map(Message::calls);
+        let past = || self.state.history().transcript().iter().rev().flat_map(Message::calls);
         match self.state.slot(id) {
             Some(slot) if slot.is_running() => {
                 self.step
@@ -121,7 +151,7 @@ impl Machine<'_> {
     }
 
     pub(super) fn call_ended(&mut self, id: CallId, mut result: CallResult) {
-        if let Some(slot) = self.state.slot(id).filter(|slot| slot.amended) {
+        if let Some(slot) = self.state.slot(id).filter(|slot| slot.changed_by.is_some()) {
             result.output = amendment(&slot.call.arguments, &result.output).into();
         }
         self.close(id, result);
@@ -135,25 +165,41 @@ impl Machine<'_> {
         }
     }
 
-    fn ask(&mut self, call: ToolCall, nature: Nature, question: Option<String>) {
+    fn ask(
+        &mut self,
+        call: ToolCall,
+        nature: Nature,
+        changed_by: Option<Changer>,
+        question: Option<String>,
+    ) {
         self.effect(Effect::Ask { call: call.clone(), question: question.clone() });
-        self.record(Fact::ApprovalRequested { call, nature, question });
+        self.record(Fact::ApprovalRequested { call, nature, changed_by, question });
     }
 
-    fn clear(&mut self, call: ToolCall, nature: Nature, amended: bool) {
+    fn clear(&mut self, call: ToolCall, nature: Nature, changed_by: Option<Changer>) {
         self.effect(Effect::Settle { call: call.id, decision: Decision::Approve });
-        self.record(Fact::Cleared { call, nature, amended });
+        self.record(Fact::Cleared { call, nature, changed_by });
     }
 
-    fn amend(&mut self, asked: &ToolCall, arguments: Value) -> Result<(), String> {
+    fn amend(
+        &mut self,
+        asked: &ToolCall,
+        arguments: Value,
+        changed_by: Option<Changer>,
+    ) -> Result<(), String> {
         match self.gate.review(&asked.with_arguments(arguments.into())) {
             Review::Invalid(faults) => return Err(faults),
             Review::Deny(message) => self.deny(asked.id, &message),
             Review::Halt(message) => self.halt(asked.id, message),
             Review::Allow(call, nature) | Review::Ask(call, nature) => {
-                let amended = call.arguments != asked.arguments;
-                self.clear(call, nature, amended);
+                let changed_by = if call.arguments == asked.arguments {
+                    changed_by
+                } else {
+                    Some(Changer::Approver)
+                };
+                self.clear(call, nature, changed_by);
             }
+            Review::Answer(_) => return Err("an answer needs no approval".into()),
         }
         Ok(())
     }
@@ -173,6 +219,17 @@ impl Machine<'_> {
         let (call, limit) = (slot.call.clone(), self.gate.limits().call.output_bytes);
         if slot.is_asking() {
             self.effect(Effect::Settle { call: id, decision: Decision::Deny(String::new()) });
+        }
+        let (failures, allowed) = (
+            self.state.run().map_or(0, |run| run.repeats.count(&call)) + 1,
+            self.gate.limits().repeats,
+        );
+        if is_failure(result.status) && failures > 1 && failures.saturating_add(WARNINGS) >= allowed
+        {
+            let warning = format!(
+                "This very call has now failed {failures} times. Do something else: at {allowed} the run is stopped."
+            );
+            result.output = format!("{}\n\n{warning}", result.output).into();
         }
         if result.output.len() > limit {
             result.output = cut(&result.output, limit).into();

@@ -4,17 +4,25 @@
 //! state, so the journal alone is enough to rebuild it.
 
 mod batch;
+mod history;
+mod repeats;
 mod run;
 mod state;
 
+use std::sync::Arc;
+
+use serde_json::Value;
+
 use crate::{
     approval::Decision,
+    compaction::Compaction,
     entry::{Entry, Fact},
     id::{CallId, RunId},
     message::{Message, ToolCall},
     outcome::{CallResult, CancelReason, Outcome, RunStatus, Usage},
     policy::{Limits, Nature},
 };
+pub(crate) use history::History;
 pub(crate) use state::State;
 
 /// Something that happened to the session.
@@ -37,12 +45,9 @@ pub(crate) enum Input {
         call: CallId,
         decision: Decision,
     },
-    /// The model request is over.
-    Replied {
-        message: Option<Message>,
-        usage: Usage,
-        end: ReplyEnd,
-    },
+    Replied(Replied),
+    /// In place of a reply: the request is to be made again, with less.
+    Compacted(Compaction, Usage),
     /// A running call has a question.
     Asked {
         call: CallId,
@@ -55,6 +60,17 @@ pub(crate) enum Input {
     },
 }
 
+/// A model request that is over.
+#[derive(Debug)]
+pub(crate) struct Replied {
+    pub message: Option<Message>,
+    pub usage: Usage,
+    /// The tokens of the request with its reply, or 0 if that is not whole.
+    pub size: u64,
+    pub end: ReplyEnd,
+    pub screened: Vec<Screening>,
+}
+
 /// How a model request ended.
 #[derive(Debug)]
 pub(crate) enum ReplyEnd {
@@ -63,6 +79,26 @@ pub(crate) enum ReplyEnd {
     Cut,
     Cancelled,
     Failed(String),
+    /// A hook kept the request from being made.
+    Vetoed {
+        halts: bool,
+        text: String,
+    },
+    /// A hook refused the reply.
+    Refused(String),
+    /// A hook halted the run on the reply.
+    Halted(String),
+}
+
+/// What the hooks made of a call that they did not let pass as it was.
+#[derive(Debug)]
+pub(crate) struct Screening(pub CallId, pub Screened);
+
+#[derive(Debug)]
+pub(crate) enum Screened {
+    Changed(Arc<Value>),
+    Refused(String),
+    Halted(String),
 }
 
 /// Something that the driver must do.
@@ -75,6 +111,7 @@ pub(crate) enum Effect {
         run: RunId,
         call: ToolCall,
         nature: Nature,
+        amended: bool,
     },
     /// Find someone to answer. [`Input::Answer`] may follow.
     Ask {
@@ -105,6 +142,9 @@ pub(crate) trait Gate {
 
     /// Validates a call and applies the rules.
     fn review(&self, call: &ToolCall) -> Review;
+
+    /// The structured answer in a reply's text, or its faults. `None` if none is wanted.
+    fn read_answer(&self, text: &str) -> Option<Result<Value, String>>;
 }
 
 /// What is to become of a call. Those that may run carry their mended arguments.
@@ -114,6 +154,8 @@ pub(crate) enum Review {
     Ask(ToolCall, Nature),
     Deny(String),
     Halt(String),
+    /// The call is the structured answer, or a faulty try at it.
+    Answer(Result<Value, String>),
 }
 
 /// What one input led to.
@@ -133,7 +175,8 @@ pub(crate) fn decide(state: &mut State, gate: &dyn Gate, input: Input) -> Result
         Input::CancelRun(run) => machine.cancel_run(run),
         Input::CancelCall(call) => machine.cancel_call(call)?,
         Input::Answer { call, decision } => machine.answer(call, decision)?,
-        Input::Replied { message, usage, end } => machine.replied(message, usage, end),
+        Input::Replied(replied) => machine.replied(replied),
+        Input::Compacted(compaction, usage) => machine.compacted(compaction, usage),
         Input::Asked { call, question } => machine.asked(call, question)?,
         Input::CallEnded { call, result } => machine.call_ended(call, result),
     }

@@ -1,17 +1,24 @@
-//! The loop itself: prompts, model requests, and the end of a run.
+//! The loop itself: prompts, model requests, budgets, and the end of a run.
 
-use super::{Effect, Machine, ReplyEnd, state::Phase};
+use super::{
+    Effect, Machine, Replied, ReplyEnd,
+    state::{Phase, Run},
+};
 use crate::{
+    compaction::Compaction,
     entry::Fact,
     id::RunId,
-    message::Message,
-    outcome::{CancelReason, Outcome, RunStatus, Usage},
+    message::{Message, Role},
+    outcome::{CancelReason, Limit, Outcome, RunStatus, Usage},
 };
 
 /// The most prompts, and the most steers, that wait in one session.
 const MAX_WAITING: usize = 256;
-/// The longest prompt or steer.
+/// The longest prompt or steer, and the most that its images take as text.
 const MAX_PROMPT_BYTES: usize = 16 << 20;
+const MAX_IMAGE_BYTES: usize = 64 << 20;
+/// How often in a run the model is asked to mend an answer.
+const MAX_CORRECTIONS: u32 = 3;
 
 impl Machine<'_> {
     /// Does whatever comes next, until something has to be waited for.
@@ -23,27 +30,74 @@ impl Machine<'_> {
                 self.record_for(next, Fact::RunStarted);
                 continue;
             };
-            let limit = self.gate.limits().steps;
-            match (&run.phase, &run.stopping) {
-                (Phase::Requesting, _) => return,
-                _ if !run.batch.is_empty() => return,
-                (_, Some((RunStatus::Cancelled, _))) => {
-                    self.finish(RunStatus::Cancelled, self.answer_text())
-                }
-                (_, Some((status, text))) => self.finish(*status, text.clone()),
-                (Phase::Answered(_), _) if run.unsent.is_empty() || run.steps >= limit => {
-                    self.finish(RunStatus::Completed, self.answer_text());
-                }
-                _ if run.steps >= limit => {
-                    let text = format!("The run reached its limit of {limit} model requests.");
-                    self.finish(RunStatus::Limit, text);
-                }
-                _ => {
+            if run.phase == Phase::Requesting || !run.batch.is_empty() {
+                return;
+            }
+            match self.end_of(run) {
+                Some(outcome) => self.finish(outcome),
+                None => {
                     self.effect(Effect::Request(run.id));
                     self.record(Fact::Requested);
                 }
             }
         }
+    }
+
+    /// How a run with no work under way ends, or `None` if the model is to be asked again.
+    fn end_of(&self, run: &Run) -> Option<Outcome> {
+        let limit = self.limit_met(run);
+        // A waiting steer keeps an answered run going, as far as the budgets allow.
+        let may_complete = run.unsent.is_empty() || limit.is_some();
+        match (&run.stopping, &run.conclusion, &run.phase) {
+            (Some((RunStatus::Cancelled, _)), ..) => {
+                Some(Outcome::new(RunStatus::Cancelled, self.answer_text()))
+            }
+            (Some((RunStatus::Limit, text)), ..) => {
+                Some(Outcome::at_limit(Limit::Time, text.clone()))
+            }
+            (Some((status, text)), ..) => Some(Outcome::new(*status, text.clone())),
+            (_, Some(data), _) if may_complete => Some(Outcome {
+                data: data.clone(),
+                ..Outcome::new(RunStatus::Completed, data.to_string())
+            }),
+            (_, _, Phase::Answered(_)) if may_complete => {
+                Some(Outcome::new(RunStatus::Completed, self.answer_text()))
+            }
+            _ if run.corrections > MAX_CORRECTIONS => {
+                let fault = run.fault.as_deref().unwrap_or_default();
+                Some(Outcome::new(
+                    RunStatus::Failed,
+                    format!(
+                        "the model gave no acceptable answer in {} tries: {fault}",
+                        run.corrections
+                    ),
+                ))
+            }
+            _ => limit,
+        }
+    }
+
+    fn limit_met(&self, run: &Run) -> Option<Outcome> {
+        let limits = self.gate.limits();
+        let (limit, budget) = if let Some((call, count)) =
+            run.repeats.worst().filter(|(_, count)| *count >= limits.repeats)
+        {
+            let text = format!(
+                "The model made the same failing call of {} {count} times.",
+                crate::spelling::brief(&call.tool)
+            );
+            return Some(Outcome::at_limit(Limit::Repeats, text));
+        } else if run.steps >= limits.steps {
+            (Limit::Steps, format!("{} model requests", limits.steps))
+        } else if run.tokens >= limits.tokens {
+            (Limit::Tokens, format!("{} tokens", limits.tokens))
+        } else {
+            (
+                Limit::Cost,
+                format!("{} in cost", limits.cost.filter(|limit| run.usage.cost >= Some(*limit))?),
+            )
+        };
+        Some(Outcome::at_limit(limit, format!("The run reached its limit of {budget}.")))
     }
 
     pub(super) fn prompt(&mut self, run: RunId, message: Message) -> Result<(), String> {
@@ -58,20 +112,46 @@ impl Machine<'_> {
         Ok(())
     }
 
-    pub(super) fn replied(&mut self, message: Option<Message>, usage: Usage, end: ReplyEnd) {
-        self.record(Fact::Replied { message, usage });
+    pub(super) fn compacted(&mut self, compaction: Compaction, usage: Usage) {
+        self.record(Fact::Compacted { compaction: Box::new(compaction), usage });
+    }
+
+    pub(super) fn replied(&mut self, Replied { message, usage, size, end, screened }: Replied) {
+        self.record(Fact::Replied { message, usage, size });
+        if matches!(end, ReplyEnd::Vetoed { .. }) {
+            self.record(Fact::Withheld);
+        }
         if self.state.active().is_none() {
             return self.close_unstarted();
         }
+        let has_calls = !self.state.batch().is_empty();
         match end {
-            ReplyEnd::Cut if self.state.batch().is_empty() => {
-                self.finish(RunStatus::Limit, self.answer_text());
+            ReplyEnd::Cut if !has_calls => {
+                self.finish(Outcome::at_limit(Limit::OutputTokens, self.answer_text()))
             }
-            ReplyEnd::Cut => self.review_batch(true),
-            ReplyEnd::Whole => self.review_batch(false),
+            ReplyEnd::Whole if !has_calls => match self.gate.read_answer(&self.answer_text()) {
+                Some(Ok(data)) => self.record(Fact::Concluded(data)),
+                Some(Err(fault)) => self.correct(fault, true),
+                None => {}
+            },
+            ReplyEnd::Cut => self.review_batch(screened, true),
+            ReplyEnd::Whole => self.review_batch(screened, false),
+            ReplyEnd::Refused(reason) => {
+                self.correct(format!("Your last reply was withheld. {reason}"), true)
+            }
             ReplyEnd::Cancelled => self.stop(RunStatus::Cancelled, String::new()),
-            ReplyEnd::Failed(error) => self.finish(RunStatus::Failed, error),
+            ReplyEnd::Halted(text) | ReplyEnd::Vetoed { halts: true, text } => {
+                self.stop(RunStatus::Halted, text)
+            }
+            ReplyEnd::Failed(text) | ReplyEnd::Vetoed { halts: false, text } => {
+                self.finish(Outcome::new(RunStatus::Failed, text))
+            }
         }
+    }
+
+    /// Counts an answer that will not do. Unless a call's result says why, a message does.
+    pub(super) fn correct(&mut self, fault: String, tell: bool) {
+        self.record(Fact::Corrected { fault, tell });
     }
 
     pub(super) fn cancel_run(&mut self, run: Option<RunId>) {
@@ -89,14 +169,17 @@ impl Machine<'_> {
     /// Begins the end of the run. The first reason to arrive is the one that counts.
     pub(super) fn stop(&mut self, status: RunStatus, text: String) {
         let Some(run) = self.state.current() else { return };
-        self.step
-            .effects
-            .extend(self.state.queue().iter().map(|(id, prompt)| dropped(*id, prompt)));
-        // A later stop changes nothing, but for dropping the prompts that came in between.
         let earlier = self.state.run().and_then(|run| run.stopping.clone());
-        if earlier.is_none() || !self.state.queue().is_empty() {
+        // A budget is one run's own, so the prompts behind that run keep their turn.
+        let drops_queue = status != RunStatus::Limit && !self.state.queue().is_empty();
+        if drops_queue {
+            self.step
+                .effects
+                .extend(self.state.queue().iter().map(|(id, prompt)| dropped(*id, prompt)));
+        }
+        if earlier.is_none() || drops_queue {
             let (status, text) = earlier.unwrap_or((status, text));
-            self.record(Fact::Stopping { status, text });
+            self.record(Fact::Stopping { status, text, drops_queue });
         }
         self.effect(Effect::CancelRun(run, self.stop_reason()));
         self.close_unstarted();
@@ -116,21 +199,29 @@ impl Machine<'_> {
         }
     }
 
-    fn finish(&mut self, status: RunStatus, text: String) {
+    fn finish(&mut self, outcome: Outcome) {
         let Some(run) = self.state.run() else { return };
-        let unsent = run.unsent.iter().map(Message::text).collect();
-        let outcome = Outcome { usage: run.usage, unsent, ..Outcome::new(status, text) };
+        let outcome = Outcome {
+            usage: run.usage,
+            unsent: run.unsent.iter().map(Message::text).collect(),
+            ..outcome
+        };
         self.effect(Effect::Finish(run.id, outcome.clone()));
         self.record(Fact::RunFinished(Box::new(outcome)));
     }
 }
 
 fn admit(message: &Message, waiting: usize) -> Result<(), String> {
-    let text = message.text();
-    if text.trim().is_empty() {
+    let (text, images) =
+        (message.text(), message.images().map(|image| image.url().len()).sum::<usize>());
+    if message.role() != Role::User {
+        Err("a prompt must be a user's message; make one with `Message::user`".into())
+    } else if text.trim().is_empty() {
         Err("the text is empty; say what the agent should do".into())
     } else if text.len() > MAX_PROMPT_BYTES {
         Err(format!("the text is over {} MiB; put it in a file instead", MAX_PROMPT_BYTES >> 20))
+    } else if images > MAX_IMAGE_BYTES {
+        Err(format!("the images take over {} MiB together; send fewer", MAX_IMAGE_BYTES >> 20))
     } else if waiting >= MAX_WAITING {
         Err(format!("{MAX_WAITING} messages are waiting already; send this one again later"))
     } else {

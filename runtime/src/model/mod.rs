@@ -1,15 +1,20 @@
-//! Language models: the trait, a client for OpenAI-compatible servers, and a script for tests.
+//! Language models: the trait, clients for real providers, and a script for tests.
 
-mod openai;
+mod deltas;
+mod managed;
 mod protocol;
+mod provider;
 mod scripted;
 
-pub use openai::{OpenAi, OpenAiBuilder};
-pub(crate) use protocol::DynModel;
-pub use protocol::{Deltas, Model, Reply, Request};
+pub use deltas::Deltas;
+pub use managed::{DynModel, Prices};
+pub use protocol::{Model, Reply, Request, ToolChoice};
+#[cfg(fuzzing)]
+pub use provider::fuzz;
+pub use provider::{Anthropic, Dialect, ModelBuilder, OpenAi};
 pub use scripted::{ScriptedModel, Turn};
 
 pub use crate::{
     error::{ModelError, ModelErrorKind},
-    message::{Message, Part, Role, ToolCall, ToolResult},
+    message::{Message, Opaque, Part, Role, ToolCall, ToolResult},
 };

@@ -1,17 +1,13 @@
 //! What passes between a session and a model.
 
-use std::fmt;
-
-use futures::future::BoxFuture;
 use serde_json::Value;
 
+use super::deltas::Deltas;
 use crate::{
-    error::{ModelError, ModelErrorKind},
-    event::EventKind,
+    error::ModelError,
     message::{Message, Part, ToolCall},
     outcome::Usage,
     tool::DynTool,
-    unwind::contain,
 };
 
 /// A language model.
@@ -37,6 +33,16 @@ pub trait Model: Send + Sync + 'static {
     /// The name that traces show.
     fn name(&self) -> &str;
 
+    /// Who serves it, as traces show it.
+    fn provider(&self) -> &str {
+        "custom"
+    }
+
+    /// How many tokens fit in its context, if it can find that out. The answer is kept.
+    fn context_window(&self) -> impl Future<Output = Option<usize>> + Send {
+        async { None }
+    }
+
     /// Gives the whole reply, and passes its text to `deltas` as it comes.
     ///
     /// A cancel drops the future, and that must close the connection.
@@ -57,6 +63,23 @@ pub struct Request<'a> {
     pub messages: &'a [Message],
     /// The tools that it may call.
     pub tools: &'a [DynTool],
+    /// Whether it must call one.
+    pub tool_choice: &'a ToolChoice,
+}
+
+/// Whether a model must call a tool.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// It decides for itself.
+    #[default]
+    Auto,
+    /// It must call none.
+    None,
+    /// It must call at least one.
+    Required,
+    /// It must call the one of this name.
+    Tool(String),
 }
 
 /// What a model answered.
@@ -72,6 +95,7 @@ pub struct Reply {
     pub(crate) parts: Vec<Part>,
     pub(crate) usage: Option<Usage>,
     pub(crate) cut: bool,
+    pub(crate) finish_reason: Option<String>,
 }
 
 impl Reply {
@@ -110,70 +134,17 @@ impl Reply {
     pub fn parts(&self) -> &[Part] {
         &self.parts
     }
-}
 
-/// Takes a reply as it streams. The text so far is kept if the request is cancelled.
-pub struct Deltas<'a> {
-    publish: &'a (dyn Fn(EventKind) + Sync),
-    pub(crate) text: String,
-}
-
-impl<'a> Deltas<'a> {
-    pub(crate) fn new(publish: &'a (dyn Fn(EventKind) + Sync)) -> Self {
-        Self { publish, text: String::new() }
+    /// What it holds, for a hook to change.
+    pub fn parts_mut(&mut self) -> &mut Vec<Part> {
+        &mut self.parts
     }
 
-    /// More of the answer.
-    pub fn text(&mut self, text: &str) {
-        if !text.is_empty() {
-            self.text.push_str(text);
-            (self.publish)(EventKind::TextDelta { text: text.into() });
-        }
-    }
-
-    /// More of the reasoning.
-    pub fn reasoning(&mut self, text: &str) {
-        if !text.is_empty() {
-            (self.publish)(EventKind::ReasoningDelta { text: text.into() });
-        }
-    }
-}
-
-impl fmt::Debug for Deltas<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Deltas").finish_non_exhaustive()
-    }
-}
-
-/// A [`Model`] behind a pointer. A panic in it counts as a failure.
-pub(crate) trait DynModel: Send + Sync {
-    fn name(&self) -> &str;
-    fn respond<'a>(
-        &'a self,
-        request: Request<'a>,
-        deltas: &'a mut Deltas<'_>,
-    ) -> BoxFuture<'a, Result<Reply, ModelError>>;
-}
-
-impl<M: Model> DynModel for M {
-    fn name(&self) -> &str {
-        Model::name(self)
-    }
-
-    fn respond<'a>(
-        &'a self,
-        request: Request<'a>,
-        deltas: &'a mut Deltas<'_>,
-    ) -> BoxFuture<'a, Result<Reply, ModelError>> {
-        Box::pin(async move {
-            contain(async move { Model::respond(self, request, deltas).await }).await.map_err(
-                |panic| {
-                    ModelError::new(
-                        ModelErrorKind::Malformed,
-                        format!("the model's code panicked: {panic}"),
-                    )
-                },
-            )?
-        })
+    /// All of its text. Reasoning is left out.
+    pub fn answer(&self) -> String {
+        self.parts
+            .iter()
+            .filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None })
+            .collect()
     }
 }

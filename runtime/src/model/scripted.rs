@@ -8,7 +8,10 @@ use std::{
 
 use serde_json::Value;
 
-use super::protocol::{Deltas, Model, Reply, Request};
+use super::{
+    deltas::Deltas,
+    protocol::{Model, Reply, Request},
+};
 use crate::{
     error::{ModelError, ModelErrorKind},
     message::{Message, Part},

@@ -60,6 +60,7 @@ fn add(root: &Value, error: &ValidationError<'_>, faults: &mut Vec<String>) {
                 }
             };
             faults.push(match given.as_str().map(serde_json::from_str::<Value>) {
+                Some(Err(syntax)) if path.is_empty() && syntax.is_eof() => format!("The arguments are not valid JSON: {syntax}. If the output token limit cut them, work in smaller pieces."),
                 Some(Err(syntax)) if path.is_empty() => {
                     format!("The arguments are not valid JSON: {syntax}. Send one JSON object.")
                 }
@@ -85,4 +86,8 @@ fn distance(errors: &[ValidationError<'_>]) -> (bool, usize) {
 
 fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+pub(super) fn is_unknown_key(error: &ValidationError<'_>) -> bool {
+    matches!(error.kind(), Kind::AdditionalProperties { .. })
 }

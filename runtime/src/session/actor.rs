@@ -26,14 +26,18 @@ use crate::{
     error::Error,
     id::RunId,
     machine::{self, Effect, Input, State},
-    message::Message,
+    message::{Message, Part, Role},
+    model::DynModel,
     outcome::{CancelReason, RunStatus},
+    span,
 };
 
 pub(super) struct SessionActor {
     state: State,
     journal: Journal,
     effects: Effects,
+    /// The model for the next prompt.
+    model: DynModel,
     stop: Stop,
     span: Span,
     closing: bool,
@@ -66,7 +70,7 @@ impl message::Message<Mail> for SessionActor {
 impl SessionActor {
     fn receive(&mut self, mail: Mail) {
         match mail {
-            Mail::Run { run, text, stop, waiter } => match self.prompt(run, text, stop) {
+            Mail::Run { run, prompt, stop, waiter } => match self.prompt(run, prompt, stop) {
                 Ok(live) => live.waiter = Some(waiter),
                 Err(error) => {
                     self.effects.feed.end(Some(run));
@@ -77,7 +81,8 @@ impl SessionActor {
                 let result = self.command(command);
                 reply.map(|reply| reply.send(result));
             }
-            Mail::Transcript(reply) => drop(reply.send(self.state.transcript().clone())),
+            Mail::SetModel(model) => self.model = model,
+            Mail::Transcript(reply) => drop(reply.send(self.state.history().transcript().clone())),
             Mail::WhenIdle(waiter) => {
                 self.idle_waiters.retain(|waiter| !waiter.is_closed());
                 self.idle_waiters.push(waiter);
@@ -92,10 +97,14 @@ impl SessionActor {
             }
             Mail::Replied(reply, error) => {
                 if let Some(run) = self.state.active().and_then(|run| self.effects.run(run)) {
-                    run.error = error.map(Error::Model);
+                    run.error = error;
                 }
                 let _ = self.step(reply);
             }
+            Mail::OutOfTime(run, text) if self.state.active() == Some(run) => {
+                let _ = self.step(Input::Stop { status: RunStatus::Limit, text });
+            }
+            Mail::OutOfTime(..) => {}
             Mail::Asked { call, question, answer } => {
                 if self.step(Input::Asked { call, question }).is_ok() {
                     self.effects.questions.insert(call, answer);
@@ -149,11 +158,25 @@ impl SessionActor {
 
     fn command(&mut self, command: Command) -> Result<Option<RunId>, Error> {
         let input = match command {
-            Command::Steer { text } if self.state.active().is_some() => {
-                Input::Steer(Message::user(text))
+            Command::Steer { run: Some(run), .. } if self.state.current() != Some(run) => {
+                return Err(Error::Refused(format!(
+                    "run {run} is not under way; send the text as a prompt"
+                )));
             }
-            Command::Prompt { text } | Command::Steer { text } => {
-                return self.prompt(RunId::new(), text, self.stop.child()).map(|run| Some(run.id));
+            Command::Steer { text, .. } if self.state.current().is_some() => {
+                Input::Steer(text.into())
+            }
+            Command::Steer { text, .. } => return self.command(Command::prompt(text)),
+            Command::Prompt { text, images } => {
+                let prompt = Message::new(
+                    Role::User,
+                    Vec::from_iter(
+                        [Part::Text(text)].into_iter().chain(images.into_iter().map(Part::Image)),
+                    ),
+                );
+                return self
+                    .prompt(RunId::new(), prompt, self.stop.child())
+                    .map(|run| Some(run.id));
             }
             Command::Cancel { call: Some(call), .. } => Input::CancelCall(call),
             Command::Cancel { call: None, run } => Input::CancelRun(run),
@@ -171,17 +194,26 @@ impl SessionActor {
         self.step(input).map(|()| None)
     }
 
-    fn prompt(&mut self, id: RunId, text: String, stop: Stop) -> Result<&mut LiveRun, Error> {
+    fn prompt(&mut self, id: RunId, message: Message, stop: Stop) -> Result<&mut LiveRun, Error> {
         if let Some(failure) = self.journal.failure() {
             return Err(failure.clone().into());
         }
         if self.stop.is_fired() {
             return Err(Error::Closed);
         }
-        self.step(Input::Prompt { run: id, message: Message::user(text) })?;
+        self.step(Input::Prompt { run: id, message })?;
+        let model = self.model.clone();
         let span =
-            tracing::info_span!(parent: &self.span, "run", %id, status = tracing::field::Empty);
-        Ok(self.effects.runs.push_mut(LiveRun { id, stop, span, waiter: None, error: None }))
+            span::run(&self.span, self.effects.feed.session, id, model.provider(), model.name());
+        Ok(self.effects.runs.push_mut(LiveRun {
+            id,
+            model,
+            stop,
+            span,
+            waiter: None,
+            error: None,
+            timer: None,
+        }))
     }
 
     pub fn new(
@@ -194,7 +226,8 @@ impl SessionActor {
         Self {
             state: State::default(),
             journal: Journal::new(feed.clone()),
-            span: tracing::info_span!("session", id = %feed.session),
+            span: span::session(feed.session),
+            model: agent.0.model.clone(),
             effects: Effects::new(agent, mailbox, feed),
             stop,
             closing: false,

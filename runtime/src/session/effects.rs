@@ -3,26 +3,32 @@
 use std::{collections::HashMap, sync::Arc};
 
 use tokio::sync::oneshot::Sender;
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tracing::{Instrument, Span, field::Empty};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::AbortOnDropHandle,
+};
+use tracing::{Instrument, Span};
 
 use super::{
     feed::Feed,
-    link::{Link, Report},
+    link::Link,
     mail::{Mail, Mailbox, Waiter},
-    work,
+    request::Turn,
 };
 use crate::{
     agent::{Agent, Approvals},
-    approval::Decision,
+    approval::{ApprovalRequest, Decision},
     context::{Caller, Stop},
     error::Error,
+    hook::HookContext,
     id::{CallId, RunId},
     machine::{Effect, State},
     message::ToolCall,
-    outcome::{CancelReason, Outcome},
-    policy::Nature,
-    tool::{Dispatch, Job, Reporter},
+    model::DynModel,
+    outcome::{CancelReason, Outcome, RunStatus},
+    policy::{CallLimits, MIN_OUTPUT_BYTES, Nature},
+    span,
+    tool::Job,
 };
 
 pub(super) struct Effects {
@@ -40,11 +46,14 @@ pub(super) struct Effects {
 /// A run that is queued or under way.
 pub(super) struct LiveRun {
     pub id: RunId,
+    pub model: DynModel,
     pub stop: Stop,
     pub span: Span,
     pub waiter: Option<Waiter>,
     /// What the caller gets in place of the outcome.
     pub error: Option<Error>,
+    /// Watches the budget of time, from the first request on.
+    pub timer: Option<AbortOnDropHandle<()>>,
 }
 
 impl Effects {
@@ -61,7 +70,7 @@ impl Effects {
     pub fn perform(&mut self, effect: Effect, state: &State) {
         match effect {
             Effect::Request(run) => self.request(run, state),
-            Effect::Start { run, call, nature } => self.start(run, call, nature),
+            Effect::Start { run, call, nature, amended } => self.start(run, call, nature, amended),
             Effect::Ask { call, question } => self.ask(call, question),
             Effect::Settle { call, decision } => {
                 self.approvers.remove(&call);
@@ -82,44 +91,65 @@ impl Effects {
     fn request(&mut self, run: RunId, state: &State) {
         let (agent, feed, mailbox) = (self.agent.clone(), self.feed.clone(), self.mailbox.clone());
         let Some(live) = self.run(run) else { return };
-        let span = work::request_span(&live.span, &agent);
-        let (transcript, stop) = (state.transcript().clone(), live.stop.clone());
-        let request = async move {
-            let (reply, error) = work::request(agent, transcript, feed, run, stop).await;
-            mailbox.send(Mail::Replied(reply, error));
+        if let (Some(time), None) = (agent.0.limits.time, &live.timer) {
+            let mailbox = mailbox.clone();
+            live.timer = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                tokio::time::sleep(time).await;
+                mailbox
+                    .send(Mail::OutOfTime(run, format!("The run reached its limit of {time:?}.")));
+            })));
+        }
+        let ((steps, compactions), history) = (state.progress(), state.history().clone());
+        let cx = HookContext { session: feed.session, run, values: agent.0.values.clone() };
+        let turn = Turn {
+            agent,
+            model: live.model.clone(),
+            history,
+            feed,
+            cx,
+            stop: live.stop.clone(),
+            is_first: steps == 0,
+            compactions,
         };
-        tokio::spawn(request.instrument(span));
+        let request = async move {
+            let (input, error) = turn.take().await;
+            mailbox.send(Mail::Replied(input, error));
+        };
+        tokio::spawn(request.instrument(live.span.clone()));
     }
 
-    fn start(&mut self, run: RunId, call: ToolCall, nature: Nature) {
-        let stop = self.call_stop(run, call.id);
-        let parent = self.run(run).and_then(|run| run.span.id());
-        let config = &*self.agent.0;
-        let span = tracing::info_span!(
-            parent: parent, "call", tool = &*call.tool, id = %call.id, status = Empty, output = Empty,
-            arguments = config.trace_content.then(|| tracing::field::display(&call.arguments)),
-        );
+    fn start(&mut self, run: RunId, call: ToolCall, nature: Nature, amended: bool) {
+        let (stop, config) = (self.call_stop(run, call.id), &*self.agent.0);
+        let Some((live, tool)) =
+            self.runs.iter().find(|live| live.id == run).zip(config.tool(&call.tool))
+        else {
+            return;
+        };
+        // One result may take about a third of the context.
+        let fits = live.model.window().map_or(usize::MAX, |tokens| tokens.max(MIN_OUTPUT_BYTES));
         let link = Arc::new(Link {
             agent: self.agent.clone(),
             mailbox: self.mailbox.clone(),
             feed: self.feed.clone(),
             run,
-            call: call.id,
-            span: span.clone(),
+            call: call.clone(),
+            stop: stop.clone(),
+            span: span::call(&live.span, &call, config.trace_content),
             ended: false.into(),
+            asking: Default::default(),
         });
         let caller = Caller {
             stop,
             place: Some((self.feed.session, run)),
-            limits: config.limits.call,
+            limits: CallLimits {
+                output_bytes: config.limits.call.output_bytes.min(fits),
+                ..config.limits.call
+            },
             values: config.values.clone(),
             approver: Some(link.clone()),
             listener: Some(link.clone()),
         };
-        let reporter: Box<dyn Reporter> = Box::new(Report(link));
-        if let Some(tool) = config.tool(&call.tool) {
-            tool.dispatch(Dispatch { job: Job { call, nature, caller }, span, reporter });
-        }
+        link.start(tool.clone(), Job { call, nature, caller }, amended && !config.hooks.is_empty());
     }
 
     /// A cancel does not wait for the store, so it may need the token before the start does.
@@ -131,7 +161,15 @@ impl Effects {
     fn ask(&mut self, call: ToolCall, question: Option<String>) {
         let Approvals::Approver(approver) = &self.agent.0.approvals else { return };
         let (id, ticket, mailbox) = (call.id, CancellationToken::new(), self.mailbox.clone());
-        let consult = work::consult(self.agent.clone(), approver.clone(), call, question);
+        let (approver, tool) =
+            (approver.clone(), self.agent.tool(&call.tool).filter(|_| question.is_none()).cloned());
+        let consult = async move {
+            let preview = match tool {
+                Some(tool) => tool.preview(&call.arguments).await,
+                None => None,
+            };
+            approver.decide(ApprovalRequest { call, question, preview }).await
+        };
         self.approvers.insert(id, ticket.clone().drop_guard());
         tokio::spawn(async move {
             if let Some(decision) = ticket.run_until_cancelled(consult).await {
@@ -143,9 +181,13 @@ impl Effects {
     fn finish(&mut self, id: RunId, outcome: Outcome) {
         self.feed.end(Some(id));
         let Some(run) = self.runs.extract_if(.., |run| run.id == id).next() else { return };
-        run.span.record("status", tracing::field::debug(outcome.status));
+        span::end_run(&run.span, &outcome);
+        let unanswered = || {
+            (outcome.status == RunStatus::Failed).then(|| Error::Unanswered(outcome.text.clone()))
+        };
+        let error = run.error.or_else(unanswered);
         if let Some(waiter) = run.waiter {
-            let _ = waiter.send(run.error.map_or(Ok(outcome), Err));
+            let _ = waiter.send(error.map_or(Ok(outcome), Err));
         }
     }
 }

@@ -22,10 +22,11 @@ use crate::{
     agent::Agent,
     command::Command,
     context::Stop,
-    error::Error,
+    error::{BuildError, Error},
     event::Event,
     id::{RunId, SessionId},
     message::Message,
+    model::DynModel,
     outcome::{CancelReason, Outcome},
     store::DynStore,
 };
@@ -51,7 +52,10 @@ use crate::{
 pub struct Session(Arc<Owner>);
 
 /// Lets the session end when no handle is left.
-struct Owner(Address);
+struct Owner {
+    address: Address,
+    counts_cost: bool,
+}
 
 /// Reaches a session without keeping it open.
 #[derive(Clone)]
@@ -76,8 +80,9 @@ impl Session {
         let address = Address { actor: actor.clone(), feed: feed.clone(), stop: stop.clone() };
         let registration = register(feed.session, &address);
         let mailbox = Mailbox::new(move |mail| drop(actor.tell(mail).try_send()));
+        let counts_cost = agent.0.limits.cost.is_some();
         prepared.spawn(Box::new(SessionActor::new(agent, feed, mailbox, stop, registration)));
-        Self(Arc::new(Owner(address)))
+        Self(Arc::new(Owner { address, counts_cost }))
     }
 
     /// Its id.
@@ -85,12 +90,18 @@ impl Session {
         self.address().feed.session
     }
 
-    /// Starts a run, after the current one if there is one.
-    pub fn run(&self, prompt: impl Into<String>) -> Run {
+    /// Starts a run, after the current one if there is one. The prompt is text, or a [`Message`]
+    /// with images.
+    pub fn run(&self, prompt: impl Into<Message>) -> Run {
         let (id, stop) = (RunId::new(), self.address().stop.child());
         let events = Some(self.address().feed.subscribe(Some(id)));
         let (waiter, outcome) = oneshot::channel();
-        self.address().send(Mail::Run { run: id, text: prompt.into(), stop: stop.clone(), waiter });
+        self.address().send(Mail::Run {
+            run: id,
+            prompt: prompt.into(),
+            stop: stop.clone(),
+            waiter,
+        });
         Run { id, session: self.clone(), stop, events, outcome, owned: true }
     }
 
@@ -102,6 +113,14 @@ impl Session {
     /// Cancels the current run, and drops the prompts queued behind it. The session goes on.
     pub fn cancel(&self) {
         self.address().send(Mail::Command(Command::cancel(), None));
+    }
+
+    /// Has this model, of any provider, answer the prompts that are sent from now on.
+    pub fn set_model(&self, model: impl Into<DynModel>) -> Result<(), BuildError> {
+        let model = model.into();
+        model.check(self.0.counts_cost).map_err(BuildError::new)?;
+        self.address().send(Mail::SetModel(model));
+        Ok(())
     }
 
     /// The events of all its runs, from now on.
@@ -125,7 +144,7 @@ impl Session {
     }
 
     fn address(&self) -> &Address {
-        &self.0.0
+        &self.0.address
     }
 }
 
@@ -149,7 +168,7 @@ impl Address {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.send(Mail::Close);
+        self.address.send(Mail::Close);
     }
 }
 

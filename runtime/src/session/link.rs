@@ -6,7 +6,10 @@ use std::sync::{
 };
 
 use futures::future::BoxFuture;
-use tokio::sync::oneshot;
+use tokio::{
+    sync::{Mutex, oneshot},
+    time::sleep,
+};
 use tracing::Span;
 
 use super::{
@@ -15,13 +18,17 @@ use super::{
 };
 use crate::{
     agent::{Agent, Approvals},
-    approval::{ApprovalRequest, Decision, DynApprover, NOBODY_TO_ASK},
-    context::Listener,
+    approval::{ApprovalRequest, Decision, DynApprover, NOBODY_TO_ASK, denial},
+    bound::fit,
+    context::{Listener, Stop},
     event::{Chunk, Event, EventKind},
-    id::{CallId, RunId},
-    machine::Input,
-    outcome::{CallResult, RunStatus},
-    tool::Reporter,
+    hook::{HookContext, Point, Veto},
+    id::RunId,
+    machine::{Input, Screened, Screening},
+    message::ToolCall,
+    outcome::{CallResult, CallStatus, RunStatus},
+    span,
+    tool::{Dispatch, DynTool, Job, Reporter},
 };
 
 pub(super) struct Link {
@@ -29,16 +36,76 @@ pub(super) struct Link {
     pub mailbox: Mailbox,
     pub feed: Arc<Feed>,
     pub run: RunId,
-    pub call: CallId,
+    pub call: ToolCall,
+    pub stop: Stop,
     pub span: Span,
     /// A tool may keep its context, but nothing follows a call's result.
     pub ended: AtomicBool,
+    /// A call has one question open at a time, because answers name only the call.
+    pub asking: Mutex<()>,
+}
+
+impl Link {
+    /// Hands the call to its tool. Arguments that the hooks have not seen go past them first.
+    pub fn start(self: Arc<Self>, tool: DynTool, job: Job, unscreened: bool) {
+        let report = Box::new(Report(self.clone()));
+        if !unscreened {
+            return tool.dispatch(Dispatch { job, span: self.span.clone(), reporter: report });
+        }
+        tokio::spawn(async move {
+            let cx = self.hook_context();
+            let denied = |reason: &str| CallResult::new(CallStatus::Denied, denial(reason));
+            match self
+                .stop
+                .token()
+                .run_until_cancelled(self.agent.0.screen(&self.call, &cx))
+                .await
+                .flatten()
+            {
+                // If the token has fired, the call is answered there without starting.
+                None => tool.dispatch(Dispatch { job, span: self.span.clone(), reporter: report }),
+                Some(Screening(_, Screened::Changed(_))) => {
+                    report.send(|| denied("A hook would change the approved arguments."))
+                }
+                Some(Screening(_, Screened::Refused(reason))) => report.send(|| denied(&reason)),
+                Some(Screening(_, Screened::Halted(message))) => {
+                    report.halted(&message);
+                    report.send(|| CallResult::new(CallStatus::Halted, message));
+                }
+            }
+        });
+    }
+
+    fn hook_context(&self) -> HookContext {
+        HookContext {
+            session: self.feed.session,
+            run: self.run,
+            values: self.agent.0.values.clone(),
+        }
+    }
+
+    /// Runs the hooks on a result. One that cannot be waited for has refused.
+    async fn vet(&self, result: &mut CallResult) -> Result<(), Veto> {
+        let (config, cx) = (&*self.agent.0, self.hook_context());
+        let out_of_grace = async {
+            self.stop.fired().await;
+            sleep(config.limits.call.grace).await;
+        };
+        tokio::select! {
+            biased;
+            vetted = config.hooks.run(Point::AfterCall(&self.call, result), &cx) => return vetted,
+            () = out_of_grace => {}
+            () = sleep(config.limits.call.timeout) => {}
+        }
+        Err(Veto::Refuse("A hook did not finish in time.".into()))
+    }
 }
 
 impl Listener for Link {
     fn chunk(&self, chunk: Chunk) {
-        if !self.ended.load(Ordering::Acquire) {
-            self.feed.send(Event::new(self.run, EventKind::CallOutput { call: self.call, chunk }));
+        if !self.ended.load(Ordering::Acquire) && !self.agent.0.without_deltas {
+            self.feed
+                .send(Event::new(self.run, EventKind::CallOutput { call: self.call.id, chunk }));
         }
     }
 }
@@ -55,26 +122,35 @@ impl DynApprover for Link {
             let ApprovalRequest { call: inner, question, .. } = request;
             let question =
                 question.unwrap_or_else(|| format!("Run {} with {}?", inner.tool, inner.arguments));
-            let (answer, answered) = oneshot::channel();
-            self.mailbox.send(Mail::Asked { call: self.call, question, answer });
+            let _turn = self.asking.lock().await;
+            let (_open, (answer, answered)) = (OpenQuestion(self), oneshot::channel());
+            self.mailbox.send(Mail::Asked { call: self.call.id, question, answer });
             answered.await.unwrap_or_else(|_| Decision::Deny("The run is ending.".into()))
         })
     }
 }
 
+/// Withdraws a question that is no longer waited for, so that its answer cannot reach the next.
+struct OpenQuestion<'a>(&'a Link);
+
+impl Drop for OpenQuestion<'_> {
+    fn drop(&mut self) {
+        let withdrawal =
+            Input::Answer { call: self.0.call.id, decision: Decision::Deny(String::new()) };
+        self.0.mailbox.send(Mail::Input(withdrawal));
+    }
+}
+
 /// Gives the session exactly one result, even if the call's task is lost.
-pub(super) struct Report(pub Arc<Link>);
+struct Report(Arc<Link>);
 
 impl Report {
     fn send(&self, result: impl FnOnce() -> CallResult) {
         let link = &self.0;
         if !link.ended.swap(true, Ordering::AcqRel) {
             let result = result();
-            link.span.record("status", tracing::field::debug(result.status));
-            if link.agent.0.trace_content {
-                link.span.record("output", &*result.output);
-            }
-            link.mailbox.send(Mail::Input(Input::CallEnded { call: link.call, result }));
+            span::end_call(&link.span, &result, link.agent.0.trace_content);
+            link.mailbox.send(Mail::Input(Input::CallEnded { call: link.call.id, result }));
         }
     }
 }
@@ -85,8 +161,25 @@ impl Reporter for Report {
         self.0.mailbox.send(Mail::Input(halt));
     }
 
-    fn ended(self: Box<Self>, result: CallResult) {
-        self.send(|| result);
+    fn ended(self: Box<Self>, mut result: CallResult) {
+        if self.0.agent.0.hooks.is_empty() || !result.has_started() {
+            return self.send(|| result);
+        }
+        tokio::spawn(async move {
+            let status = result.status;
+            if let Err(veto) = self.0.vet(&mut result).await {
+                if let Veto::Halt(message) = &veto {
+                    self.halted(message);
+                }
+                let (Veto::Refuse(reason) | Veto::Halt(reason)) = veto;
+                result = CallResult::new(
+                    status,
+                    format!("The call ran, but its result was withheld. {reason}"),
+                );
+            }
+            fit(&mut result.data, self.0.agent.0.limits.call.output_bytes);
+            self.send(|| CallResult { status, ..result });
+        });
     }
 }
 

@@ -10,10 +10,11 @@ use crate::{
     approval::Decision,
     command::Command,
     context::Stop,
-    error::{Error, ModelError},
+    error::Error,
     id::{CallId, RunId},
     machine::Input,
     message::Message,
+    model::DynModel,
     outcome::Outcome,
 };
 
@@ -21,11 +22,12 @@ pub(super) enum Mail {
     /// A prompt from a `Run`, which holds its token and awaits its outcome.
     Run {
         run: RunId,
-        text: String,
+        prompt: Message,
         stop: Stop,
         waiter: Waiter,
     },
     Command(Command, Option<Sender<Result<Option<RunId>, Error>>>),
+    SetModel(DynModel),
     Transcript(Sender<Arc<Vec<Message>>>),
     /// The sender is dropped when no run is left.
     WhenIdle(Sender<()>),
@@ -33,7 +35,9 @@ pub(super) enum Mail {
     Close,
 
     Input(Input),
-    Replied(Input, Option<ModelError>),
+    /// A turn at the model is over. The error is for the caller, if the turn fails the run.
+    Replied(Input, Option<Error>),
+    OutOfTime(RunId, String),
     Asked {
         call: CallId,
         question: String,

@@ -7,7 +7,8 @@ mod handle;
 mod journal;
 mod link;
 mod mail;
-mod work;
+mod request;
+mod summary;
 
 pub use feed::Events;
 pub(crate) use handle::Address;

@@ -9,7 +9,7 @@ use kameo::{
     actor::{ActorRef, Spawn},
     mailbox,
 };
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use tokio::sync::oneshot;
 
 use super::{
@@ -22,6 +22,7 @@ use crate::{
     id::SessionId,
     message::ToolCall,
     policy::Nature,
+    schema::Flavor,
     spelling::{brief, hint},
     unwind::lock,
 };
@@ -82,6 +83,10 @@ impl DynTool {
     pub(super) fn from_definition(definition: Definition) -> Self {
         let definition = Arc::new(definition);
         Self(Arc::new(Built { definition, standalone: Mutex::default(), actor: Mutex::default() }))
+    }
+
+    pub(crate) fn adapted_parameters(&self, flavor: Flavor) -> &RawValue {
+        self.0.definition.parameters.adapted(flavor)
     }
 
     pub(crate) fn validate(&self, call: &ToolCall) -> Result<(ToolCall, Nature), InvalidArguments> {

@@ -54,13 +54,20 @@ impl Definition {
     /// The call with its arguments mended, and its nature.
     pub fn validate(&self, call: &ToolCall) -> Result<(ToolCall, Nature), InvalidArguments> {
         let invalid = |faults| InvalidArguments { tool: self.name.clone(), faults };
-        let arguments: Arc<Value> = self.parameters.check(&call.arguments).map_err(invalid)?;
         // This runs the host's code inside the session's actor, which a panic must not end.
-        let mut nature = catch_unwind(AssertUnwindSafe(|| (self.inspect)(&arguments)))
-            .unwrap_or_else(|panic| {
+        let inspect = |arguments: &Value| {
+            catch_unwind(AssertUnwindSafe(|| (self.inspect)(arguments))).unwrap_or_else(|panic| {
                 Err(format!("The tool panicked on them: {}", panic_message(panic)))
             })
-            .map_err(|fault| invalid(vec![fault]))?;
+        };
+        let arguments: Arc<Value> =
+            self.parameters.check(&call.arguments).map_err(|mut misfit| {
+                // A misspelt key often leaves a parameter missing that only the tool's own check knows of.
+                let own = misfit.otherwise_valid.and_then(|arguments| inspect(&arguments).err());
+                misfit.faults.extend(own.filter(|fault| !fault.starts_with("unknown field")));
+                invalid(misfit.faults)
+            })?;
+        let mut nature = inspect(&arguments).map_err(|fault| invalid(vec![fault]))?;
         nature.takes_turns = self.factory.kind == Kind::PerSession;
         Ok((call.with_arguments(arguments), nature))
     }

@@ -16,7 +16,7 @@ use crate::{
     bound::{cut, fit},
     context::{Caller, ExecuteContext, Scope, Stop},
     message::ToolCall,
-    outcome::{CallResult, CallStatus, CancelReason},
+    outcome::{CallResult, CallStatus, CancelReason, DURATION},
     policy::Nature,
     unwind::panic_message,
 };
@@ -102,7 +102,7 @@ pub(super) async fn execute(
     };
     let scope = cx.scope();
     if kind == Kind::PerSession && (instance_lost || standalone) {
-        cx.defer(instance.close());
+        scope.defer(instance.close());
     }
     let grace_ends = Instant::now().max(cause.at + limits.grace);
     let survivors = scope.close(grace_ends + CLEANUP / 2, grace_ends + CLEANUP).await;
@@ -197,9 +197,14 @@ impl Report {
         }
         self.lines.retain(|line| !line.is_empty());
         let text = if self.lines.is_empty() { "(no output)".into() } else { self.lines.join("\n") };
-        let Output { mut data, mut metadata, .. } = self.output;
+        let Output { mut data, mut metadata, images, .. } = self.output;
         fit(&mut data, cx.output_limit());
-        metadata.insert("duration_ms".into(), (took.as_millis() as u64).into());
-        CallResult { data, metadata, ..CallResult::new(self.status, cut(&text, cx.output_limit())) }
+        metadata.insert(DURATION.into(), (took.as_millis() as u64).into());
+        CallResult {
+            data,
+            metadata,
+            images,
+            ..CallResult::new(self.status, cut(&text, cx.output_limit()))
+        }
     }
 }

@@ -13,7 +13,7 @@ use std::{
 use futures::Stream;
 use serde_json::Value;
 use tokio::sync::mpsc;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::{
     built::DynTool,
@@ -27,6 +27,7 @@ use crate::{
     message::ToolCall,
     outcome::{CallResult, CallStatus, CancelReason},
     policy::Nature,
+    span,
     unwind::lock,
 };
 
@@ -46,6 +47,8 @@ impl DynTool {
     }
 
     /// Validates and runs a call, with the token, approver and values of `cx`.
+    ///
+    /// Inside another tool this is that tool's own work: the agent's rules and hooks do not see it.
     pub async fn call_with(&self, arguments: Value, cx: &ExecuteContext) -> CallResult {
         match self.execution(arguments) {
             Ok(execution) => execution.run_with(cx).await,
@@ -104,7 +107,7 @@ impl Execution {
         }
         let Self { tool, call, nature, listener } = self;
         let arguments = call.arguments.clone();
-        let span = tracing::info_span!("call", tool = tool.name(), id = %call.id);
+        let span = span::call(&Span::current(), &call, false);
         let mut caller = cx.caller.clone();
         caller.stop = caller.stop.child();
         caller.listener = listener.or(caller.listener);
@@ -122,6 +125,7 @@ impl Execution {
             if let Some(member) = member.filter(|_| ended.survivors.is_some()) {
                 member.lose("the work of another tool");
             }
+            span::end_call(&Span::current(), &ended.result, false);
             ended.result
         };
         let mut result = tokio::spawn(supervise.instrument(span))

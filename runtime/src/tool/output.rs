@@ -9,10 +9,13 @@ use crate::{
     context::Cancelled,
     error::{causes, describe},
     halt::Halt,
+    image::Image,
     process::ProcessError,
 };
 
-/// A result whose text for the model differs from its data, or that has metadata for the host.
+const MAX_IMAGES: usize = 16;
+
+/// A result with images, metadata for the host, or a text for the model that differs from its data.
 ///
 /// Most tools need none: any `Serialize` value will do. A string is shown to the model as it is,
 /// and anything else as JSON.
@@ -26,6 +29,7 @@ use crate::{
 pub struct Output {
     pub(super) data: Value,
     text: Option<String>,
+    pub(super) images: Vec<Image>,
     pub(super) metadata: Map<String, Value>,
 }
 
@@ -38,6 +42,12 @@ impl Output {
     /// Shows the model this text in place of the data.
     pub fn text(self, text: impl Into<String>) -> Self {
         Self { text: Some(text.into()), ..self }
+    }
+
+    /// Shows the model an image too. Those after the sixteenth are left out.
+    pub fn image(mut self, image: Image) -> Self {
+        self.images.extend((self.images.len() < MAX_IMAGES).then_some(image));
+        self
     }
 
     /// Adds something for the host. The model never sees it.

@@ -123,7 +123,7 @@ async fn tasks_and_clean_ups_are_over_before_the_result_even_after_a_panic() {
             cx.spawn(async move { (std::future::pending::<()>().await, guard) });
             for name in ["first", "second"] {
                 let log = log.clone();
-                cx.defer(async move { (sleep(Duration::from_secs(1)).await, log.add(name)).1 });
+                cx.defer(async move |_| (sleep(Duration::from_secs(1)).await, log.add(name)).1);
             }
             std::panic::resume_unwind(Box::new("oops"))
         });
@@ -136,7 +136,7 @@ async fn tasks_and_clean_ups_are_over_before_the_result_even_after_a_panic() {
 #[tokio::test(start_paused = true)]
 async fn a_clean_up_that_never_ends_makes_the_result_unknown() {
     let tool = DynTool::declare("tool", async |_: Arguments, cx: ExecuteContext| {
-        cx.defer(std::future::pending());
+        cx.defer(|_| std::future::pending());
         Ok("fine")
     });
     let (statuses, texts) = results_of(calling(tool)).await;

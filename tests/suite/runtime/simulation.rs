@@ -70,7 +70,7 @@ impl World {
             (Some(cx), 0) => {
                 let (task, cleanup) = (self.work(tag), self.work(tag));
                 cx.spawn(async move { (std::future::pending::<()>().await, task) });
-                cx.defer(async move { (sleep(Duration::from_millis(100)).await, drop(cleanup)).1 });
+                cx.defer(async move |_| (sleep(Duration::from_millis(100)).await, drop(cleanup)).1);
             }
             (Some(cx), 1) => cx.ask("Go on?").await?,
             _ => {}

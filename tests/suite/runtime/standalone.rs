@@ -39,7 +39,7 @@ async fn an_execution_streams_and_is_cancelled_by_the_hosts_token() {
 async fn dropping_a_call_cancels_it_and_still_cleans_up() {
     let tool = DynTool::declare("tool", async |_: Arguments, cx: ExecuteContext| {
         let cleaned = cx.value::<CancellationToken>().unwrap().clone();
-        cx.defer(async move { cleaned.cancel() });
+        cx.defer(async move |_| cleaned.cancel());
         Ok(cx.or_cancelled(std::future::pending::<()>()).await?)
     });
     let (tool, cleaned) = (tool.build().unwrap(), CancellationToken::new());

@@ -87,6 +87,14 @@ impl Args {
             {
                 Err("The action \"file_create\" takes `text`, not `new_text`.".into())
             }
+            DiskAction::FileWrite | DiskAction::FileCreate if self.path.ends_with('/') => {
+                Err("`path` ends in `/`. Add the file's name.".into())
+            }
+            DiskAction::FileMove
+                if self.destination.as_ref().is_some_and(|path| path.ends_with('/')) =>
+            {
+                Err("`destination` ends in `/`. Add the file's name.".into())
+            }
             DiskAction::Search => self.pattern().map(drop),
             _ => Ok(()),
         }

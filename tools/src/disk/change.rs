@@ -93,7 +93,8 @@ pub(super) fn move_directory(
     to: &Path,
 ) -> Result<Output, ToolError> {
     expect(disk, from, true, "Use file_move.")?;
-    if to != from && to.starts_with(from) {
+    let [source, target] = [from, to].map(|path| Path::new(".").join(path));
+    if target != source && target.starts_with(source) {
         return Err("A directory cannot be moved into itself.".into());
     }
     rename(disk, from, to)
@@ -120,11 +121,16 @@ pub(super) fn preview(disk: &dyn DiskDriver, args: &Args) -> Option<String> {
     };
     let side = |bytes: Option<Vec<u8>>| match bytes {
         None => ("/dev/null".into(), String::new()),
-        Some(bytes) if bytes.contains(&0) => {
-            (path.to_string_lossy(), format!("[{} bytes of binary data]\n", bytes.len()))
-        }
         Some(bytes) => (path.to_string_lossy(), String::from_utf8_lossy(&bytes).into_owned()),
     };
+    // What is to be written is always shown, whatever it holds.
+    let old = old.map(|old| {
+        if old.contains(&0) {
+            format!("[{} bytes of binary data]\n", old.len()).into()
+        } else {
+            old
+        }
+    });
     let ((old_name, old), (new_name, new)) = (side(old), side(new));
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new);
     Some(diff.unified_diff().header(&old_name, &new_name).to_string())

@@ -54,7 +54,7 @@ impl LocalDisk {
         work(or_dot(relative)).map_err(|error| match (error.kind(), error.raw_os_error()) {
             // This is how cap-std reports an escape.
             (ErrorKind::PermissionDenied, None) => {
-                io::Error::other("it leads outside the root; use a path inside it")
+                io::Error::other("it leads outside the root, or through a link with an absolute target; use a path inside the root")
             }
             _ => error,
         })

@@ -61,7 +61,7 @@ pub(super) fn file(
         (last == 0).then(|| "[The file is empty.]".to_owned()),
         text.contains('\u{fffd}')
             .then(|| "[\u{fffd} may stand for bytes that are not UTF-8.]".to_owned()),
-        excerpt.is_cut().then(|| {
+        (excerpt.is_cut() && last > first).then(|| {
             format!("[Lines {first} to {last}, cut. Use `offset` and `limit` to see the middle.]")
         }),
         (scanned == Scanned::Stopped).then(|| format!("[More follows from line {end}.]")),

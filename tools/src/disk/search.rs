@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{
     driver::{DiskDriver, EntryKind, at, sorted},
-    text::scan,
+    text::{Scanned, scan},
 };
 
 /// A longer line is searched in parts of this size.
@@ -56,7 +56,10 @@ pub(super) fn search(
     let path = PathBuf::from_iter(Path::new(".").join(path).components());
     match disk.kind(&path, true).map_err(at(shown(&path)))? {
         EntryKind::Directory => search.tree(&path)?,
-        _ => search.file(&path)?,
+        _ if search.file(&path)? == Scanned::Binary => {
+            return Err(format!("`{}` is a binary file.", shown(&path).display()).into());
+        }
+        _ => {}
     }
 
     let Search { matches, room, unreadable, .. } = search;
@@ -83,7 +86,7 @@ impl Search<'_> {
         let mut pending = vec![(top.to_owned(), EntryKind::Directory, Rc::new(above))];
         while let Some((path, kind, ignores)) = pending.pop().filter(|_| self.room.is_some()) {
             let searched = match kind {
-                EntryKind::File => self.file(&path),
+                EntryKind::File => self.file(&path).map(drop),
                 EntryKind::Directory => {
                     self.children(&path, &ignores).map(|children| pending.extend(children))
                 }
@@ -125,10 +128,10 @@ impl Search<'_> {
                 ControlFlow::Break(())
             }
         });
-        read.ok().and_then(|()| rules.build().ok()).map(Rc::new)
+        read.ok().and_then(|_| rules.build().ok()).map(Rc::new)
     }
 
-    fn file(&mut self, path: &Path) -> Result<(), ToolError> {
+    fn file(&mut self, path: &Path) -> Result<Scanned, ToolError> {
         lines(self.disk, path, self.cx, |line, text| {
             let Some(found) = self.pattern.find(text) else { return ControlFlow::Continue(()) };
             let start = text.floor_char_boundary(found.start().saturating_sub(CONTEXT_BYTES));
@@ -153,9 +156,9 @@ fn lines(
     path: &Path,
     cx: &ExecuteContext,
     mut visit: impl FnMut(u64, &str) -> ControlFlow<()>,
-) -> Result<(), ToolError> {
+) -> Result<Scanned, ToolError> {
     let (mut held, mut last) = (String::new(), 0);
-    scan(disk, path, cx, |number, piece| {
+    let scanned = scan(disk, path, cx, |number, piece| {
         held.push_str(piece);
         last = number;
         if !piece.ends_with('\n') && held.len() < MAX_LINE_BYTES {
@@ -168,7 +171,7 @@ fn lines(
     if !held.is_empty() {
         let _ = visit(last, &held);
     }
-    Ok(())
+    Ok(scanned)
 }
 
 fn shown(path: &Path) -> &Path {

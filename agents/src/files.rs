@@ -1,4 +1,4 @@
-//! Reads the files that make up the system prompt.
+//! Reads the files that options name.
 
 use std::{
     fs::File,
@@ -6,19 +6,36 @@ use std::{
     path::Path,
 };
 
+use haltable::Image;
 use haltable_tools::disk::{DiskDriver, LocalDisk};
+use serde_json::Value;
 
 use crate::exit::Failure;
 
 const MAX_BYTES: usize = 1 << 20;
+/// More than an image may have, so that it is the image that says so.
+const IMAGE_BYTES: u64 = 32 << 20;
 const PROJECT_FILE: &str = "AGENTS.md";
 
-pub fn from_file(path: &Path) -> Result<String, Failure> {
+pub fn text(path: &Path) -> Result<String, Failure> {
     File::open(path).and_then(read).map_err(|error| unreadable(path, &error))
 }
 
+pub fn json(path: &Path) -> Result<Value, Failure> {
+    serde_json::from_str(&text(path)?)
+        .map_err(|error| unreadable(path, &format!("it is not JSON: {error}")))
+}
+
+pub fn image(path: &Path) -> Result<Image, Failure> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(IMAGE_BYTES).read_to_end(&mut bytes))
+        .map_err(|error| unreadable(path, &error))?;
+    Image::new(bytes).map_err(|error| unreadable(path, &error))
+}
+
 /// The root's AGENTS.md. It goes to the model's provider, so it may not link out of the root.
-pub fn from_project(root: &Path) -> Result<Option<String>, Failure> {
+pub fn project_instructions(root: &Path) -> Result<Option<String>, Failure> {
     match LocalDisk::open(root)?.read(PROJECT_FILE.as_ref()).and_then(read) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         text => text.map(Some).map_err(|error| unreadable(&root.join(PROJECT_FILE), &error)),
@@ -38,6 +55,6 @@ fn read(file: impl Read) -> io::Result<String> {
     }
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> Failure {
-    Failure::usage(format!("the instructions in {} cannot be read: {error}", path.display()))
+fn unreadable(path: &Path, error: &dyn std::fmt::Display) -> Failure {
+    Failure::usage(format!("{} cannot be read: {error}", path.display()))
 }

@@ -1,46 +1,27 @@
-//! An agent: a model, instructions, tools, rules and limits.
+//! Setting an agent up, and checking that it can work.
 
 use std::{any::Any, fmt, sync::Arc, time::Duration};
 
+use serde_json::Value;
+
+use super::{
+    answer::Answer,
+    config::{Agent, Approvals, Config},
+};
 use crate::{
-    approval::{Approver, DynApprover, NOBODY_TO_ASK},
+    approval::Approver,
+    bound::json_len,
     context::Values,
     error::BuildError,
-    machine::{Gate, Review},
-    message::ToolCall,
-    model::{DynModel, Model},
-    policy::{Limits, Rule, Verdict},
+    hook::{Hook, Hooks},
+    model::{DynModel, ToolChoice},
+    policy::{Limits, MIN_OUTPUT_BYTES, Rule},
     spelling::hint,
-    tool::{DynTool, IntoTool},
+    tokens,
+    tool::{Args, DynTool, IntoTool},
 };
 
-/// The least output limit that leaves room for a result beside the runtime's own notes.
-const MIN_OUTPUT_BYTES: usize = 1024;
 const MAX_GRACE: Duration = Duration::from_secs(3600);
-
-/// A model with its instructions, tools, rules and limits. It is immutable and cheap to clone, and
-/// any number of sessions can run it at once.
-#[derive(Clone)]
-pub struct Agent(pub(crate) Arc<Config>);
-
-pub(crate) struct Config {
-    pub model: Box<dyn DynModel>,
-    pub instructions: String,
-    pub tools: Vec<DynTool>,
-    pub rules: Vec<Rule>,
-    pub limits: Limits,
-    pub approvals: Approvals,
-    pub values: Values,
-    pub trace_content: bool,
-}
-
-/// Who answers for a call that needs approval.
-pub(crate) enum Approvals {
-    Nobody,
-    AllApproved,
-    Commands,
-    Approver(Arc<dyn DynApprover>),
-}
 
 /// Sets up an [`Agent`].
 ///
@@ -61,10 +42,15 @@ pub struct AgentBuilder {
 }
 
 impl Agent {
-    /// Starts an agent on this model.
-    pub fn builder(model: impl Model) -> AgentBuilder {
+    /// Starts an agent on a [`Model`](crate::model::Model), or on one with its settings.
+    pub fn builder(model: impl Into<DynModel>) -> AgentBuilder {
         let config = Config {
-            model: Box::new(model),
+            model: model.into(),
+            tool_choice: ToolChoice::Auto,
+            answer: None,
+            overhead_tokens: 0,
+            hooks: Hooks::default(),
+            without_deltas: false,
             instructions: String::new(),
             tools: Vec::new(),
             rules: Vec::new(),
@@ -74,11 +60,6 @@ impl Agent {
             trace_content: false,
         };
         AgentBuilder { config, first_fault: None }
-    }
-
-    /// Its tool of this name.
-    pub fn tool(&self, name: &str) -> Option<&DynTool> {
-        self.0.tool(name)
     }
 }
 
@@ -100,6 +81,50 @@ impl AgentBuilder {
             Ok(tool) => self.config.tools.push(tool),
             Err(fault) => self.first_fault = self.first_fault.or(Some(fault)),
         }
+        self
+    }
+
+    /// Says whether the model must call a tool. A call is forced only on a run's first request.
+    pub fn tool_choice(mut self, choice: ToolChoice) -> Self {
+        self.config.tool_choice = choice;
+        self
+    }
+
+    /// Has each run end with a `T`. The model is asked to correct an answer that is none.
+    ///
+    /// ```
+    /// use haltable::{Agent, model::{ScriptedModel, Turn}};
+    ///
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Verdict { spam: bool }
+    ///
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// let model = ScriptedModel::new([Turn::call("final_answer", serde_json::json!({"spam": true}))]);
+    /// let agent = Agent::builder(model).output::<Verdict>().build()?;
+    ///
+    /// let outcome = agent.spawn().run("You have won a prize!").await?;
+    /// assert!(outcome.value::<Verdict>().is_some_and(|verdict| verdict.spam));
+    /// # Ok(()) }
+    /// ```
+    pub fn output<T: Args>(self) -> Self {
+        self.answer(Answer::of_type::<T>())
+    }
+
+    /// As [`output`](Self::output), for a JSON Schema that is known only at run time.
+    pub fn output_schema(self, schema: Value) -> Self {
+        self.answer(Answer::of_schema(schema))
+    }
+
+    /// Adds a hook.
+    pub fn hook(mut self, hook: impl Hook) -> Self {
+        self.config.hooks.push(hook);
+        self
+    }
+
+    /// Lets subscribers see only what the hooks have passed. A reply's text comes as one delta,
+    /// and reasoning and call output do not come at all.
+    pub fn without_deltas(mut self) -> Self {
+        self.config.without_deltas = true;
         self
     }
 
@@ -136,13 +161,38 @@ impl AgentBuilder {
         self
     }
 
+    /// Sets the tokens, in and out, after which a run makes no more requests.
+    pub fn max_tokens(mut self, tokens: u64) -> Self {
+        self.config.limits.tokens = tokens;
+        self
+    }
+
+    /// Sets the cost after which a run makes no more requests. The model needs [prices](DynModel::prices).
+    pub fn max_cost(mut self, cost: f64) -> Self {
+        self.config.limits.cost = Some(cost);
+        self
+    }
+
+    /// Sets the longest that a run may take, waits for approval included. Its work is then cancelled.
+    pub fn max_time(mut self, time: Duration) -> Self {
+        self.config.limits.time = Some(time);
+        self
+    }
+
+    /// Sets how often the same call may fail before the run is stopped. The default is 5.
+    pub fn max_repeats(mut self, repeats: u32) -> Self {
+        self.config.limits.repeats = repeats;
+        self
+    }
+
     /// Sets the most calls that one session runs at once. The default is 64.
     pub fn max_parallel_calls(mut self, calls: usize) -> Self {
         self.config.limits.parallel_calls = calls;
         self
     }
 
-    /// Sets the most bytes of a call's text, and of its data. The default is 64 KiB.
+    /// Sets the most bytes of a call's text, and of its data. The default is 64 KiB, and it is
+    /// never more than one byte for each token of the model's context window.
     pub fn max_output_bytes(mut self, bytes: usize) -> Self {
         self.config.limits.call.output_bytes = bytes;
         self
@@ -168,12 +218,28 @@ impl AgentBuilder {
 
     /// Checks the tools, rules and limits.
     pub fn build(self) -> Result<Agent, BuildError> {
-        let Self { config, first_fault } = self;
+        let answer = self.config.answer.as_ref().map(|answer| answer.tool.clone());
+        let Self { mut config, first_fault } = answer.into_iter().fold(self, Self::tool);
         first_fault.map_or(Ok(()), Err)?;
         config.rules.iter().try_for_each(|rule| config.check_rule(rule))?;
-        let Limits { steps, parallel_calls, call } = config.limits;
+        if let ToolChoice::Tool(name) = &config.tool_choice
+            && config.tool(name).is_none()
+        {
+            return Err(BuildError::new(format!(
+                "the tool choice cannot be met. {}",
+                DynTool::unknown(name, &config.tools)
+            )));
+        }
+        let Limits { steps, tokens, cost, time, repeats, parallel_calls, call } = config.limits;
+        config.model.check(cost.is_some()).map_err(BuildError::new)?;
+        let tools = config.tools.iter().map(|tool| json_len(&tool.function_definition()));
+        config.overhead_tokens = (config.instructions.len() + tools.sum::<usize>()) / tokens::BYTES;
         let bounds = [
             (steps > 0, "max_steps must be at least 1"),
+            (tokens > 0, "max_tokens must be at least 1"),
+            (cost.is_none_or(|cost| cost > 0.0), "max_cost must be more than 0"),
+            (time != Some(Duration::ZERO), "max_time must be more than 0"),
+            (repeats > 1, "max_repeats must be at least 2"),
             (parallel_calls > 0, "max_parallel_calls must be at least 1"),
             (call.output_bytes >= MIN_OUTPUT_BYTES, "max_output_bytes must be at least 1024"),
             (!call.timeout.is_zero(), "tool_timeout must be more than 0"),
@@ -185,17 +251,27 @@ impl AgentBuilder {
         }
     }
 
+    fn answer(mut self, answer: Result<Answer, BuildError>) -> Self {
+        match answer {
+            Ok(answer) => self.config.answer = Some(answer),
+            Err(fault) => self.first_fault = self.first_fault.or(Some(fault)),
+        }
+        self
+    }
+
     fn approvals(mut self, approvals: Approvals) -> Self {
         self.config.approvals = approvals;
         self
     }
 }
 
-impl Config {
-    pub fn tool(&self, name: &str) -> Option<&DynTool> {
-        self.tools.iter().find(|tool| tool.name() == name)
+impl fmt::Debug for AgentBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AgentBuilder").finish_non_exhaustive()
     }
+}
 
+impl Config {
     /// A misspelt rule would match nothing, and so forbid nothing.
     fn check_rule(&self, rule: &Rule) -> Result<(), BuildError> {
         let fault = |fault: String| {
@@ -216,52 +292,5 @@ impl Config {
             }
             _ => Ok(()),
         }
-    }
-}
-
-impl Gate for Config {
-    fn limits(&self) -> &Limits {
-        &self.limits
-    }
-
-    fn review(&self, call: &ToolCall) -> Review {
-        let Some(tool) = self.tool(&call.tool) else {
-            return Review::Invalid(DynTool::unknown(&call.tool, &self.tools));
-        };
-        let (call, nature) = match tool.validate(call) {
-            Ok(valid) => valid,
-            Err(invalid) => return Review::Invalid(invalid.to_string()),
-        };
-        let needs_approval = match Rule::strictest(&self.rules, &call) {
-            Some(rule) if rule.verdict == Verdict::Halt => {
-                return Review::Halt(format!("A rule halts the run on {rule}."));
-            }
-            Some(rule) if rule.verdict == Verdict::Deny => {
-                return Review::Deny(format!("A rule forbids {rule}."));
-            }
-            Some(rule) => rule.verdict == Verdict::Ask,
-            None => nature.needs_approval(),
-        };
-        match (needs_approval, &self.approvals) {
-            (false, _) | (true, Approvals::AllApproved) => Review::Allow(call, nature),
-            (true, Approvals::Nobody) => Review::Deny(NOBODY_TO_ASK.into()),
-            (true, Approvals::Commands | Approvals::Approver(_)) => Review::Ask(call, nature),
-        }
-    }
-}
-
-impl fmt::Debug for Agent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Config { model, tools, .. } = &*self.0;
-        f.debug_struct("Agent")
-            .field("model", &model.name())
-            .field("tools", tools)
-            .finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for AgentBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AgentBuilder").finish_non_exhaustive()
     }
 }

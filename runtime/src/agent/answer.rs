@@ -1,0 +1,84 @@
+//! Structured output. The model gives it as the arguments of a tool that never runs.
+//!
+//! A tool works with every provider, also beside other tools, and its arguments are mended,
+//! validated and explained as all others are. Providers' own JSON modes do none of that everywhere.
+
+use serde_json::{Value, json};
+
+use crate::{
+    error::BuildError,
+    message::ToolCall,
+    schema::derive,
+    tool::{Args, Arguments, DynTool, ToolBuilder},
+};
+
+const NAME: &str = "final_answer";
+const DESCRIPTION: &str =
+    "Gives your answer, and ends your work. Always answer by calling this, never in plain text.";
+
+pub(crate) struct Answer {
+    pub tool: DynTool,
+    /// Arguments are an object, so any other answer stands under `value`.
+    wrapped: bool,
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Wrapped<T> {
+    #[allow(dead_code, reason = "it is only checked")]
+    value: T,
+}
+
+impl Answer {
+    pub fn of_type<T: Args>() -> Result<Self, BuildError> {
+        let derived = derive::<T>();
+        if derived.schema["type"] == "object" {
+            Self::new(DynTool::builder(async |_: T| Ok(())), &derived.description, false)
+        } else {
+            Self::new(DynTool::builder(async |_: Wrapped<T>| Ok(())), &derived.description, true)
+        }
+    }
+
+    pub fn of_schema(mut schema: Value) -> Result<Self, BuildError> {
+        let wrapped = schema["type"] != "object";
+        if wrapped {
+            // References count from the root.
+            let hoisted = ["$schema", "$defs", "definitions"]
+                .map(|key| Some((key, schema.as_object_mut()?.shift_remove(key)?)));
+            schema =
+                json!({"type": "object", "properties": {"value": schema}, "required": ["value"]});
+            hoisted.into_iter().flatten().for_each(|(key, value)| schema[key] = value);
+        }
+        Self::new(DynTool::declare(NAME, async |_: Arguments| Ok(())).schema(schema), "", wrapped)
+    }
+
+    fn new<A: Args>(tool: ToolBuilder<A>, about: &str, wrapped: bool) -> Result<Self, BuildError> {
+        Ok(Self {
+            tool: tool.name(NAME).description(format!("{DESCRIPTION} {about}").trim()).build()?,
+            wrapped,
+        })
+    }
+
+    /// The answer in a call's arguments, or their faults.
+    pub fn read_call(&self, call: &ToolCall) -> Result<Value, String> {
+        let (call, _) = self.tool.validate(call).map_err(|faults| faults.to_string())?;
+        Ok(if self.wrapped { &call.arguments["value"] } else { &call.arguments }.clone())
+    }
+
+    /// The answer of a model that wrote it out instead, perhaps in a code fence.
+    pub fn read_text(&self, text: &str) -> Result<Value, String> {
+        let fenced = || {
+            text.split("```")
+                .nth(1)
+                .and_then(|code| serde_json::from_str(code.trim_start_matches("json")).ok())
+        };
+        let remedy = format!("Give your answer by calling the tool {NAME}.");
+        let value: Value = serde_json::from_str(text).ok().or_else(fenced).ok_or(&remedy)?;
+        let arguments = if self.wrapped && value.get("value").is_none() {
+            json!({"value": value})
+        } else {
+            value
+        };
+        self.read_call(&ToolCall::new(NAME, arguments))
+            .map_err(|faults| format!("{faults}\n{remedy}"))
+    }
+}

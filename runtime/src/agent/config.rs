@@ -1,0 +1,126 @@
+//! What is fixed about an agent, and what it makes of a call.
+
+use std::{fmt, sync::Arc};
+
+use serde_json::Value;
+
+use super::answer::Answer;
+use crate::{
+    approval::{DynApprover, NOBODY_TO_ASK},
+    context::Values,
+    hook::{HookContext, Hooks, Point, Veto},
+    machine::{Gate, Review, Screened, Screening},
+    message::ToolCall,
+    model::{DynModel, ToolChoice},
+    policy::{Limits, Rule, Verdict},
+    tool::DynTool,
+};
+
+/// A model with its instructions, tools, rules and limits. It is immutable and cheap to clone, and
+/// any number of sessions can run it at once.
+#[derive(Clone)]
+pub struct Agent(pub(crate) Arc<Config>);
+
+pub(crate) struct Config {
+    pub model: DynModel,
+    pub instructions: String,
+    pub tools: Vec<DynTool>,
+    pub tool_choice: ToolChoice,
+    /// Its tool is among the others.
+    pub answer: Option<Answer>,
+    /// The guessed tokens of the instructions and the tools.
+    pub overhead_tokens: usize,
+    pub hooks: Hooks,
+    pub without_deltas: bool,
+    pub rules: Vec<Rule>,
+    pub limits: Limits,
+    pub approvals: Approvals,
+    pub values: Values,
+    pub trace_content: bool,
+}
+
+/// Who answers for a call that needs approval.
+pub(crate) enum Approvals {
+    Nobody,
+    AllApproved,
+    Commands,
+    Approver(Arc<dyn DynApprover>),
+}
+
+impl Agent {
+    /// Its tool of this name.
+    pub fn tool(&self, name: &str) -> Option<&DynTool> {
+        self.0.tool(name)
+    }
+}
+
+impl Config {
+    pub fn tool(&self, name: &str) -> Option<&DynTool> {
+        self.tools.iter().find(|tool| tool.name() == name)
+    }
+
+    /// Shows a valid call to the hooks. `None` if they let it pass as it is.
+    pub async fn screen(&self, call: &ToolCall, cx: &HookContext) -> Option<Screening> {
+        let (valid, _) =
+            self.tool(&call.tool).filter(|_| !self.hooks.is_empty())?.validate(call).ok()?;
+        let mut arguments = Value::clone(&valid.arguments);
+        let screened = match self.hooks.run(Point::BeforeCall(&call.tool, &mut arguments), cx).await
+        {
+            Ok(()) if arguments == *valid.arguments => return None,
+            Ok(()) => Screened::Changed(arguments.into()),
+            Err(Veto::Refuse(reason)) => Screened::Refused(reason),
+            Err(Veto::Halt(message)) => Screened::Halted(message),
+        };
+        Some(Screening(call.id, screened))
+    }
+}
+
+impl Gate for Config {
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn read_answer(&self, text: &str) -> Option<Result<Value, String>> {
+        self.answer.as_ref().map(|answer| answer.read_text(text))
+    }
+
+    fn review(&self, call: &ToolCall) -> Review {
+        if let Some(answer) =
+            self.answer.as_ref().filter(|answer| answer.tool.name() == &*call.tool)
+        {
+            return Review::Answer(answer.read_call(call));
+        }
+        let Some(tool) = self.tool(&call.tool) else {
+            return Review::Invalid(DynTool::unknown(&call.tool, &self.tools));
+        };
+        let (call, nature) = match tool.validate(call) {
+            Ok(valid) => valid,
+            Err(invalid) => return Review::Invalid(invalid.to_string()),
+        };
+        let needs_approval = match Rule::strictest(&self.rules, &call) {
+            Some(rule) if rule.verdict == Verdict::Halt => {
+                return Review::Halt(format!("A rule halts the run on {rule}."));
+            }
+            Some(rule) if rule.verdict == Verdict::Deny => {
+                return Review::Deny(format!("A rule forbids {rule}."));
+            }
+            Some(rule) => rule.verdict == Verdict::Ask,
+            None => nature.needs_approval(),
+        };
+        match (needs_approval, &self.approvals) {
+            (false, _) | (true, Approvals::AllApproved) => Review::Allow(call, nature),
+            (true, Approvals::Nobody) => Review::Deny(NOBODY_TO_ASK.into()),
+            (true, Approvals::Commands | Approvals::Approver(_)) => Review::Ask(call, nature),
+        }
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Config { model, tools, .. } = &*self.0;
+        f.debug_struct("Agent")
+            .field("model", &model.name())
+            .field("tools", tools)
+            .finish_non_exhaustive()
+    }
+}

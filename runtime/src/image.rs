@@ -1,0 +1,85 @@
+//! Images, for prompts and for the results of tools.
+
+use std::{fmt, sync::Arc};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+
+/// The largest image that any of the known providers takes.
+const MAX_BYTES: usize = 20 << 20;
+
+/// A PNG, JPEG, GIF or WebP image. Clones share it, and in JSON it is a `data:` URL.
+///
+/// ```
+/// let image = haltable::Image::new(b"GIF89a\x01\0\x01\0\0\0\0;")?;
+/// assert_eq!(image.media_type(), "image/gif");
+/// # Ok::<(), haltable::InvalidImage>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Image(Arc<str>);
+
+/// Bytes that are no image that a model takes.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidImage(&'static str);
+
+impl Image {
+    /// The image with this content, as it stands in a file.
+    pub fn new(bytes: impl AsRef<[u8]>) -> Result<Self, InvalidImage> {
+        let kind = match bytes.as_ref() {
+            bytes if bytes.len() > MAX_BYTES => {
+                return Err(InvalidImage("the image is over 20 MiB; scale it down"));
+            }
+            [0x89, b'P', b'N', b'G', ..] => "png",
+            [0xff, 0xd8, 0xff, ..] => "jpeg",
+            [b'G', b'I', b'F', b'8', ..] => "gif",
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "webp",
+            _ => {
+                return Err(InvalidImage(
+                    "the image is no PNG, JPEG, GIF or WebP; convert it to one",
+                ));
+            }
+        };
+        let mut url = format!("data:image/{kind};base64,");
+        STANDARD.encode_string(bytes, &mut url);
+        Ok(Self(url.into()))
+    }
+
+    /// Its type, such as `image/png`.
+    pub fn media_type(&self) -> &str {
+        self.0.split([':', ';']).nth(1).unwrap_or_default()
+    }
+
+    /// Its content in Base64.
+    pub fn base64(&self) -> &str {
+        self.0.split_once(',').unwrap_or_default().1
+    }
+
+    /// Its type and content as a `data:` URL.
+    pub fn url(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Reads a `data:` URL.
+impl TryFrom<String> for Image {
+    type Error = InvalidImage;
+
+    fn try_from(url: String) -> Result<Self, InvalidImage> {
+        let content = url
+            .strip_prefix("data:")
+            .and_then(|rest| STANDARD.decode(rest.split_once(";base64,")?.1).ok());
+        Self::new(
+            content.ok_or(InvalidImage(
+                "an image must be a URL of the form data:image/png;base64,...",
+            ))?,
+        )
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Image").field(&self.media_type()).finish()
+    }
+}

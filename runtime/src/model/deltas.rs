@@ -1,0 +1,101 @@
+//! What is heard of a reply before it is whole.
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::{event::EventKind, outcome::Usage, unwind::lock};
+
+/// Takes a reply as it streams. Its text and usage so far are kept if the request is cancelled.
+///
+/// Text, reasoning and [`progress`](Self::progress) each restart the stall timeout.
+pub struct Deltas<'a> {
+    publish: &'a (dyn Fn(EventKind) + Sync),
+    /// Text and reasoning are neither passed on nor kept.
+    pub(crate) muted: bool,
+    /// The text of the current attempt.
+    pub(crate) text: String,
+    /// The usage of the attempts that are over.
+    pub(crate) spent: Usage,
+    /// The usage of the current attempt, once a server has the request.
+    pub(super) open: Option<Usage>,
+    pub(super) last_heard: Arc<Mutex<Instant>>,
+}
+
+impl<'a> Deltas<'a> {
+    pub(crate) fn new(publish: &'a (dyn Fn(EventKind) + Sync)) -> Self {
+        let last_heard = Arc::new(Mutex::new(Instant::now()));
+        Self {
+            publish,
+            muted: false,
+            text: String::new(),
+            spent: Usage::default(),
+            open: None,
+            last_heard,
+        }
+    }
+
+    /// More of the answer.
+    pub fn text(&mut self, text: &str) {
+        if self.hears(text) {
+            self.text.push_str(text);
+            (self.publish)(EventKind::TextDelta { text: text.into() });
+        }
+    }
+
+    /// More of the reasoning.
+    pub fn reasoning(&mut self, text: &str) {
+        if self.hears(text) {
+            (self.publish)(EventKind::ReasoningDelta { text: text.into() });
+        }
+    }
+
+    /// More of something that is not shown, such as a call's arguments. A heartbeat is none.
+    pub fn progress(&mut self) {
+        self.open.get_or_insert_default();
+        *lock(&self.last_heard) = Instant::now();
+    }
+
+    /// The request's usage so far, in all.
+    pub fn usage(&mut self, usage: Usage) {
+        self.open = Some(usage);
+    }
+
+    /// Tells subscribers of something that a person should look into.
+    pub fn warning(&mut self, message: impl Into<String>) {
+        (self.publish)(EventKind::Warning { message: message.into() });
+    }
+
+    /// Makes what subscribers have heard agree with the text that is recorded.
+    pub(crate) fn settle(&mut self, text: &str) {
+        if !text.starts_with(&self.text) {
+            self.discard("a hook changed the reply".into(), Duration::ZERO);
+        }
+        self.muted = false;
+        self.text(&text[self.text.len()..]);
+    }
+
+    /// Whether this is to be passed on.
+    fn hears(&mut self, text: &str) -> bool {
+        if !text.is_empty() {
+            self.progress();
+        }
+        !text.is_empty() && !self.muted
+    }
+
+    /// Tells subscribers to forget what they have heard of this attempt.
+    pub(crate) fn discard(&mut self, reason: String, wait: Duration) {
+        self.text.clear();
+        (self.publish)(EventKind::AttemptDiscarded { reason, wait_ms: wait.as_millis() as u64 });
+    }
+}
+
+impl fmt::Debug for Deltas<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Deltas").finish_non_exhaustive()
+    }
+}

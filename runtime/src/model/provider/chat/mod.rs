@@ -1,0 +1,7 @@
+//! Chat Completions.
+
+mod reply;
+mod request;
+
+pub(super) use reply::Reader;
+pub(super) use request::body;

@@ -1,0 +1,231 @@
+//! Reads a reply from its chunks.
+//!
+//! What must go back is kept in opaque parts: one `{"reasoning": FIELD, "fields": {..}}` for the
+//! message, and before a call `{"call": {..}}` with the fields that came on it.
+
+use serde_json::{Map, Value, json};
+
+use super::super::{
+    super::deltas::Deltas,
+    reading::{self, Status, arguments_of, filled, items, number, take, text_of},
+};
+use crate::message::{Opaque, Part, ToolCall};
+
+const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "reasoning", "reasoning_text"];
+/// The fields of a message in which providers put signatures.
+const OPAQUE_FIELDS: [&str; 5] = [
+    "extra_content",
+    "reasoning_opaque",
+    "encrypted_content",
+    "thought_signature",
+    "provider_specific_fields",
+];
+
+#[derive(Default)]
+pub(in super::super) struct Reader {
+    text: String,
+    reasoning: String,
+    /// Where the reasoning came: a field, or `content` for parts of that.
+    reasoning_field: Option<&'static str>,
+    /// OpenRouter's `reasoning_details`.
+    details: Vec<Value>,
+    fields: Map<String, Value>,
+    calls: Vec<Call>,
+}
+
+#[derive(Default)]
+struct Call {
+    index: Option<u64>,
+    id: Option<String>,
+    name: String,
+    arguments: String,
+    fields: Map<String, Value>,
+}
+
+impl reading::Reader for Reader {
+    fn read(&mut self, event: &mut Value, status: &mut Status, deltas: &mut Deltas<'_>) {
+        status.count(&event["x_groq"]["usage"]);
+        status.count(&event["usage"]);
+        for choice in items(&mut take(event, "choices"))
+            .filter(|choice| number(&choice["index"]).unwrap_or(0) == 0)
+        {
+            status.recognised = true;
+            status.finish(&choice["finish_reason"]);
+            status.count(&choice["usage"]);
+            // A server that does not stream sends `message`. Some send it again beside their deltas.
+            let is_new = choice["delta"].is_null() && self.text.is_empty() && self.calls.is_empty();
+            self.read_delta(&mut take(choice, if is_new { "message" } else { "delta" }), deltas);
+        }
+    }
+
+    fn pieces(&self) -> usize {
+        self.calls.len() + self.details.len()
+    }
+
+    fn into_parts(mut self, opaque: impl Fn(Value) -> Opaque) -> Vec<Part> {
+        // The details name calls by the provider's own ids.
+        let keeps_ids = !self.details.is_empty();
+        self.fields.extend(keeps_ids.then(|| ("reasoning_details".into(), self.details.into())));
+        let mut parts =
+            Vec::from_iter((!self.reasoning.is_empty()).then_some(Part::Reasoning(self.reasoning)));
+        if self.reasoning_field.is_some() || !self.fields.is_empty() {
+            parts.push(Part::Opaque(opaque(
+                json!({"reasoning": self.reasoning_field, "fields": self.fields}),
+            )));
+        }
+        parts.extend((!self.text.is_empty()).then_some(Part::Text(self.text)));
+        for Call { id, name, arguments, fields, .. } in self.calls {
+            if keeps_ids || !fields.is_empty() {
+                parts.push(Part::Opaque(opaque(
+                    json!({"call": fields, "id": id.filter(|_| keeps_ids)}),
+                )));
+            }
+            parts.push(Part::Call(ToolCall::parse(&name, &arguments)));
+        }
+        parts
+    }
+}
+
+impl Reader {
+    fn read_delta(&mut self, delta: &mut Value, deltas: &mut Deltas<'_>) {
+        let Value::Object(fields) = delta else { return };
+        // Some servers send the same reasoning under two names.
+        if let Some((field, text)) =
+            REASONING_FIELDS.iter().find_map(|field| Some((*field, filled(fields.get(*field)?)?)))
+        {
+            self.think(field, text, deltas);
+        }
+        for (key, value) in fields.iter_mut().filter(|(_, value)| !value.is_null()) {
+            match (key.as_str(), &*value) {
+                ("content" | "refusal", Value::String(text)) => self.say(text, deltas),
+                ("content", Value::Array(parts)) => {
+                    parts.iter().for_each(|part| match part["type"].as_str() {
+                        Some("thinking") => {
+                            self.think("content", &text_of(&part["thinking"]), deltas)
+                        }
+                        Some("text" | "output_text") | None => {
+                            self.say(part["text"].as_str().unwrap_or_default(), deltas)
+                        }
+                        Some(_) => {}
+                    })
+                }
+                ("tool_calls", _) => {
+                    items(value).for_each(|fragment| self.add_fragment(fragment, deltas))
+                }
+                ("reasoning_details", _) => {
+                    items(value).for_each(|detail| self.add_detail(detail.take(), deltas))
+                }
+                (key, _) if OPAQUE_FIELDS.contains(&key) => {
+                    _ = self.fields.insert(key.into(), value.take())
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn say(&mut self, text: &str, deltas: &mut Deltas<'_>) {
+        deltas.text(text);
+        self.text.push_str(text);
+    }
+
+    fn think(&mut self, field: &'static str, text: &str, deltas: &mut Deltas<'_>) {
+        deltas.reasoning(text);
+        self.reasoning.push_str(text);
+        self.reasoning_field.get_or_insert(field);
+    }
+
+    /// Pieces of one text are joined, since its signature comes last and is for the whole.
+    fn add_detail(&mut self, detail: Value, deltas: &mut Deltas<'_>) {
+        let Value::Object(detail) = detail else { return };
+        deltas.progress();
+        let continues = |last: &&mut Map<String, Value>| {
+            last.get("type") == detail.get("type")
+                && !detail.contains_key("data")
+                && last.get("signature").and_then(filled).is_none()
+        };
+        let Some(last) = self.details.last_mut().and_then(Value::as_object_mut).filter(continues)
+        else {
+            return self.details.push(detail.into());
+        };
+        for (key, value) in detail.into_iter().filter(|(_, value)| !value.is_null()) {
+            match (last.get_mut(&key), &value) {
+                (Some(Value::String(text)), Value::String(more))
+                    if key == "text" || key == "summary" =>
+                {
+                    text.push_str(more)
+                }
+                _ => _ = last.insert(key, value),
+            }
+        }
+    }
+
+    fn add_fragment(&mut self, fragment: &mut Value, deltas: &mut Deltas<'_>) {
+        let (index, id) = (number(&fragment["index"]), filled(&fragment["id"]));
+        let (name, arguments) =
+            (filled(&fragment["function"]["name"]), &fragment["function"]["arguments"]);
+        let text = arguments_of(arguments);
+        let Some(position) = self.find(index, id, name, &text).or_else(|| {
+            (id.is_some() || name.is_some() || !text.is_empty()).then(|| {
+                self.calls.push(Call { index, ..Call::default() });
+                self.calls.len() - 1
+            })
+        }) else {
+            return;
+        };
+        let call = &mut self.calls[position];
+        if !text.is_empty() || (call.name.is_empty() && name.is_some()) {
+            deltas.progress();
+        }
+        call.id = call.id.take().or_else(|| id.map(String::from));
+        if call.name.is_empty() {
+            call.name = name.unwrap_or_default().into();
+        }
+        // Some servers open with `{}`, or end by sending all of the arguments again.
+        let is_whole = !arguments.is_string()
+            || call.arguments == "{}"
+            || (text.ends_with('}') && call.arguments == text);
+        if is_whole && !text.trim().is_empty() {
+            call.arguments.clear();
+        }
+        call.arguments.push_str(&text);
+        let extra = fragment.as_object_mut().into_iter().flatten().filter(|(key, value)| {
+            !value.is_null() && !matches!(key.as_str(), "index" | "id" | "type" | "function")
+        });
+        call.fields.extend(extra.map(|(key, value)| (key.clone(), value.take())));
+    }
+
+    /// The call that a fragment continues. Servers leave the index out, or give all calls the same.
+    fn find(
+        &self,
+        index: Option<u64>,
+        id: Option<&str>,
+        name: Option<&str>,
+        text: &str,
+    ) -> Option<usize> {
+        let at_index = |call: &Call| index.is_none() || call.index.is_none() || call.index == index;
+        let by_id = self
+            .calls
+            .iter()
+            .rposition(|call| id.is_some() && call.id.as_deref() == id && at_index(call));
+        let position = by_id.or_else(|| self.calls.iter().rposition(at_index));
+        let Some(name) = name else {
+            // Some count the index up with each fragment.
+            return position.or(self
+                .calls
+                .len()
+                .checked_sub(1)
+                .filter(|_| id.is_none() && !text.trim_start().starts_with('{')));
+        };
+        position.filter(|&position| {
+            let call = &self.calls[position];
+            let other_id = id.is_some() && call.id.is_some() && by_id.is_none();
+            let starts_again = text.trim_start().starts_with('{')
+                && call.arguments.trim_end().ends_with('}')
+                && call.arguments != "{}"
+                && serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok();
+            // Under one id, the same arguments again are a repeat. Otherwise they are a new call.
+            let repeats = by_id.is_some() && call.arguments == text;
+            call.name.is_empty() || (call.name == name && !other_id && (!starts_again || repeats))
+        })
+    }
+}

@@ -1,0 +1,207 @@
+//! Where providers conflict in what they accept. docs/models.md gives each row's evidence.
+
+use std::str::FromStr;
+
+use reqwest::Url;
+
+use crate::{
+    error::BuildError,
+    schema::Flavor,
+    spelling::{brief, hint},
+};
+
+/// Whose server it is. It is told from the URL unless it is set, and parses from its name.
+///
+/// ```
+/// use haltable::model::Dialect;
+///
+/// assert_eq!("llama.cpp".parse::<Dialect>()?, Dialect::LlamaCpp);
+/// # Ok::<(), haltable::BuildError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it all")]
+#[non_exhaustive]
+pub enum Dialect {
+    OpenAi,
+    Azure,
+    Anthropic,
+    Gemini,
+    Mistral,
+    DeepSeek,
+    Groq,
+    Xai,
+    OpenRouter,
+    Ollama,
+    Vllm,
+    LlamaCpp,
+    /// Any other server.
+    Generic,
+}
+
+/// One row of the table.
+#[derive(Debug)]
+pub(super) struct Quirks {
+    pub dialect: Dialect,
+    name: &'static str,
+    /// Its name in OpenTelemetry's conventions, where they have another.
+    traced_as: Option<&'static str>,
+    domains: &'static [&'static str],
+    /// The header that takes the key in place of `Authorization`.
+    pub key_header: Option<&'static str>,
+    pub output_limit: &'static str,
+    pub asks_for_usage: bool,
+    pub reasoning: Echo,
+    pub forcing: Forcing,
+    pub schemas: Flavor,
+    /// A user message may not follow a tool message.
+    pub needs_turn_after_results: bool,
+    /// A batch's first call must have a thought signature, and a result its tool's name.
+    pub needs_signatures: bool,
+}
+
+/// How reasoning goes back in Chat Completions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Echo {
+    /// In the field that it came in, and only to the model that it came from.
+    AsItCame,
+    Never,
+    /// In `reasoning_content` on every assistant message, empty if need be.
+    Always,
+}
+
+/// How far `tool_choice` is understood. Where it is not, the other tools are not offered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Forcing {
+    Fully,
+    WithoutNames,
+    NotAtAll,
+}
+
+const GENERIC: Quirks = Quirks {
+    dialect: Dialect::Generic,
+    name: "generic",
+    traced_as: Some("openai"),
+    domains: &[],
+    key_header: None,
+    output_limit: "max_tokens",
+    asks_for_usage: true,
+    reasoning: Echo::AsItCame,
+    forcing: Forcing::Fully,
+    schemas: Flavor::Portable,
+    needs_turn_after_results: false,
+    needs_signatures: false,
+};
+
+const fn row(dialect: Dialect, name: &'static str, domains: &'static [&'static str]) -> Quirks {
+    Quirks { dialect, name, domains, traced_as: None, ..GENERIC }
+}
+
+const AZURE: &[&str] =
+    &["openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com"];
+
+static TABLE: [Quirks; 13] = [
+    Quirks {
+        output_limit: "max_completion_tokens",
+        reasoning: Echo::Never,
+        ..row(Dialect::OpenAi, "openai", &["api.openai.com"])
+    },
+    Quirks {
+        traced_as: Some("azure.ai.openai"),
+        key_header: Some("api-key"),
+        output_limit: "max_completion_tokens",
+        ..row(Dialect::Azure, "azure", AZURE)
+    },
+    Quirks {
+        reasoning: Echo::Never,
+        ..row(Dialect::Anthropic, "anthropic", &["api.anthropic.com"])
+    },
+    Quirks {
+        traced_as: Some("gcp.gemini"),
+        reasoning: Echo::Never,
+        schemas: Flavor::OpenApi,
+        needs_signatures: true,
+        ..row(Dialect::Gemini, "gemini", &["generativelanguage.googleapis.com"])
+    },
+    Quirks {
+        traced_as: Some("mistral_ai"),
+        asks_for_usage: false,
+        needs_turn_after_results: true,
+        ..row(Dialect::Mistral, "mistral", &["mistral.ai"])
+    },
+    Quirks {
+        reasoning: Echo::Always,
+        forcing: Forcing::NotAtAll,
+        ..row(Dialect::DeepSeek, "deepseek", &["api.deepseek.com"])
+    },
+    Quirks {
+        output_limit: "max_completion_tokens",
+        ..row(Dialect::Groq, "groq", &["api.groq.com"])
+    },
+    Quirks {
+        traced_as: Some("x_ai"),
+        reasoning: Echo::Never,
+        ..row(Dialect::Xai, "xai", &["api.x.ai"])
+    },
+    row(Dialect::OpenRouter, "openrouter", &["openrouter.ai"]),
+    Quirks { forcing: Forcing::NotAtAll, ..row(Dialect::Ollama, "ollama", &["ollama.com"]) },
+    row(Dialect::Vllm, "vllm", &[]),
+    Quirks { forcing: Forcing::WithoutNames, ..row(Dialect::LlamaCpp, "llama.cpp", &[]) },
+    GENERIC,
+];
+
+const OLLAMA_PORT: u16 = 11434;
+
+impl Dialect {
+    pub(super) fn of(url: &Url) -> Self {
+        let host = url.host_str().unwrap_or_default();
+        let is_under = |domain: &&str| {
+            host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
+        match TABLE.iter().find(|row| row.domains.iter().any(is_under)) {
+            Some(row) => row.dialect,
+            None if url.port() == Some(OLLAMA_PORT) => Self::Ollama,
+            None => Self::Generic,
+        }
+    }
+
+    pub(super) fn quirks(self) -> &'static Quirks {
+        TABLE.iter().find(|row| row.dialect == self).unwrap_or(&GENERIC)
+    }
+}
+
+impl Quirks {
+    pub fn traced_as(&self) -> &'static str {
+        self.traced_as.unwrap_or(self.name)
+    }
+}
+
+impl FromStr for Dialect {
+    type Err = BuildError;
+
+    fn from_str(name: &str) -> Result<Self, BuildError> {
+        let row = TABLE.iter().find(|row| row.name.eq_ignore_ascii_case(name));
+        let hint = || hint(name, "dialects", TABLE.iter().map(|row| row.name));
+        row.map(|row| row.dialect).ok_or_else(|| {
+            BuildError::new(format!("there is no dialect `{}`. {}", brief(name), hint()))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dialect_is_told_from_the_host_and_from_no_lookalike() {
+        for (url, dialect) in [
+            ("https://eu.api.openai.com/v1", Dialect::OpenAi),
+            ("https://mine.openai.azure.com/openai/v1", Dialect::Azure),
+            ("https://codestral.mistral.ai/v1", Dialect::Mistral),
+            ("http://box:11434/v1", Dialect::Ollama),
+            ("https://notmistral.ai/v1", Dialect::Generic),
+            ("https://example.com/api.x.ai/v1", Dialect::Generic),
+        ] {
+            assert_eq!(Dialect::of(&url.parse().unwrap()), dialect, "{url}");
+        }
+    }
+}

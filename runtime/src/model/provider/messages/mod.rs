@@ -1,0 +1,7 @@
+//! Anthropic's Messages API.
+
+mod reply;
+mod request;
+
+pub(super) use reply::Reader;
+pub(super) use request::body;

@@ -1,0 +1,158 @@
+//! The body of a request. It borrows the transcript.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::{Map, Value, json, value::RawValue};
+
+use super::super::{
+    super::protocol::{Request, ToolChoice},
+    endpoint::Endpoint,
+    history::{self, Declaration, WireId},
+};
+use crate::{
+    message::{Message, Part, Role},
+    outcome::CallStatus,
+};
+
+#[derive(Serialize)]
+struct Body<'a> {
+    #[serde(flatten)]
+    fields: &'a Map<String, Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Cached<'a, Tool<'a>>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    system: Vec<Cached<'a, Block<'a>>>,
+    messages: Vec<Turn<'a>>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    tool_choice: Value,
+}
+
+/// The tools and the instructions each end a cache entry, which all sessions of an agent share.
+#[derive(Serialize)]
+struct Cached<'a, T> {
+    #[serde(flatten)]
+    item: T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_control: Option<&'a Value>,
+}
+
+#[derive(Serialize)]
+struct Tool<'a> {
+    name: &'a str,
+    description: &'a str,
+    input_schema: &'a RawValue,
+}
+
+#[derive(Serialize)]
+struct Turn<'a> {
+    role: Role,
+    content: Vec<Block<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Block<'a> {
+    Text {
+        text: &'a str,
+    },
+    Image {
+        source: Source<'a>,
+    },
+    ToolUse {
+        id: WireId,
+        name: &'a str,
+        input: Cow<'a, Value>,
+    },
+    ToolResult {
+        tool_use_id: WireId,
+        content: Vec<Block<'a>>,
+        is_error: bool,
+    },
+    #[serde(untagged)]
+    AsItCame(&'a Value),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "base64")]
+struct Source<'a> {
+    media_type: &'a str,
+    data: &'a str,
+}
+
+pub(in super::super) fn body<'a>(
+    request: Request<'a>,
+    endpoint: &'a Endpoint,
+) -> impl Serialize + 'a {
+    let (tools, choice) = history::offer(request, endpoint);
+    let tool_choice = match choice {
+        ToolChoice::Auto => Value::Null,
+        ToolChoice::None => json!({"type": "none"}),
+        ToolChoice::Required => json!({"type": "any"}),
+        ToolChoice::Tool(name) => json!({"type": "tool", "name": name}),
+    };
+    let (cache_control, count) = (endpoint.fields.get("cache_control"), tools.len());
+    let tools =
+        (1..).zip(tools).map(|(number, Declaration { name, description, parameters })| Cached {
+            item: Tool { name, description, input_schema: parameters },
+            cache_control: cache_control.filter(|_| number == count),
+        });
+    let system = text(request.instructions).map(|item| Cached { item, cache_control });
+
+    let mut messages: Vec<Turn<'_>> = Vec::new();
+    for message in request
+        .messages
+        .iter()
+        .filter(|message| message.role() != Role::Assistant || history::says_something(message))
+    {
+        let (role, content) = match message.result() {
+            Some(result) => {
+                let (tool_use_id, is_error) =
+                    (WireId(result.call), result.status != CallStatus::Ok);
+                (
+                    Role::User,
+                    vec![Block::ToolResult {
+                        tool_use_id,
+                        content: blocks(message, endpoint),
+                        is_error,
+                    }],
+                )
+            }
+            None => (message.role(), blocks(message, endpoint)),
+        };
+        // A batch's results must all be in one turn.
+        match messages.last_mut() {
+            Some(turn) if turn.role == role => turn.content.extend(content),
+            _ => messages.push(Turn { role, content }),
+        }
+    }
+    Body {
+        fields: &endpoint.fields,
+        tools: tools.collect(),
+        system: Vec::from_iter(system),
+        messages,
+        tool_choice,
+    }
+}
+
+fn blocks<'a>(message: &'a Message, endpoint: &Endpoint) -> Vec<Block<'a>> {
+    let blocks = message.parts().iter().filter_map(|part| match part {
+        Part::Text(said) => text(said),
+        Part::Result(result) => text(&result.output),
+        Part::Image(image) => Some(Block::Image {
+            source: Source { media_type: image.media_type(), data: image.base64() },
+        }),
+        Part::Call(call) => Some(Block::ToolUse {
+            id: WireId(call.id),
+            name: history::name(call),
+            input: history::arguments(call),
+        }),
+        _ => history::own(part, endpoint).map(Block::AsItCame),
+    });
+    blocks.collect()
+}
+
+/// A blank block is refused.
+fn text(text: &str) -> Option<Block<'_>> {
+    (!text.trim().is_empty()).then_some(Block::Text { text })
+}

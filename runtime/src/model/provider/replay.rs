@@ -1,0 +1,109 @@
+//! Reads a body with no network, for the property test and the fuzz target.
+
+use std::sync::Mutex;
+
+use super::{
+    super::deltas::Deltas,
+    chat, messages,
+    reading::{Reader, Reading, garbled},
+    responses,
+    sse::{End, Framer},
+};
+use crate::{message::Part, unwind::lock};
+
+/// All that a caller can learn of a body that comes in these pieces.
+fn read<'a, R: Reader>(pieces: impl Iterator<Item = &'a [u8]>) -> String {
+    let (mut framer, mut events) = (Framer::default(), Vec::new());
+    let mut emit = |event: &str| events.push(event.to_owned());
+    pieces.for_each(|piece| framer.push(piece, &mut emit));
+    framer.end(End::Closed, &mut emit);
+    // async-openai is handed each as one line.
+    assert!(events.iter().all(|event| !event.contains(['\r', '\n'])));
+
+    let heard = Mutex::new(Vec::new());
+    let publish = |event| lock(&heard).push(event);
+    let (mut deltas, mut reading) = (Deltas::new(&publish), Reading::<R>::default());
+    let mut steps = events.iter().map(|event| {
+        reading.add(serde_json::from_str(event).map_err(|_| garbled(event))?, &mut deltas)
+    });
+    let ended = steps.find(|step| !matches!(step, Ok(false))).expect("the last event is an end");
+    let reply =
+        ended.and_then(|_| reading.into_reply(&"origin".into(), &mut deltas)).map(|reply| {
+            let without_ids = reply.parts.iter().map(|part| match part {
+                Part::Call(call) => format!("{}({})", call.tool, call.arguments),
+                part => format!("{part:?}"),
+            });
+            (Vec::from_iter(without_ids), reply.usage, reply.cut)
+        });
+    format!("{reply:?} after {:?}", lock(&heard))
+}
+
+/// Panics unless each reader makes the same of `body` whole, and cut where `seed` says.
+pub fn fuzz(body: &[u8], seed: u64) {
+    let pieces = || {
+        let (mut rng, mut rest) = (fastrand::Rng::with_seed(seed), body);
+        let longest = 1 << rng.u32(..8);
+        std::iter::from_fn(move || {
+            rest.split_off(..rng.usize(..=longest).min(rest.len().checked_sub(1)? + 1))
+        })
+    };
+    assert_eq!(read::<chat::Reader>(pieces()), read::<chat::Reader>([body].into_iter()));
+    assert_eq!(read::<responses::Reader>(pieces()), read::<responses::Reader>([body].into_iter()));
+    assert_eq!(read::<messages::Reader>(pieces()), read::<messages::Reader>([body].into_iter()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CHAT: &str = include_str!("samples/chat.sse");
+    const RESPONSES: &str = include_str!("samples/responses.sse");
+    const MESSAGES: &str = include_str!("samples/messages.sse");
+
+    /// The same stream as different servers would frame it.
+    fn framings(body: &str) -> [String; 6] {
+        [
+            body.replace('\n', "\r\n"),
+            body.replace('\n', "\r"),
+            format!("\u{feff}: hello\n\n{}", body.trim_end()),
+            body.replace("\n\n", "\n").replace("data: ", "data:"),
+            body.replace(",\"", ",\ndata: \""),
+            body.replace("\n\n", "\n\n: ping\n\ndata: keep-alive\n\nid: 7\n"),
+        ]
+    }
+
+    fn assert_framing_changes_nothing<R: Reader>(body: &str) {
+        let plain = read::<R>([body.as_bytes()].into_iter());
+        assert!(
+            plain.contains(r#"Text(\"Grüße, 世界 🦀\")"#)
+                && plain.contains(r#"look({\"at\":\"é\"})"#),
+            "{plain}"
+        );
+        for framed in framings(body) {
+            assert_eq!(read::<R>([framed.as_bytes()].into_iter()), plain, "{framed}");
+        }
+    }
+
+    #[test]
+    fn how_a_stream_is_framed_changes_nothing() {
+        assert_framing_changes_nothing::<chat::Reader>(CHAT);
+        assert_framing_changes_nothing::<responses::Reader>(RESPONSES);
+        assert_framing_changes_nothing::<messages::Reader>(MESSAGES);
+    }
+
+    #[test]
+    fn how_a_stream_is_cut_changes_nothing_even_if_it_is_damaged() {
+        let bodies = Vec::from_iter([CHAT, RESPONSES, MESSAGES].into_iter().flat_map(framings));
+        for seed in 0..900 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut body = bodies[seed as usize % bodies.len()].clone().into_bytes();
+            let at = rng.usize(..body.len());
+            match rng.u8(..4) {
+                0 => body.truncate(at),
+                1 => body[at] = *rng.choice(b"\r\n:{\"\xff\xe4").unwrap(),
+                _ => {}
+            }
+            fuzz(&body, seed);
+        }
+    }
+}

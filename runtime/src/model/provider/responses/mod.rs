@@ -1,0 +1,7 @@
+//! OpenAI's Responses API, with nothing stored at the provider.
+
+mod reply;
+mod request;
+
+pub(super) use reply::Reader;
+pub(super) use request::body;

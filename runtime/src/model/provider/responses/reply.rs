@@ -1,0 +1,203 @@
+//! Reads a reply from the events of its output items.
+//!
+//! What must go back is kept in opaque parts: a reasoning item whole, and `{"phase": ..}` before
+//! the text that it belongs to.
+
+use serde_json::{Value, json};
+
+use super::super::{
+    super::deltas::Deltas,
+    reading::{self, Status, arguments_of, filled, items, number, take, text_of},
+};
+use crate::message::{Opaque, Part, ToolCall};
+
+#[derive(Default)]
+pub(in super::super) struct Reader(Vec<Slot>);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Message,
+    Reasoning,
+    Call,
+}
+
+struct Slot {
+    kind: Kind,
+    index: Option<u64>,
+    item: Value,
+    /// The text, reasoning or arguments.
+    text: String,
+    done: bool,
+}
+
+impl reading::Reader for Reader {
+    fn read(&mut self, event: &mut Value, status: &mut Status, deltas: &mut Deltas<'_>) {
+        let (kind, index) = (take(event, "type"), number(&event["output_index"]));
+        let name = kind.as_str().and_then(|kind| kind.strip_prefix("response."));
+        status.recognised |= name.is_some();
+        match name {
+            Some("output_item.added") => self.add(index, take(event, "item"), deltas),
+            Some("output_item.done") => self.complete(index, take(event, "item"), deltas),
+            Some("output_text.delta" | "refusal.delta") => {
+                self.slot(Kind::Message, index, &event["item_id"]).extend(&event["delta"], deltas)
+            }
+            Some("reasoning_text.delta" | "reasoning_summary_text.delta" | "reasoning.delta") => {
+                self.slot(Kind::Reasoning, index, &event["item_id"])
+                    .extend(&event["delta"], deltas);
+            }
+            Some("reasoning_summary_part.added") if number(&event["summary_index"]) > Some(0) => {
+                self.slot(Kind::Reasoning, index, &event["item_id"]).extend(&"\n\n".into(), deltas);
+            }
+            Some("function_call_arguments.delta") => {
+                self.slot(Kind::Call, index, &event["item_id"]).extend(&event["delta"], deltas)
+            }
+            Some("function_call_arguments.done") => self
+                .slot(Kind::Call, index, &event["item_id"])
+                .settle(arguments_of(&event["arguments"]), deltas),
+            Some(end @ ("completed" | "done" | "incomplete" | "failed")) => {
+                self.end(&mut take(event, "response"), end, status, deltas)
+            }
+            // The server ignored `stream: true`.
+            None if event["output"].is_array() => self.end(event, "completed", status, deltas),
+            _ => {}
+        }
+    }
+
+    fn pieces(&self) -> usize {
+        self.0.len()
+    }
+
+    fn into_parts(self, opaque: impl Fn(Value) -> Opaque) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for Slot { kind, item, text, .. } in self.0 {
+            match kind {
+                Kind::Call => parts.push(Part::Call(ToolCall::parse(
+                    item["name"].as_str().unwrap_or_default(),
+                    &text,
+                ))),
+                Kind::Message => {
+                    parts.extend(
+                        filled(&item["phase"])
+                            .map(|phase| Part::Opaque(opaque(json!({"phase": phase})))),
+                    );
+                    parts.push(Part::Text(text));
+                }
+                Kind::Reasoning => {
+                    parts.extend((!text.is_empty()).then_some(Part::Reasoning(text)));
+                    // With only an id and a summary, the provider would look for it in its store.
+                    let stands_alone = filled(&item["encrypted_content"]).is_some()
+                        || item["content"].get(0).is_some();
+                    parts.extend(stands_alone.then(|| Part::Opaque(opaque(item))));
+                }
+            }
+        }
+        parts
+    }
+}
+
+impl Reader {
+    fn add(&mut self, index: Option<u64>, item: Value, deltas: &mut Deltas<'_>) {
+        deltas.progress();
+        self.0.extend(Kind::of(&item).map(|kind| Slot {
+            kind,
+            index,
+            item,
+            text: String::new(),
+            done: false,
+        }));
+    }
+
+    fn complete(&mut self, index: Option<u64>, item: Value, deltas: &mut Deltas<'_>) {
+        let Some(kind) = Kind::of(&item) else { return };
+        let slot = self.slot(
+            kind,
+            index,
+            if item["call_id"].is_string() { &item["call_id"] } else { &item["id"] },
+        );
+        let text = match kind {
+            Kind::Message => text_of(&item["content"]),
+            Kind::Reasoning if slot.text.is_empty() => {
+                text_of(&item["content"]) + &text_of(&item["summary"])
+            }
+            Kind::Reasoning => String::new(),
+            Kind::Call => arguments_of(&item["arguments"]),
+        };
+        slot.settle(text, deltas);
+        if kind != Kind::Call || filled(&item["name"]).is_some() {
+            slot.item = item;
+        }
+        slot.done = true;
+    }
+
+    fn end(
+        &mut self,
+        response: &mut Value,
+        event: &str,
+        status: &mut Status,
+        deltas: &mut Deltas<'_>,
+    ) {
+        if !self.0.iter().any(|slot| slot.done) {
+            items(&mut take(response, "output"))
+                .for_each(|item| self.complete(None, item.take(), deltas));
+        }
+        status.count(&response["usage"]);
+        status.finish(&event.into());
+        status.finish(&response["status"]);
+        // Whatever else made it incomplete, a call in it may be cut.
+        if matches!(
+            response["incomplete_details"]["reason"].as_str(),
+            Some("content_filter" | "max_output_tokens")
+        ) {
+            status.finish(&response["incomplete_details"]["reason"]);
+        }
+        status.over = true;
+    }
+
+    /// The item that an event is about. Some servers send no index, and some change their ids.
+    fn slot(&mut self, kind: Kind, index: Option<u64>, id: &Value) -> &mut Slot {
+        let open = || self.0.iter().enumerate().filter(|(_, slot)| slot.kind == kind && !slot.done);
+        let by_id = open().find(|(_, slot)| {
+            id.is_string() && [&slot.item["id"], &slot.item["call_id"]].contains(&id)
+        });
+        let by_index = || {
+            open().rfind(|(_, slot)| index.is_none() || slot.index.is_none() || slot.index == index)
+        };
+        let position = by_id.or_else(by_index).map(|(position, _)| position).unwrap_or_else(|| {
+            self.0.push(Slot { kind, index, item: Value::Null, text: String::new(), done: false });
+            self.0.len() - 1
+        });
+        &mut self.0[position]
+    }
+}
+
+impl Kind {
+    fn of(item: &Value) -> Option<Self> {
+        match item["type"].as_str()? {
+            "message" => Some(Self::Message),
+            "reasoning" => Some(Self::Reasoning),
+            "function_call" => Some(Self::Call),
+            _ => None,
+        }
+    }
+}
+
+impl Slot {
+    fn extend(&mut self, more: &Value, deltas: &mut Deltas<'_>) {
+        let Some(more) = filled(more) else { return };
+        match self.kind {
+            Kind::Message => deltas.text(more),
+            Kind::Reasoning => deltas.reasoning(more),
+            Kind::Call => deltas.progress(),
+        }
+        self.text.push_str(more);
+    }
+
+    /// Takes the whole text, and passes on what of it was not streamed.
+    fn settle(&mut self, whole: String, deltas: &mut Deltas<'_>) {
+        match whole.strip_prefix(&self.text) {
+            Some(rest) => self.extend(&rest.into(), deltas),
+            None if whole.is_empty() => {}
+            None => self.text = whole,
+        }
+    }
+}

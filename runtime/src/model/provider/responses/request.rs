@@ -1,0 +1,142 @@
+//! The body of a request. It borrows the transcript.
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::super::{
+    super::protocol::{Request, ToolChoice},
+    endpoint::Endpoint,
+    history::{self, Declaration, WireId},
+};
+use crate::message::{Message, Part, Role};
+
+#[derive(Serialize)]
+struct Body<'a> {
+    #[serde(flatten)]
+    fields: &'a Map<String, Value>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    instructions: &'a str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool<'a>>,
+    input: Vec<Item<'a>>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    tool_choice: Value,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool<'a> {
+    #[serde(flatten)]
+    function: Declaration<'a>,
+    /// If it is left out, the provider makes every optional parameter a required one.
+    strict: bool,
+}
+
+/// Messages and calls go without their item ids, which would be looked up in the provider's store.
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Item<'a> {
+    Message {
+        role: Role,
+        content: Vec<Content<'a>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        phase: Option<&'a str>,
+    },
+    FunctionCall {
+        call_id: WireId,
+        name: &'a str,
+        arguments: String,
+    },
+    FunctionCallOutput {
+        call_id: WireId,
+        output: Output<'a>,
+    },
+    #[serde(untagged)]
+    AsItCame(&'a Value),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Content<'a> {
+    InputText { text: &'a str },
+    InputImage { image_url: &'a str, detail: &'a str },
+    OutputText { text: &'a str },
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Output<'a> {
+    Text(&'a str),
+    Parts(Vec<Content<'a>>),
+}
+
+pub(in super::super) fn body<'a>(
+    request: Request<'a>,
+    endpoint: &'a Endpoint,
+) -> impl Serialize + 'a {
+    let (tools, choice) = history::offer(request, endpoint);
+    let tool_choice = match choice {
+        ToolChoice::Auto => Value::Null,
+        ToolChoice::None => "none".into(),
+        ToolChoice::Required => "required".into(),
+        ToolChoice::Tool(name) => json!({"type": "function", "name": name}),
+    };
+    let mut input = Vec::new();
+    for message in request.messages {
+        match (message.role(), message.result()) {
+            (_, Some(result)) => {
+                let output = if message.parts().len() == 1 {
+                    Output::Text(&result.output)
+                } else {
+                    Output::Parts(content(message))
+                };
+                input.push(Item::FunctionCallOutput { call_id: WireId(result.call), output });
+            }
+            (Role::Assistant, _) => assistant(message, endpoint, &mut input),
+            (role, _) => input.push(Item::Message { role, content: content(message), phase: None }),
+        }
+    }
+    let tools = tools.into_iter().map(|function| Tool { function, strict: false }).collect();
+    Body {
+        fields: &endpoint.fields,
+        instructions: request.instructions.trim(),
+        tools,
+        input,
+        tool_choice,
+    }
+}
+
+fn content(message: &Message) -> Vec<Content<'_>> {
+    let parts = message.parts().iter().filter_map(|part| match part {
+        Part::Text(text) => Some(Content::InputText { text }),
+        Part::Result(result) => Some(Content::InputText { text: &result.output }),
+        Part::Image(image) => Some(Content::InputImage { image_url: image.url(), detail: "auto" }),
+        _ => None,
+    });
+    parts.collect()
+}
+
+fn assistant<'a>(message: &'a Message, endpoint: &Endpoint, input: &mut Vec<Item<'a>>) {
+    let mut phase = None;
+    for part in message.parts() {
+        input.push(match (part, history::own(part, endpoint)) {
+            (_, Some(item)) if item["type"] == "reasoning" => Item::AsItCame(item),
+            (Part::Text(text), _) => Item::Message {
+                role: Role::Assistant,
+                content: vec![Content::OutputText { text }],
+                phase: phase.take(),
+            },
+            (Part::Call(call), _) => Item::FunctionCall {
+                call_id: WireId(call.id),
+                name: history::name(call),
+                arguments: history::arguments(call).to_string(),
+            },
+            (_, data) => {
+                phase = data.and_then(|data| data["phase"].as_str());
+                continue;
+            }
+        });
+    }
+    // Reasoning that led to nothing is refused.
+    while input.pop_if(|item| matches!(item, Item::AsItCame(_))).is_some() {}
+}

@@ -1,0 +1,292 @@
+//! One turn at the model, in a task of its own: make room if need be, ask, and let the hooks look.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    feed::Feed,
+    summary::{self, Summary},
+};
+use crate::{
+    agent::Agent,
+    compaction::Compaction,
+    context::Stop,
+    error::{Error, ModelError, ModelErrorKind},
+    event::Event,
+    hook::{Draft, HookContext, Point, Veto},
+    id::CallId,
+    machine::{History, Input, Replied, ReplyEnd, Screening},
+    message::{Message, Part, Role},
+    model::{Deltas, DynModel, Reply, Request, ToolChoice},
+    tokens,
+};
+
+/// The most calls in one reply.
+const MAX_CALLS: usize = 1024;
+/// The most compactions before one reply.
+const MAX_COMPACTIONS: u32 = 4;
+/// A smaller request fits any model, so it does not wait for the server to name its window.
+const ALWAYS_FITS: usize = 2000;
+
+pub(super) struct Turn {
+    pub agent: Agent,
+    pub model: DynModel,
+    pub history: History,
+    pub feed: Arc<Feed>,
+    pub cx: HookContext,
+    pub stop: Stop,
+    pub is_first: bool,
+    /// How many compactions there have been since the last reply.
+    pub compactions: u32,
+}
+
+enum Step {
+    Replied(Reply, Vec<Screening>),
+    Compacted(Compaction),
+}
+
+enum Setback {
+    Model(ModelError),
+    BeforeRequest(Veto),
+    AfterRequest(Veto),
+}
+
+impl Turn {
+    /// Gives what the machine is told, and the error that the caller gets if this fails the run.
+    /// It returns only when the request's future has been dropped.
+    pub async fn take(self) -> (Input, Option<Error>) {
+        let publish = |kind| self.feed.send(Event::new(self.cx.run, kind));
+        let mut deltas = Deltas::new(&publish);
+        let step = self.stop.token().run_until_cancelled(self.step(&mut deltas)).await;
+        let mut replied = Replied {
+            message: None,
+            usage: deltas.spent,
+            size: 0,
+            end: ReplyEnd::Cancelled,
+            screened: Vec::new(),
+        };
+        let mut error = None;
+        match step {
+            Some(Ok(Step::Compacted(compaction))) => {
+                return (Input::Compacted(compaction, deltas.spent), None);
+            }
+            Some(Ok(Step::Replied(Reply { parts, usage, cut, .. }, screened))) => {
+                let guess =
+                    || self.likely_tokens() + parts.iter().map(tokens::of_part).sum::<usize>();
+                replied.size = usage
+                    .filter(|usage| usage.input_tokens > 0)
+                    .map_or_else(|| guess() as u64, |usage| usage.total_tokens());
+                replied.end = if cut { ReplyEnd::Cut } else { ReplyEnd::Whole };
+                (replied.message, replied.screened) = (message(parts), screened);
+            }
+            // The user has seen this much, so the model should know that it said it.
+            None => replied.message = message(vec![Part::Text(deltas.text)]),
+            Some(Err(Setback::Model(failure))) => {
+                (replied.end, error) = (ReplyEnd::Failed(failure.to_string()), Some(failure.into()))
+            }
+            Some(Err(Setback::BeforeRequest(Veto::Halt(text)))) => {
+                replied.end = ReplyEnd::Vetoed { halts: true, text }
+            }
+            Some(Err(Setback::BeforeRequest(Veto::Refuse(text)))) => {
+                (error, replied.end) =
+                    (Some(Error::Vetoed(text.clone())), ReplyEnd::Vetoed { halts: false, text });
+            }
+            Some(Err(Setback::AfterRequest(veto))) => {
+                deltas.discard("a hook withheld the reply".into(), Duration::ZERO);
+                replied.end = match veto {
+                    Veto::Refuse(reason) => ReplyEnd::Refused(reason),
+                    Veto::Halt(text) => ReplyEnd::Halted(text),
+                };
+            }
+        }
+        (Input::Replied(replied), error)
+    }
+
+    async fn step(&self, deltas: &mut Deltas<'_>) -> Result<Step, Setback> {
+        let (config, size) = (&*self.agent.0, self.likely_tokens());
+        if size > ALWAYS_FITS {
+            self.model
+                .learn_window(
+                    self.history.view().iter().any(|message| message.role() == Role::Assistant),
+                )
+                .await;
+        }
+        // The last fifth is for the reply.
+        if let Some(window) =
+            self.model.window().filter(|window| size > window / 5 * 4 && self.compactions == 0)
+            && let Some(compaction) = self.compact(window, false, deltas).await?
+        {
+            return Ok(Step::Compacted(compaction));
+        }
+
+        // A call that was forced on every request would never let the run end.
+        let tool_choice = if self.is_first || config.tool_choice == ToolChoice::None {
+            &config.tool_choice
+        } else {
+            &ToolChoice::Auto
+        };
+        let request = Request {
+            instructions: &config.instructions,
+            messages: self.history.view(),
+            tools: &config.tools,
+            tool_choice,
+        };
+        deltas.muted = config.without_deltas;
+        match self.ask(request, deltas).await {
+            Err(Setback::Model(error)) if error.kind() == ModelErrorKind::ContextExceeded => {
+                self.make_room(error, deltas).await
+            }
+            reply => self.accept(reply?, deltas).await,
+        }
+    }
+
+    /// Makes one request, with whatever the hooks make of it.
+    async fn ask(&self, request: Request<'_>, deltas: &mut Deltas<'_>) -> Result<Reply, Setback> {
+        let hooks = &self.agent.0.hooks;
+        if hooks.is_empty() {
+            return self.model.respond(request, deltas).await.map_err(Setback::Model);
+        }
+        let mut draft = Draft {
+            instructions: request.instructions.into(),
+            messages: request.messages.into(),
+            tools: request.tools.into(),
+            tool_choice: request.tool_choice.clone(),
+        };
+        hooks
+            .run(Point::BeforeRequest(&mut draft), &self.cx)
+            .await
+            .map_err(Setback::BeforeRequest)?;
+        let Draft { instructions, messages, tools, tool_choice } = &draft;
+        self.model
+            .respond(Request { instructions, messages, tools, tool_choice }, deltas)
+            .await
+            .map_err(Setback::Model)
+    }
+
+    async fn accept(&self, mut reply: Reply, deltas: &mut Deltas<'_>) -> Result<Step, Setback> {
+        let config = &*self.agent.0;
+        config
+            .hooks
+            .run(Point::AfterRequest(&mut reply), &self.cx)
+            .await
+            .map_err(Setback::AfterRequest)?;
+        if deltas.muted || !config.hooks.is_empty() {
+            deltas.settle(&reply.answer());
+        }
+
+        let mut calls = Vec::from_iter(
+            reply
+                .parts
+                .iter_mut()
+                .filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None }),
+        );
+        if calls.len() > MAX_CALLS {
+            let message = format!("the model asked for more than {MAX_CALLS} calls in one reply");
+            return Err(Setback::Model(ModelError::new(ModelErrorKind::Malformed, message)));
+        }
+        let mut screened = Vec::new();
+        for call in &mut calls {
+            call.id = CallId::new();
+            screened.extend(config.screen(call, &self.cx).await);
+        }
+        // The results' size depends on the window, and a server that loads on demand knows it now.
+        if !calls.is_empty() {
+            self.model.learn_window(true).await;
+        }
+        Ok(Step::Replied(reply, screened))
+    }
+
+    /// The provider has refused the request as too long, whatever was known of its window.
+    async fn make_room(
+        &self,
+        refusal: ModelError,
+        deltas: &mut Deltas<'_>,
+    ) -> Result<Step, Setback> {
+        if !deltas.text.is_empty() {
+            deltas.discard(refusal.to_string(), Duration::ZERO);
+        }
+        self.model.learn_window(true).await;
+        let window = self.model.window().unwrap_or(usize::MAX).min(self.likely_tokens());
+        if self.compactions < MAX_COMPACTIONS
+            && let Some(compaction) = self.compact(window, true, deltas).await?
+        {
+            return Ok(Step::Compacted(compaction));
+        }
+        let message = format!(
+            "the conversation does not fit the model's context, even compacted; shorten the prompt, the instructions or the tools, or use a larger context ({refusal})"
+        );
+        Err(Setback::Model(refusal.reworded(message)))
+    }
+
+    async fn compact(
+        &self,
+        window: usize,
+        urgent: bool,
+        deltas: &mut Deltas<'_>,
+    ) -> Result<Option<Compaction>, Setback> {
+        let (view, overhead) = (self.history.view(), self.agent.0.overhead_tokens);
+        // From the provider's tokens to guessed ones. What a server leaves uncounted gains no room.
+        let scale = ((overhead + self.history.guessed_tokens()) as f64
+            / self.likely_tokens().max(1) as f64)
+            .clamp(0.25, 1.5);
+        let scaled = (window as f64 * scale) as usize;
+        let room = scaled.saturating_sub(overhead).max(scaled / 8);
+        let Some(mut compaction) = Compaction::plan(view, room, urgent) else { return Ok(None) };
+        if compaction.keep_from > 0 {
+            deltas.muted = true;
+            let (head, tail) = view.split_at(compaction.keep_from);
+            let summary = self
+                .summarise(
+                    head,
+                    self.model.window().map_or(scaled.max(ALWAYS_FITS), |_| scaled),
+                    room,
+                    deltas,
+                )
+                .await?;
+            // The task at hand is kept in the user's own words.
+            let prompt =
+                self.history.transcript().iter().rfind(|message| message.role() == Role::User);
+            let prompt = prompt.filter(|_| tail.iter().all(|message| message.role() != Role::User));
+            compaction.summary = Some(summary::message(&summary, prompt, room));
+        }
+        Ok(Some(compaction))
+    }
+
+    /// Summarises `messages` piece by piece. A piece that is refused as too long is halved.
+    async fn summarise(
+        &self,
+        messages: &[Message],
+        window: usize,
+        room: usize,
+        deltas: &mut Deltas<'_>,
+    ) -> Result<String, Setback> {
+        let mut work = Summary::new(messages, window, room);
+        while let Some(prompt) = work.prompt() {
+            let request = Request {
+                instructions: summary::INSTRUCTIONS,
+                messages: &[prompt],
+                tools: &[],
+                tool_choice: &ToolChoice::Auto,
+            };
+            match self.ask(request, deltas).await {
+                Err(Setback::Model(error))
+                    if error.kind() == ModelErrorKind::ContextExceeded && work.halve() => {}
+                reply => work.advance(&reply?.answer()),
+            }
+        }
+        Ok(work.into_text())
+    }
+
+    fn likely_tokens(&self) -> usize {
+        self.history.likely_tokens(self.agent.0.overhead_tokens)
+    }
+}
+
+/// Makes a message that any provider takes back, whatever a `Model` or a hook gave.
+fn message(mut parts: Vec<Part>) -> Option<Message> {
+    parts.retain(|part| match part {
+        Part::Text(text) => !text.trim().is_empty(),
+        Part::Result(_) | Part::Image(_) => false,
+        Part::Call(_) | Part::Reasoning(_) | Part::Opaque(_) => true,
+    });
+    (!parts.is_empty()).then(|| Message::new(Role::Assistant, parts))
+}

@@ -1,0 +1,127 @@
+//! The `tracing` spans, with the attributes of OpenTelemetry's conventions for generative AI.
+//!
+//! The `otel.` fields are those that `tracing-opentelemetry` reads.
+
+use tracing::{
+    Span,
+    field::{self, Empty, debug},
+    info_span,
+};
+
+use crate::{
+    error::ModelError,
+    id::{RunId, SessionId},
+    message::ToolCall,
+    outcome::{CallResult, CallStatus, Outcome, RunStatus, Usage},
+};
+
+pub(crate) fn session(id: SessionId) -> Span {
+    info_span!("session", gen_ai.conversation.id = %id)
+}
+
+pub(crate) fn run(
+    parent: &Span,
+    session: SessionId,
+    id: RunId,
+    provider: &str,
+    model: &str,
+) -> Span {
+    info_span!(
+        parent: parent,
+        "run",
+        otel.name = "invoke_agent",
+        gen_ai.operation.name = "invoke_agent",
+        gen_ai.provider.name = provider,
+        gen_ai.request.model = model,
+        gen_ai.conversation.id = %session,
+        haltable.run.id = %id,
+        gen_ai.usage.input_tokens = Empty,
+        gen_ai.usage.output_tokens = Empty,
+        haltable.status = Empty,
+        error.type = Empty,
+        otel.status_code = Empty,
+    )
+}
+
+pub(crate) fn end_run(span: &Span, outcome: &Outcome) {
+    span.record("haltable.status", debug(outcome.status));
+    count(span, outcome.usage);
+    if outcome.status == RunStatus::Failed {
+        fail(span, outcome.status);
+    }
+}
+
+/// One request to one model, with its retries.
+pub(crate) fn request(provider: &str, model: &str) -> Span {
+    info_span!(
+        "model_request",
+        otel.name = %format_args!("chat {model}"),
+        otel.kind = "client",
+        gen_ai.operation.name = "chat",
+        gen_ai.provider.name = provider,
+        gen_ai.request.model = model,
+        gen_ai.usage.input_tokens = Empty,
+        gen_ai.usage.output_tokens = Empty,
+        gen_ai.usage.cache_read.input_tokens = Empty,
+        gen_ai.usage.cache_creation.input_tokens = Empty,
+        gen_ai.usage.reasoning.output_tokens = Empty,
+        gen_ai.response.finish_reasons = Empty,
+        error.type = Empty,
+        otel.status_code = Empty,
+    )
+}
+
+/// Takes the reply's usage and finish reason, or the error.
+pub(crate) fn end_request(span: &Span, end: Result<(Option<Usage>, Option<&str>), &ModelError>) {
+    match end {
+        Ok((usage, reason)) => {
+            usage.into_iter().for_each(|usage| count(span, usage));
+            span.record("gen_ai.response.finish_reasons", reason);
+        }
+        Err(error) => fail(span, error.kind()),
+    }
+}
+
+/// Arguments and results may hold private data, so they are there only with `content`.
+pub(crate) fn call(parent: &Span, call: &ToolCall, content: bool) -> Span {
+    info_span!(
+        parent: parent,
+        "call",
+        otel.name = %format_args!("execute_tool {}", call.tool),
+        gen_ai.operation.name = "execute_tool",
+        gen_ai.tool.name = &*call.tool,
+        gen_ai.tool.type = "function",
+        gen_ai.tool.call.id = %call.id,
+        gen_ai.tool.call.arguments = content.then(|| field::display(&call.arguments)),
+        gen_ai.tool.call.result = Empty,
+        haltable.status = Empty,
+        error.type = Empty,
+        otel.status_code = Empty,
+    )
+}
+
+pub(crate) fn end_call(span: &Span, result: &CallResult, content: bool) {
+    span.record("haltable.status", debug(result.status));
+    span.record("gen_ai.tool.call.result", content.then_some(&*result.output));
+    if matches!(result.status, CallStatus::Error | CallStatus::TimedOut | CallStatus::Unknown) {
+        fail(span, result.status);
+    }
+}
+
+/// Signed, because OpenTelemetry has no other integers.
+fn count(span: &Span, usage: Usage) {
+    let counts = [
+        ("gen_ai.usage.input_tokens", usage.input_tokens),
+        ("gen_ai.usage.output_tokens", usage.output_tokens),
+        ("gen_ai.usage.cache_read.input_tokens", usage.cached_tokens),
+        ("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens),
+        ("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens),
+    ];
+    for (name, tokens) in counts {
+        span.record(name, i64::try_from(tokens).ok());
+    }
+}
+
+fn fail(span: &Span, kind: impl std::fmt::Debug) {
+    span.record("error.type", debug(kind)).record("otel.status_code", "error");
+}
