@@ -69,7 +69,12 @@ impl Compaction {
         let results = Vec::from_iter(
             messages[kept..].iter().filter_map(|message| Some(message.result()?.output.len())),
         );
-        let budget = room / 2 * tokens::BYTES;
+        // Only a refusal makes the latest results give way to the text around them.
+        let others = sizes[plan.keep_from..]
+            .iter()
+            .sum::<usize>()
+            .saturating_sub(results.iter().sum::<usize>() / tokens::BYTES);
+        let budget = (room / 2).saturating_sub(if urgent { others } else { 0 }) * tokens::BYTES;
         if results.iter().sum::<usize>() > budget {
             let share = MIN_RESULT_BYTES.max(budget * 3 / 4 / results.len());
             plan.result_bytes = results.iter().any(|length| *length > share).then_some(share);

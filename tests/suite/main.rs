@@ -5,17 +5,27 @@ mod support;
 mod runtime {
     mod approval;
     mod arguments;
+    mod budgets;
     mod cancel;
+    mod compaction;
     mod declaring;
     mod events;
     mod failure;
     mod halt;
+    mod hooks;
     mod limits;
+    mod output;
     mod simulation;
     mod standalone;
     mod store;
     mod tracing;
-    mod wire;
+}
+
+mod models {
+    mod chat;
+    mod dialects;
+    mod faults;
+    mod formats;
 }
 
 mod tools {
@@ -26,6 +36,7 @@ mod tools {
 mod program {
     mod examples;
     mod local_model;
+    mod models;
     mod pipes;
     mod terminal;
     mod usage;

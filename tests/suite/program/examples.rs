@@ -16,6 +16,10 @@ fn each_example_prints_what_it_promises() {
         ("first_agent", "Take an umbrella.\n"),
         ("halt", "Halted: A refund this large needs a person.\n- Cancelled\n- Halted\n"),
         ("runtime_tool", "Ok: hahaha\nError: Invalid arguments for repeat:"),
+        (
+            "guardrail",
+            "Card #### #### was charged twice.\nThe customer saw: I will look into it.\n",
+        ),
         ("custom_driver", "The niceness is 19\n"),
     ] {
         let (code, stdout, _) = complete(example(name));

@@ -153,3 +153,32 @@ fn no_color_is_honoured() {
         assert_eq!(String::from_utf8_lossy(&terminal.raw).contains("\x1b[0m"), coloured);
     }
 }
+
+#[test]
+fn a_line_that_is_being_typed_answers_no_question() {
+    let waits = shell("until [ -e go ]; do sleep 0.01; done");
+    let write = ("disk_tool", json!({"action": "file_write", "path": "made", "text": ""}));
+    let (place, server) =
+        (Place::new(), Server::new([calls(&[waits]), calls(&[write]), says("Done.")]));
+    let mut terminal = Pty::start(&place.against(&server, &["run", "--allow", "eval", "Go."]));
+    terminal.wait_for("Ctrl-C stops");
+    terminal.press("read onl");
+    terminal.wait_for("> read onl");
+    place.write("go", "");
+    terminal.wait_for("A question waits");
+    terminal.press("y\ry\r");
+    terminal.wait_for("[y/N]");
+    terminal.press("\r");
+    assert_eq!((terminal.finish(), place.read("made")), (Some(0), None));
+    assert_eq!(server.told("user"), ["Go.", "read only"]);
+}
+
+#[test]
+fn a_retry_is_explained_and_its_answer_shown_whole() {
+    let broken = Response::events([delta(json!({"content": "Lost"}))]).then(End::Drop);
+    let (place, server) = (Place::new(), Server::new([broken, says("Found.")]));
+    let mut terminal = Pty::start(&place.against(&server, &["run", "Go."]));
+    assert_eq!(terminal.finish(), Some(0));
+    assert_has(&terminal.screen(), "Lost\nTrying again in 0.");
+    assert_has(&terminal.screen(), "\nFound.\nTokens: at least 10 in");
+}

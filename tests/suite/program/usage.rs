@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{assert_has, program::*, server::*};
+use crate::support::{KEY, assert_has, program::*, server::*};
 
 #[test]
 fn each_mistake_gets_one_line_and_its_exit_code() {
@@ -13,7 +13,7 @@ fn each_mistake_gets_one_line_and_its_exit_code() {
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let closed = format!("http://{}/v1", closed.local_addr().unwrap());
-    let mistakes: [(&[&str], i32, &str); 13] = [
+    let mistakes: [(&[&str], i32, &str); 18] = [
         (&["--modle", "m", "Go."], 2, "--model"),
         (&[], 2, "<PROMPT>"),
         (&[" "], 2, "empty"),
@@ -28,8 +28,13 @@ fn each_mistake_gets_one_line_and_its_exit_code() {
         (&["--tool-timeout", "0", "Go."], 2, "above 0"),
         (&["--instructions", "absent.md", "Go."], 2, "absent.md"),
         (&["--instructions", "latin1.md", "Go."], 2, "save it as UTF-8"),
+        (&["--dialect", "olama", "Go."], 2, "Did you mean `ollama`?"),
+        (&["--max-cost", "1", "Go."], 2, "--prices"),
+        (&["--context-window", "8", "Go."], 2, "at least 256"),
+        (&["--image", "latin1.md", "Go."], 2, "no PNG, JPEG"),
+        (&["--body-field", "messages=[]", "Go."], 2, "runtime's own"),
         (&["--base-url", "nonsense", "Go."], 2, "base URL"),
-        (&["--base-url", &closed, "Go."], 1, "that the server is running"),
+        (&["--base-url", &closed, "--max-retries", "1", "Go."], 1, "that the server is running"),
         (&["Go."], 1, r"That key was revoked.\u{1b}[2J"),
     ];
     for (args, code, words) in mistakes {

@@ -136,3 +136,25 @@ async fn a_tool_can_ask_in_mid_call() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_calls_questions_come_one_at_a_time_and_one_that_is_given_up_is_withdrawn() {
+    let tool = DynTool::declare("tool", async |_: Arguments, cx: ExecuteContext| {
+        let given_up =
+            tokio::time::timeout(std::time::Duration::from_secs(1), cx.ask("slow")).await.is_err();
+        let inner = probe().build()?;
+        let (a, b) =
+            tokio::join!(inner.call_with(change("a"), &cx), inner.call_with(change("b"), &cx));
+        Ok(format!("{given_up} {:?} {:?}", a.status, b.status))
+    });
+    let approver = async |request: ApprovalRequest| match request.question.unwrap() {
+        question if question == "slow" => std::future::pending().await,
+        question if question.contains(r#""name":"a""#) => Decision::Approve,
+        _ => Decision::Deny(String::new()),
+    };
+    let model = ScriptedModel::new([Turn::call("tool", no_arguments()), Turn::text("Done.")]);
+    assert_eq!(
+        results_of(Agent::builder(model).tool(tool).approver(approver)).await.1,
+        ["true Ok Denied"]
+    );
+}

@@ -242,3 +242,31 @@ async fn a_closed_session_spares_the_others_and_a_shutdown_does_not() {
     assert_eq!(two.await.unwrap().status, RunStatus::Cancelled);
     assert!(matches!(runtime.spawn(&agent).run("Go.").await, Err(Error::Closed)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_steer_to_a_run_that_is_stopping_is_handed_back_and_to_one_that_is_over_refused() {
+    let (agent, model, _) = probing(json!([{"name": "deaf", "seconds": 99, "deaf": true}]));
+    let mut run = go(agent);
+    let (session, id) = (run.session().clone(), run.id());
+    running(&mut run).await;
+    run.cancel();
+    session.send(Command::steer("Stop!")).await.unwrap();
+    assert_eq!(run.await.unwrap().unsent, ["Stop!"]);
+    assert!(matches!(session.send(Command::steer_run(id, "Stop!")).await, Err(Error::Refused(_))));
+    assert_eq!(model.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_clean_up_can_run_a_process_after_a_cancel() {
+    let tool = DynTool::declare("tool", async |_: Arguments, cx: ExecuteContext| {
+        cx.defer(async |cx| {
+            _ = haltable::process::Command::new("echo").args(["removed"]).run(&cx).await
+        });
+        cx.stdout("started ");
+        Ok(cx.or_cancelled(std::future::pending::<()>()).await?)
+    });
+    let mut run = go(calling(tool));
+    running(&mut run).await;
+    run.cancel();
+    assert_has(&finished(&mut run).await.output, "started removed");
+}

@@ -31,7 +31,7 @@ async fn events_come_in_order_in_the_documented_shape() {
     .await;
     let json = Vec::from_iter(events.iter().map(|event| json!(event)));
     let (run, session, call) = (&json[0]["run"], &json[0]["session"], &json[1]["call"]);
-    let usage = json!({"input_tokens": 0, "output_tokens": 0, "incomplete": false});
+    let usage = json!({"input_tokens": 0, "output_tokens": 0, "cached_tokens": 0, "cache_write_tokens": 0, "reasoning_tokens": 0, "incomplete": false});
     let expected = json!([
         {"type": "run_started", "run": run, "session": session},
         {"type": "call_started", "run": run, "call": call, "tool": "tool", "arguments": {}},

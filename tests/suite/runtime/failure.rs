@@ -100,14 +100,14 @@ async fn a_factory_or_a_check_that_panics_is_an_error_for_the_model() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_request_is_a_typed_error_and_the_session_goes_on() {
-    let busy = ModelError::new(ModelErrorKind::Unavailable, "busy");
-    let session = Agent::builder(ScriptedModel::new([busy.into(), Turn::text("Back.")]))
+    let refusal = ModelError::new(ModelErrorKind::Rejected, "refusal");
+    let session = Agent::builder(ScriptedModel::new([refusal.into(), Turn::text("Back.")]))
         .build()
         .unwrap()
         .spawn();
     let failed = session.run("Go.").await;
     assert!(
-        matches!(failed, Err(haltable::Error::Model(error)) if error.kind() == ModelErrorKind::Unavailable)
+        matches!(failed, Err(haltable::Error::Model(error)) if error.kind() == ModelErrorKind::Rejected)
     );
     assert_eq!(session.run("Again.").await.unwrap().text, "Back.");
 }

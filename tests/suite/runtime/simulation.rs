@@ -11,14 +11,17 @@ use std::{
 
 use fastrand::Rng;
 use haltable::{
-    Agent, CallId, CallStatus, Command, Decision, DynTool, EventKind, Events, ExecuteContext, Halt,
-    RunStatus, Runtime, Session, SessionId, SessionTool, Tool, ToolError,
-    model::{Deltas, Message, Model, ModelError, ModelErrorKind, Reply, Request},
+    Agent, CallId, CallResult, CallStatus, Command, Decision, DynTool, Error, EventKind, Events,
+    ExecuteContext, Halt, RunStatus, Runtime, Session, SessionId, SessionTool, Tool, ToolError,
+    hook::{Hook, HookContext, Veto},
+    model::{Deltas, Message, Model, ModelError, ModelErrorKind, Reply, Request, ToolCall},
     store::{Entry, MemoryStore, Store, StoreError},
     tool::Nature,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
+
+use crate::support::probe::unpaired;
 
 const TOOLS: [&str; 5] = ["plain", "with_context", "shared", "per_session", "invented"];
 
@@ -53,6 +56,16 @@ impl World {
             length => {
                 sleep(Duration::from_millis([100, 100, 200, 1000, 4000][length as usize - 3])).await
             }
+        }
+    }
+
+    async fn veto(&self) -> Result<(), Veto> {
+        self.pause().await;
+        match self.below(30) {
+            0 => Err(Halt::new("halt").into()),
+            1 => Err("no".into()),
+            2 => resume_unwind(Box::new("panic")),
+            _ => Ok(()),
         }
     }
 
@@ -144,13 +157,37 @@ impl Model for World {
         });
         deltas.text("Hm.");
         self.pause().await;
-        if self.below(20) == 0 {
-            return Err(ModelError::new(ModelErrorKind::Rejected, "no"));
+        let faults = [
+            ModelErrorKind::Rejected,
+            ModelErrorKind::Unavailable,
+            ModelErrorKind::ContextExceeded,
+        ];
+        if let Some(kind) = faults.get(self.below(24) as usize) {
+            return Err(ModelError::new(*kind, "no"));
         }
         let call = |reply: Reply, _| {
             reply.call(TOOLS[self.below(9) as usize / 2], json!({"tag": self.below(1 << 50)}))
         };
         Ok((0..self.below(6)).fold(Reply::new().text("Hm."), call))
+    }
+}
+
+impl Hook for World {
+    async fn after_request(&self, _: &mut Reply, _: &HookContext) -> Result<(), Veto> {
+        self.veto().await
+    }
+
+    async fn before_call(&self, _: &str, _: &mut Value, _: &HookContext) -> Result<(), Veto> {
+        self.veto().await
+    }
+
+    async fn after_call(
+        &self,
+        _: &ToolCall,
+        _: &mut CallResult,
+        _: &HookContext,
+    ) -> Result<(), Veto> {
+        self.veto().await
     }
 }
 
@@ -182,18 +219,6 @@ impl Store for SlowStore {
     }
 }
 
-/// What a provider would say against this transcript.
-fn unpaired(messages: &[Message]) -> Option<String> {
-    let mut expected = Vec::new();
-    for message in messages {
-        expected.extend(message.result().is_none().then_some(None));
-        expected.extend(message.calls().map(|call| Some(call.id)));
-    }
-    let found =
-        Vec::from_iter(messages.iter().map(|message| message.result().map(|result| result.call)));
-    (found != expected).then(|| format!("calls and results do not pair: {messages:?}"))
-}
-
 fn agent(world: &World) -> Agent {
     let [a, b, c, d, e] = [(); 5].map(|()| world.clone());
     let approver = move |_| {
@@ -221,6 +246,11 @@ fn agent(world: &World) -> Agent {
         .into_iter()
         .zip(TOOLS)
         .fold(agent, |agent, (tool, name)| agent.tool(tool.name(name).nature(nature)));
+    let agent = if world.below(3) == 0 {
+        agent.hook(world.clone()).max_time(Duration::from_secs(20))
+    } else {
+        agent
+    };
     agent.max_parallel_calls(1 + world.below(5) as usize).build().unwrap()
 }
 
@@ -286,7 +316,7 @@ async fn meddle(world: &World, session: &Session) {
         world.with(|facts| facts.stopped |= cancels);
     }
     for run in runs {
-        assert!(matches!(run.await, Ok(_) | Err(haltable::Error::Model(_))));
+        assert!(matches!(run.await, Ok(_) | Err(Error::Model(_) | Error::Unanswered(_))));
     }
 }
 
@@ -311,12 +341,12 @@ async fn simulate(seed: u64) -> (Vec<CallStatus>, Vec<RunStatus>) {
 
     // Last, the runtime is shut down in the middle of a run.
     world.with(|facts| facts.stopped = false);
-    let last = session.run("Last.").detach();
+    session.run("Last.").detach();
     world.pause().await;
     runtime.shutdown().await;
     let (results, ends) = watcher.await.unwrap();
 
-    assert_eq!(world.with(|facts| facts.faults.clone()), [""; 0], "in the run before {last}");
+    assert_eq!(world.with(|facts| facts.faults.clone()), [""; 0]);
     assert_eq!(unpaired(&transcript), None);
     let by_call = HashMap::<_, _>::from_iter(results.iter().copied());
     assert_eq!(by_call.len(), results.len(), "a call has two results");

@@ -23,10 +23,11 @@ async fn trace(agent: haltable::AgentBuilder) -> String {
 async fn spans_nest_and_hold_content_only_when_asked() {
     let agent = || probing(json!([{"name": "private"}])).0;
     let plain = trace(agent()).await;
-    for inner in ["}:model_request{model=\"scripted\"", "}:call{tool=\"probe\""] {
+    for inner in ["}:model_request{otel.name=chat scripted", "}:call{otel.name=execute_tool probe"]
+    {
         let line = plain.lines().find(|line| line.contains(inner)).expect(inner);
-        assert_has(line, " session{id=");
-        assert_has(line, "}:run{id=");
+        assert_has(line, " session{gen_ai.conversation.id=");
+        assert_has(line, "}:run{otel.name=\"invoke_agent\"");
     }
     assert!(!plain.contains("private"));
     assert_has(&trace(agent().trace_content()).await, r#"arguments={"name":"private"}"#);

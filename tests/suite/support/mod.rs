@@ -7,7 +7,12 @@ pub mod server;
 pub mod tree;
 
 /// How long a wait in real time may take before it counts as a hang. No test judges speed.
-pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
+
+pub const KEY: &str = "sk-test-7c41d09be6";
+/// Enough of a PNG file to be told for one.
+pub const PNG: &[u8] = b"\x89PNG\r\n\x1a\n";
+pub const PNG_BASE64: &str = "iVBORw0KGgo=";
 
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {

@@ -6,9 +6,9 @@ use std::{
 };
 
 use haltable::{
-    Agent, AgentBuilder, CallId, CallResult, CallStatus, DynTool, EventKind, ExecuteContext, Halt,
-    Run, Session, ToolError,
-    model::{Reply, ScriptedModel, Turn},
+    Agent, AgentBuilder, CallId, CallResult, CallStatus, DynTool, Error, EventKind, ExecuteContext,
+    Halt, Outcome, Run, Session, ToolError,
+    model::{DynModel, Message, Model, ModelBuilder, Reply, ScriptedModel, Turn},
     tool::{Nature, ToolBuilder},
 };
 use serde_json::{Value, json};
@@ -150,4 +150,35 @@ pub async fn results_of(agent: AgentBuilder) -> (Vec<CallStatus>, Vec<String>) {
 
 pub fn no_arguments() -> Value {
     json!({})
+}
+
+/// An agent with the probe, on a model that makes each request once.
+pub fn agent_on(model: ModelBuilder<impl Model>) -> AgentBuilder {
+    Agent::builder(DynModel::new(model.build().unwrap()).max_retries(0)).tool(probe())
+}
+
+/// All events of a run as JSON, and its end.
+pub async fn heard(mut run: Run) -> (Vec<Value>, Result<Outcome, Error>) {
+    let mut events = Vec::new();
+    while let Some(event) = run.next_event().await {
+        events.push(json!(event));
+    }
+    (events, run.await)
+}
+
+/// One field of each event of a type.
+pub fn all(events: &[Value], kind: &str, field: &str) -> Vec<Value> {
+    events.iter().filter(|event| event["type"] == kind).map(|event| event[field].clone()).collect()
+}
+
+/// What a provider would say against this transcript.
+pub fn unpaired(messages: &[Message]) -> Option<String> {
+    let mut expected = Vec::new();
+    for message in messages {
+        expected.extend(message.result().is_none().then_some(None));
+        expected.extend(message.calls().map(|call| Some(call.id)));
+    }
+    let found =
+        Vec::from_iter(messages.iter().map(|message| message.result().map(|result| result.call)));
+    (found != expected).then(|| format!("calls and results do not pair: {messages:?}"))
 }

@@ -13,9 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{PATIENCE, server::Server, tree::Tree};
-
-pub const KEY: &str = "sk-test-7c41d09be6";
+use super::{KEY, PATIENCE, server::Server, tree::Tree};
 
 /// Cargo builds another package's binaries for no test, so the first test that needs one does.
 pub fn built(name: &str) -> PathBuf {

@@ -1,16 +1,17 @@
 //! A model server on loopback that sends what it is told to.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
     io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     sync::{Arc, Mutex, mpsc},
     thread,
 };
 
+use haltable::model::{Anthropic, ModelBuilder, OpenAi};
 use serde_json::{Value, json};
 
-use super::PATIENCE;
+use super::{KEY, PATIENCE};
 
 #[derive(Clone)]
 pub struct Response {
@@ -42,6 +43,11 @@ impl Response {
         Self::raw(200, String::from_iter(data.map(|data| format!("data: {data}\n\n"))))
     }
 
+    pub fn header(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.push((name, value.into()));
+        self
+    }
+
     pub fn then(self, end: End) -> Self {
         Self { end, ..self }
     }
@@ -59,6 +65,11 @@ pub fn usage(input: u64, output: u64) -> Value {
     json!({"choices": [], "usage": {"prompt_tokens": input, "completion_tokens": output}})
 }
 
+/// One piece of a streamed call.
+pub fn fragment(fragment: Value) -> Value {
+    delta(json!({"tool_calls": [fragment]}))
+}
+
 pub fn done() -> Value {
     json!("[DONE]")
 }
@@ -70,7 +81,7 @@ pub fn says(text: &str) -> Response {
 pub fn calls(calls: &[(&str, Value)]) -> Response {
     let calls = calls.iter().enumerate().map(|(index, (name, arguments))| {
         let function = json!({"name": name, "arguments": arguments.to_string()});
-        delta(json!({"tool_calls": [{"index": index, "id": format!("call_{index}"), "function": function}]}))
+        fragment(json!({"index": index, "id": format!("call_{index}"), "function": function}))
     });
     Response::events(calls.chain([finish("tool_calls"), usage(10, 2), done()]))
 }
@@ -88,6 +99,7 @@ pub struct Request {
     /// The request line and the headers, in lower case.
     pub head: String,
     pub body: Value,
+    pub bytes: Vec<u8>,
 }
 
 pub struct Server {
@@ -99,6 +111,7 @@ pub struct Server {
 struct State {
     responses: VecDeque<Response>,
     requests: Vec<Request>,
+    pages: HashMap<String, Value>,
 }
 
 impl Server {
@@ -108,6 +121,7 @@ impl Server {
         let state = Arc::new(Mutex::new(State {
             responses: responses.into_iter().collect(),
             requests: Vec::new(),
+            pages: HashMap::new(),
         }));
         let (hang_up, hung_up) = mpsc::channel();
         let shared = state.clone();
@@ -118,6 +132,20 @@ impl Server {
             }
         });
         Self { url, state, hung_up }
+    }
+
+    pub fn openai(&self) -> ModelBuilder<OpenAi> {
+        OpenAi::builder("m").base_url(&self.url).api_key(KEY)
+    }
+
+    pub fn anthropic(&self) -> ModelBuilder<Anthropic> {
+        Anthropic::builder("m").base_url(&self.url).api_key(KEY)
+    }
+
+    /// Answers a GET of this path, which takes no response from the list.
+    pub fn with_page(self, path: &str, page: Value) -> Self {
+        self.state.lock().unwrap().pages.insert(path.into(), page);
+        self
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -154,11 +182,22 @@ fn serve(
     reader.read_exact(&mut body)?;
     let response = {
         let mut state = state.lock().unwrap();
-        state.requests.push(Request { head, body: serde_json::from_slice(&body)? });
-        state
-            .responses
-            .pop_front()
-            .unwrap_or_else(|| refuses(400, "this request should not have been made"))
+        if let Some(path) = head.strip_prefix("get ").and_then(|rest| rest.split(' ').next()) {
+            state.pages.get(path).map_or_else(
+                || refuses(404, "no such page"),
+                |page| Response::raw(200, page.to_string()),
+            )
+        } else {
+            state.requests.push(Request {
+                head,
+                body: serde_json::from_slice(&body).unwrap_or_default(),
+                bytes: body,
+            });
+            state
+                .responses
+                .pop_front()
+                .unwrap_or_else(|| refuses(400, "this request should not have been made"))
+        }
     };
 
     let headers = String::from_iter(

@@ -69,6 +69,16 @@ async fn only_reading_needs_no_approval_and_a_missing_parameter_is_named_before_
 }
 
 #[tokio::test]
+async fn a_call_that_would_not_do_what_was_meant_is_refused() {
+    let place = &Place::new();
+    place.write("d/a", "a");
+    fails(place, "file_write", "b", json!({"content": "x"}), r#""file_write" needs `text`"#).await;
+    fails(place, "file_move", "d/a", json!({"destination": "new/"}), "Add the file's name").await;
+    fails(place, "directory_move", "d", json!({"destination": "./d/e/f"}), "into itself").await;
+    assert_eq!(ok(place, "search", ".", json!({"pattern": ""})).await, "d/a:1: a");
+}
+
+#[tokio::test]
 async fn no_action_leaves_the_root() {
     let place = &Place::new();
     let private = place.home().join("private");
@@ -167,6 +177,13 @@ async fn a_change_is_previewed_as_a_diff() {
     assert_eq!(
         tool(&place).preview(&arguments).await.unwrap(),
         "--- f\n+++ f\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n"
+    );
+    assert_has(
+        &tool(&place)
+            .preview(&json!({"action": "file_write", "path": "f", "text": "seen\0"}))
+            .await
+            .unwrap(),
+        "+seen",
     );
     assert_eq!(place.read("f").unwrap(), "one\ntwo\n");
 }

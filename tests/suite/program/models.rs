@@ -1,0 +1,78 @@
+//! The program's options for models, and its spans.
+
+use serde_json::{Value, json};
+
+use crate::support::{KEY, PNG, PNG_BASE64, assert_has, program::*, server::*};
+
+#[test]
+fn settings_reach_the_request_and_a_structured_answer_reaches_stdout() {
+    let replies =
+        [refuses(404, "No such model."), calls(&[("final_answer", json!({"legs": "4"}))])];
+    let (place, server) = (Place::new(), Server::new(replies));
+    place.write("cat.png", PNG);
+    place.write(
+        "schema.json",
+        "\u{feff}{\"type\": \"object\",\r\n\"properties\": {\"legs\": {\"type\": \"integer\"}}}",
+    );
+    let options = "run --image cat.png --output-schema schema.json --fallback-model spare --tool-choice required --top-p 0.9 \
+        --header X-Team:blue --body-field user=me --prices 1e5,1e6 Count.";
+    let (code, stdout, stderr) =
+        complete(place.against(&server, &Vec::from_iter(options.split_whitespace())));
+    assert_eq!((code, &*stdout), (0, "{\"legs\":4}\n"));
+    assert_has(&stderr, "Tokens: 10 in, 2 out. Cost: 3.0000");
+
+    let Request { head, body, .. } = server.requests().remove(1);
+    assert_has(&head, "x-team: blue");
+    assert_has(&body["messages"].to_string(), PNG_BASE64);
+    assert_eq!(
+        json!(["model", "tool_choice", "top_p", "user"].map(|key| &body[key])),
+        json!(["spare", "required", 0.9, "me"])
+    );
+}
+
+#[test]
+fn a_key_goes_only_to_the_url_that_is_set_beside_it() {
+    let (place, server) = (Place::new(), Server::new([]));
+    let mut command = place.against(&server, &["run", "--api", "messages", "Go."]);
+    command.env("ANTHROPIC_API_KEY", "sk-ant-other").output().unwrap();
+    command.env("ANTHROPIC_BASE_URL", server.url.trim_end_matches("/v1")).output().unwrap();
+    for (request, key) in server.requests().iter().zip([KEY, "sk-ant-other"]) {
+        assert_has(&request.head, "post /v1/messages");
+        assert_has(&request.head, &format!("x-api-key: {key}"));
+    }
+    assert_eq!(server.requests().len(), 2);
+}
+
+#[test]
+fn spans_are_exported_over_otlp_with_the_conventions_names_and_no_content() {
+    let export = |protocol| {
+        let read = ("disk_tool", json!({"action": "file_read", "path": "private-name"}));
+        let (place, server) = (Place::new(), Server::new([calls(&[read]), says("Done.")]));
+        let collector = Server::new(vec![Response::raw(200, ""); 4]);
+        let mut command = place.against(&server, &["run", "Go."]);
+        command
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url.trim_end_matches("/v1"))
+            .env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
+        assert_eq!(complete(command).0, 0);
+        collector.requests()
+    };
+    let binary = export("http/protobuf").remove(0);
+    assert!(
+        binary.head.contains("post /v1/traces") && binary.head.contains("application/x-protobuf")
+    );
+
+    let requests = export("http/json");
+    let spans = Vec::from_iter(requests.iter().flat_map(|request| {
+        request.body["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap()
+    }));
+    let span = |name: &str| *spans.iter().find(|span| span["name"] == name).expect(name);
+    let attribute = |span: &Value, key: &str| {
+        span["attributes"].as_array().unwrap().iter().find(|pair| pair["key"] == key).expect(key)["value"].clone()
+    };
+    let (run, chat, call) = (span("invoke_agent"), span("chat m"), span("execute_tool disk_tool"));
+    assert_eq!([&chat["parentSpanId"], &call["parentSpanId"]], [&run["spanId"]; 2]);
+    assert_eq!(attribute(chat, "gen_ai.operation.name"), json!({"stringValue": "chat"}));
+    assert_eq!(attribute(run, "gen_ai.usage.input_tokens"), json!({"intValue": "20"}));
+    assert_eq!(attribute(call, "error.type"), json!({"stringValue": "Error"}));
+    assert!(!json!(spans).to_string().contains("private-name"));
+}

@@ -1,0 +1,107 @@
+//! Budgets, and a model that repeats itself.
+
+use std::time::Duration;
+
+use haltable::{
+    Agent, CallStatus, Limit, RunStatus, Usage,
+    model::{Deltas, DynModel, Model, ModelError, Prices, Reply, Request, ScriptedModel, Turn},
+};
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::support::{assert_has, probe::*};
+
+fn spender() -> DynModel {
+    let mut usage = Usage::new(900_000, 100_000);
+    usage.cached_tokens = 400_000;
+    ScriptedModel::from_fn(move |_| Reply::new().call("probe", no_arguments()).usage(usage).into())
+        .into()
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_run_has_its_own_budget_of_tokens() {
+    let session =
+        Agent::builder(spender()).tool(probe()).max_tokens(2_500_000).build().unwrap().spawn();
+    for _ in 0..2 {
+        let outcome = session.run("Go.").await.unwrap();
+        assert_eq!(
+            (outcome.status, outcome.limit, outcome.usage.total_tokens()),
+            (RunStatus::Limit, Some(Limit::Tokens), 3_000_000)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_counts_nothing_still_meets_the_budget() {
+    struct Silent;
+    impl Model for Silent {
+        fn name(&self) -> &str {
+            "silent"
+        }
+
+        async fn respond(&self, _: Request<'_>, _: &mut Deltas<'_>) -> Result<Reply, ModelError> {
+            Ok(Reply::new().call("probe", no_arguments()))
+        }
+    }
+    let outcome = go(Agent::builder(Silent).tool(probe()).max_tokens(5000)).await.unwrap();
+    assert_eq!((outcome.limit, outcome.usage.incomplete), (Some(Limit::Tokens), true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn cost_needs_prices_and_counts_cached_tokens_at_theirs() {
+    assert_has(
+        &Agent::builder(spender()).max_cost(1.0).build().unwrap_err().to_string(),
+        "has no prices",
+    );
+    let run = go(Agent::builder(spender().prices(Prices::per_million(2.0, 10.0).cached(1.25)))
+        .tool(probe())
+        .max_cost(4.0));
+    assert!(run.session().set_model(spender()).is_err());
+    let outcome = run.await.unwrap();
+    assert_eq!((outcome.limit, outcome.usage.cost), (Some(Limit::Cost), Some(5.0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_budget_of_time_stops_running_calls_and_spares_the_next_prompt() {
+    let (started, run) =
+        (Instant::now(), go(probing(json!([{"seconds": 99}])).0.max_time(Duration::from_secs(10))));
+    let session = run.session().clone();
+    let queued = session.run("Next.");
+    assert_eq!(
+        (run.await.unwrap().limit, started.elapsed()),
+        (Some(Limit::Time), Duration::from_secs(10))
+    );
+    assert_eq!(queued.await.unwrap().text, "Done.");
+    assert_eq!(results(&session).await.0, [CallStatus::Cancelled]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_model_that_repeats_a_failing_call_is_told_and_then_stopped() {
+    let run = go(Agent::builder(ScriptedModel::from_fn(|_| {
+        Turn::call("probe", json!({"action": "fail"}))
+    }))
+    .tool(probe()));
+    let session = run.session().clone();
+    assert_eq!(run.await.unwrap().limit, Some(Limit::Repeats));
+    let told = Vec::from_iter(
+        results(&session).await.1.iter().map(|text| text.contains("Do something else")),
+    );
+    assert_eq!(told, [false, false, true, true, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_in_turn_are_repeats_but_a_success_between_them_starts_afresh() {
+    for (between, limit) in [
+        (json!({"action": "fail", "name": "other"}), Limit::Repeats),
+        (no_arguments(), Limit::Steps),
+    ] {
+        let calls = [json!({"action": "fail"}), between];
+        let model = ScriptedModel::from_fn(move |request| {
+            Turn::call("probe", calls[request.messages.len() / 2 % 2].clone())
+        });
+        assert_eq!(
+            go(Agent::builder(model).tool(probe()).max_steps(30)).await.unwrap().limit,
+            Some(limit)
+        );
+    }
+}

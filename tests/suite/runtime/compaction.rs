@@ -1,0 +1,149 @@
+//! Conversations that outgrow the model's context.
+
+use std::sync::{Arc, Mutex};
+
+use haltable::{
+    Agent, AgentBuilder, DynTool, Error, Usage,
+    model::{DynModel, Message, ModelError, ModelErrorKind, Reply, ScriptedModel},
+    tool::Arguments,
+};
+use serde_json::json;
+
+use crate::support::{assert_has, probe::*};
+
+const WINDOW: usize = 4000;
+
+/// What a model with a small context was sent.
+#[derive(Default)]
+struct Seen {
+    requests: Vec<Vec<Message>>,
+    summaries: usize,
+    refusals: usize,
+}
+
+/// A model that says `words` bytes and makes two calls, `rounds` times. A token is `density` bytes.
+fn narrow(rounds: usize, words: usize, density: usize) -> (ScriptedModel, Arc<Mutex<Seen>>) {
+    let seen = Arc::new(Mutex::new(Seen::default()));
+    let shared = seen.clone();
+    let model = ScriptedModel::from_fn(move |request| {
+        let mut seen = shared.lock().unwrap();
+        let tokens = request
+            .messages
+            .iter()
+            .map(|message| 5 + message.text().len() / density)
+            .sum::<usize>();
+        let reply = Reply::new().usage(Usage::new(tokens as u64, (words / density) as u64));
+        if tokens > WINDOW {
+            seen.refusals += 1;
+            return ModelError::new(ModelErrorKind::ContextExceeded, "too long").into();
+        } else if request.tools.is_empty() {
+            seen.summaries += 1;
+            return reply.text("Much was fetched.").into();
+        }
+        seen.requests.push(request.messages.to_vec());
+        match seen.requests.len() {
+            round if round > rounds => reply.text("Done."),
+            _ => reply
+                .text("w".repeat(words))
+                .call("fetch", no_arguments())
+                .call("fetch", no_arguments()),
+        }
+        .into()
+    });
+    (model, seen)
+}
+
+fn fetching(model: impl Into<DynModel>, bytes: usize) -> AgentBuilder {
+    Agent::builder(model)
+        .tool(DynTool::declare("fetch", move |_: Arguments| async move { Ok("r".repeat(bytes)) }))
+}
+
+#[tokio::test(start_paused = true)]
+async fn old_results_are_elided_first_and_the_transcript_stays_whole() {
+    let (model, seen) = narrow(10, 0, 4);
+    let run = go(fetching(DynModel::new(model).context_window(WINDOW), 1500));
+    let session = run.session().clone();
+    let (events, end) = heard(run).await;
+    assert_eq!(end.unwrap().text, "Done.");
+    assert_eq!(results(&session).await.1, vec!["r".repeat(1500); 20]);
+
+    let seen = seen.lock().unwrap();
+    let last = seen.requests.last().unwrap();
+    assert_eq!(
+        (seen.summaries, seen.refusals, last.len(), last.last().unwrap().text().len()),
+        (0, 0, 31, 1500)
+    );
+    assert_has(&last[2].text(), "removed to save space");
+    assert!(
+        (1..=4).contains(&all(&events, "compacted", "summarised").len()),
+        "each one costs the provider's cache"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn then_the_start_is_summarised_and_the_task_kept() {
+    let (model, seen) = narrow(40, 1200, 4);
+    let session =
+        fetching(DynModel::new(model).context_window(WINDOW), 100).build().unwrap().spawn();
+    assert_eq!(session.run("Fetch it all.").await.unwrap().text, "Done.");
+    assert_eq!(session.transcript().await.unwrap().len(), 122);
+
+    let seen = seen.lock().unwrap();
+    assert!(
+        seen.refusals == 0 && (1..20).contains(&seen.summaries),
+        "{} summaries",
+        seen.summaries
+    );
+    let first = seen.requests.last().unwrap()[0].text();
+    assert!(first.contains("Much was fetched.") && first.ends_with("Fetch it all."), "{first}");
+}
+
+/// The scripted model refuses any request in which a call is parted from its result.
+#[tokio::test(start_paused = true)]
+async fn every_mix_of_sizes_goes_on_whether_or_not_the_window_is_known() {
+    for seed in 0..150 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (model, _) = narrow(25, rng.usize(..2500), rng.usize(1..=6));
+        let model =
+            if rng.bool() { DynModel::new(model).context_window(WINDOW) } else { model.into() };
+        let outcome = go(fetching(model, 1 << rng.u32(..17))).await;
+        assert_eq!(
+            outcome.map(|outcome| outcome.text).map_err(|error| error.to_string()),
+            Ok("Done.".into()),
+            "seed {seed}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_cannot_fit_fails_clearly_and_soon_and_the_session_goes_on() {
+    let (model, seen) = narrow(0, 0, 4);
+    let session = fetching(DynModel::new(model).context_window(WINDOW), 0).build().unwrap().spawn();
+    let Err(Error::Model(error)) = session.run("p".repeat(100_000)).await else {
+        panic!("it fitted")
+    };
+    assert_eq!((error.kind(), seen.lock().unwrap().refusals), (ModelErrorKind::ContextExceeded, 1));
+    assert_has(&error.to_string(), "shorten the prompt");
+
+    let (events, end) = heard(session.run("Never mind.")).await;
+    assert_eq!(
+        (end.unwrap().text, all(&events, "compacted", "summarised")),
+        ("Done.".into(), vec![json!(1)])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_refuses_everything_as_too_long_is_given_up_on() {
+    let requests = Arc::new(Mutex::new(0));
+    let counter = requests.clone();
+    let model = ScriptedModel::from_fn(move |request| {
+        *counter.lock().unwrap() += 1;
+        match request.messages {
+            [_] if request.tools.is_empty() => Reply::new().text("s".repeat(9000)).into(),
+            [prompt] if prompt.text() == "Go." => Reply::new().call("fetch", no_arguments()).into(),
+            _ => ModelError::new(ModelErrorKind::ContextExceeded, "too long").into(),
+        }
+    });
+    assert!(go(fetching(model, 60_000)).await.is_err());
+    assert!(*requests.lock().unwrap() < 15);
+}
