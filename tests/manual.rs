@@ -10,3 +10,9 @@ mod tool_library {}
 
 #[doc = include_str!("../docs/writing-tools.md")]
 mod writing_tools {}
+
+#[doc = include_str!("../docs/models.md")]
+mod models {}
+
+#[doc = include_str!("../docs/runs.md")]
+mod runs {}
