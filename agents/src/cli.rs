@@ -1,9 +1,13 @@
 //! The command line.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use clap::{Args, Parser, ValueEnum, error::ErrorKind};
+use clap::{Args, Parser, Subcommand, ValueEnum, error::ErrorKind};
 use haltable::model::{Dialect, Prices};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::exit::Failure;
@@ -24,8 +28,28 @@ pub enum Command {
     },
     /// Holds a conversation. It heeds the root's AGENTS.md
     Chat {
+        /// Go on with the last conversation in this folder
+        #[arg(long = "continue", short, conflicts_with = "session")]
+        go_on: bool,
         #[command(flatten)]
         options: AgentOptions,
+    },
+    /// Goes on with a run that was interrupted, waits for approval, failed or met a limit
+    #[command(mut_arg("session", |session| session.required(true)))]
+    Resume {
+        #[command(flatten)]
+        options: AgentOptions,
+    },
+    /// Lists, shows, forks, exports, imports and deletes stored sessions
+    Sessions {
+        #[command(subcommand)]
+        action: Option<SessionAction>,
+        /// The store [default: sessions.db in $XDG_STATE_HOME/haltable]
+        #[arg(long, value_name = "FILE", global = true)]
+        store: Option<PathBuf>,
+        /// Print one JSON object for each session or message
+        #[arg(long, global = true)]
+        json: bool,
     },
     /// Calls one tool with no model, and prints the result as JSON
     Call {
@@ -45,6 +69,48 @@ pub enum Command {
     },
 }
 
+/// A session is given by its name or its id.
+#[derive(Subcommand)]
+pub enum SessionAction {
+    /// Lists sessions, the latest first. This is the default
+    List {
+        /// How many [default: 50]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
+    /// Prints a session's conversation
+    Show { session: String },
+    /// Copies a session's conversation and settings, but not its open run
+    Fork { session: String, name: String },
+    /// Prints all of a session as JSON
+    Export { session: String },
+    /// Stores an export as a new session. Its rules and approvals come with it
+    Import {
+        file: PathBuf,
+        /// The name for it [default: the one that it had]
+        name: Option<String>,
+    },
+    /// Removes a session for good
+    Delete { session: String },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Session")]
+pub struct SessionOptions {
+    /// Keep the session under this name, or go on with the one of this name or id
+    #[arg(long, value_name = "NAME")]
+    pub session: Option<String>,
+    /// Where it is kept [default: sessions.db in $XDG_STATE_HOME/haltable]
+    #[arg(long, value_name = "FILE")]
+    pub store: Option<PathBuf>,
+    /// Keep nothing of this conversation
+    #[arg(long, conflicts_with_all = ["session", "store"])]
+    pub no_store: bool,
+    /// Drop the rules and variables that the session had, where otherwise new ones add to them
+    #[arg(long)]
+    pub reset_rules: bool,
+}
+
 #[derive(Args)]
 pub struct AgentOptions {
     /// A file with the system prompt
@@ -58,6 +124,8 @@ pub struct AgentOptions {
     pub tool_choice: Option<String>,
     #[command(flatten)]
     pub model: ModelOptions,
+    #[command(flatten)]
+    pub session: SessionOptions,
     #[command(flatten)]
     pub budgets: Budgets,
     #[command(flatten)]
@@ -73,9 +141,9 @@ pub struct ModelOptions {
     /// The server's URL, ending in /v1 [default: OPENAI_BASE_URL, or else the provider's]
     #[arg(long, value_name = "URL")]
     pub base_url: Option<String>,
-    /// The wire format
-    #[arg(long, default_value = "chat")]
-    pub api: Api,
+    /// The wire format [default: chat]
+    #[arg(long)]
+    pub api: Option<Api>,
     /// Whose server it is, where its URL does not show that
     #[arg(long, value_name = "NAME")]
     pub dialect: Option<Dialect>,
@@ -114,7 +182,8 @@ pub struct ModelOptions {
     pub prices: Option<Prices>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Api {
     Chat,
     Responses,
@@ -144,9 +213,9 @@ pub struct ToolOptions {
     /// The tools to offer, or none [default: disk,eval]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub tools: Option<Vec<String>>,
-    /// Where tools work
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    pub root: PathBuf,
+    /// Where tools work [default: .]
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
     /// Let commands see this environment variable
     #[arg(long, value_name = "NAME", value_parser = variable)]
     pub env: Vec<String>,
@@ -166,10 +235,19 @@ pub struct ToolOptions {
     /// Halt the run on these calls
     #[arg(long, value_name = "TOOL[:ACTION]", help_heading = "Approval")]
     pub halt_on: Vec<String>,
+    /// Deny a call that has waited this long for approval
+    #[arg(long, value_name = "SECS", value_parser = seconds, help_heading = "Approval")]
+    pub approval_expiry: Option<Duration>,
 
     /// Print events on stdout and read commands from stdin, one JSON object a line
     #[arg(long, help_heading = "Options")]
     pub json: bool,
+}
+
+impl ToolOptions {
+    pub fn root(&self) -> &Path {
+        self.root.as_deref().unwrap_or(Path::new("."))
+    }
 }
 
 pub fn parse() -> Result<Command, Failure> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use haltable::{
-    Agent, CallStatus, DynTool, EventKind, RunStatus, Session,
+    Agent, CallStatus, DynTool, EventKind, Session,
     model::{Part, Reply, ScriptedModel, ToolCall},
 };
 use serde_json::json;
@@ -13,17 +13,27 @@ use crate::{
     console::Console,
     exit::{Exit, Failure},
     files,
-    json::{self, Mode},
-    setup::{self, Library},
+    job::{Job, Mode},
+    json, sessions,
+    setup::Library,
     signals::Signals,
+    state::{Opened, Purpose},
     terminal::Terminal,
 };
 
 pub async fn run(command: Command, console: &Console, signals: &Signals) -> Result<Exit, Failure> {
     let program = Program { console, signals };
     match command {
-        Command::Run { prompt, image, options } => program.run(prompt, &image, &options).await,
-        Command::Chat { options } => program.chat(&options).await,
+        Command::Run { prompt, image, options } => program.run(prompt, &image, options).await,
+        Command::Chat { go_on, options } => {
+            program.converse(options, Purpose::Chat { go_on }, None).await
+        }
+        Command::Resume { options } => {
+            program.converse(options, Purpose::Resume, Some(haltable::Command::resume())).await
+        }
+        Command::Sessions { action, store, json } => {
+            sessions::run(action, store.as_deref(), json, console).await
+        }
         Command::Call { tool, arguments, options } => {
             program.call(&tool, &arguments, &options).await
         }
@@ -41,35 +51,32 @@ impl Program<'_> {
         &self,
         prompt: String,
         images: &[PathBuf],
-        options: &AgentOptions,
+        options: AgentOptions,
     ) -> Result<Exit, Failure> {
         let images = images.iter().map(|path| files::image(path)).collect::<Result<Vec<_>, _>>()?;
-        let prompt = haltable::Command::prompt_with(prompt, images);
-        let agent = setup::agent(options, None)?;
-        let session = agent.spawn();
-        let exit = self.answer(&agent, &session, prompt, options.tools.json, Mode::Run).await;
-        session.close().await;
-        exit
+        self.converse(options, Purpose::Run, Some(haltable::Command::prompt_with(prompt, images)))
+            .await
     }
 
-    async fn chat(&self, options: &AgentOptions) -> Result<Exit, Failure> {
-        let agent = setup::agent(options, files::project_instructions(&options.tools.root)?)?;
-        let session = agent.spawn();
-        let exit = if options.tools.json {
-            let _ = json::serve(
-                &session,
-                session.subscribe(),
-                None,
-                Mode::Chat,
-                self.console,
-                self.signals,
-            )
-            .await;
-            Ok(self.signals.current().unwrap_or(Exit::Success))
-        } else {
-            Terminal::new(&agent, &session, self.console, self.signals).chat().await
+    /// Opens the session, and sees `first` through or else chats.
+    async fn converse(
+        &self,
+        mut options: AgentOptions,
+        purpose: Purpose,
+        first: Option<haltable::Command>,
+    ) -> Result<Exit, Failure> {
+        let opened = Opened::open(&mut options, purpose).await?;
+        let mode = if first.is_some() { Mode::Run } else { Mode::Chat };
+        let job = Job { can_wait: opened.is_named, ..self.job(&opened.session, mode) };
+        let exit = match first {
+            Some(command) => self.answer(job, &opened.agent, command, options.tools.json).await,
+            None if options.tools.json => {
+                let _ = json::serve(job, job.session.subscribe(), None).await;
+                Ok(self.signals.current().unwrap_or(Exit::Success))
+            }
+            None => Terminal::new(job, &opened.agent).chat().await,
         };
-        session.close().await;
+        opened.close().await;
         exit
     }
 
@@ -80,19 +87,18 @@ impl Program<'_> {
         arguments: &str,
         options: &ToolOptions,
     ) -> Result<Exit, Failure> {
-        let library = Library::new(&options.root, &options.env)?;
+        let library = Library::new(options.root(), &options.env)?;
         let tool = library.offered(options).and_then(|_| library.get(tool))?;
         let reply = Reply::new().part(Part::Call(ToolCall::parse(tool.name(), arguments)));
         let model = ScriptedModel::new([reply.into(), Reply::new().into()]);
-        let agent = library.agent(model, &[tool], options)?.build()?;
+        let agent = library.agent(model, &[tool], options, false)?.build()?;
         let session = agent.spawn();
         let mut events = session.subscribe();
         self.answer(
+            self.job(&session, Mode::Call),
             &agent,
-            &session,
             haltable::Command::prompt("Call the tool."),
             options.json,
-            Mode::Call,
         )
         .await?;
         session.close().await;
@@ -109,25 +115,30 @@ impl Program<'_> {
 
     async fn answer(
         &self,
+        job: Job<'_>,
         agent: &Agent,
-        session: &Session,
-        prompt: haltable::Command,
+        command: haltable::Command,
         json: bool,
-        mode: Mode,
     ) -> Result<Exit, Failure> {
-        let status: Result<Option<RunStatus>, Exit> = if json {
-            let events = session.subscribe();
-            let run = session.send(prompt).await?;
-            json::serve(session, events, run, mode, self.console, self.signals).await
-        } else {
-            let terminal = Terminal::new(agent, session, self.console, self.signals);
-            let mut terminal = if mode == Mode::Call { terminal.for_one_call() } else { terminal };
-            terminal.answer(prompt).await?
+        let events = job.session.subscribe();
+        let Some(run) = job.session.send(command).await? else {
+            self.console.err("There is nothing to resume.\n".into()).await;
+            return Ok(Exit::Success);
         };
-        Ok(status.map_or_else(
-            |exit| exit,
-            |status| status.map_or(Exit::Failed, |status| Exit::of(status, self.signals.current())),
-        ))
+        let status = if json {
+            json::serve(job, events, Some(run)).await
+        } else {
+            Terminal::new(job, agent).show(events, Some(run)).await?
+        };
+        Ok(match status {
+            Ok(Some(status)) => Exit::of(status, self.signals.current()),
+            Ok(None) => Exit::Failed,
+            Err(exit) => exit,
+        })
+    }
+
+    fn job<'a>(&'a self, session: &'a Session, mode: Mode) -> Job<'a> {
+        Job { session, console: self.console, signals: self.signals, mode, can_wait: false }
     }
 
     async fn tools(&self, json: bool) -> Result<Exit, Failure> {

@@ -10,6 +10,7 @@ pub enum Exit {
     Usage = 2,
     Halted = 3,
     Limit = 4,
+    Waiting = 5,
     HungUp = 129,
     Interrupted = 130,
     BrokenPipe = 141,
@@ -24,6 +25,7 @@ impl Exit {
             RunStatus::Cancelled => signal.unwrap_or(Self::Interrupted),
             RunStatus::Halted => Self::Halted,
             RunStatus::Limit => Self::Limit,
+            RunStatus::Waiting => Self::Waiting,
             _ => Self::Failed,
         }
     }

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use haltable::Image;
+use haltable::{Image, store::Archive};
 use haltable_tools::disk::{DiskDriver, LocalDisk};
 use serde_json::Value;
 
@@ -15,10 +15,20 @@ use crate::exit::Failure;
 const MAX_BYTES: usize = 1 << 20;
 /// More than an image may have, so that it is the image that says so.
 const IMAGE_BYTES: u64 = 32 << 20;
+const ARCHIVE_BYTES: usize = 1 << 30;
 const PROJECT_FILE: &str = "AGENTS.md";
 
 pub fn text(path: &Path) -> Result<String, Failure> {
-    File::open(path).and_then(read).map_err(|error| unreadable(path, &error))
+    File::open(path)
+        .and_then(|file| read(file, MAX_BYTES))
+        .map_err(|error| unreadable(path, &error))
+}
+
+pub fn archive(path: &Path) -> Result<Archive, Failure> {
+    let text = File::open(path)
+        .and_then(|file| read(file, ARCHIVE_BYTES))
+        .map_err(|error| unreadable(path, &error))?;
+    Archive::from_json(&text).map_err(|error| unreadable(path, &error))
 }
 
 pub fn json(path: &Path) -> Result<Value, Failure> {
@@ -36,16 +46,17 @@ pub fn image(path: &Path) -> Result<Image, Failure> {
 
 /// The root's AGENTS.md. It goes to the model's provider, so it may not link out of the root.
 pub fn project_instructions(root: &Path) -> Result<Option<String>, Failure> {
-    match LocalDisk::open(root)?.read(PROJECT_FILE.as_ref()).and_then(read) {
+    match LocalDisk::open(root)?.read(PROJECT_FILE.as_ref()).and_then(|file| read(file, MAX_BYTES))
+    {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         text => text.map(Some).map_err(|error| unreadable(&root.join(PROJECT_FILE), &error)),
     }
 }
 
-fn read(file: impl Read) -> io::Result<String> {
+fn read(file: impl Read, limit: usize) -> io::Result<String> {
     let mut bytes = Vec::new();
-    if file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
-        return Err(io::Error::other(format!("it is over {} MiB; shorten it", MAX_BYTES >> 20)));
+    if file.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
+        return Err(io::Error::other(format!("it is over {} MiB; shorten it", limit >> 20)));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) if !text.contains('\0') => {

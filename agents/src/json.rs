@@ -1,41 +1,45 @@
 //! `--json`: events on stdout and commands on stdin, one a line.
 
 use std::{
+    cell::Cell,
     collections::HashSet,
     io::{self, BufRead, Read},
     pin::pin,
 };
 
-use haltable::{CallId, Command, Decision, Event, EventKind, Events, RunId, RunStatus, Session};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesOrdered};
+use haltable::{CallId, Command, Decision, Event, EventKind, Events, RunId, RunStatus};
 use tokio::sync::mpsc;
 
-use crate::{console::Console, exit::Exit, signals::Signals};
+use crate::{
+    console::Console,
+    exit::Exit,
+    job::{Job, Mode},
+};
 
 /// The longest command: a prompt of the largest size, with room for its escapes.
 const MAX_LINE_BYTES: usize = 32 << 20;
+const MAX_UNANSWERED: usize = 64;
 const NOBODY_TO_ASK: &str = "It needs approval, and there is nobody to ask.";
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    /// Any number of runs, until stdin ends.
-    Chat,
-    /// The one run that has been started.
-    Run,
-    /// As `Run`, with only the call's questions printed.
-    Call,
-}
 
 /// Serves the session until it is over, and gives the status of its last run.
 pub async fn serve(
-    session: &Session,
+    job: Job<'_>,
     events: Events,
     run: Option<RunId>,
-    mode: Mode,
-    console: &Console,
-    signals: &Signals,
 ) -> Result<Option<RunStatus>, Exit> {
-    let pipe = Pipe { session, console, run, mode, asking: HashSet::new(), listening: true };
-    signals.guard(pipe.relay(events), session.close()).await
+    let has_begun = &Cell::new(false);
+    let pipe = Pipe {
+        job,
+        run,
+        has_begun,
+        asking: HashSet::new(),
+        replies: FuturesOrdered::new(),
+        listening: true,
+    };
+    job.signals
+        .guard(pipe.relay(events), async { job.abort(run.is_some() || has_begun.get()).await })
+        .await
 }
 
 pub async fn print(console: &Console, event: &Event) {
@@ -44,87 +48,98 @@ pub async fn print(console: &Console, event: &Event) {
 }
 
 struct Pipe<'a> {
-    session: &'a Session,
-    console: &'a Console,
+    job: Job<'a>,
     /// The only run, which no steer may outlast.
     run: Option<RunId>,
-    mode: Mode,
-    /// Calls that wait for an answer.
+    /// A run of this process's has been heard of.
+    has_begun: &'a Cell<bool>,
+    /// Calls that are denied if stdin ends.
     asking: HashSet<CallId>,
+    /// A command is not waited for, or a slow store would hold up the cancel behind it.
+    replies: FuturesOrdered<BoxFuture<'static, Result<(), String>>>,
     /// Stdin has not ended.
     listening: bool,
 }
 
 impl Pipe<'_> {
     async fn relay(mut self, mut events: Events) -> Option<RunStatus> {
-        let (session, console) = (self.session, self.console);
-        let (mut commands, mut status) = (read_commands(), None);
-        let mut finish = pin!(async {
-            session.idle().await;
-            session.close().await;
-            std::future::pending().await
-        });
+        let (Job { session, console, mode, .. }, mut status) = (self.job, None);
+        let mut commands = read_commands();
+        let mut when_done = pin!(self.job.close_when_done(false).fuse());
+        let mut when_alone = pin!(self.job.close_when_done(true).fuse());
         loop {
             tokio::select! {
-                command = commands.recv(), if self.listening => self.command(command).await,
-                () = &mut finish, if !self.listening => {}
+                command = commands.recv(), if self.listening && self.replies.len() < MAX_UNANSWERED => self.command(command),
+                Some(reply) = self.replies.next() => self.reply(reply).await,
+                () = &mut when_done, if mode != Mode::Chat || !self.listening => {}
+                () = &mut when_alone, if !self.listening && self.job.can_wait => {}
                 // Only when there is room, so that commands are heard while stdout is not read.
-                event = async { console.ready().await; events.next().await } => {
-                    let Some(event) = event else { return status };
-                    self.event(&event).await;
-                    if let EventKind::RunFinished(outcome) = event.kind {
-                        status = Some(outcome.status);
-                        if self.mode != Mode::Chat {
-                            return status;
-                        }
-                    }
-                }
+                event = async { console.ready().await; events.next().await } => match event {
+                    Some(event) => status = self.event(&event).await.or(status),
+                    None => break,
+                },
             }
             if !self.listening {
-                for call in self.asking.drain() {
-                    // It may have been answered or cancelled meanwhile.
-                    let _ = session
-                        .send(Command::answer(call, Decision::Deny(NOBODY_TO_ASK.into())))
-                        .await;
-                }
+                // One that has been answered or cancelled meanwhile is refused, which does no harm.
+                self.asking.drain().for_each(|call| {
+                    drop(session.send(Command::answer(call, Decision::Deny(NOBODY_TO_ASK.into()))))
+                });
             }
+        }
+        while let Some(reply) = self.replies.next().await {
+            self.reply(reply).await;
+        }
+        status
+    }
+
+    fn command(&mut self, command: Option<Result<Command, String>>) {
+        let command = match (command, self.run) {
+            (None, _) => return self.listening = false,
+            (Some(Ok(Command::Prompt { .. } | Command::Resume { .. })), Some(_)) => {
+                Err("this is a single run; use `haltable chat --json` for more".into())
+            }
+            (Some(Ok(Command::Steer { text, run: None, .. })), Some(run)) => {
+                Ok(Command::steer_run(run, text))
+            }
+            (Some(command), _) => command,
+        };
+        let sent = command.map(|command| self.job.session.send(command));
+        self.replies.push_back(Box::pin(async move {
+            sent?.await.map(drop).map_err(|error| error.to_string())
+        }));
+    }
+
+    async fn reply(&self, reply: Result<(), String>) {
+        if let Err(fault) = reply {
+            print(self.job.console, &Event::error(fault)).await;
         }
     }
 
-    async fn command(&mut self, command: Option<Result<Command, String>>) {
-        let fault = match command {
-            None => return self.listening = false,
-            Some(Ok(Command::Prompt { .. })) if self.mode != Mode::Chat => {
-                "this is a single run; use `haltable chat --json` for more prompts".into()
+    /// Prints an event, and gives the status of the run that it ends.
+    async fn event(&mut self, event: &Event) -> Option<RunStatus> {
+        self.has_begun.set(self.has_begun.get() || self.run.is_none() || self.run == event.run);
+        let mut status = None;
+        match &event.kind {
+            EventKind::ApprovalRequested { call, question, .. }
+                if question.is_some() || !self.job.can_wait =>
+            {
+                _ = self.asking.insert(call.id)
             }
-            Some(Ok(Command::Steer { text, run: None, .. })) if let Some(run) = self.run => {
-                match self.session.send(Command::steer_run(run, text)).await {
-                    Ok(_) => return,
-                    Err(_) => "the run is over, so the steer was not sent".into(),
-                }
+            EventKind::CallFinished { call, .. } => _ = self.asking.remove(&call.id),
+            // The end of an interrupted run that made way for ours would be taken for ours.
+            EventKind::RunFinished(outcome)
+                if !self.has_begun.get() && outcome.unsent.is_empty() =>
+            {
+                return None;
             }
-            Some(Ok(command)) => match self.session.send(command).await {
-                Ok(_) => return,
-                Err(error) => error.to_string(),
-            },
-            Some(Err(fault)) => fault,
-        };
-        print(self.console, &Event::error(fault)).await;
-    }
-
-    async fn event(&mut self, event: &Event) {
-        let asks = match &event.kind {
-            EventKind::ApprovalRequested { call, .. } => Some(call.id),
-            EventKind::CallFinished { call, .. } => {
-                self.asking.remove(&call.id);
-                None
-            }
-            _ => None,
-        };
-        self.asking.extend(asks);
-        if self.mode != Mode::Call || asks.is_some() {
-            print(self.console, event).await;
+            EventKind::RunFinished(outcome) => status = Some(outcome.status),
+            _ => {}
         }
+        if self.job.mode != Mode::Call || matches!(event.kind, EventKind::ApprovalRequested { .. })
+        {
+            print(self.job.console, event).await;
+        }
+        status
     }
 }
 

@@ -6,10 +6,14 @@ mod console;
 mod escape;
 mod exit;
 mod files;
+mod job;
 mod json;
+mod kept;
 mod models;
+mod sessions;
 mod setup;
 mod signals;
+mod state;
 #[cfg(feature = "otlp")]
 mod telemetry;
 mod terminal;

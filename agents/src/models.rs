@@ -25,7 +25,7 @@ pub fn model(options: &ModelOptions) -> Result<DynModel, Failure> {
 }
 
 fn named(name: &str, options: &ModelOptions) -> Result<DynModel, BuildError> {
-    match options.api {
+    match options.api.unwrap_or(Api::Chat) {
         Api::Chat => build(OpenAi::builder(name), options),
         Api::Responses => build(OpenAi::builder(name).responses(), options),
         Api::Messages => {

@@ -15,7 +15,9 @@ use haltable_tools::{
 use crate::{
     cli::{AgentOptions, ToolOptions},
     exit::Failure,
-    files, models, terminal,
+    files,
+    kept::Kept,
+    models, terminal,
 };
 
 const DEFAULT_TOOLS: [&str; 2] = ["disk", "eval"];
@@ -42,12 +44,14 @@ impl Library {
         Ok(self.0.get(&format!("{}_tool", name.trim().trim_end_matches("_tool")))?)
     }
 
-    /// Starts an agent with these tools, and the options' rules and limits.
+    /// Starts an agent with these tools, and the options' rules and limits. With `can_wait`, a call
+    /// that nobody is there to approve stays pending.
     pub fn agent(
         &self,
         model: impl Into<DynModel>,
         tools: &[DynTool],
         options: &ToolOptions,
+        can_wait: bool,
     ) -> Result<AgentBuilder, Failure> {
         let rules = self.rules(options)?;
         // A rule for a tool that is not offered is harmless, but a misspelt one is still a mistake.
@@ -60,9 +64,10 @@ impl Library {
         let rules = rules.into_iter().filter_map(|(tool, rule)| is_offered(&tool).then_some(rule));
         let agent = rules.fold(agent, AgentBuilder::rule);
         let agent = options.tool_timeout.into_iter().fold(agent, AgentBuilder::tool_timeout);
+        let agent = options.approval_expiry.into_iter().fold(agent, AgentBuilder::approval_expiry);
         Ok(match options {
             ToolOptions { yes: true, .. } => agent.approve_all(),
-            _ if options.json || terminal::is_attended() => agent.approve_by_command(),
+            _ if can_wait || options.json || terminal::is_attended() => agent.approve_by_command(),
             _ => agent,
         })
     }
@@ -92,15 +97,13 @@ impl Library {
     }
 }
 
-/// The agent of `run` and `chat`. `project` is what the root's AGENTS.md says, if that is heeded.
-pub fn agent(options: &AgentOptions, project: Option<String>) -> Result<Agent, Failure> {
+/// The agent of `run`, `chat` and `resume`.
+pub fn agent(options: &AgentOptions, kept: &Kept, can_wait: bool) -> Result<Agent, Failure> {
     let AgentOptions { model, budgets, tools, .. } = options;
-    let model = models::model(model)?;
-    let own = options.instructions.as_deref().map(files::text).transpose()?;
-    let instructions = Vec::from_iter(own.into_iter().chain(project)).join("\n\n");
-    let schema = options.output_schema.as_deref().map(files::json).transpose()?;
-
-    let library = Library::new(&tools.root, &tools.env)?;
+    let (model, library) = (models::model(model)?, Library::new(tools.root(), &tools.env)?);
+    let project = if kept.is_chat { files::project_instructions(tools.root())? } else { None };
+    let instructions =
+        Vec::from_iter(kept.instructions.clone().into_iter().chain(project)).join("\n\n");
     let choice = match options.tool_choice.as_deref() {
         None | Some("auto") => ToolChoice::Auto,
         Some("none") => ToolChoice::None,
@@ -108,10 +111,10 @@ pub fn agent(options: &AgentOptions, project: Option<String>) -> Result<Agent, F
         Some(tool) => ToolChoice::Tool(library.get(tool)?.name().into()),
     };
     let agent = library
-        .agent(model, &library.offered(tools)?, tools)?
+        .agent(model, &library.offered(tools)?, tools, can_wait)?
         .instructions(instructions)
         .tool_choice(choice);
-    let agent = schema.into_iter().fold(agent, AgentBuilder::output_schema);
+    let agent = kept.output_schema.iter().cloned().fold(agent, AgentBuilder::output_schema);
     let agent = budgets.max_steps.into_iter().fold(agent, AgentBuilder::max_steps);
     let agent = budgets.max_tokens.into_iter().fold(agent, AgentBuilder::max_tokens);
     let agent = budgets.max_cost.into_iter().fold(agent, AgentBuilder::max_cost);

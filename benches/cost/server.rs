@@ -41,6 +41,10 @@ async fn converse(stream: TcpStream) -> io::Result<()> {
         while stream.read_line(&mut head).await? > 2 {}
         let length =
             head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        if head.starts_with("GET") {
+            stream.write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n").await?;
+            continue;
+        }
         let mut body = vec![0; length.ok_or(io::ErrorKind::UnexpectedEof)?];
         stream.read_exact(&mut body).await?;
 

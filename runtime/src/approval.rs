@@ -63,6 +63,8 @@ pub enum Decision {
 
 pub(crate) const NOBODY_TO_ASK: &str = "It needs approval, and there is nobody to ask.";
 
+pub(crate) const EXPIRED: &str = "Nobody approved it in time.";
+
 /// What the model is told of a denial.
 pub(crate) fn denial(message: &str) -> String {
     format!("The call was denied, and did not run. {message}").trim_end().to_owned()

@@ -78,6 +78,9 @@ pub enum Command {
         /// The run's text.
         message: String,
     },
+    /// Goes on with a run that was interrupted, waits for approval, failed or met a limit.
+    #[non_exhaustive]
+    Resume {},
 }
 
 impl Command {
@@ -99,6 +102,11 @@ impl Command {
     /// Adds to this run's next request. It is refused if the run is over.
     pub fn steer_run(run: RunId, text: impl Into<String>) -> Self {
         Self::Steer { text: text.into(), run: Some(run) }
+    }
+
+    /// Goes on with the last run, if it can be gone on with.
+    pub fn resume() -> Self {
+        Self::Resume {}
     }
 
     /// Cancels the current run.

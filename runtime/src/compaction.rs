@@ -10,7 +10,7 @@ use crate::{
     tokens,
 };
 
-const ELIDED: &str = "[This result was removed to save space. Call the tool again if you need it.]";
+const ELIDED: &str = "[This call ran, but its result was removed to save space.]";
 /// No result is cut shorter than this, and a shorter one is not worth eliding.
 const MIN_RESULT_BYTES: usize = 200;
 /// Less than this is not worth a summary, which has words of its own.
@@ -31,8 +31,8 @@ pub(crate) struct Compaction {
 
 impl Compaction {
     /// What brings `messages` down to about half of `room`, or `None` if nothing useful can be done.
-    /// The caller adds the summary. `urgent` is for when the provider has refused them.
-    pub fn plan(messages: &[Message], room: usize, urgent: bool) -> Option<Self> {
+    /// The caller adds the summary, which keeps the `task`. `urgent` is for when the provider has refused them.
+    pub fn plan(messages: &[Message], room: usize, task: &[Message], urgent: bool) -> Option<Self> {
         let mut sizes = Vec::from_iter(messages.iter().map(tokens::of_message));
         let (mut total, mut plan) = (sizes.iter().sum::<usize>(), Self::default());
 
@@ -60,7 +60,18 @@ impl Compaction {
             }
             // A summary may take an eighth. Summarising little more than that would never end.
             let head: usize = sizes[..plan.keep_from].iter().sum();
-            if head < if urgent { MIN_SUMMARISED } else { MIN_SUMMARISED.max(room / 4) } {
+            let kept: usize = task
+                .iter()
+                .filter(|message| !messages[plan.keep_from..].contains(message))
+                .map(tokens::of_message)
+                .sum();
+            if head
+                < if urgent {
+                    MIN_SUMMARISED
+                } else {
+                    MIN_SUMMARISED.max(room / 4) + kept.min(room / 2)
+                }
+            {
                 plan.keep_from = 0;
             }
         }
@@ -83,6 +94,7 @@ impl Compaction {
     }
 
     pub fn apply(&self, messages: &[Message]) -> Vec<Message> {
+        let mut has_changed = self.keep_from > 0;
         let kept = messages.iter().enumerate().skip(self.keep_from).map(|(position, message)| {
             let shorter = match (message.result(), self.result_bytes) {
                 _ if position < self.elide_before
@@ -93,8 +105,10 @@ impl Compaction {
                 (Some(result), Some(limit)) if result.output.len() > limit => {
                     Some(message.map_text(|text| cut(text, limit).into()))
                 }
-                _ => unbind(message),
+                _ if has_changed => unbind(message),
+                _ => None,
             };
+            has_changed |= shorter.is_some();
             shorter.unwrap_or_else(|| message.clone())
         });
         self.summary.iter().cloned().chain(kept).collect()

@@ -1,6 +1,6 @@
 //! The journal's vocabulary. A session's state is a fold over its entries.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -40,6 +40,12 @@ pub(crate) enum Fact {
     Withdrawn,
     /// The first prompt in the queue joins the transcript.
     RunStarted,
+    /// An interrupted run goes on, or a new one goes on from one that failed or met a limit.
+    Resumed,
+    /// The host adds messages between runs. The entry's run id is its own.
+    Imported(Vec<Message>),
+    /// The session's tools have new instances. The entry's run id is its own.
+    ToolStateLost,
     Steered(Message),
     /// The model is asked. Waiting steers join the transcript first.
     Requested,
@@ -70,6 +76,8 @@ pub(crate) enum Fact {
         nature: Nature,
         changed_by: Option<Changer>,
         question: Option<String>,
+        /// Since 1970.
+        expires: Option<Duration>,
     },
     /// The question of a running call was answered.
     Answered(CallId),
@@ -78,8 +86,11 @@ pub(crate) enum Fact {
         call: ToolCall,
         nature: Nature,
         changed_by: Option<Changer>,
+        approved: bool,
     },
     CallStarted(ToolCall),
+    /// A running call was told to stop, so it is never run again.
+    CallCancelled(CallId),
     CallFinished {
         call: ToolCall,
         result: Box<CallResult>,

@@ -9,7 +9,7 @@ pub enum Error {
     /// The model could not be reached, or gave no usable reply.
     #[error(transparent)]
     Model(#[from] ModelError),
-    /// The journal could not be written. The session takes no more prompts.
+    /// The store failed or refused. A run that it stopped can be resumed once it works again.
     #[error(transparent)]
     Store(#[from] StoreError),
     /// A hook refused a request, for the reason given.
@@ -108,6 +108,16 @@ impl ModelError {
 pub enum StoreError {
     /// The epoch or position is out of date: another writer has taken the session.
     Fenced,
+    /// Another process or runtime has the session.
+    Busy,
+    /// There is no such session.
+    NotFound,
+    /// Another session has that name.
+    NameTaken,
+    /// The session's journal cannot be read, for the reason given. Other sessions are unharmed.
+    Damaged(String),
+    /// A file is no store or export that this release can use, for the reason given.
+    Unusable(String),
     /// The storage itself failed.
     Failed(Arc<dyn std::error::Error + Send + Sync>),
 }
@@ -123,6 +133,16 @@ impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Fenced => f.write_str("another writer has taken over this session"),
+            Self::Busy => f.write_str("another process has this session; wait for it, or stop it"),
+            Self::NotFound => f.write_str("there is no such session"),
+            Self::NameTaken => {
+                f.write_str("another session has that name; pick another, or delete that one")
+            }
+            Self::Damaged(fault) => write!(
+                f,
+                "the session is damaged ({fault}); restore it from an export, or delete it"
+            ),
+            Self::Unusable(fault) => f.write_str(fault),
             Self::Failed(error) => write!(f, "the store failed: {error}"),
         }
     }

@@ -26,11 +26,14 @@ pub struct Event {
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventKind {
-    /// A prompt's turn has come.
+    /// A prompt's turn has come, or a run is resumed.
     #[non_exhaustive]
     RunStarted {
         /// The session that runs it.
         session: SessionId,
+        /// It goes on from where it, or the run before it, stopped.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        resumed: bool,
     },
     /// More of the model's text.
     #[non_exhaustive]
@@ -106,7 +109,7 @@ pub enum EventKind {
         /// How many events it missed.
         missed: u64,
     },
-    /// The run's last event.
+    /// The run's last event, unless it is `waiting` and then resumed or cancelled.
     RunFinished(Outcome),
     /// A command was not understood or not possible. Nothing else has changed.
     #[non_exhaustive]
@@ -174,10 +177,19 @@ impl Event {
         Self { kind, run: Some(run) }
     }
 
+    /// All of a reply's text in one delta, for a subscriber that was not there to hear it.
+    pub(crate) fn replay(entry: &Entry) -> Option<Self> {
+        let Fact::Replied { message: Some(message), .. } = entry.fact() else { return None };
+        Some(message.text())
+            .filter(|text| !text.is_empty())
+            .map(|text| Self::new(entry.run(), EventKind::TextDelta { text }))
+    }
+
     /// The lasting event that an entry stands for, if any.
     pub(crate) fn project(session: SessionId, entry: &Entry) -> Option<Self> {
         let kind = match entry.fact() {
-            Fact::RunStarted => EventKind::RunStarted { session },
+            Fact::RunStarted => EventKind::RunStarted { session, resumed: false },
+            Fact::Resumed => EventKind::RunStarted { session, resumed: true },
             Fact::ApprovalRequested { call, question, .. } => {
                 EventKind::ApprovalRequested { call: call.clone(), question: question.clone() }
             }

@@ -38,7 +38,7 @@ use crate::{
 /// ```
 #[allow(unused_variables)]
 pub trait Hook: Send + Sync + 'static {
-    /// Runs before each request, also one for a summary. A change is for this request alone.
+    /// Runs before each request, and on the messages that are to be summarised. A change is for this request alone.
     ///
     /// A refusal fails the run. After any veto, the model is never sent the user's latest messages.
     fn before_request(
@@ -63,7 +63,7 @@ pub trait Hook: Send + Sync + 'static {
 
     /// Runs on each valid call, before the rules and approval. Changed arguments are validated again.
     ///
-    /// A refused call is denied. A halt comes before any call of the batch has started.
+    /// A structured answer is a call too, of `final_answer`. A refused call is denied. A halt comes before any call of the batch has started.
     fn before_call(
         &self,
         tool: &str,
@@ -92,7 +92,7 @@ pub trait Hook: Send + Sync + 'static {
 pub struct Draft {
     /// The system prompt.
     pub instructions: String,
-    /// The conversation. Keep each call with its result.
+    /// The conversation. A call that is left without its result gets `unknown`.
     pub messages: Vec<Message>,
     /// The tools that are offered. To forbid one, use a rule: a model may call one that is not here.
     pub tools: Vec<DynTool>,

@@ -31,6 +31,7 @@
 
 // Plain data.
 mod bound;
+mod clock;
 mod error;
 mod id;
 mod image;
@@ -43,6 +44,7 @@ mod outcome;
 mod message;
 
 mod approval;
+mod pairing;
 mod policy;
 mod schema;
 mod span;
@@ -74,7 +76,7 @@ mod session;
 
 mod runtime;
 
-pub use agent::{Agent, AgentBuilder};
+pub use agent::{Agent, AgentBuilder, AgentSource};
 pub use approval::{ApprovalRequest, Approver, Decision};
 pub use command::Command;
 pub use context::ExecuteContext;
@@ -83,7 +85,7 @@ pub use event::{Event, EventKind};
 pub use halt::Halt;
 pub use id::{CallId, RunId, SessionId};
 pub use image::{Image, InvalidImage};
-pub use outcome::{CallResult, CallStatus, Limit, Outcome, RunStatus, Usage};
+pub use outcome::{CallResult, CallStatus, Limit, Outcome, RunStatus, SessionStatus, Usage};
 pub use policy::Rule;
 pub use runtime::Runtime;
 pub use session::{Events, Run, Session};

@@ -31,7 +31,8 @@ struct Body {
 }
 
 impl Message {
-    pub(crate) fn new(role: Role, parts: impl Into<Box<[Part]>>) -> Self {
+    /// A message with these parts, for a transcript that the host kept in its own form.
+    pub fn new(role: Role, parts: impl Into<Box<[Part]>>) -> Self {
         Self(Arc::new(Body { role, parts: parts.into() }))
     }
 
@@ -131,6 +132,18 @@ pub enum Part {
     Opaque(Opaque),
 }
 
+impl Part {
+    /// Whether providers take it in a message of the user's or the model's.
+    pub(crate) fn suits(&self, role: Role) -> bool {
+        match self {
+            Self::Text(text) => !text.trim().is_empty(),
+            Self::Image(_) => role == Role::User,
+            Self::Call(_) | Self::Reasoning(_) | Self::Opaque(_) => role == Role::Assistant,
+            Self::Result(_) => false,
+        }
+    }
+}
+
 /// A provider's own data, such as a signature. It goes back as it came, and only to its origin.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Opaque {
@@ -210,4 +223,11 @@ pub struct ToolResult {
     pub status: CallStatus,
     /// The text for the model.
     pub output: Arc<str>,
+}
+
+impl ToolResult {
+    /// The result of this call.
+    pub fn new(call: CallId, status: CallStatus, output: &str) -> Self {
+        Self { call, status, output: output.into() }
+    }
 }

@@ -120,8 +120,25 @@ pub enum RunStatus {
     Halted,
     /// The run reached a limit, or the model's token limit cut its answer.
     Limit,
+    /// The session was closed while the run waited for approval. It is kept, and can be resumed.
+    Waiting,
     /// Something went wrong. Only events carry this: an awaited run gives the error itself.
     Failed,
+}
+
+/// Where a session stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SessionStatus {
+    /// It has no run.
+    Idle,
+    /// A request or a call is under way.
+    Running,
+    /// Its run can do nothing until a call is approved or denied.
+    Waiting,
+    /// Its run was cut off, failed or met a limit, and can be resumed.
+    Interrupted,
 }
 
 /// The limits that can end a run.

@@ -14,10 +14,12 @@ use crate::message::ToolCall;
 /// let payment = haltable::tool::Nature::changes().uninterruptible();
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Nature {
     effect: Option<Effect>,
     pub(crate) exclusive: bool,
     pub(crate) uninterruptible: bool,
+    pub(crate) repeatable: bool,
     /// Calls of one tool run one at a time in a session, because they share its instance.
     pub(crate) takes_turns: bool,
     pub(crate) timeout: Option<Duration>,
@@ -49,6 +51,12 @@ impl Nature {
     /// Once started, the call runs to its end or its timeout whatever is cancelled.
     pub fn uninterruptible(self) -> Self {
         Self { uninterruptible: true, ..self }
+    }
+
+    /// If a crash cuts the call off, it is run again with the same idempotency key. Otherwise its
+    /// result is `unknown`.
+    pub fn repeatable(self) -> Self {
+        Self { repeatable: true, ..self }
     }
 
     /// The call gets no longer than this. It cannot lengthen the tool's or the agent's timeout.
@@ -163,6 +171,7 @@ pub(crate) struct Limits {
     pub cost: Option<f64>,
     pub time: Option<Duration>,
     pub repeats: u32,
+    pub approval: Option<Duration>,
     pub parallel_calls: usize,
     pub call: CallLimits,
 }
@@ -175,6 +184,7 @@ impl Default for Limits {
             cost: None,
             time: None,
             repeats: 5,
+            approval: None,
             parallel_calls: 64,
             call: CallLimits::default(),
         }

@@ -1,71 +1,219 @@
-//! The root of the tree of cancellation.
+//! The root of the tree of cancellation, and the way to stored sessions.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
-use dashmap::DashMap;
+use dashmap::{DashMap, Entry};
 use futures::future::join_all;
 
 use crate::{
-    agent::Agent,
+    agent::{Agent, AgentSource, DynSource},
     context::Stop,
+    error::{Error, StoreError},
     id::SessionId,
     outcome::CancelReason,
-    session::{Address, Session},
-    store::{DynStore, MemoryStore, Store},
+    session::{Cell, Session, Setup},
+    store::{Archive, DynStore, MemoryStore, SessionInfo, Store, read_all},
 };
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Owns sessions, so that they can share a store and be stopped together. Clones are one runtime.
 ///
 /// ```
-/// use haltable::{Agent, RunStatus, Runtime, model::{ScriptedModel, Turn}};
+/// use haltable::{Agent, Runtime, model::{ScriptedModel, Turn}, store::{MemoryStore, SessionInfo}};
 ///
 /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
-/// let agent = Agent::builder(ScriptedModel::from_fn(|_| Turn::hang("Well"))).build()?;
-/// let runtime = Runtime::new();
-/// let mut run = runtime.spawn(&agent).run("Think it over.");
-/// run.next_event().await;
+/// let agent = Agent::builder(ScriptedModel::new([Turn::text("Noted.")])).build()?;
+/// let store = MemoryStore::default();
 ///
+/// let runtime = Runtime::with_store(store.clone());
+/// let id = runtime.save(SessionInfo::new().name("notes")).await?;
+/// runtime.open(agent.clone(), id).await?.run("Remember 8842.").await?;
 /// runtime.shutdown().await;
-/// assert_eq!(run.await?.status, RunStatus::Cancelled);
+///
+/// let later = Runtime::with_store(store);
+/// let id = later.find("notes").await?.expect("it was kept").id;
+/// assert_eq!(later.open(agent, id).await?.transcript().await?.len(), 2);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Runtime {
     stop: Stop,
     store: Option<Arc<dyn DynStore>>,
-    sessions: Arc<DashMap<SessionId, Address>>,
+    idle_timeout: Duration,
+    sessions: Arc<DashMap<SessionId, Arc<Cell>>>,
+}
+
+impl Default for Runtime {
+    fn default() -> Self {
+        Self {
+            stop: Stop::default(),
+            store: None,
+            idle_timeout: IDLE_TIMEOUT,
+            sessions: Arc::default(),
+        }
+    }
 }
 
 impl Runtime {
-    /// A runtime whose sessions keep their journals in memory, and free them when they end.
+    /// A runtime with no store: its sessions stay in memory, and are gone when they end.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// A runtime whose sessions write their journals to `store`.
+    /// A runtime whose sessions are kept in `store`.
     pub fn with_store(store: impl Store) -> Self {
         Self { store: Some(Arc::new(store)), ..Self::default() }
     }
 
-    /// Starts a session.
+    /// Sets how long a stored session stays in memory with nothing to do. The default is 5 minutes,
+    /// and `Duration::MAX` is for ever. Its next command brings it back, with new tool instances.
+    #[must_use]
+    pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
+        Self { idle_timeout, ..self }
+    }
+
+    /// Starts a session with no name or metadata.
     ///
     /// # Panics
     ///
     /// Outside a tokio runtime.
     pub fn spawn(&self, agent: &Agent) -> Session {
-        let store = self.store.clone().unwrap_or_else(private_store);
-        Session::spawn(agent.clone(), store, self.stop.child(), |id, address| {
-            self.sessions.insert(id, address.clone());
-            Some(Box::new(Registration { id, sessions: self.sessions.clone() }))
-        })
+        let id = SessionId::new();
+        let cell = Cell::new(self.setup(id, agent.clone()));
+        self.sessions.insert(id, cell.clone());
+        Session::new(cell)
     }
 
-    /// Closes every session, and waits until all of their work has stopped. Sessions that are
-    /// spawned afterwards refuse their prompts.
+    /// Takes a stored session, or gives another handle to it if this runtime has it already.
+    ///
+    /// It fails with [`StoreError::Busy`] while another process or runtime has it. A run that was
+    /// interrupted stays so until it is [resumed](Session::resume).
+    pub async fn open(&self, agent: impl AgentSource, id: SessionId) -> Result<Session, Error> {
+        let source: Arc<dyn DynSource> = Arc::new(agent);
+        while !self.stop.is_fired() {
+            if let Some(cell) = self.sessions.get(&id).map(|cell| cell.clone()) {
+                if cell.hold() {
+                    return loaded(Session::new(cell)).await;
+                }
+                cell.ended().await;
+            }
+            let agent = source.agent(self.info(id).await?).await?;
+            let cell = match self.sessions.entry(id) {
+                Entry::Occupied(_) => continue,
+                Entry::Vacant(place) => place
+                    .insert(Cell::new(Setup {
+                        is_new: false,
+                        source: Some(source),
+                        ..self.setup(id, agent)
+                    }))
+                    .clone(),
+            };
+            return loaded(Session::new(cell)).await;
+        }
+        Err(Error::Closed)
+    }
+
+    /// How many of its sessions are in memory now.
+    pub fn loaded_sessions(&self) -> usize {
+        self.cells().iter().filter(|cell| cell.is_loaded()).count()
+    }
+
+    /// [Closes](Session::close) every session, and waits until all of their work has stopped.
+    /// Sessions that are spawned afterwards refuse their prompts.
     pub async fn shutdown(&self) {
         self.stop.fire(CancelReason::Cancelled);
-        let sessions = Vec::from_iter(self.sessions.iter().map(|session| session.clone()));
-        join_all(sessions.iter().map(Address::close)).await;
+        join_all(self.cells().iter().map(Cell::close)).await;
+    }
+
+    fn cells(&self) -> Vec<Arc<Cell>> {
+        self.sessions.iter().map(|cell| cell.clone()).collect()
+    }
+
+    fn setup(&self, id: SessionId, agent: Agent) -> Setup {
+        let registration =
+            Some(Box::new(Registration { id, sessions: self.sessions.clone() }) as _);
+        let setup = Setup { registration, ..in_memory(id, agent, self.stop.child()) };
+        match self.store.clone() {
+            Some(store) => Setup { store, idle_timeout: Some(self.idle_timeout), ..setup },
+            None => setup,
+        }
+    }
+}
+
+/// The stored sessions. Each of these fails on a runtime with no store.
+impl Runtime {
+    /// Stores a session, to be [opened](Self::open). For one that exists, it sets the name and the
+    /// metadata, from which the agent is made at its next load.
+    pub async fn save(&self, info: SessionInfo) -> Result<SessionId, Error> {
+        info.check().map_err(Error::Refused)?;
+        self.store()?.put(&info).await?;
+        Ok(info.id)
+    }
+
+    /// The session that has this name, or this id.
+    pub async fn find(&self, key: &str) -> Result<Option<SessionInfo>, Error> {
+        Ok(self.store()?.find(key).await?)
+    }
+
+    /// At most `limit` sessions after the first `skip`, the one that was written last first.
+    pub async fn list(&self, skip: usize, limit: usize) -> Result<Vec<SessionInfo>, Error> {
+        Ok(self.store()?.list(skip, limit).await?)
+    }
+
+    /// A copy of a session as it is now, even if another process has it.
+    pub async fn archive(&self, id: SessionId) -> Result<Archive, Error> {
+        let (info, mut entries) = (self.info(id).await?, Vec::new());
+        read_all(self.store()?, id, |entry| entries.push(entry)).await?;
+        Ok(Archive::new(info, entries)?)
+    }
+
+    /// Stores an archive as a new session, with a new id and this name.
+    pub async fn restore(&self, archive: Archive, name: Option<&str>) -> Result<SessionId, Error> {
+        let (store, contents) = (self.store()?, archive.0);
+        let info = SessionInfo {
+            name: name.map(String::from),
+            ..SessionInfo::new().metadata(contents.info.metadata)
+        };
+        info.check().map_err(Error::Refused)?;
+        // The name comes last, so that a crash leaves none on a session that is not whole.
+        let epoch = store.claim(info.id).await?;
+        let write = async {
+            store.append(info.id, epoch, 0, &contents.entries).await?;
+            store.put(&info).await
+        };
+        if let Err(error) = write.await {
+            let _ = store.delete(info.id).await;
+            return Err(error.into());
+        }
+        store.release(info.id, epoch).await?;
+        Ok(info.id)
+    }
+
+    /// Closes a session and removes it for good. It fails while another process has it.
+    pub async fn delete(&self, id: SessionId) -> Result<(), Error> {
+        if let Some(cell) = self.sessions.get(&id).map(|cell| cell.clone()) {
+            cell.close().await;
+        }
+        let store = self.store()?;
+        let epoch = store.claim(id).await?;
+        let deleted = store.delete(id).await;
+        if deleted.is_err() {
+            let _ = store.release(id, epoch).await;
+        }
+        Ok(deleted?)
+    }
+
+    async fn info(&self, id: SessionId) -> Result<SessionInfo, Error> {
+        Ok(self.find(&id.to_string()).await?.ok_or(StoreError::NotFound)?)
+    }
+
+    fn store(&self) -> Result<&dyn DynStore, Error> {
+        self.store.as_deref().ok_or_else(|| {
+            Error::Refused(
+                "this runtime keeps no sessions; make it with `Runtime::with_store`".into(),
+            )
+        })
     }
 }
 
@@ -76,18 +224,32 @@ impl Agent {
     ///
     /// Outside a tokio runtime.
     pub fn spawn(&self) -> Session {
-        Session::spawn(self.clone(), private_store(), Stop::default(), |_, _| None)
+        Session::new(Cell::new(in_memory(SessionId::new(), self.clone(), Stop::default())))
     }
 }
 
-/// One for each session, so that sessions contend for no lock and nothing has to be deleted.
-fn private_store() -> Arc<dyn DynStore> {
-    Arc::new(MemoryStore::default())
+/// A store for each session, so that sessions contend for no lock and nothing has to be deleted.
+fn in_memory(id: SessionId, agent: Agent, stop: Stop) -> Setup {
+    let store = Arc::new(MemoryStore::default());
+    Setup {
+        id,
+        store,
+        stop,
+        agent,
+        is_new: true,
+        source: None,
+        idle_timeout: None,
+        registration: None,
+    }
+}
+
+async fn loaded(session: Session) -> Result<Session, Error> {
+    session.status().await.map(|_| session)
 }
 
 struct Registration {
     id: SessionId,
-    sessions: Arc<DashMap<SessionId, Address>>,
+    sessions: Arc<DashMap<SessionId, Arc<Cell>>>,
 }
 
 impl Drop for Registration {

@@ -17,7 +17,6 @@ mod runtime {
     mod output;
     mod simulation;
     mod standalone;
-    mod store;
     mod tracing;
 }
 
@@ -26,6 +25,14 @@ mod models {
     mod dialects;
     mod faults;
     mod formats;
+}
+
+mod durable {
+    mod crash;
+    mod fixture;
+    mod journal;
+    mod sessions;
+    mod stores;
 }
 
 mod tools {
@@ -38,6 +45,7 @@ mod program {
     mod local_model;
     mod models;
     mod pipes;
+    mod sessions;
     mod terminal;
     mod usage;
 }

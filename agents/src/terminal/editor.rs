@@ -1,7 +1,6 @@
 //! The prompt of `chat`: line editing, and a history that lasts.
 
 use std::{
-    env,
     fs::DirBuilder,
     os::unix::fs::DirBuilderExt,
     path::PathBuf,
@@ -69,10 +68,7 @@ impl Editor {
 }
 
 fn history_file() -> Option<PathBuf> {
-    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let folder = absolute("XDG_STATE_HOME")
-        .or_else(|| Some(absolute("HOME")?.join(".local/state")))?
-        .join("haltable");
+    let folder = crate::state::folder()?;
     DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
     Some(folder.join("history"))
 }

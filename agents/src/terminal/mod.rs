@@ -7,15 +7,18 @@ mod speech;
 mod view;
 mod words;
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
-use haltable::{Agent, Command, EventKind, Events, Outcome, RunStatus, Session};
+use futures::FutureExt;
+use haltable::{Agent, Command, EventKind, Events, Outcome, RunId, RunStatus, SessionStatus};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
-    console::Console,
     exit::{Exit, Failure},
-    signals::Signals,
+    job::{Job, Mode},
 };
 use editor::{Editor, Line};
 use keys::Keys;
@@ -28,55 +31,60 @@ const TICK: Duration = Duration::from_millis(100);
 const DOUBLE_PRESS: Duration = Duration::from_secs(2);
 
 pub struct Terminal<'a> {
-    session: &'a Session,
-    console: &'a Console,
-    signals: &'a Signals,
+    job: Job<'a>,
     view: View,
 }
 
 impl<'a> Terminal<'a> {
-    pub fn new(
-        agent: &Agent,
-        session: &'a Session,
-        console: &'a Console,
-        signals: &'a Signals,
-    ) -> Self {
-        Self { session, console, signals, view: View::new(console.clone(), agent.clone()) }
+    pub fn new(job: Job<'a>, agent: &Agent) -> Self {
+        Self { job, view: View::new(job.console.clone(), agent.clone(), job.mode == Mode::Call) }
     }
 
-    /// Shows only the call and its questions, and only to a person.
-    pub fn for_one_call(mut self) -> Self {
-        self.view.only_calls();
-        self
-    }
-
-    /// Runs one prompt. The inner error is the exit code if the output was given up on.
-    pub async fn answer(
+    /// Shows a run that has been started. The inner error is the exit code if the output was given up on.
+    pub async fn show(
         &mut self,
-        prompt: Command,
+        events: Events,
+        run: Option<RunId>,
     ) -> Result<Result<Option<RunStatus>, Exit>, Failure> {
-        let (session, signals) = (self.session, self.signals);
-        let events = session.subscribe();
-        session.send(prompt).await?;
+        let Job { session, signals, .. } = self.job;
         let stop = async {
             session.cancel();
             session.idle().await;
         };
-        match signals.guard(self.follow(events), stop).await {
+        match signals.guard(self.follow(events, run), stop).await {
             Ok(Some(Outcome { status: RunStatus::Failed, text, .. })) => Err(Failure::failed(text)),
             followed => Ok(followed.map(|outcome| outcome.map(|outcome| outcome.status))),
         }
     }
 
+    async fn answer(&mut self, prompt: String) -> Result<Result<Option<RunStatus>, Exit>, Failure> {
+        let events = self.job.session.subscribe();
+        let run = self.job.session.send(Command::prompt(prompt)).await?;
+        self.show(events, run).await
+    }
+
+    /// Reminds a person of where an earlier conversation stands.
+    async fn recall(&mut self) -> Result<(), Failure> {
+        let session = self.job.session;
+        self.view.recall(&session.transcript().await?).await;
+        if session.status().await? != SessionStatus::Idle {
+            self.view.notice(&format!("The last run did not finish. A prompt ends it; `haltable resume --session {}` goes on with it.", session.id())).await;
+        }
+        Ok(())
+    }
+
     /// Takes prompts until stdin ends.
     pub async fn chat(mut self) -> Result<Exit, Failure> {
         let mut editor = Editor::open()?;
+        if is_attended() {
+            self.recall().await?;
+        }
         let mut interrupted: Option<Instant> = None;
         loop {
-            self.console.flush().await?;
+            self.job.console.flush().await?;
             let line = tokio::select! {
                 biased;
-                exit = self.signals.raised() => return Ok(exit),
+                exit = self.job.signals.raised() => return Ok(exit),
                 line = editor.read(self.view.take_draft()) => line?,
             };
             let hint = match line {
@@ -90,15 +98,15 @@ impl<'a> Terminal<'a> {
                     "Ctrl-C again, or Ctrl-D, exits.".into()
                 }
                 Line::Text(text) => {
-                    let answered = self.answer(Command::prompt(text)).await;
+                    let answered = self.answer(text).await;
                     interrupted =
-                        (is_attended() && self.signals.take_interrupt()).then(Instant::now);
+                        (is_attended() && self.job.signals.take_interrupt()).then(Instant::now);
                     // A person can go on after any end; the rest of a script would make no sense.
                     match answered {
                         Ok(Ok(Some(status)))
                             if status != RunStatus::Completed && !is_attended() =>
                         {
-                            return Ok(Exit::of(status, self.signals.current()));
+                            return Ok(Exit::of(status, self.job.signals.current()));
                         }
                         Ok(_) => continue,
                         Err(failure) if is_attended() => format!("Failed: {}", failure.message),
@@ -110,28 +118,34 @@ impl<'a> Terminal<'a> {
         }
     }
 
-    /// Shows events and takes keys until the run is over.
-    async fn follow(&mut self, mut events: Events) -> Option<Outcome> {
-        let mut keys = Keys::listen();
+    /// Shows events and takes keys: in a chat until this run is over, and otherwise until all are.
+    async fn follow(&mut self, mut events: Events, run: Option<RunId>) -> Option<Outcome> {
+        let (job, mut keys, mut last) = (self.job, Keys::listen(), None);
+        let mut closing = pin!(job.close_when_done(job.can_wait && !is_attended()).fuse());
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             tokio::select! {
                 event = events.next() => {
-                    let event = event?;
+                    let Some(event) = event else { return last };
                     self.view.show(&event).await;
-                    if let EventKind::RunFinished(outcome) = event.kind {
-                        return Some(outcome);
+                    match event.kind {
+                        EventKind::RunFinished(outcome) if job.mode == Mode::Chat && event.run == run => return Some(outcome),
+                        EventKind::RunFinished(outcome) => last = Some(outcome),
+                        _ => {}
                     }
                 }
+                () = &mut closing, if job.mode != Mode::Chat => {}
+                // A chat goes on after a run, unless that is left waiting.
+                Ok(SessionStatus::Waiting) = job.session.settled(), if job.mode == Mode::Chat && !is_attended() => job.session.close().await,
                 key = keys.next() => {
                     if let Some(command) = self.view.press(key).await
-                        && let Err(error) = self.session.send(command).await
+                        && let Err(error) = self.job.session.send(command).await
                     {
                         self.view.notice(&format!("Not sent: {error}")).await;
                     }
                 }
-                _ = ticks.tick() => self.view.tick(self.signals.current().is_some()).await,
+                _ = ticks.tick() => self.view.tick(self.job.signals.current().is_some()).await,
             }
         }
     }

@@ -8,7 +8,8 @@ use std::{
 
 use haltable::{
     Agent, CallId, Command, Decision, Event, EventKind, Limit, Outcome, RunId, RunStatus,
-    model::ToolCall, tool::Chunk,
+    model::{Message, Role, ToolCall},
+    tool::Chunk,
 };
 
 use super::{
@@ -61,13 +62,22 @@ struct Call {
 }
 
 impl View {
-    pub fn new(console: Console, agent: Agent) -> Self {
+    /// With `only_calls`, it shows only calls and their questions, and only to a person.
+    pub fn new(console: Console, agent: Agent, only_calls: bool) -> Self {
         let (typed, warned, run) = Default::default();
-        Self { screen: Screen::new(console), agent, only_calls: false, typed, warned, run }
+        Self { screen: Screen::new(console), agent, only_calls, typed, warned, run }
     }
 
-    pub fn only_calls(&mut self) {
-        self.only_calls = true;
+    /// Shows the last prompt and what came of it.
+    pub async fn recall(&mut self, transcript: &[Message]) {
+        let last = |role| {
+            transcript.iter().rfind(|message| message.role() == role && !message.text().is_empty())
+        };
+        let said = [("> ", last(Role::User)), ("", last(Role::Assistant))];
+        let lines = said.into_iter().filter_map(|(mark, message)| {
+            Some((Style::Dim, format!("{mark}{}", words::brief(&message?.text(), 400))))
+        });
+        self.screen.print(&Vec::from_iter(lines)).await;
     }
 
     /// What was typed during the last run, and not sent.
@@ -122,6 +132,14 @@ impl View {
             EventKind::ApprovalRequested { call, question, .. } => {
                 self.call(call).await;
                 self.settle(call.id);
+                if !is_attended() {
+                    self.screen
+                        .print(&[(
+                            Style::Yellow,
+                            format!("? {} needs approval", words::summary(call)),
+                        )])
+                        .await;
+                }
                 self.run.questions.push_back((call.clone(), question.clone()));
             }
             EventKind::CallStarted { call, .. } => {
@@ -244,7 +262,8 @@ impl View {
     /// Shows the next question, unless one is open or the user is typing.
     async fn ask(&mut self) {
         let Run { questions, asking, calls, last_key, .. } = &mut self.run;
-        let is_free = asking.is_none()
+        let is_free = is_attended()
+            && asking.is_none()
             && self.typed.is_empty()
             && last_key.is_none_or(|at| at.elapsed() > QUIET);
         let Some((call, question)) = questions.front().filter(|_| is_free) else { return };

@@ -130,6 +130,10 @@ pub fn outcome(outcome: &Outcome) -> Lines {
     let Outcome { status, text, usage, .. } = outcome;
     let end = match status {
         RunStatus::Cancelled => Some((Style::Yellow, "Cancelled.".into())),
+        RunStatus::Waiting => Some((
+            Style::Yellow,
+            "The run waits for approval. `haltable resume` asks again.".into(),
+        )),
         RunStatus::Halted => Some((Style::Red, format!("Halted: {}", one_line(text)))),
         RunStatus::Limit if outcome.limit == Some(Limit::OutputTokens) => {
             Some((Style::Yellow, "The answer was cut at the model's token limit.".into()))

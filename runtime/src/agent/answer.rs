@@ -16,6 +16,8 @@ const NAME: &str = "final_answer";
 const DESCRIPTION: &str =
     "Gives your answer, and ends your work. Always answer by calling this, never in plain text.";
 
+pub(super) const REMINDER: &str = "Give your answer by calling the tool final_answer.";
+
 pub(crate) struct Answer {
     pub tool: DynTool,
     /// Arguments are an object, so any other answer stands under `value`.
@@ -41,7 +43,7 @@ impl Answer {
     pub fn of_schema(mut schema: Value) -> Result<Self, BuildError> {
         let wrapped = schema["type"] != "object";
         if wrapped {
-            // References count from the root.
+            follow(&mut schema);
             let hoisted = ["$schema", "$defs", "definitions"]
                 .map(|key| Some((key, schema.as_object_mut()?.shift_remove(key)?)));
             schema =
@@ -64,21 +66,38 @@ impl Answer {
         Ok(if self.wrapped { &call.arguments["value"] } else { &call.arguments }.clone())
     }
 
-    /// The answer of a model that wrote it out instead, perhaps in a code fence.
-    pub fn read_text(&self, text: &str) -> Result<Value, String> {
-        let fenced = || {
-            text.split("```")
-                .nth(1)
-                .and_then(|code| serde_json::from_str(code.trim_start_matches("json")).ok())
-        };
-        let remedy = format!("Give your answer by calling the tool {NAME}.");
-        let value: Value = serde_json::from_str(text).ok().or_else(fenced).ok_or(&remedy)?;
-        let arguments = if self.wrapped && value.get("value").is_none() {
-            json!({"value": value})
-        } else {
-            value
-        };
-        self.read_call(&ToolCall::new(NAME, arguments))
-            .map_err(|faults| format!("{faults}\n{remedy}"))
+    /// The call that a model meant if it wrote the answer out instead, perhaps in a code fence.
+    pub fn as_call(&self, text: &str) -> Option<ToolCall> {
+        let fenced =
+            || serde_json::from_str(text.split("```").nth(1)?.trim_start_matches("json")).ok();
+        let value: Value = serde_json::from_str(text).ok().or_else(fenced)?;
+        Some(ToolCall::new(
+            NAME,
+            if self.wrapped && value.get("value").is_none() {
+                json!({"value": value})
+            } else {
+                value
+            },
+        ))
+    }
+}
+
+/// Makes the references of a schema that has moved from the root to `value` follow it.
+fn follow(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(follow),
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| {
+            match value.as_str().and_then(|text| text.strip_prefix('#')) {
+                Some(pointer)
+                    if key == "$ref"
+                        && !pointer.starts_with("/$defs")
+                        && !pointer.starts_with("/definitions") =>
+                {
+                    *value = format!("#/properties/value{pointer}").into();
+                }
+                _ => follow(value),
+            }
+        }),
+        _ => {}
     }
 }

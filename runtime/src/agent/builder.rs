@@ -149,6 +149,13 @@ impl AgentBuilder {
         self.approvals(Approvals::AllApproved)
     }
 
+    /// Denies a call that has waited this long for approval, restarts included. By default it waits
+    /// for ever.
+    pub fn approval_expiry(mut self, expiry: Duration) -> Self {
+        self.config.limits.approval = Some(expiry);
+        self
+    }
+
     /// Adds a value that tools find with [`ExecuteContext::value`](crate::ExecuteContext::value).
     pub fn value(mut self, value: impl Any + Send + Sync) -> Self {
         self.config.values.insert(value);
@@ -230,7 +237,8 @@ impl AgentBuilder {
                 DynTool::unknown(name, &config.tools)
             )));
         }
-        let Limits { steps, tokens, cost, time, repeats, parallel_calls, call } = config.limits;
+        let Limits { steps, tokens, cost, time, repeats, approval, parallel_calls, call } =
+            config.limits;
         config.model.check(cost.is_some()).map_err(BuildError::new)?;
         let tools = config.tools.iter().map(|tool| json_len(&tool.function_definition()));
         config.overhead_tokens = (config.instructions.len() + tools.sum::<usize>()) / tokens::BYTES;
@@ -239,6 +247,7 @@ impl AgentBuilder {
             (tokens > 0, "max_tokens must be at least 1"),
             (cost.is_none_or(|cost| cost > 0.0), "max_cost must be more than 0"),
             (time != Some(Duration::ZERO), "max_time must be more than 0"),
+            (approval != Some(Duration::ZERO), "approval_expiry must be more than 0"),
             (repeats > 1, "max_repeats must be at least 2"),
             (parallel_calls > 0, "max_parallel_calls must be at least 1"),
             (call.output_bytes >= MIN_OUTPUT_BYTES, "max_output_bytes must be at least 1024"),

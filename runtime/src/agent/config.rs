@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
-use super::answer::Answer;
+use super::answer::{Answer, REMINDER};
 use crate::{
     approval::{DynApprover, NOBODY_TO_ASK},
     context::Values,
@@ -80,11 +80,11 @@ impl Gate for Config {
         &self.limits
     }
 
-    fn read_answer(&self, text: &str) -> Option<Result<Value, String>> {
-        self.answer.as_ref().map(|answer| answer.read_text(text))
+    fn reminder(&self) -> Option<&str> {
+        self.answer.as_ref().map(|_| REMINDER)
     }
 
-    fn review(&self, call: &ToolCall) -> Review {
+    fn review(&self, call: &ToolCall, approved: bool) -> Review {
         if let Some(answer) =
             self.answer.as_ref().filter(|answer| answer.tool.name() == &*call.tool)
         {
@@ -93,6 +93,7 @@ impl Gate for Config {
         let Some(tool) = self.tool(&call.tool) else {
             return Review::Invalid(DynTool::unknown(&call.tool, &self.tools));
         };
+        let asked = call;
         let (call, nature) = match tool.validate(call) {
             Ok(valid) => valid,
             Err(invalid) => return Review::Invalid(invalid.to_string()),
@@ -107,7 +108,8 @@ impl Gate for Config {
             Some(rule) => rule.verdict == Verdict::Ask,
             None => nature.needs_approval(),
         };
-        match (needs_approval, &self.approvals) {
+        // An approval is for these very arguments, and not for what a changed tool makes of them.
+        match (needs_approval && !(approved && call == *asked), &self.approvals) {
             (false, _) | (true, Approvals::AllApproved) => Review::Allow(call, nature),
             (true, Approvals::Nobody) => Review::Deny(NOBODY_TO_ASK.into()),
             (true, Approvals::Commands | Approvals::Approver(_)) => Review::Ask(call, nature),

@@ -3,7 +3,10 @@
 mod answer;
 mod builder;
 mod config;
+mod source;
 
 pub use builder::AgentBuilder;
 pub use config::Agent;
 pub(crate) use config::Approvals;
+pub use source::AgentSource;
+pub(crate) use source::DynSource;

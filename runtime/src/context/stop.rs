@@ -1,6 +1,9 @@
 //! A cancellation token that remembers why and when it fired.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering},
+};
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -16,6 +19,7 @@ struct Node {
     token: CancellationToken,
     cause: OnceLock<Cause>,
     parent: Option<Stop>,
+    own: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,12 +32,15 @@ pub(crate) struct Cause {
 impl Stop {
     /// A root that also fires with the host's own token.
     pub fn under(token: &CancellationToken) -> Self {
-        Self(Arc::new(Node { token: token.child_token(), ..Node::default() }))
+        Self::new(token.child_token(), None)
+    }
+
+    fn new(token: CancellationToken, parent: Option<Self>) -> Self {
+        Self(Arc::new(Node { token, cause: OnceLock::new(), parent, own: false.into() }))
     }
 
     pub fn child(&self) -> Self {
-        let (token, parent) = (self.0.token.child_token(), Some(self.clone()));
-        Self(Arc::new(Node { token, cause: OnceLock::new(), parent }))
+        Self::new(self.0.token.child_token(), Some(self.clone()))
     }
 
     pub fn token(&self) -> &CancellationToken {
@@ -46,10 +53,16 @@ impl Stop {
 
     /// Fires, unless it has already. Gives the cause that came first.
     pub fn fire(&self, reason: CancelReason) -> Cause {
+        self.0.own.fetch_or(!self.is_fired(), Ordering::Relaxed);
         let first = self.cause().unwrap_or(Cause { reason, at: Instant::now() });
         let first = *self.0.cause.get_or_init(|| first);
         self.0.token.cancel();
         first
+    }
+
+    /// Whether it fired before its parent did.
+    pub fn fired_by_itself(&self) -> bool {
+        self.0.own.load(Ordering::Relaxed)
     }
 
     pub fn cause(&self) -> Option<Cause> {

@@ -8,12 +8,13 @@ use super::{
     state::{Slot, Stage},
 };
 use crate::{
-    approval::{Decision, amendment, denial},
+    approval::{Decision, EXPIRED, amendment, denial},
     bound::cut,
     entry::{Changer, Fact},
     id::CallId,
     message::{Message, ToolCall},
     outcome::{CallResult, CallStatus, CancelReason, RunStatus},
+    pairing::INTERRUPTED,
     policy::Nature,
 };
 
@@ -28,9 +29,9 @@ impl Machine<'_> {
     pub(super) fn review_batch(&mut self, screened: Vec<Screening>, last_is_cut: bool) {
         let review = |call: &ToolCall| match screened.iter().find(|Screening(id, _)| *id == call.id)
         {
-            None => (call.id, self.gate.review(call), false),
+            None => (call.id, self.gate.review(call, false), false),
             Some(Screening(_, Screened::Changed(arguments))) => {
-                (call.id, self.gate.review(&call.with_arguments(arguments.clone())), true)
+                (call.id, self.gate.review(&call.with_arguments(arguments.clone()), false), true)
             }
             Some(Screening(_, Screened::Refused(reason))) => {
                 (call.id, Review::Deny(reason.clone()), false)
@@ -47,10 +48,16 @@ impl Machine<'_> {
             Review::Halt(message) => Some(message.clone()),
             _ => None,
         });
+        // However many tries a reply holds, it is one that is corrected.
+        if let Some((_, Review::Answer(Err(faults)), _)) =
+            reviews.iter().find(|(_, review, _)| matches!(review, Review::Answer(Err(_))))
+        {
+            self.correct(faults.clone(), false);
+        }
         for (id, review, changed) in reviews {
             let changed_by = changed.then_some(Changer::Hook);
             match review {
-                Review::Invalid(faults) => {
+                Review::Invalid(faults) | Review::Answer(Err(faults)) => {
                     self.close(id, CallResult::new(CallStatus::Error, faults))
                 }
                 Review::Deny(message) => self.deny(id, &message),
@@ -59,16 +66,12 @@ impl Machine<'_> {
                 }
                 _ if halt.is_some() => {}
                 Review::Allow(call, nature) => {
-                    self.record(Fact::Cleared { call, nature, changed_by })
+                    self.record(Fact::Cleared { call, nature, changed_by, approved: false })
                 }
                 Review::Ask(call, nature) => self.ask(call, nature, changed_by, None),
                 Review::Answer(Ok(data)) => {
                     self.record(Fact::Concluded(data));
                     self.close(id, CallResult::new(CallStatus::Ok, "The answer is accepted."));
-                }
-                Review::Answer(Err(faults)) => {
-                    self.correct(faults.clone(), false);
-                    self.close(id, CallResult::new(CallStatus::Error, faults));
                 }
             }
         }
@@ -103,10 +106,16 @@ impl Machine<'_> {
     }
 
     pub(super) fn answer(&mut self, id: CallId, decision: Decision) -> Result<(), String> {
-        let slot = self.state.slot(id).filter(|slot| slot.is_asking());
-        let slot = slot.ok_or_else(|| format!("call {id} is not waiting for an answer"))?;
-        let (call, nature, changed_by) = (slot.call.clone(), slot.nature, slot.changed_by);
+        // A question in mid-call does not outlast its call's process.
+        let slot = self
+            .state
+            .slot(id)
+            .filter(|slot| slot.is_asking() && !(slot.is_running() && self.state.is_dormant()));
+        let slot = slot.ok_or_else(|| format!("call {id} is not waiting for an answer"))?.clone();
         match (decision, slot.is_running()) {
+            (Decision::Approve | Decision::ApproveWith(_), false) if self.has_expired(&slot) => {
+                self.expire(id)
+            }
             (Decision::ApproveWith(_), true) => {
                 return Err(format!("call {id} has started, so its arguments cannot change"));
             }
@@ -117,8 +126,8 @@ impl Machine<'_> {
                 self.record(Fact::Answered(id));
                 self.effect(Effect::Settle { call: id, decision });
             }
-            (Decision::Approve, _) => self.clear(call, nature, changed_by),
-            (Decision::ApproveWith(arguments), _) => self.amend(&call, arguments, changed_by)?,
+            (Decision::Approve, _) => self.reconsider(&slot, true),
+            (Decision::ApproveWith(arguments), _) => self.amend(&slot, arguments)?,
             (Decision::Deny(message), _) => self.deny(id, &message),
             (Decision::Halt(message), _) => self.halt(id, message),
         }
@@ -138,10 +147,16 @@ impl Machine<'_> {
     pub(super) fn cancel_call(&mut self, id: CallId) -> Result<(), String> {
         let past = || self.state.history().transcript().iter().rev().flat_map(Message::calls);
         match self.state.slot(id) {
+            Some(slot) if slot.is_running() && slot.cancelled => {}
             Some(slot) if slot.is_running() => {
-                self.step
-                    .effects
-                    .extend(self.state.current().map(|run| Effect::CancelCall(run, id)));
+                self.record(Fact::CallCancelled(id));
+                let has_task = !self.state.is_dormant();
+                self.step.effects.extend(
+                    self.state
+                        .current()
+                        .filter(|_| has_task)
+                        .map(|run| Effect::CancelCall(run, id)),
+                );
             }
             Some(_) => self.close(id, CallResult::never_started(CancelReason::Cancelled)),
             None if past().any(|call| call.id == id) => {}
@@ -165,6 +180,28 @@ impl Machine<'_> {
         }
     }
 
+    /// Applies the tools and rules as they are now to a call that has not started.
+    pub(super) fn reconsider(&mut self, slot: &Slot, approved: bool) {
+        let id = slot.call.id;
+        match self.gate.review(&slot.call, approved) {
+            Review::Allow(call, nature) => self.clear(call, nature, slot.changed_by, approved),
+            Review::Ask(call, nature) => self.ask(call, nature, slot.changed_by, None),
+            Review::Deny(message) => self.deny(id, &message),
+            Review::Halt(message) => self.halt(id, message),
+            Review::Invalid(faults) => self.close(id, CallResult::new(CallStatus::Error, faults)),
+            Review::Answer(_) => self.deny(id, "It is no longer a tool."),
+        }
+    }
+
+    pub(super) fn has_expired(&self, slot: &Slot) -> bool {
+        slot.expires.is_some_and(|expires| expires <= self.now)
+    }
+
+    pub(super) fn expire(&mut self, id: CallId) {
+        self.deny(id, EXPIRED);
+    }
+
+    /// A call that is asked about again keeps its first deadline.
     fn ask(
         &mut self,
         call: ToolCall,
@@ -172,35 +209,38 @@ impl Machine<'_> {
         changed_by: Option<Changer>,
         question: Option<String>,
     ) {
-        self.effect(Effect::Ask { call: call.clone(), question: question.clone() });
-        self.record(Fact::ApprovalRequested { call, nature, changed_by, question });
+        let first = self
+            .state
+            .slot(call.id)
+            .filter(|slot| slot.stage == Stage::AwaitingApproval)
+            .and_then(|slot| slot.expires);
+        let expires =
+            first.or(self.gate.limits().approval.map(|expiry| self.now.saturating_add(expiry)));
+        let expires_in = expires.map(|expires| expires.saturating_sub(self.now));
+        self.effect(Effect::Ask { call: call.clone(), question: question.clone(), expires_in });
+        self.record(Fact::ApprovalRequested { call, nature, changed_by, question, expires });
     }
 
-    fn clear(&mut self, call: ToolCall, nature: Nature, changed_by: Option<Changer>) {
-        self.effect(Effect::Settle { call: call.id, decision: Decision::Approve });
-        self.record(Fact::Cleared { call, nature, changed_by });
-    }
-
-    fn amend(
+    fn clear(
         &mut self,
-        asked: &ToolCall,
-        arguments: Value,
+        call: ToolCall,
+        nature: Nature,
         changed_by: Option<Changer>,
-    ) -> Result<(), String> {
-        match self.gate.review(&asked.with_arguments(arguments.into())) {
+        approved: bool,
+    ) {
+        self.effect(Effect::Settle { call: call.id, decision: Decision::Approve });
+        self.record(Fact::Cleared { call, nature, changed_by, approved });
+    }
+
+    fn amend(&mut self, slot: &Slot, arguments: Value) -> Result<(), String> {
+        let amended = slot.call.with_arguments(arguments.into());
+        let call = match self.gate.review(&amended, true) {
             Review::Invalid(faults) => return Err(faults),
-            Review::Deny(message) => self.deny(asked.id, &message),
-            Review::Halt(message) => self.halt(asked.id, message),
-            Review::Allow(call, nature) | Review::Ask(call, nature) => {
-                let changed_by = if call.arguments == asked.arguments {
-                    changed_by
-                } else {
-                    Some(Changer::Approver)
-                };
-                self.clear(call, nature, changed_by);
-            }
-            Review::Answer(_) => return Err("an answer needs no approval".into()),
-        }
+            Review::Allow(mended, _) | Review::Ask(mended, _) => mended,
+            _ => amended,
+        };
+        let changed_by = if call == slot.call { slot.changed_by } else { Some(Changer::Approver) };
+        self.reconsider(&Slot { call, changed_by, ..slot.clone() }, true);
         Ok(())
     }
 
@@ -214,9 +254,13 @@ impl Machine<'_> {
     }
 
     /// The one place where a call gets its result. A second result is ignored.
-    fn close(&mut self, id: CallId, mut result: CallResult) {
+    pub(super) fn close(&mut self, id: CallId, mut result: CallResult) {
         let Some(slot) = self.state.slot(id).filter(|slot| !slot.is_done()) else { return };
         let (call, limit) = (slot.call.clone(), self.gate.limits().call.output_bytes);
+        // Whatever kept it from being repeated, its first start may have had effects.
+        if slot.starts > u32::from(slot.is_running()) && !result.has_started() {
+            result = CallResult::new(CallStatus::Unknown, INTERRUPTED);
+        }
         if slot.is_asking() {
             self.effect(Effect::Settle { call: id, decision: Decision::Deny(String::new()) });
         }

@@ -14,6 +14,8 @@ pub(crate) struct History {
     transcript: Arc<Vec<Message>>,
     /// What the model is sent, once that differs from the transcript.
     view: Option<Arc<Vec<Message>>>,
+    /// The latest prompt with its steers, which a summary keeps in the user's own words.
+    task: Vec<Message>,
     /// The view begins with a summary.
     summarised: bool,
     /// The guessed tokens of the view.
@@ -29,6 +31,10 @@ impl History {
 
     pub fn view(&self) -> &[Message] {
         self.view.as_ref().unwrap_or(&self.transcript)
+    }
+
+    pub fn task(&self) -> &[Message] {
+        &self.task
     }
 
     pub fn guessed_tokens(&self) -> usize {
@@ -54,6 +60,21 @@ impl History {
         }
     }
 
+    /// Adds what the user said: a new task, or more to the current one.
+    pub(super) fn instruct(
+        &mut self,
+        messages: impl IntoIterator<Item = Message>,
+        is_new_task: bool,
+    ) {
+        if is_new_task {
+            self.task.clear();
+        }
+        for message in messages {
+            self.task.push(message.clone());
+            self.extend([message]);
+        }
+    }
+
     /// The provider has counted this many tokens in all that is here.
     pub(super) fn count(&mut self, tokens: u64) {
         self.counted = Some((tokens as usize, self.guessed));
@@ -71,6 +92,7 @@ impl History {
             .iter()
             .rposition(|message| message.role() != Role::User)
             .map_or(0, |last| last + 1);
+        self.task.clear();
         let kept = answered.max(self.summarised.into());
         self.show(self.view().iter().take(kept).cloned().collect());
     }

@@ -5,11 +5,12 @@
 
 mod batch;
 mod history;
+mod recovery;
 mod repeats;
 mod run;
 mod state;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 
@@ -23,7 +24,7 @@ use crate::{
     policy::{Limits, Nature},
 };
 pub(crate) use history::History;
-pub(crate) use state::State;
+pub(crate) use state::{Progress, State};
 
 /// Something that happened to the session.
 #[derive(Debug)]
@@ -33,6 +34,13 @@ pub(crate) enum Input {
         message: Message,
     },
     Steer(Message),
+    /// The id is for a new run, if one is needed.
+    Resume(RunId),
+    /// The session is being closed while its run waits for approval.
+    Suspend,
+    /// The session has come back into memory. The id is for the entry.
+    Reloaded(RunId),
+    Import(RunId, Vec<Message>),
     /// Ends the current run with this status, once its work has stopped.
     Stop {
         status: RunStatus,
@@ -117,6 +125,7 @@ pub(crate) enum Effect {
     Ask {
         call: ToolCall,
         question: Option<String>,
+        expires_in: Option<Duration>,
     },
     /// Nobody need answer any longer. A running call that asked gets the decision.
     Settle {
@@ -140,11 +149,11 @@ impl Effect {
 pub(crate) trait Gate {
     fn limits(&self) -> &Limits;
 
-    /// Validates a call and applies the rules.
-    fn review(&self, call: &ToolCall) -> Review;
+    /// Validates a call and applies the rules. One that is `approved` is not asked about again.
+    fn review(&self, call: &ToolCall, approved: bool) -> Review;
 
-    /// The structured answer in a reply's text, or its faults. `None` if none is wanted.
-    fn read_answer(&self, text: &str) -> Option<Result<Value, String>>;
+    /// What a model is told that answers in words, if a structured answer is wanted.
+    fn reminder(&self) -> Option<&str>;
 }
 
 /// What is to become of a call. Those that may run carry their mended arguments.
@@ -166,10 +175,22 @@ pub(crate) struct Step {
 }
 
 /// Takes the session as far as this input allows. An input that is refused changes nothing.
-pub(crate) fn decide(state: &mut State, gate: &dyn Gate, input: Input) -> Result<Step, String> {
-    let mut machine = Machine { state, gate, step: Step::default() };
+/// `now` is the time since 1970.
+pub(crate) fn decide(
+    state: &mut State,
+    gate: &dyn Gate,
+    now: Duration,
+    input: Input,
+) -> Result<Step, String> {
+    let mut machine = Machine { state, gate, now, step: Step::default() };
+    // An interrupted run is woken by whatever changes it, and by nothing else.
+    let wakes = !matches!(input, Input::Suspend | Input::Reloaded(_));
     match input {
         Input::Prompt { run, message } => machine.prompt(run, message)?,
+        Input::Resume(next) => machine.resume(next),
+        Input::Suspend => machine.suspend(),
+        Input::Reloaded(id) => machine.reloaded(id),
+        Input::Import(id, messages) => machine.import(id, &messages)?,
         Input::Steer(message) => machine.steer(message)?,
         Input::Stop { status, text } => machine.stop(status, text),
         Input::CancelRun(run) => machine.cancel_run(run),
@@ -180,14 +201,51 @@ pub(crate) fn decide(state: &mut State, gate: &dyn Gate, input: Input) -> Result
         Input::Asked { call, question } => machine.asked(call, question)?,
         Input::CallEnded { call, result } => machine.call_ended(call, result),
     }
-    machine.advance();
+    if wakes
+        && machine.state.is_dormant()
+        && !(machine.step.entries.is_empty() && machine.step.effects.is_empty())
+    {
+        machine.wake();
+    }
+    if !machine.state.is_dormant() {
+        machine.advance();
+    }
     Ok(machine.step)
+}
+
+/// Ends the open run of a copy of a session, for which there is no agent.
+pub(crate) fn abandon(state: &mut State) -> Vec<Entry> {
+    struct NoAgent(Limits);
+
+    impl Gate for NoAgent {
+        fn limits(&self) -> &Limits {
+            &self.0
+        }
+
+        fn review(&self, _: &ToolCall, _: bool) -> Review {
+            Review::Deny(String::new())
+        }
+
+        fn reminder(&self) -> Option<&str> {
+            None
+        }
+    }
+
+    let mut machine = Machine {
+        state,
+        gate: &NoAgent(Limits::default()),
+        now: Duration::ZERO,
+        step: Step::default(),
+    };
+    machine.abandon();
+    machine.step.entries
 }
 
 /// One decision in the making.
 struct Machine<'a> {
     state: &'a mut State,
     gate: &'a dyn Gate,
+    now: Duration,
     step: Step,
 }
 

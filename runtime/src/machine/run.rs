@@ -44,7 +44,7 @@ impl Machine<'_> {
     }
 
     /// How a run with no work under way ends, or `None` if the model is to be asked again.
-    fn end_of(&self, run: &Run) -> Option<Outcome> {
+    pub(super) fn end_of(&self, run: &Run) -> Option<Outcome> {
         let limit = self.limit_met(run);
         // A waiting steer keeps an answered run going, as far as the budgets allow.
         let may_complete = run.unsent.is_empty() || limit.is_some();
@@ -102,6 +102,9 @@ impl Machine<'_> {
 
     pub(super) fn prompt(&mut self, run: RunId, message: Message) -> Result<(), String> {
         admit(&message, self.state.queue().len())?;
+        if self.state.is_dormant() {
+            self.abandon();
+        }
         self.record_for(run, Fact::Queued(message));
         Ok(())
     }
@@ -129,11 +132,11 @@ impl Machine<'_> {
             ReplyEnd::Cut if !has_calls => {
                 self.finish(Outcome::at_limit(Limit::OutputTokens, self.answer_text()))
             }
-            ReplyEnd::Whole if !has_calls => match self.gate.read_answer(&self.answer_text()) {
-                Some(Ok(data)) => self.record(Fact::Concluded(data)),
-                Some(Err(fault)) => self.correct(fault, true),
-                None => {}
-            },
+            ReplyEnd::Whole if !has_calls => self
+                .gate
+                .reminder()
+                .into_iter()
+                .for_each(|reminder| self.correct(reminder.into(), true)),
             ReplyEnd::Cut => self.review_batch(screened, true),
             ReplyEnd::Whole => self.review_batch(screened, false),
             ReplyEnd::Refused(reason) => {
@@ -199,7 +202,7 @@ impl Machine<'_> {
         }
     }
 
-    fn finish(&mut self, outcome: Outcome) {
+    pub(super) fn finish(&mut self, outcome: Outcome) {
         let Some(run) = self.state.run() else { return };
         let outcome = Outcome {
             usage: run.usage,
@@ -214,7 +217,10 @@ impl Machine<'_> {
 fn admit(message: &Message, waiting: usize) -> Result<(), String> {
     let (text, images) =
         (message.text(), message.images().map(|image| image.url().len()).sum::<usize>());
-    if message.role() != Role::User {
+    if message.role() != Role::User
+        || message.calls().next().is_some()
+        || message.result().is_some()
+    {
         Err("a prompt must be a user's message; make one with `Message::user`".into())
     } else if text.trim().is_empty() {
         Err("the text is empty; say what the agent should do".into())

@@ -1,6 +1,6 @@
 //! A session's state, and the one function that changes it.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use serde_json::Value;
 
@@ -9,7 +9,8 @@ use crate::{
     entry::{Changer, Entry, Fact},
     id::{CallId, RunId},
     message::{Message, Part, Role, ToolCall, ToolResult},
-    outcome::{CallResult, RunStatus, Usage},
+    outcome::{CallResult, RunStatus, SessionStatus, Usage},
+    pairing,
     policy::Nature,
 };
 
@@ -19,6 +20,14 @@ pub(crate) struct State {
     queue: VecDeque<(RunId, Message)>,
     /// Boxed, so that an idle session is small.
     run: Option<Box<Run>>,
+    /// Nothing works on the run or the queue: they were cut off, or let go of.
+    dormant: bool,
+    /// The last run failed or met a limit.
+    can_go_on: bool,
+    /// The tools that have an instance of this session's own, and those that have lost theirs
+    /// without the model having been told.
+    with_state: Vec<Arc<str>>,
+    lost_state: Vec<Arc<str>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,6 +52,18 @@ pub(super) struct Run {
     pub fault: Option<String>,
     /// How many there have been since the last reply.
     pub compactions: u32,
+    /// A hook kept its prompt from the model.
+    pub withheld: bool,
+}
+
+/// How far the run has got.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    pub steps: u32,
+    /// How many there have been since the last reply.
+    pub compactions: u32,
+    pub tokens: u64,
+    pub cost: f64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -54,15 +75,20 @@ pub(super) enum Phase {
     Answered(Option<Message>),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Slot {
     pub call: ToolCall,
     pub nature: Nature,
     pub stage: Stage,
     pub changed_by: Option<Changer>,
+    /// Someone said yes to these very arguments.
+    pub approved: bool,
+    pub expires: Option<Duration>,
+    pub starts: u32,
+    pub cancelled: bool,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Stage {
     Proposed,
     AwaitingApproval,
@@ -76,9 +102,15 @@ impl State {
         &self.history
     }
 
-    /// How many replies the run has had, and how many compactions since the last.
-    pub fn progress(&self) -> (u32, u32) {
-        self.run().map_or((0, 0), |run| (run.steps, run.compactions))
+    pub fn progress(&self) -> Progress {
+        self.run()
+            .map(|run| Progress {
+                steps: run.steps,
+                compactions: run.compactions,
+                tokens: run.tokens,
+                cost: run.usage.cost.unwrap_or_default(),
+            })
+            .unwrap_or_default()
     }
 
     /// The run under way, which may be stopping.
@@ -89,6 +121,55 @@ impl State {
     /// The run under way, unless it is stopping.
     pub fn active(&self) -> Option<RunId> {
         self.run.as_ref().filter(|run| run.stopping.is_none()).map(|run| run.id)
+    }
+
+    /// The current run, and then the queued ones.
+    pub fn runs(&self) -> impl Iterator<Item = RunId> {
+        self.current().into_iter().chain(self.queue.iter().map(|(run, _)| *run))
+    }
+
+    pub fn status(&self) -> SessionStatus {
+        match &self.run {
+            _ if self.is_waiting() => SessionStatus::Waiting,
+            _ if self.dormant || self.can_go_on() => SessionStatus::Interrupted,
+            Some(_) => SessionStatus::Running,
+            None => SessionStatus::Idle,
+        }
+    }
+
+    /// Whether the run can do nothing but wait for approval.
+    pub fn is_waiting(&self) -> bool {
+        let is_asked = |slot: &Slot| slot.stage == Stage::AwaitingApproval;
+        self.active().is_some()
+            && self.batch().iter().any(is_asked)
+            && !self.batch().iter().any(Slot::is_running)
+    }
+
+    pub fn is_dormant(&self) -> bool {
+        self.dormant
+    }
+
+    pub(super) fn can_go_on(&self) -> bool {
+        self.can_go_on && self.run.is_none()
+    }
+
+    pub fn has_tool_state(&self) -> bool {
+        !self.with_state.is_empty()
+    }
+
+    /// Ends a fold over a journal whose writer is gone. This is the one change that no entry makes.
+    pub fn interrupt(&mut self) {
+        self.dormant = self.run.is_some() || !self.queue.is_empty();
+    }
+
+    /// Says what is wrong with a state that was folded from a journal that we did not write so.
+    pub fn check(&self) -> Result<(), String> {
+        for messages in [&self.history.transcript()[..], self.history.view()] {
+            if pairing::open_calls(messages)? != self.batch().len() {
+                return Err("a call has no result".into());
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn run(&self) -> Option<&Run> {
@@ -108,15 +189,38 @@ impl State {
     }
 
     pub fn apply(&mut self, entry: &Entry) {
-        let Self { history, queue, run } = self;
+        let Self { history, queue, run, dormant, can_go_on, with_state, lost_state } = self;
         match (entry.fact(), run.as_deref_mut()) {
             (Fact::Queued(prompt), _) => queue.push_back((entry.run(), prompt.clone())),
             (Fact::Withdrawn, _) => queue.retain(|(id, _)| *id != entry.run()),
+            (Fact::Imported(messages), _) => history.extend(messages.iter().cloned()),
+            (Fact::ToolStateLost, _) => lost_state.append(with_state),
             (Fact::RunStarted, _) => {
-                history.extend(queue.pop_front().map(|(_, prompt)| prompt));
+                history.extend(loss_note(lost_state));
+                history.instruct(queue.pop_front().map(|(_, prompt)| prompt), true);
+                (*run, *dormant) = (Some(Box::new(Run::new(entry.run()))), false);
+            }
+            (Fact::Resumed, None) => {
+                // Some providers refuse a conversation that ends with their own words.
+                let was_speaking =
+                    history.view().last().is_some_and(|last| last.role() == Role::Assistant);
+                history.extend(was_speaking.then(|| "Go on.".into()));
                 *run = Some(Box::new(Run::new(entry.run())));
             }
-            (Fact::RunFinished(_), _) => *run = None,
+            (Fact::Resumed, Some(run)) => {
+                *dormant = false;
+                if run.phase == Phase::Requesting {
+                    (run.phase, run.usage.incomplete) = (Phase::Due, true);
+                }
+            }
+            (Fact::RunFinished(outcome), _) if outcome.status == RunStatus::Waiting => {
+                *dormant = true
+            }
+            (Fact::RunFinished(outcome), ended) => {
+                *can_go_on = matches!(outcome.status, RunStatus::Failed | RunStatus::Limit)
+                    && ended.is_some_and(|run| !run.withheld);
+                (*run, *dormant) = (None, false);
+            }
             (_, None) => {}
 
             (Fact::Steered(message), Some(run)) => run.unsent.push(message.clone()),
@@ -127,7 +231,8 @@ impl State {
                 }
             }
             (Fact::Requested, Some(run)) => {
-                history.extend(run.unsent.drain(..));
+                history.extend(loss_note(lost_state));
+                history.instruct(run.unsent.drain(..), false);
                 (run.phase, run.conclusion) = (Phase::Requesting, None);
             }
             (Fact::Replied { message, usage, size }, Some(run)) => {
@@ -149,7 +254,10 @@ impl State {
                 run.spend(*usage, 0);
                 (run.phase, run.compactions) = (Phase::Due, run.compactions + 1);
             }
-            (Fact::Withheld, _) => history.withhold(),
+            (Fact::Withheld, Some(run)) => {
+                history.withhold();
+                run.withheld = true;
+            }
             (Fact::Corrected { fault, tell }, Some(run)) => {
                 history.extend(tell.then(|| Message::user(fault)));
                 (run.phase, run.corrections, run.fault) =
@@ -158,17 +266,31 @@ impl State {
             (Fact::Concluded(data), Some(run)) => run.conclusion = Some(data.clone()),
 
             (Fact::ApprovalRequested { call, question: Some(_), .. }, Some(run)) => {
-                run.set_stage(call.id, Stage::Running { asking: true });
+                run.change(call.id, |slot| slot.stage = Stage::Running { asking: true })
             }
-            (Fact::ApprovalRequested { call, nature, changed_by, question: None }, Some(run)) => {
-                run.replace(call, *nature, Stage::AwaitingApproval, *changed_by);
+            (Fact::ApprovalRequested { call, nature, changed_by, expires, .. }, Some(run)) => run
+                .change(call.id, |slot| {
+                    slot.review(call, *nature, *changed_by);
+                    (slot.stage, slot.approved, slot.expires) =
+                        (Stage::AwaitingApproval, false, *expires);
+                }),
+            (Fact::Cleared { call, nature, changed_by, approved }, Some(run)) => {
+                run.change(call.id, |slot| {
+                    slot.review(call, *nature, *changed_by);
+                    (slot.stage, slot.approved) = (Stage::Cleared, *approved);
+                })
             }
-            (Fact::Cleared { call, nature, changed_by }, Some(run)) => {
-                run.replace(call, *nature, Stage::Cleared, *changed_by);
+            (Fact::CallStarted(call), Some(run)) => run.change(call.id, |slot| {
+                (slot.stage, slot.starts) = (Stage::Running { asking: false }, slot.starts + 1);
+                with_state.extend(
+                    (slot.nature.takes_turns && !with_state.contains(&call.tool))
+                        .then(|| call.tool.clone()),
+                );
+            }),
+            (Fact::Answered(id), Some(run)) => {
+                run.change(*id, |slot| slot.stage = Stage::Running { asking: false })
             }
-            (Fact::CallStarted(ToolCall { id, .. }) | Fact::Answered(id), Some(run)) => {
-                run.set_stage(*id, Stage::Running { asking: false });
-            }
+            (Fact::CallCancelled(id), Some(run)) => run.change(*id, |slot| slot.cancelled = true),
             (Fact::CallFinished { call, result }, Some(run)) => {
                 history.extend(run.close(call.id, result))
             }
@@ -192,6 +314,7 @@ impl Run {
             corrections: 0,
             fault: None,
             compactions: 0,
+            withheld: false,
         }
     }
 
@@ -207,7 +330,7 @@ impl Run {
         let parts = Vec::from_iter(
             [text].into_iter().chain(result.images.iter().cloned().map(Part::Image)),
         );
-        self.set_stage(call, Stage::Done(Message::new(Role::Tool, parts)));
+        self.change(call, |slot| slot.stage = Stage::Done(Message::new(Role::Tool, parts)));
         if !self.batch.iter().all(Slot::is_done) {
             return Vec::new();
         }
@@ -219,27 +342,15 @@ impl Run {
         self.batch.drain(..).filter_map(|slot| slot.result().cloned()).collect()
     }
 
-    fn slot(&mut self, call: CallId) -> Option<&mut Slot> {
-        self.batch.iter_mut().find(|slot| slot.call.id == call)
+    fn change(&mut self, call: CallId, change: impl FnOnce(&mut Slot)) {
+        self.batch.iter_mut().find(|slot| slot.call.id == call).map(change);
     }
+}
 
-    fn set_stage(&mut self, call: CallId, stage: Stage) {
-        if let Some(slot) = self.slot(call) {
-            slot.stage = stage;
-        }
-    }
-
-    fn replace(
-        &mut self,
-        call: &ToolCall,
-        nature: Nature,
-        stage: Stage,
-        changed_by: Option<Changer>,
-    ) {
-        if let Some(slot) = self.slot(call.id) {
-            *slot = Slot { call: call.clone(), nature, stage, changed_by };
-        }
-    }
+/// Tells the model which tools have lost their state, once.
+fn loss_note(tools: &mut Vec<Arc<str>>) -> Option<Message> {
+    let tools = Some(mem::take(tools)).filter(|tools| !tools.is_empty())?.join(", ");
+    Some(format!("[The session was restarted. These tools have lost their state from before that: {tools}.]").into())
 }
 
 impl Slot {
@@ -249,7 +360,15 @@ impl Slot {
             nature: Nature::default(),
             stage: Stage::Proposed,
             changed_by: None,
+            approved: false,
+            expires: None,
+            starts: 0,
+            cancelled: false,
         }
+    }
+
+    fn review(&mut self, call: &ToolCall, nature: Nature, changed_by: Option<Changer>) {
+        (self.call, self.nature, self.changed_by) = (call.clone(), nature, changed_by);
     }
 
     pub fn is_running(&self) -> bool {

@@ -23,6 +23,7 @@ pub struct Deltas<'a> {
     pub(crate) spent: Usage,
     /// The usage of the current attempt, once a server has the request.
     pub(super) open: Option<Usage>,
+    pub(super) stall_timeout: Duration,
     pub(super) last_heard: Arc<Mutex<Instant>>,
 }
 
@@ -35,6 +36,7 @@ impl<'a> Deltas<'a> {
             text: String::new(),
             spent: Usage::default(),
             open: None,
+            stall_timeout: Duration::MAX,
             last_heard,
         }
     }

@@ -290,6 +290,7 @@ impl Managed {
             None => None,
         };
         deltas.progress();
+        deltas.stall_timeout = self.stall_timeout;
         let last_heard = deltas.last_heard.clone();
         let mut meter = Meter { deltas, prices: self.prices, whole: false };
         let result = {

@@ -1,7 +1,7 @@
 //! A model that follows a script.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::VecDeque,
     fmt,
     sync::{Arc, Mutex},
 };
@@ -16,6 +16,7 @@ use crate::{
     error::{ModelError, ModelErrorKind},
     message::{Message, Part},
     outcome::Usage,
+    pairing,
     unwind::lock,
 };
 
@@ -99,7 +100,9 @@ impl ScriptedModel {
     }
 
     fn turn(&self, request: Request<'_>) -> Result<Turn, &'static str> {
-        check(request.messages)?;
+        if pairing::open_calls(request.messages)? > 0 {
+            return Err("a call has no result");
+        }
         match &*self.0 {
             Script::Computed(turn) => Ok(turn(request)),
             Script::Fixed { turns, requests } => {
@@ -142,18 +145,4 @@ impl fmt::Debug for ScriptedModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ScriptedModel").finish_non_exhaustive()
     }
-}
-
-fn check(messages: &[Message]) -> Result<(), &'static str> {
-    let (mut seen, mut open) = (HashSet::new(), VecDeque::new());
-    for message in messages {
-        if message.result().map(|result| result.call) != open.pop_front() {
-            return Err("a call is not followed by its one result");
-        }
-        open.extend(message.calls().map(|call| call.id));
-        if !message.calls().all(|call| seen.insert(call.id)) {
-            return Err("two calls have the same id");
-        }
-    }
-    if open.is_empty() { Ok(()) } else { Err("a call has no result") }
 }

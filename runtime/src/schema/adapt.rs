@@ -40,7 +40,7 @@ pub(super) fn adapt(schema: &Value, flavor: Flavor) -> Value {
         if flavor == Flavor::OpenApi {
             inliner.restrict(root);
         }
-        complete(root);
+        complete(root, flavor);
     }
     adapted
 }
@@ -106,7 +106,8 @@ impl Inliner<'_> {
                 schema.insert("enum".into(), json!([only]));
             }
             single_type(schema);
-            if let Some(values) = schema.get("enum").and_then(Value::as_array) {
+            if let Some(values) = schema.get_mut("enum").and_then(Value::as_array_mut) {
+                values.retain(|value| !value.is_null());
                 match values.iter().all(Value::is_string) {
                     true => schema.insert("type".into(), "string".into()),
                     false => schema.shift_remove("enum"),
@@ -191,7 +192,7 @@ fn single_type(schema: &mut Map<String, Value>) {
     };
 }
 
-fn complete(schema: &mut Map<String, Value>) {
+fn complete(schema: &mut Map<String, Value>, flavor: Flavor) {
     for (kind, keyword) in [("object", "properties"), ("array", "items")] {
         let is_kind = |types: &Value| {
             types == kind || types.as_array().is_some_and(|types| types.contains(&kind.into()))
@@ -200,7 +201,14 @@ fn complete(schema: &mut Map<String, Value>) {
             schema.entry(keyword).or_insert_with(|| json!({}));
         }
     }
-    subschemas(schema).into_iter().filter_map(Value::as_object_mut).for_each(complete);
+    // Gemini refuses the very thing that OpenAI wants.
+    schema.retain(|keyword, value| {
+        !(flavor == Flavor::OpenApi && keyword == "properties" && *value == json!({}))
+    });
+    subschemas(schema)
+        .into_iter()
+        .filter_map(Value::as_object_mut)
+        .for_each(|inner| complete(inner, flavor));
 }
 
 fn subschemas(schema: &mut Map<String, Value>) -> Vec<&mut Value> {

@@ -1,6 +1,6 @@
 //! Carries out what the machine decided, and holds the tokens of the work under way.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
 
 use tokio::sync::oneshot::Sender;
 use tokio_util::{
@@ -12,23 +12,24 @@ use tracing::{Instrument, Span};
 use super::{
     feed::Feed,
     link::Link,
-    mail::{Mail, Mailbox, Waiter},
+    mail::{Mail, Mailbox, Reply},
     request::Turn,
 };
 use crate::{
     agent::{Agent, Approvals},
-    approval::{ApprovalRequest, Decision},
+    approval::{ApprovalRequest, Decision, EXPIRED},
     context::{Caller, Stop},
     error::Error,
+    event::{Event, EventKind},
     hook::HookContext,
     id::{CallId, RunId},
-    machine::{Effect, State},
+    machine::{Effect, Input, State},
     message::ToolCall,
     model::DynModel,
-    outcome::{CancelReason, Outcome, RunStatus},
+    outcome::{CallResult, CallStatus, CancelReason, Outcome, RunStatus},
     policy::{CallLimits, MIN_OUTPUT_BYTES, Nature},
     span,
-    tool::Job,
+    tool::{DynTool, Job},
 };
 
 pub(super) struct Effects {
@@ -49,7 +50,7 @@ pub(super) struct LiveRun {
     pub model: DynModel,
     pub stop: Stop,
     pub span: Span,
-    pub waiter: Option<Waiter>,
+    pub waiter: Option<Reply<Outcome>>,
     /// What the caller gets in place of the outcome.
     pub error: Option<Error>,
     /// Watches the budget of time, from the first request on.
@@ -71,7 +72,7 @@ impl Effects {
         match effect {
             Effect::Request(run) => self.request(run, state),
             Effect::Start { run, call, nature, amended } => self.start(run, call, nature, amended),
-            Effect::Ask { call, question } => self.ask(call, question),
+            Effect::Ask { call, question, expires_in } => self.ask(call, question, expires_in),
             Effect::Settle { call, decision } => {
                 self.approvers.remove(&call);
                 if let Some(asker) = self.questions.remove(&call) {
@@ -99,7 +100,7 @@ impl Effects {
                     .send(Mail::OutOfTime(run, format!("The run reached its limit of {time:?}.")));
             })));
         }
-        let ((steps, compactions), history) = (state.progress(), state.history().clone());
+        let (progress, history) = (state.progress(), state.history().clone());
         let cx = HookContext { session: feed.session, run, values: agent.0.values.clone() };
         let turn = Turn {
             agent,
@@ -108,8 +109,7 @@ impl Effects {
             feed,
             cx,
             stop: live.stop.clone(),
-            is_first: steps == 0,
-            compactions,
+            progress,
         };
         let request = async move {
             let (input, error) = turn.take().await;
@@ -120,10 +120,11 @@ impl Effects {
 
     fn start(&mut self, run: RunId, call: ToolCall, nature: Nature, amended: bool) {
         let (stop, config) = (self.call_stop(run, call.id), &*self.agent.0);
-        let Some((live, tool)) =
-            self.runs.iter().find(|live| live.id == run).zip(config.tool(&call.tool))
-        else {
-            return;
+        let Some(live) = self.runs.iter().find(|live| live.id == run) else { return };
+        let Some(tool) = config.tool(&call.tool) else {
+            let result =
+                CallResult::new(CallStatus::Error, DynTool::unknown(&call.tool, &config.tools));
+            return self.mailbox.send(Mail::Input(Input::CallEnded { call: call.id, result }));
         };
         // One result may take about a third of the context.
         let fits = live.model.window().map_or(usize::MAX, |tokens| tokens.max(MIN_OUTPUT_BYTES));
@@ -158,17 +159,30 @@ impl Effects {
         self.calls.entry(call).or_insert_with(|| parent.child()).clone()
     }
 
-    fn ask(&mut self, call: ToolCall, question: Option<String>) {
-        let Approvals::Approver(approver) = &self.agent.0.approvals else { return };
+    /// The task holds neither the actor nor the conversation.
+    fn ask(&mut self, call: ToolCall, question: Option<String>, expires_in: Option<Duration>) {
+        let approver = match &self.agent.0.approvals {
+            Approvals::Approver(approver) => Some(approver.clone()),
+            _ if expires_in.is_some() => None,
+            _ => return,
+        };
         let (id, ticket, mailbox) = (call.id, CancellationToken::new(), self.mailbox.clone());
-        let (approver, tool) =
-            (approver.clone(), self.agent.tool(&call.tool).filter(|_| question.is_none()).cloned());
-        let consult = async move {
+        let tool = self.agent.tool(&call.tool).filter(|_| question.is_none()).cloned();
+        let answer = async move {
+            let Some(approver) = approver else { return pending().await };
             let preview = match tool {
                 Some(tool) => tool.preview(&call.arguments).await,
                 None => None,
             };
             approver.decide(ApprovalRequest { call, question, preview }).await
+        };
+        let consult = async move {
+            match expires_in {
+                Some(time) => tokio::time::timeout(time, answer)
+                    .await
+                    .unwrap_or_else(|_| Decision::Deny(EXPIRED.into())),
+                None => answer.await,
+            }
         };
         self.approvers.insert(id, ticket.clone().drop_guard());
         tokio::spawn(async move {
@@ -176,6 +190,18 @@ impl Effects {
                 mailbox.send(Mail::Decided { call: id, decision, ticket });
             }
         });
+    }
+
+    /// Gives up all runs here, though not in the store.
+    pub fn let_go(&mut self, error: &Error) {
+        for (id, outcome) in Vec::from_iter(self.runs.iter_mut().map(|run| {
+            run.error = Some(error.clone());
+            (run.id, Outcome::new(RunStatus::Failed, error.to_string()))
+        })) {
+            self.feed.send(Event::new(id, EventKind::RunFinished(outcome.clone())));
+            self.finish(id, outcome);
+        }
+        self.approvers.clear();
     }
 
     fn finish(&mut self, id: RunId, outcome: Outcome) {

@@ -36,6 +36,8 @@ pub(super) struct Feed {
 struct State {
     /// How many entries the store has acknowledged.
     position: u64,
+    /// The text of the reply that is streaming, for those who join in the middle of it.
+    streaming: Option<(RunId, String)>,
     closed: bool,
     next_key: u64,
     inboxes: Vec<Inbox>,
@@ -57,40 +59,53 @@ impl Feed {
         Self { session, store, state: Mutex::default() }
     }
 
-    /// Events from now on: of one run, or of all.
-    pub fn subscribe(self: &Arc<Self>, only: Option<RunId>) -> Events {
+    /// The events of one run or of all, from a position in the journal or from now on.
+    pub fn subscribe(self: &Arc<Self>, only: Option<RunId>, from: Option<u64>) -> Events {
         let mut state = lock(&self.state);
-        let (key, cursor) = (state.next_key, state.position);
-        let end = state.closed.then_some(cursor);
-        state.next_key += 1;
-        state.inboxes.push(Inbox {
+        let (key, joined) = (state.next_key, state.position);
+        let mut inbox = Inbox {
             key,
             only,
             events: VecDeque::new(),
             bytes: 0,
-            end,
+            end: state.closed.then_some(joined),
             waker: None,
-        });
+        };
+        if let Some((run, text)) = state.streaming.as_ref().filter(|_| from.is_some()) {
+            inbox.push(joined, &Event::new(*run, EventKind::TextDelta { text: text.clone() }));
+        }
+        state.next_key += 1;
+        state.inboxes.push(inbox);
+        let (cursor, replay_before) = from.map_or((joined, 0), |from| (from.min(joined), joined));
         Events {
             feed: self.clone(),
             key,
             only,
             cursor,
+            replay_before,
             page: Vec::new().into_iter(),
             reading: None,
         }
     }
 
-    /// The journal has grown to this length.
-    pub fn advance(&self, position: u64) {
+    /// The journal has grown to this length, perhaps by the reply that was streaming.
+    pub fn advance(&self, position: u64, ends_reply: bool) {
         let mut state = lock(&self.state);
         state.position = position;
+        state.streaming.take_if(|_| ends_reply);
         state.inboxes.iter_mut().for_each(Inbox::wake);
     }
 
     /// Sends an event that is not in the journal.
     pub fn send(&self, event: Event) {
         let mut state = lock(&self.state);
+        match (&event.kind, event.run) {
+            (EventKind::TextDelta { text }, Some(run)) => {
+                state.streaming.get_or_insert((run, String::new())).1.push_str(text)
+            }
+            (EventKind::AttemptDiscarded { .. }, _) => state.streaming = None,
+            _ => {}
+        }
         let position = state.position;
         for inbox in &mut state.inboxes {
             if inbox.end.is_none() && (inbox.only.is_none() || inbox.only == event.run) {
@@ -160,6 +175,8 @@ pub struct Events {
     only: Option<RunId>,
     /// The position of the next entry.
     cursor: u64,
+    /// The replies before this position were not heard as they streamed.
+    replay_before: u64,
     page: std::vec::IntoIter<Entry>,
     /// In a mutex only so that `Events`, and with it `Run`, is `Sync`.
     reading: Option<Mutex<Pending<'static, Vec<Entry>>>>,
@@ -176,6 +193,12 @@ impl Events {
     /// The next event, or `None` at the end. It is safe to cancel.
     pub async fn next(&mut self) -> Option<Event> {
         futures::StreamExt::next(self).await
+    }
+
+    /// How far it has been read, for [`subscribe_from`](crate::Session::subscribe_from) to go on
+    /// from, also in another process. Deltas do not move it: those of an unfinished reply come again.
+    pub fn cursor(&self) -> u64 {
+        self.cursor
     }
 
     fn poll_inbox(&self, context: &Context<'_>) -> Poll<Next> {
@@ -233,6 +256,12 @@ impl Stream for Events {
             match entry {
                 Ok(entry) if self.only.is_some_and(|run| run != entry.run()) => {}
                 Ok(entry) if let Some(event) = Event::project(self.feed.session, &entry) => {
+                    return Poll::Ready(Some(event));
+                }
+                Ok(entry)
+                    if self.cursor <= self.replay_before
+                        && let Some(event) = Event::replay(&entry) =>
+                {
                     return Poll::Ready(Some(event));
                 }
                 Ok(_) => {}

@@ -1,40 +1,27 @@
-//! The handles that a host holds: [`Session`] and [`Run`].
+//! The handle that a host holds to a session.
 
-use std::{
-    fmt,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
-};
+use std::{fmt, sync::Arc};
 
-use kameo::{
-    actor::{ActorRef, Spawn},
-    mailbox,
-};
 use tokio::sync::oneshot;
 
 use super::{
-    actor::SessionActor,
-    feed::{Events, Feed},
-    mail::{Mail, Mailbox},
+    cell::Cell,
+    feed::Events,
+    mail::{Mail, Reply, Request},
 };
 use crate::{
-    agent::Agent,
     command::Command,
-    context::Stop,
-    error::{BuildError, Error},
-    event::Event,
+    error::Error,
     id::{RunId, SessionId},
     message::Message,
     model::DynModel,
-    outcome::{CancelReason, Outcome},
-    store::DynStore,
+    outcome::SessionStatus,
 };
 
 /// One conversation with an agent. Clones are handles to the same one.
 ///
 /// It ends when it is [closed](Self::close), or when its last handle is dropped and its runs are
-/// over.
+/// over. One that is in a store can then be [opened](crate::Runtime::open) again.
 ///
 /// ```
 /// use haltable::{Agent, model::{ScriptedModel, Turn}};
@@ -49,216 +36,119 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Session(Arc<Owner>);
+pub struct Session(Arc<Hold>);
 
 /// Lets the session end when no handle is left.
-struct Owner {
-    address: Address,
-    counts_cost: bool,
-}
-
-/// Reaches a session without keeping it open.
-#[derive(Clone)]
-pub(crate) struct Address {
-    actor: ActorRef<SessionActor>,
-    feed: Arc<Feed>,
-    stop: Stop,
-}
+struct Hold(Arc<Cell>);
 
 impl Session {
-    /// Spawns the actor. `register` may list the session; what it returns is dropped at its end.
-    pub(crate) fn spawn(
-        agent: Agent,
-        store: Arc<dyn DynStore>,
-        stop: Stop,
-        register: impl FnOnce(SessionId, &Address) -> Option<Box<dyn Send>>,
-    ) -> Self {
-        // Limits apply where work is admitted. A full mailbox would hold up a cancel.
-        let prepared = SessionActor::prepare_with_mailbox(mailbox::unbounded());
-        let (actor, feed) =
-            (prepared.actor_ref().clone(), Arc::new(Feed::new(SessionId::new(), store)));
-        let address = Address { actor: actor.clone(), feed: feed.clone(), stop: stop.clone() };
-        let registration = register(feed.session, &address);
-        let mailbox = Mailbox::new(move |mail| drop(actor.tell(mail).try_send()));
-        let counts_cost = agent.0.limits.cost.is_some();
-        prepared.spawn(Box::new(SessionActor::new(agent, feed, mailbox, stop, registration)));
-        Self(Arc::new(Owner { address, counts_cost }))
+    /// Takes over a hold on the cell.
+    pub(crate) fn new(cell: Arc<Cell>) -> Self {
+        Self(Arc::new(Hold(cell)))
     }
 
     /// Its id.
     pub fn id(&self) -> SessionId {
-        self.address().feed.session
+        self.cell().feed.session
     }
 
-    /// Starts a run, after the current one if there is one. The prompt is text, or a [`Message`]
-    /// with images.
-    pub fn run(&self, prompt: impl Into<Message>) -> Run {
-        let (id, stop) = (RunId::new(), self.address().stop.child());
-        let events = Some(self.address().feed.subscribe(Some(id)));
-        let (waiter, outcome) = oneshot::channel();
-        self.address().send(Mail::Run {
-            run: id,
-            prompt: prompt.into(),
-            stop: stop.clone(),
-            waiter,
-        });
-        Run { id, session: self.clone(), stop, events, outcome, owned: true }
-    }
-
-    /// Carries out a command. If it starts or queues a run, that run's id is given.
-    pub async fn send(&self, command: Command) -> Result<Option<RunId>, Error> {
-        self.address().ask(|reply| Mail::Command(command, Some(reply))).await?
+    /// Sends a command, at once. The future is ready when the store has it, with the id of the run
+    /// that it started, queued or resumed, if any.
+    pub fn send(
+        &self,
+        command: Command,
+    ) -> impl Future<Output = Result<Option<RunId>, Error>> + Send + use<> {
+        let (sender, reply) = oneshot::channel();
+        self.post(Request::Command(command, sender), reply)
     }
 
     /// Cancels the current run, and drops the prompts queued behind it. The session goes on.
     pub fn cancel(&self) {
-        self.address().send(Mail::Command(Command::cancel(), None));
+        drop(self.send(Command::cancel()));
     }
 
-    /// Has this model, of any provider, answer the prompts that are sent from now on.
-    pub fn set_model(&self, model: impl Into<DynModel>) -> Result<(), BuildError> {
+    /// Has this model, of any provider, answer the prompts that are sent from now on, for as long
+    /// as the session is open.
+    pub async fn set_model(&self, model: impl Into<DynModel>) -> Result<(), Error> {
         let model = model.into();
-        model.check(self.0.counts_cost).map_err(BuildError::new)?;
-        self.address().send(Mail::SetModel(model));
-        Ok(())
+        self.ask(|reply| Request::SetModel(model, reply)).await
     }
 
     /// The events of all its runs, from now on.
     pub fn subscribe(&self) -> Events {
-        self.address().feed.subscribe(None)
+        self.cell().feed.subscribe(None, None)
+    }
+
+    /// The events since [`cursor`](Events::cursor), or with 0 since the session began, and then new
+    /// ones. A past reply's text comes as one delta, and past reasoning and call output not at all.
+    pub fn subscribe_from(&self, cursor: u64) -> Events {
+        self.cell().feed.subscribe(None, Some(cursor))
     }
 
     /// The conversation so far. The results of a batch join it when all of them are in.
     pub async fn transcript(&self) -> Result<Vec<Message>, Error> {
-        self.address().ask(Mail::Transcript).await.map(Arc::unwrap_or_clone)
+        self.ask(Request::Transcript).await.map(Arc::unwrap_or_clone)
+    }
+
+    /// Adds messages that the host has kept, between runs. A call without a result gets `unknown`,
+    /// and a result without a call is dropped.
+    pub async fn import(&self, messages: impl IntoIterator<Item = Message>) -> Result<(), Error> {
+        let messages = Vec::from_iter(messages);
+        self.ask(|reply| Request::Import(messages, reply)).await
+    }
+
+    /// Where it stands.
+    pub async fn status(&self) -> Result<SessionStatus, Error> {
+        self.ask(Request::Status).await
     }
 
     /// Waits until no run is under way or queued.
     pub async fn idle(&self) {
-        let _ = self.address().ask(Mail::WhenIdle).await;
+        let _ = self.ask(|reply| Request::Wait { for_idle: true, reply }).await;
+    }
+
+    /// Waits until it can do no more by itself: it is idle, or waits for approval.
+    pub async fn settled(&self) -> Result<SessionStatus, Error> {
+        self.ask(|reply| Request::Wait { for_idle: false, reply }).await
     }
 
     /// Cancels its runs, and waits until their work has stopped and its tools are closed.
+    ///
+    /// In a store, a run that only waits for approval is kept instead, and ends as `waiting`.
     pub async fn close(&self) {
-        self.address().close().await;
+        self.cell().close().await;
     }
 
-    fn address(&self) -> &Address {
-        &self.0.address
-    }
-}
-
-impl Address {
-    pub async fn close(&self) {
-        self.stop.fire(CancelReason::Cancelled);
-        self.send(Mail::Close);
-        let _ = self.actor.wait_for_shutdown_result().await;
+    pub(super) fn cell(&self) -> &Arc<Cell> {
+        &self.0.0
     }
 
-    fn send(&self, mail: Mail) {
-        let _ = self.actor.tell(mail).try_send();
-    }
-
-    async fn ask<T>(&self, mail: impl FnOnce(oneshot::Sender<T>) -> Mail) -> Result<T, Error> {
+    pub(super) async fn ask<T>(
+        &self,
+        request: impl FnOnce(Reply<T>) -> Request,
+    ) -> Result<T, Error> {
         let (sender, reply) = oneshot::channel();
-        self.send(mail(sender));
-        reply.await.or(Err(Error::Closed))
+        self.post(request(sender), reply).await
+    }
+
+    fn post<T>(
+        &self,
+        request: Request,
+        reply: oneshot::Receiver<Result<T, Error>>,
+    ) -> impl Future<Output = Result<T, Error>> + use<T> {
+        self.cell().send(Mail::Request(request));
+        async { reply.await.unwrap_or(Err(Error::Closed)) }
     }
 }
 
-impl Drop for Owner {
+impl Drop for Hold {
     fn drop(&mut self) {
-        self.address.send(Mail::Close);
-    }
-}
-
-/// A prompt being answered. Await it for its outcome; dropping it cancels it.
-///
-/// The outcome comes only when all of the run's work has stopped.
-///
-/// ```
-/// use haltable::{Agent, EventKind, RunStatus, model::{ScriptedModel, Turn}};
-///
-/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
-/// let agent = Agent::builder(ScriptedModel::new([Turn::hang("Once upon")])).build()?;
-/// let mut run = agent.spawn().run("Tell a story.");
-///
-/// while let Some(event) = run.next_event().await {
-///     if let EventKind::TextDelta { .. } = event.kind {
-///         run.cancel();
-///     }
-/// }
-/// let outcome = run.await?;
-/// assert_eq!((outcome.status, &*outcome.text), (RunStatus::Cancelled, "Once upon"));
-/// # Ok(()) }
-/// ```
-#[must_use = "dropping a run cancels it; await it, or detach it"]
-pub struct Run {
-    id: RunId,
-    session: Session,
-    stop: Stop,
-    events: Option<Events>,
-    outcome: oneshot::Receiver<Result<Outcome, Error>>,
-    /// It is still ours to cancel on drop.
-    owned: bool,
-}
-
-impl Run {
-    /// Its id.
-    pub fn id(&self) -> RunId {
-        self.id
-    }
-
-    /// Its session, which takes steers, approvals and the cancels of single calls.
-    pub fn session(&self) -> &Session {
-        &self.session
-    }
-
-    /// Its next event, or `None` after the last. Once the run is awaited, no more are kept.
-    pub async fn next_event(&mut self) -> Option<Event> {
-        self.events.as_mut()?.next().await
-    }
-
-    /// Cancels it. Its calls' tokens have fired by the time that this returns.
-    pub fn cancel(&self) {
-        self.stop.fire(CancelReason::Cancelled);
-        self.session.address().send(Mail::Command(Command::cancel_run(self.id), None));
-    }
-
-    /// Lets it go on with nobody waiting for it.
-    pub fn detach(mut self) -> RunId {
-        self.owned = false;
-        self.id
-    }
-}
-
-impl Future for Run {
-    type Output = Result<Outcome, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.events = None;
-        let outcome = ready!(Pin::new(&mut self.outcome).poll(context));
-        self.owned = false;
-        Poll::Ready(outcome.unwrap_or(Err(Error::Closed)))
-    }
-}
-
-impl Drop for Run {
-    fn drop(&mut self) {
-        if self.owned {
-            self.cancel();
-        }
+        self.0.let_go();
     }
 }
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Session").field(&self.id()).finish()
-    }
-}
-
-impl fmt::Debug for Run {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Run").field(&self.id).finish()
     }
 }

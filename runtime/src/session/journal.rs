@@ -8,8 +8,8 @@ use std::{
 
 use super::feed::Feed;
 use crate::{
-    entry::Entry,
-    error::StoreError,
+    entry::{Entry, Fact},
+    error::{Error, StoreError},
     event::{Event, EventKind},
     machine::{Effect, Step},
     outcome::RunStatus,
@@ -21,14 +21,20 @@ pub(super) struct Journal {
     position: u64,
     /// All that was decided while a write was under way. It goes out as one.
     waiting: Step,
+    /// Those who are told when that has been written.
+    acks: Vec<Ack>,
     writing: bool,
     failure: Option<StoreError>,
 }
 
+type Ack = Box<dyn FnOnce(Result<(), Error>) + Send + Sync>;
+
 /// A write that is over.
 pub(super) struct Written {
     step: Step,
-    epoch: Result<u64, StoreError>,
+    acks: Vec<Ack>,
+    epoch: Option<u64>,
+    result: Result<(), StoreError>,
 }
 
 impl Journal {
@@ -38,6 +44,7 @@ impl Journal {
             epoch: None,
             position: 0,
             waiting: Step::default(),
+            acks: Vec::new(),
             writing: false,
             failure: None,
         }
@@ -49,7 +56,39 @@ impl Journal {
     }
 
     pub fn is_idle(&self) -> bool {
-        !self.writing && self.waiting.entries.is_empty() && self.waiting.effects.is_empty()
+        !self.writing
+            && self.waiting.entries.is_empty()
+            && self.waiting.effects.is_empty()
+            && self.acks.is_empty()
+    }
+
+    /// Makes us the session's writer, and says whether we were not that already.
+    pub async fn claim(&mut self) -> Result<bool, StoreError> {
+        let is_new = self.epoch.is_none();
+        if is_new {
+            self.epoch = Some(self.feed.store.claim(self.feed.session).await?);
+        }
+        Ok(is_new)
+    }
+
+    /// The store has this many entries.
+    pub fn loaded(&mut self, length: u64) {
+        self.position = length;
+        self.feed.advance(length, true);
+    }
+
+    /// Gives the session up, and with it any failure. If the store cannot be told, it finds out
+    /// when this process ends.
+    pub async fn release(&mut self) {
+        self.failure = None;
+        if let Some(epoch) = self.epoch.take() {
+            let _ = self.feed.store.release(self.feed.session, epoch).await;
+        }
+    }
+
+    /// Calls `ack` when all that has been pushed is written.
+    pub fn when_written(&mut self, ack: impl FnOnce(Result<(), Error>) + Send + Sync + 'static) {
+        self.acks.push(Box::new(ack));
     }
 
     pub fn push(&mut self, mut step: Step) {
@@ -66,15 +105,23 @@ impl Journal {
         if self.writing || self.is_idle() {
             return None;
         }
-        let step = mem::take(&mut self.waiting);
+        let (step, acks) = (mem::take(&mut self.waiting), mem::take(&mut self.acks));
         if step.entries.is_empty() || self.failure.is_some() {
             self.announce_unwritten(&step.entries);
+            self.acknowledge(acks);
             return Some(step.effects);
         }
         let (feed, epoch, position) = (self.feed.clone(), self.epoch, self.position);
         let mut write = Box::pin(async move {
-            let epoch = append(&feed, epoch, position, &step.entries).await;
-            Written { step, epoch }
+            let claimed = match epoch {
+                Some(epoch) => Ok(epoch),
+                None => feed.store.claim(feed.session).await,
+            };
+            let epoch = claimed.as_ref().ok().copied();
+            let result =
+                async { feed.store.append(feed.session, claimed?, position, &step.entries).await }
+                    .await;
+            Written { step, acks, epoch, result }
         });
         self.writing = true;
         if let Poll::Ready(written) = write.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
@@ -86,20 +133,28 @@ impl Journal {
     }
 
     /// Announces the entries, and gives the effects that waited for them.
-    pub fn written(&mut self, Written { step, epoch }: Written) -> Vec<Effect> {
-        self.writing = false;
-        match epoch {
-            Ok(epoch) => {
-                self.epoch = Some(epoch);
+    pub fn written(&mut self, Written { step, acks, epoch, result }: Written) -> Vec<Effect> {
+        (self.writing, self.epoch) = (false, epoch);
+        match result {
+            Ok(()) => {
                 self.position += step.entries.len() as u64;
-                self.feed.advance(self.position);
+                let ends_reply =
+                    step.entries.iter().any(|entry| matches!(entry.fact(), Fact::Replied { .. }));
+                self.feed.advance(self.position, ends_reply);
             }
             Err(error) => {
                 self.failure = Some(error);
                 self.announce_unwritten(&step.entries);
             }
         }
+        self.acknowledge(acks);
         step.effects
+    }
+
+    fn acknowledge(&self, acks: Vec<Ack>) {
+        acks.into_iter().for_each(|ack| {
+            ack(self.failure.clone().map_or(Ok(()), |failure| Err(failure.into())))
+        });
     }
 
     /// Subscribers still hear how each call ended, and that the run has failed.
@@ -113,17 +168,4 @@ impl Journal {
             self.feed.send(event);
         }
     }
-}
-
-async fn append(
-    feed: &Feed,
-    epoch: Option<u64>,
-    position: u64,
-    entries: &[Entry],
-) -> Result<u64, StoreError> {
-    let epoch = match epoch {
-        Some(epoch) => epoch,
-        None => feed.store.claim(feed.session).await?,
-    };
-    feed.store.append(feed.session, epoch, position, entries).await.map(|()| epoch)
 }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use tokio::sync::oneshot::Sender;
+use tokio::sync::oneshot::{Receiver, Sender};
 use tokio_util::sync::CancellationToken;
 
-use super::journal::Written;
+use super::{
+    feed::{Events, Feed},
+    journal::Written,
+};
 use crate::{
     approval::Decision,
     command::Command,
@@ -15,24 +18,15 @@ use crate::{
     machine::Input,
     message::Message,
     model::DynModel,
-    outcome::Outcome,
+    outcome::{Outcome, SessionStatus},
 };
 
 pub(super) enum Mail {
-    /// A prompt from a `Run`, which holds its token and awaits its outcome.
-    Run {
-        run: RunId,
-        prompt: Message,
-        stop: Stop,
-        waiter: Waiter,
-    },
-    Command(Command, Option<Sender<Result<Option<RunId>, Error>>>),
-    SetModel(DynModel),
-    Transcript(Sender<Arc<Vec<Message>>>),
-    /// The sender is dropped when no run is left.
-    WhenIdle(Sender<()>),
-    /// Stop when no run is left.
-    Close,
+    Request(Request),
+    /// A handle has gone, or the session's token has fired.
+    Nudge,
+    /// Nothing has happened for as long as a session stays in memory.
+    Idle,
 
     Input(Input),
     /// A turn at the model is over. The error is for the caller, if the turn fails the run.
@@ -43,7 +37,7 @@ pub(super) enum Mail {
         question: String,
         answer: Sender<Decision>,
     },
-    /// An approver's answer. It is stale if the ticket has been cancelled.
+    /// An approver's answer, or the expiry. It is stale if the ticket has been cancelled.
     Decided {
         call: CallId,
         decision: Decision,
@@ -52,9 +46,55 @@ pub(super) enum Mail {
     Written(Written),
 }
 
-pub(super) type Waiter = Sender<Result<Outcome, Error>>;
+/// Mail from a handle.
+pub(super) enum Request {
+    /// A prompt from a `Run`, which holds its token and awaits its outcome.
+    Run {
+        run: RunId,
+        prompt: Message,
+        stop: Stop,
+        waiter: Reply<Outcome>,
+    },
+    Command(Command, Reply<Option<RunId>>),
+    Resume(Reply<Option<Attachment>>),
+    Import(Vec<Message>, Reply<()>),
+    SetModel(DynModel, Reply<()>),
+    Transcript(Reply<Arc<Vec<Message>>>),
+    Status(Reply<SessionStatus>),
+    /// Answered when no work is under way, and with `for_idle` no approval is waited for either.
+    Wait {
+        for_idle: bool,
+        reply: Reply<SessionStatus>,
+    },
+}
 
-/// The address of a session actor.
+pub(super) type Reply<T> = Sender<Result<T, Error>>;
+
+/// What a `Run` is made of.
+pub(super) struct Attachment {
+    pub id: RunId,
+    pub stop: Stop,
+    pub events: Events,
+    pub outcome: Receiver<Result<Outcome, Error>>,
+}
+
+impl Request {
+    pub fn refuse(self, error: Error, feed: &Feed) {
+        match self {
+            Self::Run { run, waiter, .. } => {
+                feed.end(Some(run));
+                let _ = waiter.send(Err(error));
+            }
+            Self::Command(_, reply) => _ = reply.send(Err(error)),
+            Self::Resume(reply) => _ = reply.send(Err(error)),
+            Self::Import(_, reply) | Self::SetModel(_, reply) => _ = reply.send(Err(error)),
+            Self::Transcript(reply) => _ = reply.send(Err(error)),
+            Self::Status(reply) | Self::Wait { reply, .. } => _ = reply.send(Err(error)),
+        }
+    }
+}
+
+/// The address of a session, for its own tasks.
 #[derive(Clone)]
 pub(super) struct Mailbox(Arc<dyn Fn(Mail) + Send + Sync>);
 
@@ -63,7 +103,6 @@ impl Mailbox {
         Self(Arc::new(deliver))
     }
 
-    /// Never waits. Mail to a session that has ended is dropped, and with it any sender in it.
     pub fn send(&self, mail: Mail) {
         (self.0)(mail);
     }

@@ -1,6 +1,7 @@
 //! A live session: the actor that drives the machine, and the handles and subscribers around it.
 
-mod actor;
+mod cell;
+mod driver;
 mod effects;
 mod feed;
 mod handle;
@@ -8,8 +9,11 @@ mod journal;
 mod link;
 mod mail;
 mod request;
+mod run;
 mod summary;
 
+pub(crate) use cell::Cell;
+pub(crate) use driver::Setup;
 pub use feed::Events;
-pub(crate) use handle::Address;
-pub use handle::{Run, Session};
+pub use handle::Session;
+pub use run::Run;

@@ -14,10 +14,10 @@ use crate::{
     event::Event,
     hook::{Draft, HookContext, Point, Veto},
     id::CallId,
-    machine::{History, Input, Replied, ReplyEnd, Screening},
+    machine::{History, Input, Progress, Replied, ReplyEnd, Screening},
     message::{Message, Part, Role},
     model::{Deltas, DynModel, Reply, Request, ToolChoice},
-    tokens,
+    pairing, tokens,
 };
 
 /// The most calls in one reply.
@@ -34,9 +34,7 @@ pub(super) struct Turn {
     pub feed: Arc<Feed>,
     pub cx: HookContext,
     pub stop: Stop,
-    pub is_first: bool,
-    /// How many compactions there have been since the last reply.
-    pub compactions: u32,
+    pub progress: Progress,
 }
 
 enum Step {
@@ -111,15 +109,17 @@ impl Turn {
                 .await;
         }
         // The last fifth is for the reply.
-        if let Some(window) =
-            self.model.window().filter(|window| size > window / 5 * 4 && self.compactions == 0)
+        if let Some(window) = self
+            .model
+            .window()
+            .filter(|window| size > window / 5 * 4 && self.progress.compactions == 0)
             && let Some(compaction) = self.compact(window, false, deltas).await?
         {
             return Ok(Step::Compacted(compaction));
         }
 
         // A call that was forced on every request would never let the run end.
-        let tool_choice = if self.is_first || config.tool_choice == ToolChoice::None {
+        let tool_choice = if self.progress.steps == 0 || config.tool_choice == ToolChoice::None {
             &config.tool_choice
         } else {
             &ToolChoice::Auto
@@ -131,19 +131,29 @@ impl Turn {
             tool_choice,
         };
         deltas.muted = config.without_deltas;
-        match self.ask(request, deltas).await {
-            Err(Setback::Model(error)) if error.kind() == ModelErrorKind::ContextExceeded => {
+        let draft = self.show_hooks(request).await?;
+        let request = draft.as_ref().map_or(
+            request,
+            |Draft { instructions, messages, tools, tool_choice }| Request {
+                instructions,
+                messages,
+                tools,
+                tool_choice,
+            },
+        );
+        match self.model.respond(request, deltas).await {
+            Err(error) if error.kind() == ModelErrorKind::ContextExceeded => {
                 self.make_room(error, deltas).await
             }
-            reply => self.accept(reply?, deltas).await,
+            reply => self.accept(reply.map_err(Setback::Model)?, deltas).await,
         }
     }
 
-    /// Makes one request, with whatever the hooks make of it.
-    async fn ask(&self, request: Request<'_>, deltas: &mut Deltas<'_>) -> Result<Reply, Setback> {
+    /// What the hooks make of a request, or `None` if there are none.
+    async fn show_hooks(&self, request: Request<'_>) -> Result<Option<Draft>, Setback> {
         let hooks = &self.agent.0.hooks;
         if hooks.is_empty() {
-            return self.model.respond(request, deltas).await.map_err(Setback::Model);
+            return Ok(None);
         }
         let mut draft = Draft {
             instructions: request.instructions.into(),
@@ -155,11 +165,10 @@ impl Turn {
             .run(Point::BeforeRequest(&mut draft), &self.cx)
             .await
             .map_err(Setback::BeforeRequest)?;
-        let Draft { instructions, messages, tools, tool_choice } = &draft;
-        self.model
-            .respond(Request { instructions, messages, tools, tool_choice }, deltas)
-            .await
-            .map_err(Setback::Model)
+        if pairing::open_calls(&draft.messages) != Ok(0) {
+            draft.messages = pairing::mend(&draft.messages, |_| false);
+        }
+        Ok(Some(draft))
     }
 
     async fn accept(&self, mut reply: Reply, deltas: &mut Deltas<'_>) -> Result<Step, Setback> {
@@ -172,6 +181,14 @@ impl Turn {
         if deltas.muted || !config.hooks.is_empty() {
             deltas.settle(&reply.answer());
         }
+
+        let is_words = !reply.cut && !reply.parts.iter().any(|part| matches!(part, Part::Call(_)));
+        let written_out = config
+            .answer
+            .as_ref()
+            .filter(|_| is_words)
+            .and_then(|answer| answer.as_call(&reply.answer()));
+        reply.parts.extend(written_out.map(Part::Call));
 
         let mut calls = Vec::from_iter(
             reply
@@ -206,7 +223,7 @@ impl Turn {
         }
         self.model.learn_window(true).await;
         let window = self.model.window().unwrap_or(usize::MAX).min(self.likely_tokens());
-        if self.compactions < MAX_COMPACTIONS
+        if self.progress.compactions < MAX_COMPACTIONS
             && let Some(compaction) = self.compact(window, true, deltas).await?
         {
             return Ok(Step::Compacted(compaction));
@@ -230,23 +247,19 @@ impl Turn {
             .clamp(0.25, 1.5);
         let scaled = (window as f64 * scale) as usize;
         let room = scaled.saturating_sub(overhead).max(scaled / 8);
-        let Some(mut compaction) = Compaction::plan(view, room, urgent) else { return Ok(None) };
+        let task = self.history.task();
+        let Some(mut compaction) = Compaction::plan(view, room, task, urgent) else {
+            return Ok(None);
+        };
         if compaction.keep_from > 0 {
-            deltas.muted = true;
             let (head, tail) = view.split_at(compaction.keep_from);
-            let summary = self
-                .summarise(
-                    head,
-                    self.model.window().map_or(scaled.max(ALWAYS_FITS), |_| scaled),
-                    room,
-                    deltas,
-                )
-                .await?;
-            // The task at hand is kept in the user's own words.
-            let prompt =
-                self.history.transcript().iter().rfind(|message| message.role() == Role::User);
-            let prompt = prompt.filter(|_| tail.iter().all(|message| message.role() != Role::User));
-            compaction.summary = Some(summary::message(&summary, prompt, room));
+            let window = self.model.window().map_or(scaled.max(ALWAYS_FITS), |_| scaled);
+            let summary = self.summarise(head, window, room, deltas).await?;
+            compaction.summary = Some(summary::message(
+                &summary,
+                task.iter().filter(|message| !tail.contains(message)),
+                room,
+            ));
         }
         Ok(Some(compaction))
     }
@@ -259,18 +272,38 @@ impl Turn {
         room: usize,
         deltas: &mut Deltas<'_>,
     ) -> Result<String, Setback> {
-        let mut work = Summary::new(messages, window, room);
+        let request = Request {
+            instructions: summary::INSTRUCTIONS,
+            messages,
+            tools: &[],
+            tool_choice: &ToolChoice::Auto,
+        };
+        let draft = self.show_hooks(request).await?;
+        let mut work =
+            Summary::new(draft.as_ref().map_or(messages, |draft| &draft.messages), window, room);
+        deltas.muted = true;
         while let Some(prompt) = work.prompt() {
-            let request = Request {
-                instructions: summary::INSTRUCTIONS,
-                messages: &[prompt],
-                tools: &[],
-                tool_choice: &ToolChoice::Auto,
-            };
-            match self.ask(request, deltas).await {
-                Err(Setback::Model(error))
-                    if error.kind() == ModelErrorKind::ContextExceeded && work.halve() => {}
-                reply => work.advance(&reply?.answer()),
+            let (limits, spent) = (&self.agent.0.limits, deltas.spent);
+            let cost = self.progress.cost + spent.cost.unwrap_or_default();
+            if self.progress.tokens.saturating_add(spent.total_tokens()) >= limits.tokens
+                || limits.cost.is_some_and(|limit| cost >= limit)
+            {
+                work.advance("");
+                continue;
+            }
+            match self.model.respond(Request { messages: &[prompt], ..request }, deltas).await {
+                Ok(reply) => work.advance(&reply.answer()),
+                Err(error) if error.kind() == ModelErrorKind::ContextExceeded && work.halve() => {}
+                Err(error)
+                    if error.is_retryable() || error.kind() == ModelErrorKind::Unauthorized =>
+                {
+                    return Err(Setback::Model(error));
+                }
+                // It would be refused each time, and the session could never go on.
+                Err(error) => {
+                    deltas.warning(format!("The model would not summarise the conversation, so its start is cut instead: {error}"));
+                    work.advance("");
+                }
             }
         }
         Ok(work.into_text())
@@ -283,10 +316,6 @@ impl Turn {
 
 /// Makes a message that any provider takes back, whatever a `Model` or a hook gave.
 fn message(mut parts: Vec<Part>) -> Option<Message> {
-    parts.retain(|part| match part {
-        Part::Text(text) => !text.trim().is_empty(),
-        Part::Result(_) | Part::Image(_) => false,
-        Part::Call(_) | Part::Reasoning(_) | Part::Opaque(_) => true,
-    });
+    parts.retain(|part| part.suits(Role::Assistant));
     (!parts.is_empty()).then(|| Message::new(Role::Assistant, parts))
 }

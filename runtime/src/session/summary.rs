@@ -87,15 +87,27 @@ impl Summary {
     }
 }
 
-/// The message that stands in for the summarised ones, with the user's `prompt` if that was among them.
-pub(super) fn message(summary: &str, prompt: Option<&Message>, room: usize) -> Message {
-    let prompt = prompt.map(|prompt| {
-        format!("\n\nThe user's latest message was:\n{}", cut(&prompt.text(), share(room)))
+/// The message that stands in for the summarised ones. The user's `task` among them is kept whole,
+/// images too, as long as that takes no more than half of the room.
+pub(super) fn message<'a>(
+    summary: &str,
+    task: impl Iterator<Item = &'a Message> + Clone,
+    room: usize,
+) -> Message {
+    let mut text = format!("[A summary stands in for the earlier conversation.]\n{summary}");
+    let words = Vec::from_iter(task.clone().map(Message::text)).join("\n\n");
+    if !words.is_empty() {
+        text += &format!(
+            "\n\nThe task at hand, in the user's own words:\n{}",
+            cut(&words, (room / 2).saturating_mul(tokens::BYTES))
+        );
+    }
+    let mut left = (room / 2).saturating_sub(words.len() / tokens::BYTES);
+    let images = task.flat_map(Message::images).map(|image| Part::Image(image.clone()));
+    let images = images.take_while(|image| {
+        left.checked_sub(tokens::of_part(image)).map(|rest| left = rest).is_some()
     });
-    Message::user(format!(
-        "[A summary stands in for the earlier conversation.]\n{summary}{}",
-        prompt.unwrap_or_default()
-    ))
+    Message::new(Role::User, Vec::from_iter([Part::Text(text)].into_iter().chain(images)))
 }
 
 /// The bytes that a summary may take.

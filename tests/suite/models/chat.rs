@@ -116,6 +116,24 @@ async fn failures_have_a_kind_and_the_providers_words_without_the_key() {
             ModelErrorKind::Rejected,
             "content filter",
         ),
+        (
+            Response::events([finish("content_filter: RECITATION"), done()]),
+            ModelErrorKind::Rejected,
+            "RECITATION",
+        ),
+        (
+            Response::events([finish("function_call_filter: MALFORMED_FUNCTION_CALL"), done()]),
+            ModelErrorKind::Unavailable,
+            "MALFORMED",
+        ),
+        (
+            Response::raw(
+                422,
+                r#"{"detail": [{"msg": "Extra field.", "input": "What is a context window?"}]}"#,
+            ),
+            ModelErrorKind::Rejected,
+            "Extra field.",
+        ),
         (half(), ModelErrorKind::Interrupted, "broke off"),
         (half().then(End::Drop), ModelErrorKind::Interrupted, "broke off"),
     ] {
@@ -177,6 +195,14 @@ async fn calls_are_put_together_however_they_are_numbered_and_split() {
                 open(0.into(), "1", &a[..4]),
                 open(0.into(), "1", &a[4..]),
                 open(0.into(), "1", a),
+                open(1.into(), "2", b),
+            ],
+        ),
+        (
+            "sent again",
+            vec![
+                open(0.into(), "1", a),
+                open(0.into(), "", r#"{"name": "a"}"#),
                 open(1.into(), "2", b),
             ],
         ),
@@ -280,4 +306,14 @@ async fn a_server_that_counts_too_few_tokens_gets_a_warning_with_the_remedy() {
             warnings
         );
     }
+}
+
+#[tokio::test]
+async fn a_finished_reply_on_a_socket_that_stays_open_is_no_stall_and_half_a_character_no_failure()
+{
+    let half = json!(r#"{"choices": [{"delta": {"content": "Whole\ud83e"}}]}"#);
+    let server = Server::new([Response::events([half, finish("stop")]).then(End::Hold)]);
+    let model = haltable::model::DynModel::new(server.openai().build().unwrap())
+        .stall_timeout(std::time::Duration::from_secs(4));
+    assert_eq!(go(haltable::Agent::builder(model)).await.unwrap().text, "Whole\u{fffd}");
 }

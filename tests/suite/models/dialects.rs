@@ -150,10 +150,7 @@ async fn gemini_gets_no_references_and_recursion_is_cut_off() {
         "$defs": {"Size": {"type": ["integer", "null"], "exclusiveMinimum": 0}},
     });
     let level = |next| json!({"type": "object", "properties": {"const": {"type": "integer", "nullable": true}, "next": next}});
-    assert_eq!(
-        sent_schema(Dialect::Gemini, schema).await,
-        level(level(json!({"type": "object", "properties": {}})))
-    );
+    assert_eq!(sent_schema(Dialect::Gemini, schema).await, level(level(json!({"type": "object"}))));
 }
 
 #[tokio::test]
@@ -180,4 +177,12 @@ async fn the_server_is_asked_for_its_window_and_results_are_cut_to_suit() {
         let length = results_of(agent_on(server.openai()).tool(big)).await.1[0].len();
         assert!((3900..=4000).contains(&length), "{path}: {length}");
     }
+}
+
+#[tokio::test]
+async fn local_templates_get_no_two_user_messages_in_a_row() {
+    let server = Server::new([refuses(400, "No."), says("Done.")]);
+    let session = agent_on(server.openai().dialect(Dialect::Vllm)).build().unwrap().spawn();
+    assert!(session.run("One.").await.is_err() && session.run("Two.").await.is_ok());
+    assert_eq!(server.told("user"), ["One.\n\nTwo."]);
 }

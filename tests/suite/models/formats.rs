@@ -226,11 +226,11 @@ async fn a_session_changes_provider_and_none_is_sent_anothers_data() {
     ]);
     let session = agent_on(server.anthropic()).build().unwrap().spawn();
     session.run("One.").await.unwrap();
-    session.set_model(server.openai().build().unwrap()).unwrap();
+    session.set_model(server.openai().build().unwrap()).await.unwrap();
     session.run("Two.").await.unwrap();
-    session.set_model(server.openai().responses().build().unwrap()).unwrap();
+    session.set_model(server.openai().responses().build().unwrap()).await.unwrap();
     session.run("Three.").await.unwrap();
-    session.set_model(server.anthropic().build().unwrap()).unwrap();
+    session.set_model(server.anthropic().build().unwrap()).await.unwrap();
     session.run("Four.").await.unwrap();
 
     let bodies = Vec::from_iter(server.requests().iter().map(|request| request.body.to_string()));
@@ -266,4 +266,22 @@ async fn each_format_reports_cuts_errors_and_broken_streams() {
         }
         assert_eq!(session.run("Go.").await.unwrap().text, "Whole.");
     }
+}
+
+#[tokio::test]
+async fn a_turn_that_began_without_thinking_goes_on_without_a_budget_for_it() {
+    let server = Server::new([blocks(json!([use_block("probe")]), "tool_use"), text_block()]);
+    go(agent_on(
+        server
+            .anthropic()
+            .body_field("thinking", json!({"type": "enabled", "budget_tokens": 1024})),
+    ))
+    .await
+    .unwrap();
+    assert_eq!(
+        Vec::from_iter(
+            server.requests().iter().map(|request| request.body.get("thinking").is_some())
+        ),
+        [true, false]
+    );
 }

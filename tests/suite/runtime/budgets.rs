@@ -56,7 +56,7 @@ async fn cost_needs_prices_and_counts_cached_tokens_at_theirs() {
     let run = go(Agent::builder(spender().prices(Prices::per_million(2.0, 10.0).cached(1.25)))
         .tool(probe())
         .max_cost(4.0));
-    assert!(run.session().set_model(spender()).is_err());
+    assert!(run.session().set_model(spender()).await.is_err());
     let outcome = run.await.unwrap();
     assert_eq!((outcome.limit, outcome.usage.cost), (Some(Limit::Cost), Some(5.0)));
 }

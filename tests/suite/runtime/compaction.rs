@@ -85,7 +85,8 @@ async fn then_the_start_is_summarised_and_the_task_kept() {
     let (model, seen) = narrow(40, 1200, 4);
     let session =
         fetching(DynModel::new(model).context_window(WINDOW), 100).build().unwrap().spawn();
-    assert_eq!(session.run("Fetch it all.").await.unwrap().text, "Done.");
+    let task = "Fetch it all. ".repeat(200);
+    assert_eq!(session.run(&task).await.unwrap().text, "Done.");
     assert_eq!(session.transcript().await.unwrap().len(), 122);
 
     let seen = seen.lock().unwrap();
@@ -95,7 +96,7 @@ async fn then_the_start_is_summarised_and_the_task_kept() {
         seen.summaries
     );
     let first = seen.requests.last().unwrap()[0].text();
-    assert!(first.contains("Much was fetched.") && first.ends_with("Fetch it all."), "{first}");
+    assert!(first.contains("Much was fetched.") && first.ends_with(&task), "{first}");
 }
 
 /// The scripted model refuses any request in which a call is parted from its result.
@@ -146,4 +147,24 @@ async fn a_server_that_refuses_everything_as_too_long_is_given_up_on() {
     });
     assert!(go(fetching(model, 60_000)).await.is_err());
     assert!(*requests.lock().unwrap() < 15);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_summary_stops_at_the_budget_and_one_that_is_refused_blocks_nothing() {
+    let refusal = || ModelError::new(ModelErrorKind::Rejected, "no").into();
+    for (summaries, budget, requests) in [
+        (vec![Reply::new().text("Brief.").usage(Usage::new(5000, 0)).into()], 1000, 1),
+        (Vec::from_iter((0..8).map(|_| refusal())), 9999, 9),
+    ] {
+        let model =
+            ScriptedModel::new(summaries.into_iter().chain([Reply::new().text("Done.").into()]));
+        let session = fetching(DynModel::new(model.clone()).context_window(WINDOW), 0)
+            .max_tokens(budget)
+            .build()
+            .unwrap()
+            .spawn();
+        session.import([Message::user("long ".repeat(20_000))]).await.unwrap();
+        session.run("Go.").await.unwrap();
+        assert_eq!(model.requests().len(), requests);
+    }
 }

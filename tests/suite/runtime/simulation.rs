@@ -1,4 +1,4 @@
-//! Cancels, halts, timeouts and panics at arbitrary points of arbitrary batches, on paused time.
+//! Cancels, halts, timeouts, panics and crashes at arbitrary points of arbitrary batches, on paused time.
 //!
 //! `HALTABLE_SEEDS=A..B` runs other seeds.
 
@@ -10,18 +10,22 @@ use std::{
 };
 
 use fastrand::Rng;
+use futures::FutureExt;
 use haltable::{
     Agent, CallId, CallResult, CallStatus, Command, Decision, DynTool, Error, EventKind, Events,
     ExecuteContext, Halt, RunStatus, Runtime, Session, SessionId, SessionTool, Tool, ToolError,
     hook::{Hook, HookContext, Veto},
     model::{Deltas, Message, Model, ModelError, ModelErrorKind, Reply, Request, ToolCall},
-    store::{Entry, MemoryStore, Store, StoreError},
+    store::{MemoryStore, Store},
     tool::Nature,
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::support::probe::unpaired;
+use crate::support::{
+    probe::{all, unpaired},
+    store::{Gated, past, with_entries},
+};
 
 const TOOLS: [&str; 5] = ["plain", "with_context", "shared", "per_session", "invented"];
 
@@ -118,6 +122,7 @@ struct Act {
 fn nature(Act { tag }: &Act) -> Nature {
     let nature = if tag % 3 == 0 { Nature::changes() } else { Nature::reads() };
     let nature = if tag % 5 == 0 { nature.exclusive() } else { nature };
+    let nature = if tag % 2 == 0 { nature.repeatable() } else { nature };
     if tag % 7 == 0 { nature.uninterruptible() } else { nature }
 }
 
@@ -191,34 +196,6 @@ impl Hook for World {
     }
 }
 
-struct SlowStore(MemoryStore, World);
-
-impl Store for SlowStore {
-    async fn claim(&self, session: SessionId) -> Result<u64, StoreError> {
-        self.0.claim(session).await
-    }
-
-    async fn append(
-        &self,
-        session: SessionId,
-        epoch: u64,
-        position: u64,
-        entries: &[Entry],
-    ) -> Result<(), StoreError> {
-        sleep(Duration::from_millis(100 * self.1.below(3))).await;
-        self.0.append(session, epoch, position, entries).await
-    }
-
-    async fn read(
-        &self,
-        session: SessionId,
-        position: u64,
-        limit: usize,
-    ) -> Result<Vec<Entry>, StoreError> {
-        self.0.read(session, position, limit).await
-    }
-}
-
 fn agent(world: &World) -> Agent {
     let [a, b, c, d, e] = [(); 5].map(|()| world.clone());
     let approver = move |_| {
@@ -280,7 +257,10 @@ async fn watch(world: World, mut events: Events) -> (Vec<(CallId, CallStatus)>, 
                 results.push((call.id, result.status));
             }
             EventKind::RunFinished(outcome) => {
-                assert!(open.is_empty(), "the run ended before its calls");
+                assert!(
+                    open.is_empty() || outcome.status == RunStatus::Waiting,
+                    "the run ended before its calls"
+                );
                 ends.push(outcome.status);
             }
             _ => {}
@@ -320,6 +300,33 @@ async fn meddle(world: &World, session: &Session) {
     }
 }
 
+/// Goes on from an arbitrary part of the journal, as after a crash there.
+async fn crash(world: &World, store: &MemoryStore, id: SessionId) {
+    let entries = store.read(id, 0, usize::MAX).await.unwrap();
+    let runtime = Runtime::with_store(
+        with_entries(id, &entries[..world.below(entries.len() as u64 + 1) as usize]).await,
+    );
+    let session = runtime.open(agent(world), id).await.unwrap();
+    // The calls that must not run now count as having run.
+    let past = past(&session).await;
+    let tags = |kind| {
+        all(&past, kind, "arguments")
+            .into_iter()
+            .map(|arguments| arguments["tag"].as_u64().unwrap())
+    };
+    let spent = tags("call_started").filter(|tag| tag % 2 == 1).chain(tags("call_finished"));
+    world.with(|facts| {
+        (facts.working, facts.stopped) = (spent.map(|tag| (tag, 0)).collect(), false)
+    });
+
+    let command = if world.below(4) == 0 { Command::prompt("Instead.") } else { Command::resume() };
+    session.send(command).await.unwrap();
+    session.idle().await;
+    assert_eq!(unpaired(&session.transcript().await.unwrap()), None);
+    assert_eq!(world.with(|facts| facts.faults.clone()), [""; 0]);
+    runtime.shutdown().await;
+}
+
 async fn simulate(seed: u64) -> (Vec<CallStatus>, Vec<RunStatus>) {
     let (working, calls, faults) = Default::default();
     let world = World(Arc::new(Mutex::new(Facts {
@@ -329,9 +336,13 @@ async fn simulate(seed: u64) -> (Vec<CallStatus>, Vec<RunStatus>) {
         stopped: false,
         faults,
     })));
-    let runtime = match seed % 2 {
+    let (store, slow) = (MemoryStore::default(), world.clone());
+    let gate = move || sleep(Duration::from_millis(100 * slow.below(3))).map(Ok);
+    let runtime = match seed % 3 {
         0 => Runtime::new(),
-        _ => Runtime::with_store(SlowStore(MemoryStore::default(), world.clone())),
+        1 => Runtime::with_store(store.clone()),
+        // Sessions leave memory whenever they can.
+        _ => Runtime::with_store(Gated(store.clone(), gate)).idle_timeout(Duration::ZERO),
     };
     let session = runtime.spawn(&agent(&world));
     let watcher = tokio::spawn(watch(world.clone(), session.subscribe()));
@@ -353,6 +364,7 @@ async fn simulate(seed: u64) -> (Vec<CallStatus>, Vec<RunStatus>) {
     for result in transcript.iter().filter_map(Message::result) {
         assert_eq!(by_call.get(&result.call), Some(&result.status));
     }
+    crash(&world, &store, session.id()).await;
     drop((session, runtime));
     sleep(Duration::from_millis(1)).await;
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0, "a task is left");
@@ -361,7 +373,7 @@ async fn simulate(seed: u64) -> (Vec<CallStatus>, Vec<RunStatus>) {
 
 #[test]
 fn every_call_gets_one_result_the_transcript_is_valid_and_no_task_is_left() {
-    let seeds = std::env::var("HALTABLE_SEEDS").unwrap_or("0..600".into());
+    let seeds = std::env::var("HALTABLE_SEEDS").unwrap_or("0..1000".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let (mut calls, mut runs) = (HashSet::new(), HashSet::new());
     for seed in first.parse().unwrap()..end.parse().unwrap() {
@@ -382,5 +394,5 @@ fn every_call_gets_one_result_the_transcript_is_valid_and_no_task_is_left() {
         runs.extend(ends);
     }
     // All that can happen here has: every status of a run, and every one of a call but `unknown`.
-    assert_eq!((calls.len(), runs.len(), calls.contains(&CallStatus::Unknown)), (6, 5, false));
+    assert_eq!((calls.len(), runs.len(), calls.contains(&CallStatus::Unknown)), (6, 6, false));
 }

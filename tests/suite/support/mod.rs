@@ -4,6 +4,7 @@ pub mod probe;
 pub mod program;
 pub mod pty;
 pub mod server;
+pub mod store;
 pub mod tree;
 
 /// How long a wait in real time may take before it counts as a hang. No test judges speed.

@@ -27,6 +27,7 @@ pub struct Probe {
     pub changes: bool,
     pub exclusive: bool,
     pub uninterruptible: bool,
+    pub repeatable: bool,
 }
 
 /// What the probes did, in order: `+name` at a start, and `name` when the work was done.
@@ -66,6 +67,7 @@ impl Probe {
     pub fn nature(&self) -> Nature {
         let nature = if self.changes { Nature::changes() } else { Nature::reads() };
         let nature = if self.exclusive { nature.exclusive() } else { nature };
+        let nature = if self.repeatable { nature.repeatable() } else { nature };
         if self.uninterruptible { nature.uninterruptible() } else { nature }
     }
 }

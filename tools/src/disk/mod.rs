@@ -67,7 +67,11 @@ impl IntoTool for DiskTool {
             .version(env!("CARGO_PKG_VERSION"))
             .validate(Args::validate)
             .nature(|args| {
-                if args.action.changes() { Nature::changes().exclusive() } else { Nature::reads() }
+                if args.action.changes() {
+                    Nature::changes().exclusive()
+                } else {
+                    Nature::reads().repeatable()
+                }
             })
             .preview(move |args| previewer.clone().preview(args))
             .build()

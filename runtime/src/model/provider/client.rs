@@ -1,10 +1,11 @@
 //! One exchange with a model: encode, send, read.
 
-use std::{fmt, pin::pin, sync::Arc};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use async_openai::error::OpenAIError;
 use futures::{Stream, StreamExt, TryStreamExt};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use super::{
     super::{
@@ -23,8 +24,10 @@ use crate::{
     message::Part,
 };
 
+const AFTER_FINISH: Duration = Duration::from_secs(5);
 /// No text takes fewer tokens than one for this many bytes, white space aside.
 const MAX_BYTES_PER_TOKEN: u64 = 6;
+const USUAL_BYTES_PER_TOKEN: u64 = 4;
 /// A smaller count than this is no context size.
 const MIN_TRUNCATED_TOKENS: u64 = 256;
 const TRUNCATED: &str = "The server counted far fewer input tokens than it was sent, so it has probably \
@@ -108,8 +111,21 @@ impl Client {
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
         let (mut events, mut reading) = (pin!(events), Reading::<R>::default());
-        // An empty array stands for a stream that ended without saying how.
-        while !reading.add(events.try_next().await?.unwrap_or(Value::Array(Vec::new())), deltas)? {}
+        loop {
+            // All that can follow a finish reason is the usage, which is not worth a stall.
+            let event = if reading.has_finish_reason() {
+                deltas.progress();
+                timeout(AFTER_FINISH.min(deltas.stall_timeout / 2), events.try_next())
+                    .await
+                    .unwrap_or(Ok(None))
+            } else {
+                events.try_next().await
+            };
+            // An empty array stands for a stream that ended without saying how.
+            if reading.add(event?.unwrap_or(Value::Array(Vec::new())), deltas)? {
+                break;
+            }
+        }
         reading.into_reply(&self.endpoint.origin, deltas)
     }
 }
@@ -134,7 +150,11 @@ fn was_truncated(request: Request<'_>, counted: u64) -> bool {
         });
         texts.chain([request.instructions])
     };
-    let is_over = |bytes: usize| bytes as u64 > counted * MAX_BYTES_PER_TOKEN;
+    // A count that is just a usual context size needs less to be suspect.
+    let is_round = counted > 2000 && counted.next_power_of_two() - counted < 8;
+    let is_over = |bytes: usize| {
+        bytes as u64 > counted * if is_round { USUAL_BYTES_PER_TOKEN } else { MAX_BYTES_PER_TOKEN }
+    };
     // Runs of spaces, dashes and the like take few tokens, so the second look leaves them out.
     counted >= MIN_TRUNCATED_TOKENS
         && is_over(texts().map(str::len).sum())

@@ -55,6 +55,8 @@ pub(super) struct Quirks {
     pub schemas: Flavor,
     /// A user message may not follow a tool message.
     pub needs_turn_after_results: bool,
+    /// It serves models whose templates may refuse two user messages in a row.
+    pub joins_user_turns: bool,
     /// A batch's first call must have a thought signature, and a result its tool's name.
     pub needs_signatures: bool,
 }
@@ -89,6 +91,7 @@ const GENERIC: Quirks = Quirks {
     forcing: Forcing::Fully,
     schemas: Flavor::Portable,
     needs_turn_after_results: false,
+    joins_user_turns: false,
     needs_signatures: false,
 };
 
@@ -144,8 +147,12 @@ static TABLE: [Quirks; 13] = [
     },
     row(Dialect::OpenRouter, "openrouter", &["openrouter.ai"]),
     Quirks { forcing: Forcing::NotAtAll, ..row(Dialect::Ollama, "ollama", &["ollama.com"]) },
-    row(Dialect::Vllm, "vllm", &[]),
-    Quirks { forcing: Forcing::WithoutNames, ..row(Dialect::LlamaCpp, "llama.cpp", &[]) },
+    Quirks { joins_user_turns: true, ..row(Dialect::Vllm, "vllm", &[]) },
+    Quirks {
+        forcing: Forcing::WithoutNames,
+        joins_user_turns: true,
+        ..row(Dialect::LlamaCpp, "llama.cpp", &[])
+    },
     GENERIC,
 ];
 

@@ -1,6 +1,6 @@
 //! All that is the same in each request to one model: its URL, headers and settings.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
@@ -104,6 +104,15 @@ impl Endpoint {
             (Wire::Messages, Dialect::Generic) => Dialect::Anthropic.quirks().traced_as(),
             _ => self.quirks.traced_as(),
         }
+    }
+
+    /// The fields, but for one that this request cannot have.
+    pub fn fields_without(&self, name: Option<&str>) -> Cow<'_, Map<String, Value>> {
+        let mut fields = Cow::Borrowed(&self.fields);
+        if let Some(name) = name.filter(|name| fields.contains_key(*name)) {
+            fields.to_mut().shift_remove(name);
+        }
+        fields
     }
 
     /// The URL of `path` below the base URL, whose query is kept.

@@ -25,7 +25,7 @@ const OVERFLOW: &[&str] = &[
 ];
 /// These come with the status of a rate limit, but no wait mends them.
 const NO_CREDIT: &[&str] =
-    &["insufficient_quota", "spend_limit", "credit_balance", "credit balance"];
+    &["insufficient_quota", "spend_limit", "credit_balance", "credit balance", "billing_error"];
 /// The types and codes of errors in mid-stream that are the request's own fault.
 const INVALID: &[&str] = &[
     "invalid_request",
@@ -43,9 +43,10 @@ pub(super) fn refusal(
     headers: &HeaderMap,
     body: &str,
 ) -> ModelError {
-    let words = serde_json::from_str(body).map_or_else(|_| body.to_owned(), |json| words(&json));
+    let error = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
+    let words = words(&error);
     let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
-    let kind = match (kind(Some(status.as_u16()), body), header("x-should-retry")) {
+    let kind = match (kind(Some(status.as_u16()), &error), header("x-should-retry")) {
         (ModelErrorKind::Unavailable, Some("false")) => ModelErrorKind::Rejected,
         (ModelErrorKind::Rejected, Some("true")) => ModelErrorKind::Unavailable,
         (kind, _) => kind,
@@ -86,12 +87,22 @@ pub(super) fn in_stream(error: &Value) -> ModelError {
             .or_else(|| code.as_str()?.parse().ok())
             .filter(|code| (400..600).contains(code))
     });
-    let kind = kind(status.map(|status| status as u16), &error.to_string());
+    let kind = kind(status.map(|status| status as u16), error);
     ModelError::new(kind, format!("the model server failed in mid-reply: {}", words(error)))
 }
 
-fn kind(status: Option<u16>, body: &str) -> ModelErrorKind {
-    let body = body.to_lowercase();
+fn kind(status: Option<u16>, error: &Value) -> ModelErrorKind {
+    // Not the whole body, which may quote the prompt.
+    let codes = [error, &error["error"], &error[0]["error"]].map(|inner| {
+        format!(
+            "{} {} {} {}",
+            inner["code"],
+            inner["type"],
+            inner["details"]["error_code"],
+            inner["metadata"]["error_type"]
+        )
+    });
+    let body = format!("{} {}", codes.join(" "), words(error)).to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
     match status {
         Some(401 | 403) => ModelErrorKind::Unauthorized,
@@ -109,7 +120,7 @@ fn kind(status: Option<u16>, body: &str) -> ModelErrorKind {
 
 /// The provider's own words, wherever in an error it put them.
 fn words(error: &Value) -> String {
-    let inner = [&error["message"], &error["error"], &error["detail"], &error[0]];
+    let inner = [&error["message"], &error["error"], &error["detail"], &error["msg"], &error[0]];
     match (error, inner.into_iter().find(|inner| !inner.is_null())) {
         (Value::String(text), _) => text.clone(),
         // OpenRouter's own message says only that its provider failed.

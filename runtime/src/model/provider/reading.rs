@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The most calls, blocks or items in one reply.
-const MAX_PIECES: usize = 4096;
+pub(super) const MAX_PIECES: usize = 2048;
 
 /// Puts the parts of a reply together from the events of one wire format.
 pub(super) trait Reader: Default {
@@ -131,6 +131,10 @@ impl<R: Reader> Reading<R> {
             .find(is_error)
             .or((event["type"] == "error" || event["object"] == "error").then_some(&event))
         {
+            [&event["usage"], &event["response"]["usage"]]
+                .into_iter()
+                .for_each(|usage| self.status.count(usage));
+            self.status.usage().into_iter().for_each(|usage| deltas.usage(usage));
             return Err(fault::in_stream(error));
         }
         self.reader.read(&mut event, &mut self.status, deltas);
@@ -139,6 +143,10 @@ impl<R: Reader> Reading<R> {
             return Err(unusable(&format!("it has more than {MAX_PIECES} parts")));
         }
         Ok(self.status.over)
+    }
+
+    pub fn has_finish_reason(&self) -> bool {
+        self.status.finish_reason.is_some()
     }
 
     fn end(&self, end: End) -> Result<(), ModelError> {
@@ -166,30 +174,42 @@ impl<R: Reader> Reading<R> {
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
         let (usage, finish_reason) = (self.status.usage(), self.status.finish_reason);
-        let stopped =
-            |kind, why| Err(ModelError::new(kind, format!("the reply was stopped by {why}")));
-        let cut = match finish_reason.as_deref().map(str::to_lowercase).as_deref() {
-            Some(
-                "length"
-                | "model_length"
-                | "max_tokens"
-                | "max_output_tokens"
-                | "model_context_window_exceeded"
-                | "incomplete",
-            ) => true,
-            Some("content_filter" | "refusal" | "safety") => {
+        let parts = self.reader.into_parts(|data| Opaque::new(origin.clone(), data));
+        let reason = brief(finish_reason.as_deref().unwrap_or_default());
+        let stopped = |kind, why| {
+            Err(ModelError::new(kind, format!("the reply was stopped by {why} ({reason})")))
+        };
+        // Gemini adds its own reason after a colon.
+        let cut = match reason.to_lowercase().split(':').next().unwrap_or_default() {
+            "length"
+            | "model_length"
+            | "max_tokens"
+            | "max_output_tokens"
+            | "model_context_window_exceeded"
+            | "incomplete" => true,
+            "content_filter" | "refusal" | "safety" | "recitation" | "prohibited_content" => {
                 return stopped(ModelErrorKind::Rejected, "the provider's content filter");
             }
-            Some("error" | "failed" | "abort" | "aborted" | "insufficient_system_resource") => {
+            "error"
+            | "failed"
+            | "abort"
+            | "aborted"
+            | "insufficient_system_resource"
+            | "function_call_filter"
+            | "malformed_function_call"
+            | "schema_enforcement_failed" => {
                 return stopped(ModelErrorKind::Unavailable, "a failure at the server");
             }
-            Some(_) => false,
-            None => {
+            "" => {
                 deltas.warning("The server gave no finish reason, so its reply may be incomplete.");
                 false
             }
+            _ => false,
         };
-        let parts = self.reader.into_parts(|data| Opaque::new(origin.clone(), data));
+        if !cut && parts.iter().all(|part| !matches!(part, Part::Call(_) | Part::Text(_))) {
+            deltas
+                .warning(format!("The model's reply was empty. Its finish reason was `{reason}`."));
+        }
         Ok(Reply { parts, usage, cut, finish_reason })
     }
 }

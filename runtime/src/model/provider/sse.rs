@@ -1,6 +1,6 @@
 //! Cuts a body into its events, however it arrives and however loosely it follows the format.
 
-use std::mem;
+use std::{borrow::Cow, mem};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -154,7 +154,7 @@ impl Framer {
             data if is_error || data.starts_with("[{") => {
                 emit(&json!({"error": serde_json::from_str::<Value>(data).unwrap_or_else(|_| data.into())}).to_string());
             }
-            data if data.starts_with('{') => emit(data),
+            data if data.starts_with('{') => emit(&without_half_characters(data)),
             // A heartbeat in words.
             _ => {}
         }
@@ -167,4 +167,24 @@ impl Framer {
             emit(&json!([end]).to_string());
         }
     }
+}
+
+/// Servers that count in UTF-16 can split a character between two events, and neither half is JSON
+/// to a strict parser. Each becomes U+FFFD.
+fn without_half_characters(event: &str) -> Cow<'_, str> {
+    if !(event.contains("\\ud") || event.contains("\\uD"))
+        || serde_json::from_str::<Value>(event).is_ok()
+    {
+        return event.into();
+    }
+    let mut pieces = event.split("\\u");
+    let start = pieces.next().unwrap_or_default().to_owned();
+    Cow::Owned(pieces.fold(start, |mended, piece| match piece.split_at_checked(4) {
+        Some((code, rest))
+            if u16::from_str_radix(code, 16).is_ok_and(|code| (0xd800..0xe000).contains(&code)) =>
+        {
+            mended + "\\ufffd" + rest
+        }
+        _ => mended + "\\u" + piece,
+    }))
 }

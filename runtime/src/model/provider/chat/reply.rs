@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::super::{
     super::deltas::Deltas,
+    reading::MAX_PIECES,
     reading::{self, Status, arguments_of, filled, items, number, take, text_of},
 };
 use crate::message::{Opaque, Part, ToolCall};
@@ -27,6 +28,8 @@ pub(in super::super) struct Reader {
     reasoning: String,
     /// Where the reasoning came: a field, or `content` for parts of that.
     reasoning_field: Option<&'static str>,
+    /// Mistral's, for reasoning that came in `content`.
+    signature: Option<String>,
     /// OpenRouter's `reasoning_details`.
     details: Vec<Value>,
     fields: Map<String, Value>,
@@ -70,7 +73,7 @@ impl reading::Reader for Reader {
             Vec::from_iter((!self.reasoning.is_empty()).then_some(Part::Reasoning(self.reasoning)));
         if self.reasoning_field.is_some() || !self.fields.is_empty() {
             parts.push(Part::Opaque(opaque(
-                json!({"reasoning": self.reasoning_field, "fields": self.fields}),
+                json!({"reasoning": self.reasoning_field, "signature": self.signature, "fields": self.fields}),
             )));
         }
         parts.extend((!self.text.is_empty()).then_some(Part::Text(self.text)));
@@ -101,7 +104,10 @@ impl Reader {
                 ("content", Value::Array(parts)) => {
                     parts.iter().for_each(|part| match part["type"].as_str() {
                         Some("thinking") => {
-                            self.think("content", &text_of(&part["thinking"]), deltas)
+                            self.think("content", &text_of(&part["thinking"]), deltas);
+                            self.signature = filled(&part["signature"])
+                                .map(String::from)
+                                .or(self.signature.take());
                         }
                         Some("text" | "output_text") | None => {
                             self.say(part["text"].as_str().unwrap_or_default(), deltas)
@@ -110,7 +116,11 @@ impl Reader {
                     })
                 }
                 ("tool_calls", _) => {
-                    items(value).for_each(|fragment| self.add_fragment(fragment, deltas))
+                    for fragment in items(value) {
+                        if self.calls.len() <= MAX_PIECES {
+                            self.add_fragment(fragment, deltas);
+                        }
+                    }
                 }
                 ("reasoning_details", _) => {
                     items(value).for_each(|detail| self.add_detail(detail.take(), deltas))
@@ -181,9 +191,8 @@ impl Reader {
             call.name = name.unwrap_or_default().into();
         }
         // Some servers open with `{}`, or end by sending all of the arguments again.
-        let is_whole = !arguments.is_string()
-            || call.arguments == "{}"
-            || (text.ends_with('}') && call.arguments == text);
+        let is_whole =
+            !arguments.is_string() || call.arguments == "{}" || is_same(&call.arguments, &text);
         if is_whole && !text.trim().is_empty() {
             call.arguments.clear();
         }
@@ -223,9 +232,15 @@ impl Reader {
                 && call.arguments.trim_end().ends_with('}')
                 && call.arguments != "{}"
                 && serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok();
-            // Under one id, the same arguments again are a repeat. Otherwise they are a new call.
-            let repeats = by_id.is_some() && call.arguments == text;
+            // The same arguments again are a repeat. Others are a new call.
+            let repeats = is_same(&call.arguments, text);
             call.name.is_empty() || (call.name == name && !other_id && (!starts_again || repeats))
         })
     }
+}
+
+/// Whether both are the same whole object, however they are spaced.
+fn is_same(known: &str, new: &str) -> bool {
+    let object = |text: &str| serde_json::from_str::<Map<String, Value>>(text).ok();
+    known.trim_end().ends_with('}') && object(new).is_some_and(|new| object(known) == Some(new))
 }

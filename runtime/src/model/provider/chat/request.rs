@@ -22,7 +22,7 @@ const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 #[derive(Serialize)]
 struct Body<'a> {
     #[serde(flatten)]
-    fields: &'a Map<String, Value>,
+    fields: Cow<'a, Map<String, Value>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     messages: Vec<WireMessage<'a>>,
@@ -70,9 +70,17 @@ enum Content<'a> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum ContentPart<'a> {
-    Text { text: Cow<'a, str> },
-    ImageUrl { image_url: ImageUrl<'a> },
-    Thinking { thinking: [Box<ContentPart<'a>>; 1] },
+    Text {
+        text: Cow<'a, str>,
+    },
+    ImageUrl {
+        image_url: ImageUrl<'a>,
+    },
+    Thinking {
+        thinking: [Box<ContentPart<'a>>; 1],
+        #[serde(skip_serializing_if = "Option::is_none")]
+        signature: Option<&'a str>,
+    },
 }
 
 #[derive(Serialize)]
@@ -107,6 +115,7 @@ pub(in super::super) fn body<'a>(
     endpoint: &'a Endpoint,
 ) -> impl Serialize + 'a {
     let (tools, choice) = history::offer(request, endpoint);
+    let fields = endpoint.fields_without(tools.is_empty().then_some("parallel_tool_calls"));
     let tool_choice = match choice {
         ToolChoice::Auto => Value::Null,
         ToolChoice::None => "none".into(),
@@ -126,7 +135,7 @@ pub(in super::super) fn body<'a>(
     request.messages.iter().for_each(|message| encoder.add(message));
     encoder.end_results();
     let tools = tools.into_iter().map(|function| Tool { function }).collect();
-    Body { fields: &endpoint.fields, tools, messages: encoder.messages, tool_choice }
+    Body { fields, tools, messages: encoder.messages, tool_choice }
 }
 
 struct Encoder<'a> {
@@ -181,31 +190,38 @@ impl<'a> Encoder<'a> {
     }
 
     fn user(&mut self, content: Content<'a>) {
-        // It is the model's template that refuses, so it does on other servers too.
-        let is_strict = || {
-            self.endpoint.quirks.needs_turn_after_results
-                || self.endpoint.model.to_lowercase().contains("stral")
-        };
-        if matches!(self.messages.last(), Some(WireMessage::Tool { .. })) && is_strict() {
-            let content = Some(Content::Text("OK.".into()));
-            self.messages.push(WireMessage::Assistant {
-                content,
-                tool_calls: Vec::new(),
-                fields: Map::new(),
-            });
+        let Endpoint { quirks, model, .. } = self.endpoint;
+        // It is these models' templates that refuse, so they do on any server.
+        let is_named = |part| model.to_lowercase().contains(part);
+        match self.messages.last_mut() {
+            Some(WireMessage::Tool { .. })
+                if quirks.needs_turn_after_results || is_named("stral") =>
+            {
+                let content = Some(Content::Text("OK.".into()));
+                self.messages.push(WireMessage::Assistant {
+                    content,
+                    tool_calls: Vec::new(),
+                    fields: Map::new(),
+                });
+            }
+            Some(WireMessage::User { content: earlier })
+                if quirks.joins_user_turns || is_named("stral") || is_named("gemma") =>
+            {
+                return *earlier =
+                    std::mem::replace(earlier, Content::Parts(Vec::new())).join(content);
+            }
+            _ => {}
         }
         self.messages.push(WireMessage::User { content });
     }
 
     fn assistant(&mut self, message: &'a Message, text: Option<Cow<'a, str>>) {
-        let (mut tool_calls, mut fields, mut reasoning) = (Vec::new(), Map::new(), String::new());
-        let (mut came_in, mut for_call) = (None, &Value::Null);
+        let (mut tool_calls, mut reasoning) = (Vec::new(), String::new());
+        let (mut for_message, mut for_call) = (&Value::Null, &Value::Null);
         for part in message.parts() {
             match (part, history::own(part, self.endpoint)) {
                 (_, Some(data)) if data["call"].is_object() => for_call = data,
-                (_, Some(data)) => {
-                    (came_in, fields) = (data["reasoning"].as_str(), object(&data["fields"]))
-                }
+                (_, Some(data)) => for_message = data,
                 (Part::Reasoning(text), _) => reasoning.push_str(text),
                 (Part::Call(call), _) => {
                     let data = std::mem::replace(&mut for_call, &Value::Null);
@@ -235,10 +251,12 @@ impl<'a> Encoder<'a> {
         }
         self.batch = tool_calls.iter().rev().map(|call| (call.id, call.function.name)).collect();
 
-        let content = match (self.endpoint.quirks.reasoning, came_in) {
+        let mut fields = object(&for_message["fields"]);
+        let content = match (self.endpoint.quirks.reasoning, for_message["reasoning"].as_str()) {
             (Echo::AsItCame, Some("content")) => {
                 let thinking = ContentPart::Thinking {
                     thinking: [ContentPart::Text { text: reasoning.into() }.into()],
+                    signature: for_message["signature"].as_str(),
                 };
                 Some(Content::Parts(
                     [thinking]
@@ -255,6 +273,23 @@ impl<'a> Encoder<'a> {
             }
         };
         self.messages.push(WireMessage::Assistant { content, tool_calls, fields });
+    }
+}
+
+impl<'a> Content<'a> {
+    fn join(self, later: Self) -> Self {
+        let parts = |content| match content {
+            Self::Text(text) => vec![ContentPart::Text { text }],
+            Self::Parts(parts) => parts,
+        };
+        match (self, later) {
+            (Self::Text(earlier), Self::Text(later)) => {
+                Self::Text(format!("{earlier}\n\n{later}").into())
+            }
+            (earlier, later) => {
+                Self::Parts(parts(earlier).into_iter().chain(parts(later)).collect())
+            }
+        }
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
 #[derive(Serialize)]
 struct Body<'a> {
     #[serde(flatten)]
-    fields: &'a Map<String, Value>,
+    fields: Cow<'a, Map<String, Value>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Cached<'a, Tool<'a>>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -126,8 +126,20 @@ pub(in super::super) fn body<'a>(
             _ => messages.push(Turn { role, content }),
         }
     }
+    // With a budget for thinking, a turn that began without it is refused. That happens after a
+    // compaction, and after a change of model.
+    let open_turn = request
+        .messages
+        .rsplit(|message| message.role() == Role::User)
+        .next()
+        .and_then(<[_]>::first);
+    let lacks_thinking = open_turn.is_some_and(|first| {
+        first.parts().iter().all(|part| history::own(part, endpoint).is_none())
+    });
+    let has_budget =
+        endpoint.fields.get("thinking").is_some_and(|thinking| thinking["type"] == "enabled");
     Body {
-        fields: &endpoint.fields,
+        fields: endpoint.fields_without((lacks_thinking && has_budget).then_some("thinking")),
         tools: tools.collect(),
         system: Vec::from_iter(system),
         messages,

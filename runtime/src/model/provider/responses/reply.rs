@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::super::{
     super::deltas::Deltas,
+    reading::MAX_PIECES,
     reading::{self, Status, arguments_of, filled, items, number, take, text_of},
 };
 use crate::message::{Opaque, Part, ToolCall};
@@ -35,7 +36,11 @@ impl reading::Reader for Reader {
         let (kind, index) = (take(event, "type"), number(&event["output_index"]));
         let name = kind.as_str().and_then(|kind| kind.strip_prefix("response."));
         status.recognised |= name.is_some();
+        let is_late = |slot: &Slot| slot.done && index.is_some() && slot.index == index;
         match name {
+            Some(name)
+                if name.ends_with(".done")
+                    && self.0.iter().rfind(|slot| slot.index == index).is_some_and(is_late) => {}
             Some("output_item.added") => self.add(index, take(event, "item"), deltas),
             Some("output_item.done") => self.complete(index, take(event, "item"), deltas),
             Some("output_text.delta" | "refusal.delta") => {
@@ -136,9 +141,14 @@ impl Reader {
         status: &mut Status,
         deltas: &mut Deltas<'_>,
     ) {
-        if !self.0.iter().any(|slot| slot.done) {
-            items(&mut take(response, "output"))
-                .for_each(|item| self.complete(None, item.take(), deltas));
+        // The last event lists all items again, and some servers send an item only there.
+        let mut done =
+            Vec::from_iter(self.0.iter().filter(|slot| slot.done).map(|slot| Some(slot.kind)));
+        for item in items(&mut take(response, "output")).take(MAX_PIECES + 1) {
+            match done.iter().position(|kind| *kind == Kind::of(item)) {
+                Some(position) => _ = done.swap_remove(position),
+                None => self.complete(None, item.take(), deltas),
+            }
         }
         status.count(&response["usage"]);
         status.finish(&event.into());

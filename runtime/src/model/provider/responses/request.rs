@@ -1,5 +1,7 @@
 //! The body of a request. It borrows the transcript.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -13,7 +15,7 @@ use crate::message::{Message, Part, Role};
 #[derive(Serialize)]
 struct Body<'a> {
     #[serde(flatten)]
-    fields: &'a Map<String, Value>,
+    fields: Cow<'a, Map<String, Value>>,
     #[serde(skip_serializing_if = "str::is_empty")]
     instructions: &'a str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -75,6 +77,7 @@ pub(in super::super) fn body<'a>(
     endpoint: &'a Endpoint,
 ) -> impl Serialize + 'a {
     let (tools, choice) = history::offer(request, endpoint);
+    let fields = endpoint.fields_without(tools.is_empty().then_some("parallel_tool_calls"));
     let tool_choice = match choice {
         ToolChoice::Auto => Value::Null,
         ToolChoice::None => "none".into(),
@@ -97,13 +100,7 @@ pub(in super::super) fn body<'a>(
         }
     }
     let tools = tools.into_iter().map(|function| Tool { function, strict: false }).collect();
-    Body {
-        fields: &endpoint.fields,
-        instructions: request.instructions.trim(),
-        tools,
-        input,
-        tool_choice,
-    }
+    Body { fields, instructions: request.instructions.trim(), tools, input, tool_choice }
 }
 
 fn content(message: &Message) -> Vec<Content<'_>> {

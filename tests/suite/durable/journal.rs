@@ -1,13 +1,13 @@
 //! The journal: effects wait for it, and cancels do not.
 
 use haltable::{
-    Error, EventKind, RunStatus, Runtime, SessionId,
-    store::{Entry, MemoryStore, Store, StoreError},
+    CallStatus, Command, Error, EventKind, RunStatus, Runtime,
+    store::{MemoryStore, Store, StoreError},
 };
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::support::{assert_has, probe::*};
+use crate::support::{assert_has, probe::*, store::Gated};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Health {
@@ -16,43 +16,18 @@ enum Health {
     Full,
 }
 
-/// Keeps entries through serde, as a store on disk would.
-struct Moody(MemoryStore, watch::Receiver<Health>);
-
-impl Store for Moody {
-    async fn claim(&self, session: SessionId) -> Result<u64, StoreError> {
-        self.0.claim(session).await
-    }
-
-    async fn append(
-        &self,
-        session: SessionId,
-        epoch: u64,
-        position: u64,
-        entries: &[Entry],
-    ) -> Result<(), StoreError> {
-        if *self.1.clone().wait_for(|health| *health != Health::Stuck).await.unwrap()
-            == Health::Full
-        {
-            return Err(StoreError::failed("the disk is full"));
-        }
-        let entries: Vec<Entry> = serde_json::from_str(&json!(entries).to_string()).unwrap();
-        self.0.append(session, epoch, position, &entries).await
-    }
-
-    async fn read(
-        &self,
-        session: SessionId,
-        position: u64,
-        limit: usize,
-    ) -> Result<Vec<Entry>, StoreError> {
-        self.0.read(session, position, limit).await
-    }
-}
-
 fn moody() -> (Runtime, watch::Sender<Health>) {
     let (health, watched) = watch::channel(Health::Well);
-    (Runtime::with_store(Moody(MemoryStore::default(), watched)), health)
+    let gate = move || {
+        let mut watched = watched.clone();
+        async move {
+            match *watched.wait_for(|health| *health != Health::Stuck).await.unwrap() {
+                Health::Full => Err(StoreError::failed("the disk is full")),
+                _ => Ok(()),
+            }
+        }
+    };
+    (Runtime::with_store(Gated(MemoryStore::default(), gate)), health)
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,6 +62,31 @@ async fn a_call_whose_start_cannot_be_written_never_starts() {
     assert_has(&end.text, "the disk is full");
     assert!(matches!(run.await, Err(Error::Store(_))));
     assert!(matches!(session.run("Again.").await, Err(Error::Store(_))));
+
+    health.send_replace(Health::Well);
+    assert_eq!(session.resume().await.unwrap().unwrap().await.unwrap().text, "Done.");
+    assert_eq!(
+        (results(&session).await.0, &*log.read()),
+        (vec![CallStatus::Unknown, CallStatus::Ok], "+a a +b b")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_announced_or_acknowledged_before_it_is_written() {
+    let ((runtime, health), (agent, _, log)) =
+        (moody(), probing(json!([{"name": "x", "seconds": 5}])));
+    let mut run = runtime.spawn(&agent.build().unwrap()).run("Go.");
+    running(&mut run).await;
+    health.send_replace(Health::Stuck);
+    let mut steer = Box::pin(run.session().send(Command::steer("Turn.")));
+    let either = async {
+        tokio::select! { _ = &mut steer => {}, _ = finished(&mut run) => {} }
+    };
+    assert!(tokio::time::timeout(std::time::Duration::from_secs(60), either).await.is_err());
+    assert_eq!(log.read(), "+x x");
+
+    health.send_replace(Health::Well);
+    assert_eq!((steer.await.unwrap(), finished(&mut run).await.status), (None, CallStatus::Ok));
 }
 
 #[tokio::test(start_paused = true)]
@@ -94,6 +94,7 @@ async fn a_second_writer_fences_the_first() {
     let store = MemoryStore::default();
     let session = Runtime::with_store(store.clone()).spawn(&probing(json!([])).0.build().unwrap());
     session.run("Go.").await.unwrap();
+    store.release(session.id(), 1).await.unwrap();
     store.claim(session.id()).await.unwrap();
     assert!(matches!(session.run("Again.").await, Err(Error::Store(StoreError::Fenced))));
 }

@@ -1,0 +1,124 @@
+//! The settings that a stored session keeps, in its metadata. Neither `--yes` nor any key is one.
+
+use std::{path::PathBuf, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    cli::{AgentOptions, Api},
+    exit::Failure,
+    files,
+};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kept {
+    pub root: Option<PathBuf>,
+    /// It heeds the root's AGENTS.md, and `chat --continue` can find it.
+    pub is_chat: bool,
+    pub instructions: Option<String>,
+    pub output_schema: Option<Value>,
+    tools: Option<Vec<String>>,
+    allow: Vec<String>,
+    deny: Vec<String>,
+    halt_on: Vec<String>,
+    env: Vec<String>,
+    tool_timeout: Option<Duration>,
+    approval_expiry: Option<Duration>,
+    model: Option<String>,
+    api: Option<Api>,
+    base_url: Option<String>,
+    context_window: Option<usize>,
+}
+
+impl Kept {
+    /// The settings in a session's metadata. That of another program's session has none.
+    pub fn read(metadata: &Value) -> Result<Self, Failure> {
+        let kept = Option::deserialize(&metadata["haltable"]);
+        Ok(kept
+            .map_err(|error| {
+                Failure::failed(format!("the session's settings cannot be read: {error}"))
+            })?
+            .unwrap_or_default())
+    }
+
+    pub fn write(&self, metadata: &mut Value) -> Result<(), Failure> {
+        let kept = serde_json::to_value(self).map_err(|error| {
+            Failure::usage(format!("the root cannot be stored with the session: {error}"))
+        })?;
+        match metadata {
+            Value::Null | Value::Object(_) => metadata["haltable"] = kept,
+            _ => return Err(Failure::usage("the session is another program's; name a new one")),
+        }
+        Ok(())
+    }
+
+    /// For a session from elsewhere, whose URL would be sent our key.
+    pub fn without_model(self) -> Self {
+        Self { model: None, api: None, base_url: None, context_window: None, ..self }
+    }
+
+    /// Fills in the options that were not given, and takes over those that were.
+    pub fn merge(&mut self, options: &mut AgentOptions) -> Result<(), Failure> {
+        let AgentOptions { tools, model, session, .. } = options;
+        tools.root = tools.root.take().or(self.root.take());
+        let root = tools.root().canonicalize();
+        self.root = Some(root.map_err(|error| {
+            Failure::usage(format!(
+                "the root folder {} cannot be opened: {error}; pass --root",
+                tools.root().display()
+            ))
+        })?);
+        self.instructions = options
+            .instructions
+            .as_deref()
+            .map(files::text)
+            .transpose()?
+            .or(self.instructions.take());
+        self.output_schema = options
+            .output_schema
+            .as_deref()
+            .map(files::json)
+            .transpose()?
+            .or(self.output_schema.take());
+        share(&mut tools.tools, &mut self.tools);
+        share(&mut tools.tool_timeout, &mut self.tool_timeout);
+        share(&mut tools.approval_expiry, &mut self.approval_expiry);
+
+        // One more rule must not lift the others.
+        for (given, kept) in [
+            (&mut tools.allow, &mut self.allow),
+            (&mut tools.deny, &mut self.deny),
+            (&mut tools.halt_on, &mut self.halt_on),
+            (&mut tools.env, &mut self.env),
+        ] {
+            kept.retain(|item| !session.reset_rules && !given.contains(item));
+            kept.append(given);
+            given.clone_from(kept);
+        }
+
+        // These belong to one model, so naming another drops them.
+        if model.model.is_some() && model.model != self.model {
+            (self.api, self.base_url, self.context_window) = (None, None, None);
+        }
+        share(&mut model.model, &mut self.model);
+        share(&mut model.api, &mut self.api);
+        share(&mut model.base_url, &mut self.base_url);
+        share(&mut model.context_window, &mut self.context_window);
+        // A query may hold a key, and the environment may differ next time. Without its URL the
+        // model is not kept either, or the conversation might go to the default provider unasked.
+        let from_env = self.base_url.is_none()
+            && ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"]
+                .iter()
+                .any(|name| std::env::var_os(name).is_some());
+        if self.base_url.take_if(|url| url.contains(['?', '#', '@'])).is_some() || from_env {
+            self.model = None;
+        }
+        Ok(())
+    }
+}
+
+fn share<T: Clone>(given: &mut Option<T>, kept: &mut Option<T>) {
+    if given.is_some() { kept.clone_from(given) } else { given.clone_from(kept) }
+}

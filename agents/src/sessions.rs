@@ -1,0 +1,186 @@
+//! `haltable sessions`.
+
+use std::{path::Path, time::SystemTime};
+
+use haltable::{
+    Runtime, SessionId, SessionStatus,
+    model::{Message, Part, Role},
+    store::{Archive, SessionInfo},
+};
+use serde_json::json;
+
+use crate::{
+    cli::SessionAction,
+    console::Console,
+    escape::{one_line, visible},
+    exit::{Exit, Failure},
+    files,
+    kept::Kept,
+    state::{self, about, missing},
+};
+
+const LISTED: usize = 50;
+const TITLE_CHARS: usize = 50;
+
+pub async fn run(
+    action: Option<SessionAction>,
+    store: Option<&Path>,
+    json: bool,
+    console: &Console,
+) -> Result<Exit, Failure> {
+    let action = action.unwrap_or(SessionAction::List { limit: None });
+    let Some(runtime) = state::runtime(store, matches!(action, SessionAction::Import { .. }))?
+    else {
+        return match (store, action) {
+            (None, SessionAction::List { .. }) => Ok(Exit::Success),
+            (None, _) => Err(Failure::usage("no session has been stored yet")),
+            (Some(path), _) => {
+                Err(Failure::usage(format!("there is no store at {}", path.display())))
+            }
+        };
+    };
+    let sessions = Sessions { runtime, json, console };
+    match action {
+        SessionAction::List { limit } => sessions.list(limit.unwrap_or(LISTED)).await?,
+        SessionAction::Show { session } => sessions.show(&sessions.archive(&session).await?).await,
+        SessionAction::Export { session } => {
+            console.out(sessions.archive(&session).await?.to_json() + "\n").await
+        }
+        SessionAction::Fork { session, name } => {
+            sessions.restore(sessions.archive(&session).await?.fork(), Some(name)).await?
+        }
+        SessionAction::Import { file, name } => {
+            let mut archive = files::archive(&file)?;
+            let metadata = &mut archive.info_mut().metadata;
+            if metadata.get("haltable").is_some() {
+                Kept::read(metadata)?.without_model().write(metadata)?;
+            }
+            let name = name.or(archive.info().name.clone());
+            sessions.restore(archive, name).await?;
+        }
+        SessionAction::Delete { session } => {
+            sessions.runtime.delete(sessions.id(&session).await?).await.map_err(about(&session))?
+        }
+    }
+    Ok(Exit::Success)
+}
+
+struct Sessions<'a> {
+    runtime: Runtime,
+    json: bool,
+    console: &'a Console,
+}
+
+impl Sessions<'_> {
+    async fn id(&self, key: &str) -> Result<SessionId, Failure> {
+        match self.runtime.find(key).await {
+            Ok(found) => Ok(found.ok_or_else(|| missing(key))?.id),
+            // One whose metadata is damaged is still listed, and must be possible to delete.
+            Err(error) => {
+                let all = self.runtime.list(0, usize::MAX).await?;
+                let found = all
+                    .iter()
+                    .find(|info| info.name.as_deref() == Some(key) || info.id.to_string() == key);
+                Ok(found.ok_or_else(|| about(key)(error))?.id)
+            }
+        }
+    }
+
+    async fn archive(&self, key: &str) -> Result<Archive, Failure> {
+        self.runtime.archive(self.id(key).await?).await.map_err(about(key))
+    }
+
+    async fn restore(&self, archive: Archive, name: Option<String>) -> Result<(), Failure> {
+        let id = self
+            .runtime
+            .restore(archive, name.as_deref())
+            .await
+            .map_err(about(name.as_deref().unwrap_or("without a name")))?;
+        let line = if self.json {
+            json!({"id": id, "name": name}).to_string()
+        } else {
+            name.unwrap_or_else(|| id.to_string())
+        };
+        self.console.out(line + "\n").await;
+        Ok(())
+    }
+
+    async fn list(&self, limit: usize) -> Result<(), Failure> {
+        let infos = self.runtime.list(0, limit).await?;
+        let key =
+            |info: &SessionInfo| info.name.as_deref().map_or_else(|| info.id.to_string(), one_line);
+        let width = infos.iter().map(|info| key(info).chars().count()).max().unwrap_or_default();
+        for info in &infos {
+            let archive = self.runtime.archive(info.id).await;
+            let status = archive.as_ref().map_or("damaged", |archive| match archive.status() {
+                SessionStatus::Idle => "idle",
+                SessionStatus::Waiting => "waiting",
+                // From here, a run that goes on in another process looks like one that was cut off.
+                _ => "unfinished",
+            });
+            let first = archive
+                .ok()
+                .and_then(|archive| archive.transcript().first().map(Message::text))
+                .unwrap_or_default();
+            let title = String::from_iter(
+                one_line(&String::from_iter(first.chars().take(4 * TITLE_CHARS)))
+                    .chars()
+                    .take(TITLE_CHARS),
+            );
+            let root =
+                Kept::read(&info.metadata).ok().and_then(|kept| kept.root).unwrap_or_default();
+            let line = if self.json {
+                let updated = info
+                    .updated
+                    .duration_since(SystemTime::UNIX_EPOCH)
+                    .unwrap_or_default()
+                    .as_secs();
+                json!({"id": info.id, "name": info.name, "status": status, "updated": updated, "root": root, "title": title}).to_string()
+            } else {
+                format!(
+                    "{:<width$}  {status:<10}  {:>8}  {}  {title}",
+                    key(info),
+                    age(info.updated),
+                    one_line(&root.to_string_lossy())
+                )
+            };
+            self.console.out(line + "\n").await;
+        }
+        Ok(())
+    }
+
+    async fn show(&self, archive: &Archive) {
+        for message in archive.transcript() {
+            let text = if self.json {
+                json!(message).to_string() + "\n"
+            } else {
+                visible(&String::from_iter(
+                    message.parts().iter().map(|part| plain(message.role(), part)),
+                ))
+            };
+            self.console.out(text).await;
+        }
+    }
+}
+
+fn plain(role: Role, part: &Part) -> String {
+    let marked = |mark: &str, text: &str| {
+        String::from_iter(text.lines().map(|line| format!("{mark}{line}\n")))
+    };
+    match part {
+        Part::Text(text) => marked(if role == Role::User { "> " } else { "" }, text),
+        Part::Call(call) => format!("→ {} {}\n", call.tool, call.arguments),
+        Part::Result(result) => marked("  │ ", &result.output),
+        Part::Image(image) => format!("[{}]\n", image.media_type()),
+        _ => String::new(),
+    }
+}
+
+fn age(time: SystemTime) -> String {
+    match time.elapsed().unwrap_or_default().as_secs() / 60 {
+        0 => "now".into(),
+        minutes @ ..120 => format!("{minutes}m ago"),
+        minutes @ ..2880 => format!("{}h ago", minutes / 60),
+        minutes => format!("{}d ago", minutes / 1440),
+    }
+}

@@ -1,0 +1,170 @@
+//! Finding the store, and the session in it that a command is about.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use haltable::{
+    Agent, Error, Runtime, Session, SessionStatus,
+    store::{SessionInfo, SqliteStore},
+};
+
+use crate::{cli::AgentOptions, console::complain, exit::Failure, kept::Kept, setup};
+
+/// How many sessions are looked through at a time.
+const PAGE: usize = 200;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Run,
+    Chat { go_on: bool },
+    Resume,
+}
+
+pub struct Opened {
+    pub agent: Agent,
+    pub session: Session,
+    /// The user knows how to come back to it.
+    pub is_named: bool,
+    /// Its runtime, if it has only just been stored.
+    created_in: Option<Runtime>,
+}
+
+/// Where this program keeps what it keeps.
+pub fn folder() -> Option<PathBuf> {
+    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(
+        absolute("XDG_STATE_HOME")
+            .or_else(|| Some(absolute("HOME")?.join(".local/state")))?
+            .join("haltable"),
+    )
+}
+
+/// A runtime on this store or the default one. Unless it is to `create` one, it is `None` for none.
+pub fn runtime(store: Option<&Path>, create: bool) -> Result<Option<Runtime>, Failure> {
+    let path = store.map(Path::to_owned).or_else(|| Some(folder()?.join("sessions.db")));
+    let path = path.ok_or_else(|| {
+        Failure::usage(
+            "there is no place for the store; set HOME or XDG_STATE_HOME, or pass --store FILE",
+        )
+    })?;
+    // A URL is not quoted, as it may hold a password.
+    if path.to_string_lossy().contains("://") {
+        return Err(Failure::usage("--store takes the path of a file, and no URL"));
+    }
+    let store = (create || path.exists())
+        .then(|| SqliteStore::open(path))
+        .transpose()
+        .map_err(|error| Failure::usage(error.to_string()))?;
+    // A person who comes back to a chat expects its tools as they left them.
+    Ok(store.map(|store| Runtime::with_store(store).idle_timeout(Duration::MAX)))
+}
+
+pub fn missing(key: &str) -> Failure {
+    Failure::usage(format!(
+        "there is no session `{key}` in this store; `haltable sessions` lists them"
+    ))
+}
+
+/// The error, with the session that it is about.
+pub fn about(key: &str) -> impl Fn(Error) -> Failure {
+    move |error| {
+        let failure = Failure::from(error);
+        Failure { message: format!("session `{key}`: {}", failure.message), ..failure }
+    }
+}
+
+impl Opened {
+    /// Opens the session that the options are about, and fills them in from what it has kept.
+    pub async fn open(options: &mut AgentOptions, purpose: Purpose) -> Result<Self, Failure> {
+        let runtime = choose_runtime(options, purpose)?;
+        let found = match (&runtime, &options.session.session, purpose) {
+            (Some(runtime), Some(key), _) => runtime.find(key).await.map_err(about(key))?,
+            (Some(runtime), _, Purpose::Chat { go_on: true }) => {
+                last_chat(runtime, options.tools.root()).await?
+            }
+            _ => None,
+        };
+        let (is_new, name) = (found.is_none(), options.session.session.clone());
+        let mut info = match (found, purpose) {
+            (Some(info), _) => info,
+            (None, Purpose::Resume) => return Err(missing(name.as_deref().unwrap_or_default())),
+            (None, Purpose::Chat { go_on: true }) => {
+                return Err(Failure::usage(
+                    "there is no earlier conversation in this folder; start one without --continue",
+                ));
+            }
+            (None, _) => name.iter().fold(SessionInfo::new(), SessionInfo::name),
+        };
+
+        let mut kept = Kept::read(&info.metadata)?;
+        let old_root = kept.root.clone();
+        kept.is_chat |= matches!(purpose, Purpose::Chat { .. });
+        kept.merge(options)?;
+        let is_named = name.is_some() || info.name.is_some();
+        let agent = setup::agent(options, &kept, is_named)?;
+        let Some(runtime) = runtime else {
+            return Ok(Self { session: agent.spawn(), agent, is_named, created_in: None });
+        };
+
+        kept.write(&mut info.metadata)?;
+        let key = name.or(info.name.clone()).unwrap_or_else(|| info.id.to_string());
+        if is_new {
+            runtime.save(info.clone()).await.map_err(about(&key))?;
+        }
+        let session = runtime.open(agent.clone(), info.id).await.map_err(about(&key))?;
+        // The same arguments in another folder are another call.
+        let has_moved = old_root.is_some_and(|old| old.exists() && Some(old) != kept.root);
+        if has_moved && purpose != Purpose::Run && session.status().await? != SessionStatus::Idle {
+            return Err(Failure::usage(format!(
+                "session `{key}` has an open run in another root; leave out --root, or end that run with `haltable run`"
+            )));
+        }
+        // Only now, so that a process that is refused the session changes nothing of it.
+        if !is_new {
+            runtime.save(info).await.map_err(about(&key))?;
+        }
+        Ok(Self { agent, session, is_named, created_in: is_new.then_some(runtime) })
+    }
+
+    /// Closes the session, and leaves none behind in which nothing was said.
+    pub async fn close(self) {
+        let is_empty = self.session.subscribe().cursor() == 0;
+        self.session.close().await;
+        if let Some(runtime) = self.created_in.filter(|_| is_empty) {
+            let _ = runtime.delete(self.session.id()).await;
+        }
+    }
+}
+
+/// A chat is always stored, so that it can be continued. A run is only if that is asked for.
+fn choose_runtime(options: &AgentOptions, purpose: Purpose) -> Result<Option<Runtime>, Failure> {
+    let (session, store) = (&options.session, options.session.store.as_deref());
+    let is_asked_for = session.session.is_some() || store.is_some();
+    match purpose {
+        _ if session.no_store => Ok(None),
+        Purpose::Resume | Purpose::Chat { go_on: true } => runtime(store, false),
+        _ if is_asked_for => runtime(store, true),
+        Purpose::Run => Ok(None),
+        Purpose::Chat { .. } => runtime(None, true).or_else(|failure| {
+            complain(&format!("this conversation will not be kept: {}", failure.message));
+            Ok(None)
+        }),
+    }
+}
+
+async fn last_chat(runtime: &Runtime, root: &Path) -> Result<Option<SessionInfo>, Failure> {
+    let root = root.canonicalize().ok();
+    let is_it = |info: &SessionInfo| {
+        Kept::read(&info.metadata).is_ok_and(|kept| kept.is_chat && kept.root == root)
+    };
+    for skip in (0..).step_by(PAGE) {
+        let page = runtime.list(skip, PAGE).await?;
+        if page.is_empty() || page.iter().any(is_it) {
+            return Ok(page.into_iter().find(is_it));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,8 @@
+//! The wall clock, for deadlines that must outlast a process.
+
+use std::time::{Duration, SystemTime};
+
+/// The time since 1970.
+pub(crate) fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

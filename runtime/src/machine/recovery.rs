@@ -1,0 +1,127 @@
+//! Going on with a run that was interrupted, or ending it. Nothing is done twice.
+
+use super::{
+    Effect, Machine, Review,
+    state::{Slot, Stage},
+};
+use crate::{
+    entry::Fact,
+    id::RunId,
+    message::Message,
+    outcome::{CallResult, CallStatus, Outcome, RunStatus},
+    pairing::{self, INTERRUPTED},
+};
+
+/// A call that is safe to repeat is still given up on, in case it is what brings the host down.
+const MAX_STARTS: u32 = 3;
+
+impl Machine<'_> {
+    /// Wakes an interrupted run, or has `next` go on from one that failed or met a limit.
+    pub(super) fn resume(&mut self, next: RunId) {
+        if self.state.is_dormant() {
+            self.wake();
+        } else if self.state.can_go_on() {
+            self.record_for(next, Fact::Resumed);
+        }
+    }
+
+    /// Takes up each call where it stood, under the tools and rules as they are now.
+    pub(super) fn wake(&mut self) {
+        let Some(run) = self.state.current().or(self.state.queue().front().map(|(run, _)| *run))
+        else {
+            return;
+        };
+        self.record_for(
+            run,
+            if self.state.current().is_some() { Fact::Resumed } else { Fact::RunStarted },
+        );
+        let open =
+            Vec::from_iter(self.state.batch().iter().filter(|slot| !slot.is_done()).cloned());
+        // Those in flight first, so that a halt among the others finds none that seems to run.
+        let (started, unstarted): (Vec<_>, Vec<_>) = open.into_iter().partition(Slot::is_running);
+        started.into_iter().for_each(|slot| self.take_up_started(slot));
+        for slot in unstarted {
+            if self.state.active().is_some() {
+                self.take_up_unstarted(slot);
+            }
+        }
+        if self.state.active().is_none() {
+            self.close_unstarted();
+        }
+    }
+
+    fn take_up_started(&mut self, slot: Slot) {
+        let may_repeat = slot.nature.repeatable
+            && !slot.cancelled
+            && slot.starts < MAX_STARTS
+            && self.state.active().is_some();
+        match may_repeat.then(|| self.gate.review(&slot.call, slot.approved)) {
+            Some(Review::Allow(call, nature)) if nature.repeatable && call == slot.call => {
+                self.record(Fact::Cleared {
+                    call,
+                    nature,
+                    changed_by: slot.changed_by,
+                    approved: slot.approved,
+                });
+            }
+            _ => self.close(slot.call.id, CallResult::new(CallStatus::Unknown, INTERRUPTED)),
+        }
+    }
+
+    fn take_up_unstarted(&mut self, slot: Slot) {
+        match slot.stage {
+            // The hooks' verdict on it is not known.
+            Stage::Proposed => {
+                self.close(slot.call.id, CallResult::never_started(self.stop_reason()))
+            }
+            Stage::AwaitingApproval if self.has_expired(&slot) => self.expire(slot.call.id),
+            _ => self.reconsider(&slot, slot.approved),
+        }
+    }
+
+    /// Ends an interrupted run as cancelled, unless it was being stopped in another way.
+    pub(super) fn abandon(&mut self) {
+        self.stop(RunStatus::Cancelled, String::new());
+        let running = self.state.batch().iter().filter(|slot| slot.is_running());
+        for id in Vec::from_iter(running.map(|slot| slot.call.id)) {
+            self.close(id, CallResult::new(CallStatus::Unknown, INTERRUPTED));
+        }
+        if let Some(outcome) = self.state.run().and_then(|run| self.end_of(run)) {
+            self.finish(outcome);
+        }
+    }
+
+    /// Lets go of a run that only waits for approval, and of the prompts behind it. All are kept.
+    pub(super) fn suspend(&mut self) {
+        let Some(run) =
+            self.state.run().filter(|_| self.state.is_waiting() && !self.state.is_dormant())
+        else {
+            return;
+        };
+        let waiting = Outcome::new(RunStatus::Waiting, "The run waits for approval.".into());
+        let outcome = Outcome { usage: run.usage, ..waiting.clone() };
+        self.effect(Effect::Finish(run.id, outcome.clone()));
+        self.step.effects.extend(
+            self.state.queue().iter().map(|(queued, _)| Effect::Finish(*queued, waiting.clone())),
+        );
+        self.record(Fact::RunFinished(Box::new(outcome)));
+    }
+
+    /// The session's tools have lost their instances.
+    pub(super) fn reloaded(&mut self, id: RunId) {
+        if self.state.has_tool_state() {
+            self.record_for(id, Fact::ToolStateLost);
+        }
+    }
+
+    pub(super) fn import(&mut self, id: RunId, messages: &[Message]) -> Result<(), String> {
+        if self.state.current().is_some() {
+            return Err("the session has a run; wait for its end, or cancel it".into());
+        }
+        let taken = std::collections::HashSet::<_>::from_iter(
+            self.state.history().transcript().iter().flat_map(Message::calls).map(|call| call.id),
+        );
+        self.record_for(id, Fact::Imported(pairing::mend(messages, |call| taken.contains(&call))));
+        Ok(())
+    }
+}

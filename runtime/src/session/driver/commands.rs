@@ -1,0 +1,139 @@
+//! What a session's handles ask of it.
+
+use tokio::sync::oneshot;
+
+use super::{
+    super::mail::{Attachment, Request},
+    Driver,
+};
+use crate::{
+    approval::Decision,
+    command::Command,
+    context::Stop,
+    error::Error,
+    id::RunId,
+    machine::Input,
+    message::{Message, Part, Role},
+};
+
+impl Driver {
+    pub(super) fn request(&mut self, request: Request) {
+        match request {
+            Request::Run { run, prompt, stop, waiter } => {
+                match self.prompt(run, prompt, Some(stop)) {
+                    Ok(_) => self.live(run, None).waiter = Some(waiter),
+                    Err(error) => {
+                        self.effects.feed.end(Some(run));
+                        let _ = waiter.send(Err(error));
+                    }
+                }
+            }
+            // A reply waits for the store too, so that what was acknowledged survives a crash.
+            Request::Command(command, reply) => match self.command(command) {
+                Ok(run) => {
+                    self.journal.when_written(move |written| _ = reply.send(written.map(|()| run)))
+                }
+                Err(error) => _ = reply.send(Err(error)),
+            },
+            Request::Import(messages, reply) => {
+                match self.admit().and_then(|()| self.step(Input::Import(RunId::new(), messages))) {
+                    Ok(()) => self.journal.when_written(move |written| _ = reply.send(written)),
+                    Err(error) => _ = reply.send(Err(error)),
+                }
+            }
+            Request::Resume(reply) => {
+                _ = reply
+                    .send(self.resume().and_then(|run| run.map(|run| self.attach(run)).transpose()))
+            }
+            Request::SetModel(model, reply) => {
+                let checked =
+                    model.check(self.effects.agent.0.limits.cost.is_some()).map_err(Error::Refused);
+                let _ = reply.send(checked.map(|()| self.model = Some(model)));
+            }
+            Request::Transcript(reply) => {
+                _ = reply.send(Ok(self.state.history().transcript().clone()))
+            }
+            Request::Status(reply) => _ = reply.send(Ok(self.state.status())),
+            Request::Wait { for_idle, reply } => {
+                self.waiters.retain(|(_, waiter)| !waiter.is_closed());
+                self.waiters.push((for_idle, reply));
+            }
+        }
+    }
+
+    fn command(&mut self, command: Command) -> Result<Option<RunId>, Error> {
+        let input = match command {
+            Command::Steer { run: Some(run), .. } if self.state.current() != Some(run) => {
+                return Err(Error::Refused(format!(
+                    "run {run} is not under way; send the text as a prompt"
+                )));
+            }
+            Command::Steer { text, .. } if self.state.current().is_some() => {
+                Input::Steer(text.into())
+            }
+            Command::Steer { text, .. } => return self.command(Command::prompt(text)),
+            Command::Prompt { text, images } => {
+                let parts =
+                    [Part::Text(text)].into_iter().chain(images.into_iter().map(Part::Image));
+                return self
+                    .prompt(RunId::new(), Message::new(Role::User, Vec::from_iter(parts)), None)
+                    .map(Some);
+            }
+            Command::Resume {} => return self.resume(),
+            Command::Cancel { call: Some(call), .. } => Input::CancelCall(call),
+            Command::Cancel { call: None, run } => Input::CancelRun(run),
+            Command::Approve { call, arguments } => Input::Answer {
+                call,
+                decision: arguments.map_or(Decision::Approve, Decision::ApproveWith),
+            },
+            Command::Deny { call, message } => {
+                Input::Answer { call, decision: Decision::Deny(message.unwrap_or_default()) }
+            }
+            Command::Halt { call, message } => {
+                Input::Answer { call, decision: Decision::Halt(message) }
+            }
+        };
+        if self.state.is_dormant() {
+            self.admit()?;
+        }
+        self.step(input).map(|()| None)
+    }
+
+    /// Whether new work may start.
+    fn admit(&self) -> Result<(), Error> {
+        match self.journal.failure() {
+            Some(failure) => Err(failure.clone().into()),
+            None if self.stop.is_fired() => Err(Error::Closed),
+            None => Ok(()),
+        }
+    }
+
+    fn prompt(&mut self, run: RunId, message: Message, stop: Option<Stop>) -> Result<RunId, Error> {
+        self.admit()?;
+        self.step(Input::Prompt { run, message })?;
+        Ok(self.live(run, stop).id)
+    }
+
+    /// Gives the run that is under way afterwards, or that had only to be closed.
+    fn resume(&mut self) -> Result<Option<RunId>, Error> {
+        self.admit()?;
+        let before = self.state.runs().next();
+        self.step(Input::Resume(RunId::new()))?;
+        let run = before.or(self.state.current());
+        Ok(run.map(|run| self.live(run, None).id))
+    }
+
+    /// Gives a caller the run's events and outcome from here on.
+    fn attach(&mut self, id: RunId) -> Result<Attachment, Error> {
+        let events = self.effects.feed.subscribe(Some(id), None);
+        let run = self.live(id, None);
+        if run.waiter.as_ref().is_some_and(|waiter| !waiter.is_closed()) {
+            return Err(Error::Refused(
+                "the run is under way, and has a handle already; subscribe to follow it".into(),
+            ));
+        }
+        let (waiter, outcome) = oneshot::channel();
+        run.waiter = Some(waiter);
+        Ok(Attachment { id, stop: run.stop.clone(), events, outcome })
+    }
+}

@@ -1,0 +1,290 @@
+//! Sessions in one SQLite file. See docs/store-format.md.
+
+mod file;
+mod owner;
+mod worker;
+
+use std::{
+    collections::HashMap,
+    fmt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
+
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use super::{
+    contract::{SessionInfo, Store},
+    format,
+};
+use crate::{entry::Entry, error::StoreError, id::SessionId, unwind::lock};
+use owner::Owner;
+use worker::Worker;
+
+const INFO: &str = "SELECT id, name, metadata, updated FROM sessions";
+
+/// Keeps sessions in one file, which several processes of a machine can share. Clones are one store.
+///
+/// Each write is on disk before it is acknowledged, and those of many sessions share one commit.
+/// The file must be on a local file system.
+///
+/// ```no_run
+/// let runtime = haltable::Runtime::with_store(haltable::store::SqliteStore::open("sessions.db")?);
+/// # Ok::<(), haltable::store::StoreError>(())
+/// ```
+#[derive(Clone)]
+pub struct SqliteStore(Arc<Inner>);
+
+struct Inner {
+    path: PathBuf,
+    /// A thread of its own, so that no read waits for the disk to take a write.
+    reader: Worker,
+    writer: Worker,
+    owner: Arc<Owner>,
+    /// The sessions that this store has claimed, with their epochs. It can let go of one even when
+    /// the disk is full.
+    held: Mutex<HashMap<SessionId, u64>>,
+}
+
+impl SqliteStore {
+    /// Opens the file, or makes it and its folders for the user's eyes alone. It blocks briefly.
+    ///
+    /// A file that is no store, or that a newer release wrote, is refused and left untouched.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        let open = || {
+            let (path, writer) = file::open(path.as_ref())?;
+            let (reader, writer) =
+                (Worker::reader(file::connect(&path)?)?, Worker::writer(writer)?);
+            Ok(Self(Arc::new(Inner {
+                reader,
+                writer,
+                owner: Owner::new(&path)?.into(),
+                held: Mutex::default(),
+                path,
+            })))
+        };
+        open().map_err(|error: file::Fault| {
+            StoreError::Unusable(format!("{} cannot be opened: {error}", path.as_ref().display()))
+        })
+    }
+}
+
+impl Store for SqliteStore {
+    async fn claim(&self, session: SessionId) -> Result<u64, StoreError> {
+        let (id, owner) = (session.to_string(), self.0.owner.clone());
+        let claim = Claim::new(&self.0.held, session)?;
+        let write = move |db: &Connection| {
+            let current: Option<String> = db
+                .prepare_cached("SELECT owner FROM sessions WHERE id = ?")?
+                .query_row([&id], |row| row.get(0))
+                .optional()?
+                .flatten();
+            if current.is_some_and(|current| owner.is_another_alive(&current)) {
+                return Ok(None);
+            }
+            let sql = "INSERT INTO sessions (id, updated, epoch, owner) VALUES (?1, ?2, 1, ?3)
+                ON CONFLICT (id) DO UPDATE SET epoch = epoch + 1, owner = ?3 RETURNING epoch";
+            db.prepare_cached(sql)?
+                .query_row(params![id, now(), owner.name()], |row| row.get::<_, i64>(0))
+                .map(Some)
+        };
+        Ok(claim.keep(self.0.writer.run(write).await?.ok_or(StoreError::Busy)? as u64))
+    }
+
+    async fn release(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
+        let sql = "UPDATE sessions SET owner = NULL WHERE id = ? AND epoch = ?";
+        let released = self
+            .0
+            .writer
+            .run(move |db| {
+                db.prepare_cached(sql)?.execute(params![session.to_string(), epoch as i64])
+            })
+            .await;
+        let mut held = lock(&self.0.held);
+        if held.get(&session) == Some(&epoch) {
+            held.remove(&session);
+        }
+        released.map(drop)
+    }
+
+    async fn append(
+        &self,
+        session: SessionId,
+        epoch: u64,
+        position: u64,
+        entries: &[Entry],
+    ) -> Result<(), StoreError> {
+        let texts = entries
+            .iter()
+            .map(serde_json::to_string)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(StoreError::failed)?;
+        let (id, first) = (session.to_string(), position as i64);
+        let write = move |db: &Connection| {
+            let mut row = db.prepare_cached(
+                "SELECT key FROM sessions WHERE id = ? AND epoch = ? AND length = ?",
+            )?;
+            let Some(key): Option<i64> =
+                row.query_row(params![id, epoch as i64, first], |row| row.get(0)).optional()?
+            else {
+                return Ok(None);
+            };
+            let mut insert = db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?)")?;
+            (first..).zip(&texts).try_for_each(|(position, text)| {
+                insert.execute(params![key, position, text]).map(drop)
+            })?;
+            db.prepare_cached("UPDATE sessions SET length = ?, updated = ? WHERE key = ?")?
+                .execute([first + texts.len() as i64, now(), key])
+                .map(Some)
+        };
+        self.0.writer.run(write).await?.map(drop).ok_or(StoreError::Fenced)
+    }
+
+    async fn read(
+        &self,
+        session: SessionId,
+        position: u64,
+        limit: usize,
+    ) -> Result<Vec<Entry>, StoreError> {
+        let first = i64::try_from(position).unwrap_or(i64::MAX);
+        let read = move |db: &Connection| {
+            let mut row = db.prepare_cached("SELECT key, length FROM sessions WHERE id = ?")?;
+            let (key, length): (i64, i64) = row
+                .query_row([session.to_string()], |row| row.try_into())
+                .optional()?
+                .unwrap_or_default();
+            let end = length.min(first.saturating_add_unsigned(limit as u64));
+            let mut query = db.prepare_cached("SELECT position, entry FROM entries WHERE session = ? AND position >= ? AND position < ? ORDER BY position")?;
+            let (mut rows, mut entries) = (query.query([key, first, end])?, Vec::new());
+            for position in first..end {
+                let text = rows
+                    .next()?
+                    .filter(|row| row.get(0) == Ok(position))
+                    .and_then(|row| row.get_ref(1).ok()?.as_str().ok());
+                match text.map(format::parse) {
+                    Some(Ok(entry)) => entries.push(entry),
+                    Some(Err(error)) => {
+                        return Ok(Err(format!("entry {position} cannot be read: {error}")));
+                    }
+                    None => return Ok(Err(format!("entry {position} is missing"))),
+                }
+            }
+            Ok(Ok(entries))
+        };
+        self.0.reader.run(read).await?.map_err(StoreError::Damaged)
+    }
+
+    async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
+        let (id, name, metadata) =
+            (info.id.to_string(), info.name.clone(), info.metadata.to_string());
+        let write = move |db: &Connection| {
+            if db
+                .prepare_cached("SELECT 1 FROM sessions WHERE name = ? AND id <> ?")?
+                .exists(params![name, id])?
+            {
+                return Ok(None);
+            }
+            let sql = "INSERT INTO sessions (id, name, metadata, updated) VALUES (?1, ?2, ?3, ?4)
+                ON CONFLICT (id) DO UPDATE SET name = ?2, metadata = ?3, updated = ?4";
+            db.prepare_cached(sql)?.execute(params![id, name, metadata, now()]).map(Some)
+        };
+        self.0.writer.run(write).await?.map(drop).ok_or(StoreError::NameTaken)
+    }
+
+    async fn find(&self, key: &str) -> Result<Option<SessionInfo>, StoreError> {
+        let (column, key) =
+            key.parse::<SessionId>().map_or(("name", key.into()), |id| ("id", id.to_string()));
+        let read = move |db: &Connection| {
+            db.prepare_cached(&format!("{INFO} WHERE {column} = ?"))?
+                .query_row([&key], info)
+                .optional()
+        };
+        let found = self.0.reader.run(read).await?;
+        found
+            .map(|(info, whole)| {
+                info.filter(|_| whole)
+                    .ok_or_else(|| StoreError::Damaged("its id or metadata cannot be read".into()))
+            })
+            .transpose()
+    }
+
+    async fn list(&self, skip: usize, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+        let range = [limit, skip].map(|count| i64::try_from(count).unwrap_or(i64::MAX));
+        let read = move |db: &Connection| {
+            let mut query = db.prepare_cached(&format!(
+                "{INFO} ORDER BY updated DESC, key DESC LIMIT ? OFFSET ?"
+            ))?;
+            // A damaged one is listed as far as it can be, so that it can be deleted.
+            Ok(query.query_map(range, info)?.filter_map(|row| row.ok()?.0).collect())
+        };
+        self.0.reader.run(read).await
+    }
+
+    async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
+        let write = move |db: &Connection| {
+            db.execute(
+                "DELETE FROM entries WHERE session = (SELECT key FROM sessions WHERE id = ?)",
+                [session.to_string()],
+            )?;
+            db.execute("DELETE FROM sessions WHERE id = ?", [session.to_string()])
+        };
+        self.0.writer.run(write).await.map(|_| _ = lock(&self.0.held).remove(&session))
+    }
+}
+
+/// A place among the held sessions, which is given up unless the claim succeeds.
+struct Claim<'a>(&'a Mutex<HashMap<SessionId, u64>>, SessionId);
+
+impl<'a> Claim<'a> {
+    fn new(
+        held: &'a Mutex<HashMap<SessionId, u64>>,
+        session: SessionId,
+    ) -> Result<Self, StoreError> {
+        let mut sessions = lock(held);
+        if sessions.contains_key(&session) {
+            return Err(StoreError::Busy);
+        }
+        sessions.insert(session, 0);
+        Ok(Self(held, session))
+    }
+
+    fn keep(self, epoch: u64) -> u64 {
+        lock(self.0).insert(self.1, epoch);
+        std::mem::forget(self);
+        epoch
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        lock(self.0).remove(&self.1);
+    }
+}
+
+/// The session, if its id can be read, and whether its metadata could be.
+fn info(row: &Row<'_>) -> rusqlite::Result<(Option<SessionInfo>, bool)> {
+    let metadata = format::parse(&row.get::<_, String>(2)?);
+    let (name, whole) = (row.get(1)?, metadata.is_ok());
+    let updated =
+        SystemTime::UNIX_EPOCH + Duration::from_micros(row.get::<_, i64>(3)?.max(0) as u64);
+    Ok((
+        row.get::<_, String>(0)?.parse().ok().map(|id| SessionInfo {
+            id,
+            name,
+            metadata: metadata.unwrap_or_default(),
+            updated,
+        }),
+        whole,
+    ))
+}
+
+fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
+}
+
+impl fmt::Debug for SqliteStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SqliteStore").field(&self.0.path).finish()
+    }
+}

@@ -1,0 +1,63 @@
+//! Tells whether a session's writer is alive, with no heartbeat to wait out.
+//!
+//! Each open store locks a file of its own beside the database. The kernel drops that lock when
+//! the process ends, however it ends.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, ErrorKind},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+pub(super) struct Owner {
+    folder: PathBuf,
+    name: String,
+    _lock: File,
+}
+
+impl Owner {
+    pub fn new(database: &Path) -> io::Result<Self> {
+        let mut folder = database.as_os_str().to_owned();
+        folder.push("-owners");
+        let folder = PathBuf::from(folder);
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        for entry in fs::read_dir(&folder)?.flatten() {
+            // Removed while it is locked, so that one who has only just made it finds it gone.
+            if let Some(_dead) =
+                File::open(entry.path()).ok().filter(|file| file.try_lock_shared().is_ok())
+            {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        loop {
+            let name = uuid::Uuid::new_v4().simple().to_string();
+            let lock = File::create_new(folder.join(&name))?;
+            lock.lock()?;
+            if fs::exists(folder.join(&name))? {
+                return Ok(Self { folder, name, _lock: lock });
+            }
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where that cannot be told, it counts as alive.
+    pub fn is_another_alive(&self, name: &str) -> bool {
+        if name == self.name || !name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return false;
+        }
+        match File::open(self.folder.join(name)) {
+            Ok(file) => file.try_lock_shared().is_err(),
+            Err(error) => error.kind() != ErrorKind::NotFound,
+        }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(self.folder.join(&self.name));
+    }
+}

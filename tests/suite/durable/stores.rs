@@ -1,0 +1,188 @@
+//! What every store must do, and what the file of the SQLite one must be.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use haltable::{
+    Agent, Error, Runtime,
+    model::{ScriptedModel, Turn},
+    store::{Archive, Entry, MemoryStore, SessionInfo, SqliteStore, Store, StoreError},
+};
+use rusqlite::Connection;
+use serde_json::json;
+
+use crate::support::{assert_has, probe::*};
+
+fn chatty() -> Agent {
+    Agent::builder(ScriptedModel::from_fn(|_| Turn::text("Hello. ".repeat(100)))).build().unwrap()
+}
+
+async fn some_entries() -> Vec<Entry> {
+    let store = MemoryStore::default();
+    let session = Runtime::with_store(store.clone()).spawn(&chatty());
+    session.run("Hello.").await.unwrap();
+    store.read(session.id(), 0, 3).await.unwrap()
+}
+
+/// `other` is the same storage, as another process would have it.
+async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
+    let (entries, info) =
+        (some_entries().await, SessionInfo::new().name("a'; --").metadata(json!({"n": 0.1})));
+    let (id, epoch) = (info.id, store.claim(info.id).await.unwrap());
+    assert!(
+        matches!(store.claim(id).await, Err(StoreError::Busy))
+            && matches!(other.claim(id).await, Err(StoreError::Busy))
+    );
+    store.append(id, epoch, 0, &entries).await.unwrap();
+    assert!(matches!(store.append(id, epoch, 2, &entries).await, Err(StoreError::Fenced)));
+    assert_eq!(json!(other.read(id, 1, 9).await.unwrap()), json!(entries[1..]));
+
+    store.release(id, epoch).await.unwrap();
+    let later = other.claim(id).await.unwrap();
+    store.release(id, epoch).await.unwrap();
+    assert!(
+        matches!(store.append(id, epoch, 3, &entries).await, Err(StoreError::Fenced))
+            && matches!(store.claim(id).await, Err(StoreError::Busy))
+    );
+
+    store.put(&info).await.unwrap();
+    assert!(matches!(
+        store.put(&SessionInfo::new().name("a'; --")).await,
+        Err(StoreError::NameTaken)
+    ));
+    for key in ["a'; --".into(), id.to_string()] {
+        assert_eq!(other.find(&key).await.unwrap().unwrap().metadata, info.metadata);
+    }
+    let second = SessionInfo::new();
+    store.put(&second).await.unwrap();
+    other.append(id, later, 3, &entries).await.unwrap();
+    let listed =
+        async |skip| Vec::from_iter(store.list(skip, 9).await.unwrap().iter().map(|info| info.id));
+    assert_eq!((listed(0).await, listed(1).await), (vec![id, second.id], vec![second.id]));
+
+    other.delete(id).await.unwrap();
+    assert_eq!(
+        (store.find("a'; --").await.unwrap(), store.read(id, 0, 9).await.unwrap().len()),
+        (None, 0)
+    );
+}
+
+#[tokio::test]
+async fn both_stores_keep_the_contract() {
+    let (memory, folder) = (MemoryStore::default(), tempfile::tempdir().unwrap());
+    assert_it_is_a_store(memory.clone(), memory).await;
+    let open = || SqliteStore::open(folder.path().join("new ?#%/sessions.db")).unwrap();
+    assert_it_is_a_store(open(), open()).await;
+}
+
+#[tokio::test]
+async fn the_session_of_a_store_that_is_gone_can_be_taken_at_once_and_its_files_are_private() {
+    let (folder, id) = (tempfile::tempdir().unwrap(), SessionInfo::new().id);
+    let [first, second] = [(); 2].map(|()| SqliteStore::open(folder.path().join("db")).unwrap());
+    first.claim(id).await.unwrap();
+    drop(first);
+    assert_eq!(second.claim(id).await.unwrap(), 2);
+    let modes = Vec::from_iter(
+        fs::read_dir(folder.path())
+            .unwrap()
+            .map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o77),
+    );
+    assert_eq!(modes, [0; 4]);
+}
+
+#[test]
+fn a_newer_store_and_a_file_that_is_none_are_refused_untouched() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    fs::write(path("text"), "Dear diary,").unwrap();
+    Connection::open(path("foreign"))
+        .unwrap()
+        .execute_batch("PRAGMA journal_mode = WAL; CREATE TABLE sessions (x);")
+        .unwrap();
+    drop(SqliteStore::open(path("newer")).unwrap());
+    Connection::open(path("newer")).unwrap().execute_batch("PRAGMA user_version = 99;").unwrap();
+
+    let snapshot = || {
+        Vec::from_iter(
+            fs::read_dir(folder.path())
+                .unwrap()
+                .map(|file| file.unwrap().path())
+                .map(|file| (fs::read(&file).ok(), file)),
+        )
+    };
+    let before = snapshot();
+    for (name, words) in [
+        ("text", "not a haltable store"),
+        ("foreign", "not a haltable store"),
+        ("newer", "newer haltable"),
+        ("", "directory"),
+    ] {
+        assert_has(&SqliteStore::open(path(name)).unwrap_err().to_string(), words);
+    }
+    assert!(snapshot() == before);
+    assert_has(
+        &Archive::from_json(r#"{"haltable_session": 99}"#).unwrap_err().to_string(),
+        "newer haltable",
+    );
+}
+
+#[tokio::test]
+async fn one_damaged_session_is_reported_and_spares_the_others() {
+    for damage in [
+        "UPDATE entries SET entry = substr(entry, 1, 50) WHERE session = 1 AND position = 2",
+        "DELETE FROM entries WHERE session = 1 AND position = 2",
+        "DELETE FROM entries WHERE session = 1 AND position = 4",
+        "UPDATE sessions SET metadata = '{' WHERE key = 1",
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let runtime = Runtime::with_store(SqliteStore::open(file.path()).unwrap());
+        let sessions = [(); 2].map(|()| runtime.spawn(&chatty()));
+        for session in &sessions {
+            session.run("Hello.").await.unwrap();
+            session.close().await;
+        }
+        assert_eq!(Connection::open(file.path()).unwrap().execute(damage, []), Ok(1));
+
+        assert!(
+            matches!(
+                runtime.open(chatty(), sessions[0].id()).await,
+                Err(Error::Store(StoreError::Damaged(_)))
+            ),
+            "{damage}"
+        );
+        assert!(
+            runtime.open(chatty(), sessions[1].id()).await.unwrap().run("Again.").await.is_ok()
+        );
+        runtime.delete(sessions[0].id()).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn arguments_as_deep_as_json_allows_spoil_no_journal() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let runtime = Runtime::with_store(SqliteStore::open(file.path()).unwrap());
+    let session = runtime.spawn(
+        &probing(json!([(0..126).fold(json!(0.1), |inner, _| json!([inner]))])).0.build().unwrap(),
+    );
+    session.run("Go.").await.unwrap();
+    let archive =
+        Archive::from_json(&runtime.archive(session.id()).await.unwrap().to_json()).unwrap();
+    assert_eq!(archive.transcript(), session.transcript().await.unwrap());
+}
+
+#[tokio::test]
+async fn storage_grows_in_line_with_the_history() {
+    let size = async |runs| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let session = Runtime::with_store(SqliteStore::open(file.path()).unwrap()).spawn(&chatty());
+        for _ in 0..runs {
+            session.run("Hello.").await.unwrap();
+        }
+        let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+        Connection::open(file.path())
+            .unwrap()
+            .query_row(size, [], |row| row.get::<_, i64>(0))
+            .unwrap()
+    };
+    let (short, long) = (size(25).await, size(100).await);
+    assert!(long <= 4 * short && long > 100 * 700, "{short} and {long} bytes");
+}

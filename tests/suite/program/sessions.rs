@@ -1,0 +1,210 @@
+//! Sessions that outlive their process.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{KEY, assert_has, program::*, pty::Pty, server::*, tree::THREE};
+
+fn words(line: &str) -> Vec<&str> {
+    line.split(' ').collect()
+}
+
+/// Each command notes that it ran. The process is killed after each number of events in turn.
+#[test]
+fn real_sigkills_at_every_event_repeat_no_effect() {
+    for events in 1..=9 {
+        let note = |name| shell(&format!("echo ran >> {name}"));
+        let (place, server) = (
+            Place::new(),
+            Server::new([calls(&[note("a"), note("b")]), calls(&[note("c")]), says("Done.")]),
+        );
+        let mut first =
+            Piped::start(place.against(&server, &words("run --json --yes --session work Go.")));
+        (0..events).for_each(|_| _ = first.line());
+        first.program.signal(Signal::KILL);
+        first.program.finish();
+
+        let server = Server::new([says("Done.")]);
+        assert_eq!(
+            complete(place.against(&server, &words("resume --yes --session work"))).0,
+            0,
+            "after {events}"
+        );
+        let (_, shown, _) = complete(place.haltable(&words("sessions show work --json")));
+        let transcript = Vec::from_iter(
+            shown
+                .lines()
+                .map(|line| serde_json::from_str::<haltable::model::Message>(line).unwrap()),
+        );
+        assert_eq!(
+            (crate::support::probe::unpaired(&transcript), &*transcript.last().unwrap().text()),
+            (None, "Done.")
+        );
+        let statuses =
+            transcript.iter().filter_map(|message| Some(json!(message.result()?.status)));
+        for (name, status) in ["a", "b", "c"].into_iter().zip(statuses) {
+            let runs = place.read(name).unwrap_or_default().lines().count();
+            assert!(
+                runs == 1 || (runs == 0 && status == "unknown"),
+                "after {events}: {name} is {status}, and ran {runs} times"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_second_process_is_refused_until_the_first_is_killed() {
+    let (place, server) = (Place::new(), Server::new([calls(&[shell(THREE)]), says("Done.")]));
+    let mut first =
+        Piped::start(place.against(&server, &words("run --json --yes --session work Go.")));
+    let tree = first.tree();
+    for refused in
+        ["run --session work --deny disk More.", "resume --session work", "sessions delete work"]
+    {
+        let (code, _, stderr) = complete(place.against(&server, &words(refused)));
+        assert_eq!((code, tree.alive()), (1, 3));
+        assert_has(&stderr, "session `work`: another process has this session");
+    }
+    first.program.signal(Signal::KILL);
+    first.program.finish();
+
+    let (code, stdout, _) =
+        complete(place.against(&server, &words("run --json --session work Instead.")));
+    let events =
+        Vec::from_iter(stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    let statuses = Vec::from_iter(events.iter().filter_map(|event| event["status"].as_str()));
+    assert_eq!((code, statuses), (0, vec!["unknown", "completed"]));
+}
+
+#[test]
+fn a_session_keeps_its_root_tools_rules_and_model_but_not_yes() {
+    let delete = ("disk_tool", json!({"action": "file_delete", "path": "x"}));
+    let (place, server) = (
+        Place::new(),
+        Server::new([says("One."), calls(&[delete, shell("touch made")]), says("Two.")]),
+    );
+    place.write("inner/x", "");
+    let first = format!(
+        "run --session work --model m --base-url {} --root inner --deny disk:file_delete --yes Go.",
+        server.url
+    );
+    assert_eq!(complete(place.haltable(&words(&first))).0, 0);
+
+    let (code, _, stderr) =
+        complete(place.haltable(&words("run --session work --halt-on disk:file_move Again.")));
+    assert_eq!((code, place.read("inner/made")), (5, None));
+    assert_has(&stderr, "`haltable resume` asks again");
+    assert_has(&complete(place.haltable(&["sessions"])).1, "work  waiting");
+    assert_has(
+        &complete(place.haltable(&words("resume --session work --root . --yes"))).2,
+        "another root",
+    );
+
+    let mut terminal = Pty::start(&place.haltable(&words("resume --session work")));
+    assert_has(&terminal.wait_for("[y/N]"), "touch made");
+    terminal.press("y\r");
+    assert_eq!(
+        (terminal.finish(), place.read("inner/made").is_some(), place.read("inner/x").is_some()),
+        (Some(0), true, true)
+    );
+    assert_eq!(
+        complete(place.haltable(&words("resume --session work"))),
+        (0, String::new(), "There is nothing to resume.\n".into())
+    );
+}
+
+#[test]
+fn chat_continues_the_last_conversation_of_its_folder() {
+    let (place, server) =
+        (Place::new(), Server::new([says("Here."), says("There."), says("Again.")]));
+    place.write("other/x", "");
+    assert_has(
+        &complete(place.against(&server, &words("chat --continue"))).2,
+        "no earlier conversation",
+    );
+    for (line, prompt) in [("chat", "One."), ("chat --root other", "Two."), ("chat", "")] {
+        let mut chat = Piped::start(place.against(&server, &words(line)));
+        chat.send(prompt);
+        assert_eq!(chat.program.finish(), Some(0));
+    }
+    let mut terminal = Pty::start(&place.against(&server, &words("chat --continue")));
+    terminal.prompt_after("> One.\nHere.");
+    terminal.press("Three.\r");
+    terminal.prompt_after("Again.");
+    assert_eq!(server.told("user"), ["One.", "Three."]);
+}
+
+#[test]
+fn sessions_are_listed_shown_forked_exported_imported_and_deleted() {
+    let (place, server) =
+        (Place::new(), Server::new([calls(&[shell("echo hi")]), says("Done.\x1b[2J")]));
+    let run = |line: &str| complete(place.haltable(&words(line)));
+    assert_eq!(
+        run(&format!(
+            "run --session work --model m --base-url {} --header X-Key:hidden --yes Greet.",
+            server.url
+        ))
+        .0,
+        0
+    );
+    assert_eq!(run("sessions fork work branch").1, "branch\n");
+    let shown = "> Greet.\n→ eval_tool {\"action\":\"shell\",\"code\":\"echo hi\"}\n  │ hi\nDone.\\u{1b}[2J\n";
+    assert_eq!(run("sessions show branch").1, shown);
+
+    let export = run("sessions export work").1;
+    assert!(!export.contains(KEY) && !export.contains("hidden"));
+    place.write("work.json", format!("\u{feff}{export}"));
+    place.write("cut.json", &export[..export.len() / 2]);
+    assert_eq!(
+        (
+            run("sessions import work.json --store other.db").0,
+            &*run("sessions --store other.db show work").1
+        ),
+        (0, shown)
+    );
+    for (line, said) in [
+        ("sessions import work.json", "another session has that name"),
+        ("sessions import cut.json", "no whole export"),
+        ("sessions show wrok", "no session `wrok`"),
+        ("sessions --store work.json", "not a haltable store"),
+        ("resume --store other.db --session work", "no model is named"),
+    ] {
+        assert_has(&run(line).2, said);
+    }
+    assert_eq!(run("sessions delete work").0, 0);
+    let listed: Value = serde_json::from_str(&run("sessions list --json").1).unwrap();
+    assert_eq!(
+        [&listed["name"], &listed["status"], &listed["title"]],
+        ["branch", "idle", "Greet."]
+    );
+}
+
+#[test]
+fn a_full_disk_stops_the_run_before_its_next_effect_and_it_can_be_resumed() {
+    let big = shell(&format!("echo ran >> count # {}", "x".repeat(600_000)));
+    let (place, server) = (
+        Place::new(),
+        Server::new([calls(std::slice::from_ref(&big)), calls(&[big]), says("Done.")]),
+    );
+    let plain = place.against(&server, &words("run --yes --session work Go."));
+    let mut cramped = Command::new("sh");
+    cramped
+        .args(["-c", "trap '' XFSZ; ulimit -f 500; exec \"$@\"", "sh"])
+        .arg(plain.get_program())
+        .args(plain.get_args());
+    cramped
+        .current_dir(place.root())
+        .env_clear()
+        .envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+
+    let (code, _, stderr) = complete(cramped);
+    assert_eq!((code, place.read("count")), (1, None));
+    assert_has(&stderr, "check that the disk has room");
+    assert_eq!(
+        complete(place.against(&server, &words("resume --yes --session work"))).1,
+        "Done.\n"
+    );
+    assert_eq!(place.read("count").unwrap(), "ran\n");
+}

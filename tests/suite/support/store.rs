@@ -1,0 +1,83 @@
+//! Stores that misbehave, and journals cut short.
+
+use haltable::{
+    Session, SessionId,
+    store::{Entry, MemoryStore, SessionInfo, Store, StoreError},
+};
+use serde_json::{Value, json};
+
+/// Awaits its gate before each append, and keeps entries through serde, as a store on disk would.
+pub struct Gated<F>(pub MemoryStore, pub F);
+
+impl<F, Fut> Store for Gated<F>
+where
+    F: Fn() -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<(), StoreError>> + Send,
+{
+    async fn append(
+        &self,
+        session: SessionId,
+        epoch: u64,
+        position: u64,
+        entries: &[Entry],
+    ) -> Result<(), StoreError> {
+        (self.1)().await?;
+        let entries: Vec<Entry> = serde_json::from_value(json!(entries)).unwrap();
+        self.0.append(session, epoch, position, &entries).await
+    }
+
+    async fn claim(&self, session: SessionId) -> Result<u64, StoreError> {
+        self.0.claim(session).await
+    }
+
+    async fn release(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
+        self.0.release(session, epoch).await
+    }
+
+    async fn read(
+        &self,
+        session: SessionId,
+        position: u64,
+        limit: usize,
+    ) -> Result<Vec<Entry>, StoreError> {
+        self.0.read(session, position, limit).await
+    }
+
+    async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
+        self.0.put(info).await
+    }
+
+    async fn find(&self, key: &str) -> Result<Option<SessionInfo>, StoreError> {
+        self.0.find(key).await
+    }
+
+    async fn list(&self, skip: usize, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+        self.0.list(skip, limit).await
+    }
+
+    async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
+        self.0.delete(session).await
+    }
+}
+
+/// A store with one session, whose writer died after these entries.
+pub async fn with_entries(id: SessionId, entries: &[Entry]) -> MemoryStore {
+    let store = MemoryStore::default();
+    let epoch = store.claim(id).await.unwrap();
+    store.append(id, epoch, 0, entries).await.unwrap();
+    store.release(id, epoch).await.unwrap();
+    store
+}
+
+/// What a crash at this moment would leave of a session.
+pub async fn crashed(store: &MemoryStore, id: SessionId) -> MemoryStore {
+    with_entries(id, &store.read(id, 0, usize::MAX).await.unwrap()).await
+}
+
+/// The events so far of a session on a store that answers at once.
+pub async fn past(session: &Session) -> Vec<Value> {
+    let mut events = session.subscribe_from(0);
+    std::iter::from_fn(|| futures::FutureExt::now_or_never(events.next())?)
+        .map(|event| json!(event))
+        .collect()
+}
