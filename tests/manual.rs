@@ -16,3 +16,6 @@ mod models {}
 
 #[doc = include_str!("../docs/runs.md")]
 mod runs {}
+
+#[doc = include_str!("../docs/sessions.md")]
+mod sessions {}
