@@ -19,6 +19,7 @@ pub enum Command {
     /// Answers one prompt. The answer goes to stdout, and progress to stderr
     Run {
         /// What the agent should do
+        #[arg(value_parser = prompt)]
         prompt: String,
         /// An image to show with the prompt
         #[arg(long, value_name = "FILE")]
@@ -135,8 +136,8 @@ pub struct AgentOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelOptions {
-    /// The model's name. The key, if one is needed, comes from OPENAI_API_KEY or ANTHROPIC_API_KEY
-    #[arg(long, value_name = "NAME", env = "HALTABLE_MODEL")]
+    /// The model's name [default: HALTABLE_MODEL]. A key comes from OPENAI_API_KEY or ANTHROPIC_API_KEY
+    #[arg(long, value_name = "NAME")]
     pub model: Option<String>,
     /// The server's URL, ending in /v1 [default: OPENAI_BASE_URL, or else the provider's]
     #[arg(long, value_name = "URL")]
@@ -182,7 +183,7 @@ pub struct ModelOptions {
     pub prices: Option<Prices>,
 }
 
-#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Api {
     Chat,
@@ -269,6 +270,14 @@ pub fn parse() -> Result<Command, Failure> {
             Failure::usage(format!("{}; see --help", parts.join("; ")))
         }
     })
+}
+
+fn prompt(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() {
+        Err("it is empty; say what the agent should do")
+    } else {
+        Ok(text.into())
+    }
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

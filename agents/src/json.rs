@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     console::Console,
+    escape::one_line,
     exit::Exit,
     job::{Job, Mode},
 };
@@ -22,7 +23,7 @@ const MAX_LINE_BYTES: usize = 32 << 20;
 const MAX_UNANSWERED: usize = 64;
 const NOBODY_TO_ASK: &str = "It needs approval, and there is nobody to ask.";
 
-/// Serves the session until it is over, and gives the status of its last run.
+/// Serves the session until it is over, and gives the status of the first run that did not complete.
 pub async fn serve(
     job: Job<'_>,
     events: Events,
@@ -75,7 +76,8 @@ impl Pipe<'_> {
                 () = &mut when_alone, if !self.listening && self.job.can_wait => {}
                 // Only when there is room, so that commands are heard while stdout is not read.
                 event = async { console.ready().await; events.next().await } => match event {
-                    Some(event) => status = self.event(&event).await.or(status),
+                    // A later run that completes does not make good an earlier one.
+                    Some(event) => status = [self.event(&event).await, status].into_iter().flatten().max_by_key(|status| *status != RunStatus::Completed),
                     None => break,
                 },
             }
@@ -127,9 +129,10 @@ impl Pipe<'_> {
             }
             EventKind::CallFinished { call, .. } => _ = self.asking.remove(&call.id),
             // The end of an interrupted run that made way for ours would be taken for ours.
-            EventKind::RunFinished(outcome)
-                if !self.has_begun.get() && outcome.unsent.is_empty() =>
-            {
+            EventKind::RunFinished(outcome) if !self.has_begun.get() => {
+                for text in &outcome.unsent {
+                    self.job.console.err(format!("Not sent: {}\n", one_line(text))).await;
+                }
                 return None;
             }
             EventKind::RunFinished(outcome) => status = Some(outcome.status),

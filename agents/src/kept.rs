@@ -98,9 +98,18 @@ impl Kept {
             given.clone_from(kept);
         }
 
-        // These belong to one model, so naming another drops them.
+        // Only an option takes a conversation away from the server that it was given.
+        if self.base_url.is_none() {
+            model.model = model.model.take().or_else(|| {
+                std::env::var("HALTABLE_MODEL").ok().filter(|name| !name.trim().is_empty())
+            });
+        }
+        if model.api.is_some_and(|api| (api == Api::Messages) != (self.api == Some(Api::Messages)))
+        {
+            self.base_url = None;
+        }
         if model.model.is_some() && model.model != self.model {
-            (self.api, self.base_url, self.context_window) = (None, None, None);
+            self.context_window = None;
         }
         share(&mut model.model, &mut self.model);
         share(&mut model.api, &mut self.api);

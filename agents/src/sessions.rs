@@ -112,12 +112,7 @@ impl Sessions<'_> {
         let width = infos.iter().map(|info| key(info).chars().count()).max().unwrap_or_default();
         for info in &infos {
             let archive = self.runtime.archive(info.id).await;
-            let status = archive.as_ref().map_or("damaged", |archive| match archive.status() {
-                SessionStatus::Idle => "idle",
-                SessionStatus::Waiting => "waiting",
-                // From here, a run that goes on in another process looks like one that was cut off.
-                _ => "unfinished",
-            });
+            let status = archive.as_ref().map_or("damaged", status);
             let first = archive
                 .ok()
                 .and_then(|archive| archive.transcript().first().map(Message::text))
@@ -160,6 +155,18 @@ impl Sessions<'_> {
             };
             self.console.out(text).await;
         }
+        if archive.status() != SessionStatus::Idle {
+            self.console.err(format!("[The last run is {}.]\n", status(archive))).await;
+        }
+    }
+}
+
+fn status(archive: &Archive) -> &'static str {
+    match archive.status() {
+        SessionStatus::Idle => "idle",
+        SessionStatus::Waiting => "waiting",
+        // From here, a run that goes on in another process looks like one that was cut off.
+        _ => "unfinished",
     }
 }
 

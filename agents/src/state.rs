@@ -117,9 +117,9 @@ impl Opened {
         let session = runtime.open(agent.clone(), info.id).await.map_err(about(&key))?;
         // The same arguments in another folder are another call.
         let has_moved = old_root.is_some_and(|old| old.exists() && Some(old) != kept.root);
-        if has_moved && purpose != Purpose::Run && session.status().await? != SessionStatus::Idle {
+        if has_moved && session.status().await? != SessionStatus::Idle {
             return Err(Failure::usage(format!(
-                "session `{key}` has an open run in another root; leave out --root, or end that run with `haltable run`"
+                "session `{key}` has an unfinished run in another root; leave out --root until it has ended"
             )));
         }
         // Only now, so that a process that is refused the session changes nothing of it.
@@ -162,8 +162,15 @@ async fn last_chat(runtime: &Runtime, root: &Path) -> Result<Option<SessionInfo>
     };
     for skip in (0..).step_by(PAGE) {
         let page = runtime.list(skip, PAGE).await?;
-        if page.is_empty() || page.iter().any(is_it) {
-            return Ok(page.into_iter().find(is_it));
+        if page.is_empty() {
+            break;
+        }
+        for info in page.into_iter().filter(is_it) {
+            // One in which nothing was said may be open in another terminal. A damaged one is reported.
+            if !runtime.archive(info.id).await.is_ok_and(|archive| archive.transcript().is_empty())
+            {
+                return Ok(Some(info));
+            }
         }
     }
     Ok(None)

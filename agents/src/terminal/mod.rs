@@ -122,6 +122,7 @@ impl<'a> Terminal<'a> {
     async fn follow(&mut self, mut events: Events, run: Option<RunId>) -> Option<Outcome> {
         let (job, mut keys, mut last) = (self.job, Keys::listen(), None);
         let mut closing = pin!(job.close_when_done(job.can_wait && !is_attended()).fuse());
+        let is_completed = |outcome: &Outcome| outcome.status == RunStatus::Completed;
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
@@ -131,7 +132,8 @@ impl<'a> Terminal<'a> {
                     self.view.show(&event).await;
                     match event.kind {
                         EventKind::RunFinished(outcome) if job.mode == Mode::Chat && event.run == run => return Some(outcome),
-                        EventKind::RunFinished(outcome) => last = Some(outcome),
+                        // A later run that completes does not make good an earlier one.
+                        EventKind::RunFinished(outcome) if event.run == run || last.as_ref().is_some_and(is_completed) => last = Some(outcome),
                         _ => {}
                     }
                 }

@@ -85,11 +85,9 @@ impl Archive {
         self.fold().status()
     }
 
-    /// The conversation. Calls that had no result yet are closed as unknown or cancelled.
+    /// The conversation. The calls of its last reply may have no results yet; in a [`fork`](Self::fork) they do.
     pub fn transcript(&self) -> Vec<Message> {
-        let mut state = self.fold();
-        machine::abandon(&mut state);
-        state.history().transcript().to_vec()
+        self.fold().history().transcript().to_vec()
     }
 
     /// Ends its open run, if it has one, so that a copy repeats nothing that the original does.

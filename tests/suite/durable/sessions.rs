@@ -227,7 +227,7 @@ async fn an_import_keeps_a_pending_approval_and_a_fork_does_not() {
     let mut run = runtime.spawn(&agent).run("Go.");
     asking(&mut run).await;
     let archive = runtime.archive(run.session().id()).await.unwrap();
-    assert_eq!(unpaired(&archive.transcript()), None);
+    assert_eq!(unpaired(&archive.clone().fork().transcript()), None);
 
     for (archive, name, status) in [
         (archive.clone(), "copy", SessionStatus::Waiting),

@@ -186,3 +186,19 @@ async fn storage_grows_in_line_with_the_history() {
     let (short, long) = (size(25).await, size(100).await);
     assert!(long <= 4 * short && long > 100 * 700, "{short} and {long} bytes");
 }
+
+#[tokio::test]
+async fn a_store_whose_log_was_removed_acknowledges_no_write_and_none_removes_anothers_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    fs::create_dir(path("code-owners"))
+        .and_then(|()| fs::write(path("code-owners/list.txt"), ""))
+        .unwrap();
+    let store = SqliteStore::open(path("code")).unwrap();
+    fs::remove_file(path("code-wal")).unwrap();
+    assert_has(
+        &store.put(&SessionInfo::new()).await.unwrap_err().to_string(),
+        "log file was removed",
+    );
+    assert!(path("code-owners/list.txt").exists());
+}

@@ -97,12 +97,14 @@ fn a_session_keeps_its_root_tools_rules_and_model_but_not_yes() {
     assert_eq!((code, place.read("inner/made")), (5, None));
     assert_has(&stderr, "`haltable resume` asks again");
     assert_has(&complete(place.haltable(&["sessions"])).1, "work  waiting");
-    assert_has(
-        &complete(place.haltable(&words("resume --session work --root . --yes"))).2,
-        "another root",
-    );
+    for moved in ["resume --session work --root . --yes", "run --session work --root . More."] {
+        assert_has(&complete(place.haltable(&words(moved))).2, "another root");
+    }
+    let (_, shown, note) = complete(place.haltable(&words("sessions show work")));
+    assert!(shown.ends_with("touch made\"}\n") && note.contains("waiting"), "{shown}");
 
-    let mut terminal = Pty::start(&place.haltable(&words("resume --session work")));
+    let mut terminal =
+        Pty::start(place.haltable(&words("resume --session work")).env("HALTABLE_MODEL", "other"));
     assert_has(&terminal.wait_for("[y/N]"), "touch made");
     terminal.press("y\r");
     assert_eq!(
@@ -129,6 +131,8 @@ fn chat_continues_the_last_conversation_of_its_folder() {
         chat.send(prompt);
         assert_eq!(chat.program.finish(), Some(0));
     }
+    let mut silent = Pty::start(&place.against(&server, &["chat"]));
+    silent.prompt_after("");
     let mut terminal = Pty::start(&place.against(&server, &words("chat --continue")));
     terminal.prompt_after("> One.\nHere.");
     terminal.press("Three.\r");
@@ -207,4 +211,45 @@ fn a_full_disk_stops_the_run_before_its_next_effect_and_it_can_be_resumed() {
         "Done.\n"
     );
     assert_eq!(place.read("count").unwrap(), "ran\n");
+}
+
+#[test]
+fn a_store_under_the_root_keeps_its_locks_through_a_search() {
+    let search = ("disk_tool", json!({"action": "search", "path": ".", "pattern": "x"}));
+    let (place, server) =
+        (Place::new(), Server::new([calls(&[search]), calls(&[shell(THREE)]), says("Done.")]));
+    let mut first =
+        Piped::start(place.against(&server, &words("run --json --session work --store s.db Go.")));
+    let call = first.event("approval_requested")["call"].clone();
+    // Had the locks been dropped, this would take itself for the last user, and remove the log.
+    assert_eq!(complete(place.haltable(&words("sessions --store s.db"))).0, 0);
+    first.send(json!({"type": "approve", "call": call}));
+    let _tree = first.tree();
+    first.program.signal(Signal::KILL);
+    first.program.finish();
+
+    assert_eq!(complete(place.against(&server, &words("resume --session work --store s.db"))).0, 0);
+    assert_has(&server.told("tool")[1], "may or may not have taken effect");
+}
+
+#[test]
+fn a_resumed_run_that_fails_is_not_made_good_by_the_prompt_behind_it() {
+    for line in ["resume --yes --session work", "resume --yes --session work --json"] {
+        let (place, server) = (
+            Place::new(),
+            Server::new([calls(&[shell("true")]), refuses(400, "Not so."), says("Done.")]),
+        );
+        let mut chat = Piped::start(place.against(&server, &words("chat --json --session work")));
+        ["One.", "Two."]
+            .into_iter()
+            .for_each(|text| chat.send(json!({"type": "prompt", "text": text})));
+        assert_eq!(
+            (chat.program.finish(), &chat.event("run_finished")["status"]),
+            (Some(0), &json!("waiting"))
+        );
+
+        let (code, stdout, stderr) = complete(place.against(&server, &words(line)));
+        assert_eq!((code, stdout.contains("Done.")), (1, true), "{line}");
+        assert_has(&(stdout + &stderr), "Not so.");
+    }
 }

@@ -3,6 +3,7 @@
 use std::{
     ffi::OsStr,
     io::{self, ErrorKind, Read, Write},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -80,12 +81,28 @@ impl LocalDisk {
 
     /// Opens a regular file, without waiting for a FIFO that has just taken its place.
     fn open_file(&self, path: &Path, options: &mut OpenOptions) -> io::Result<(File, Metadata)> {
+        if self.is_database_in_use(path) {
+            return Err(io::Error::other(
+                "it is part of a SQLite database that is in use, and is not opened",
+            ));
+        }
         let flags = OFlags::NONBLOCK | OFlags::NOCTTY;
         let file = self.root.open_with(path, options.custom_flags(flags.bits() as i32))?;
         match file.metadata()? {
             metadata if metadata.is_file() => Ok((file, metadata)),
             _ => Err(io::Error::other("it is no regular file")),
         }
+    }
+
+    /// Closing any descriptor of a file drops all of this process's locks on it. The host's own
+    /// store may be under the root, and without its locks it would be corrupted.
+    fn is_database_in_use(&self, path: &Path) -> bool {
+        let real = self.root.canonicalize(path).unwrap_or_else(|_| path.into()).into_os_string();
+        let real = real.as_bytes();
+        let database = real.strip_suffix(b"-shm").or(real.strip_suffix(b"-wal")).unwrap_or(real);
+        [b"-shm", b"-wal"]
+            .iter()
+            .all(|ending| self.root.exists(OsStr::from_bytes(&[database, *ending].concat())))
     }
 
     fn write_file(&self, path: &Path, bytes: &[u8], overwrite: bool) -> io::Result<()> {

@@ -82,7 +82,16 @@ pub(super) fn open(path: &Path) -> Result<(PathBuf, Connection), Fault> {
         std::thread::sleep(Duration::from_millis(5));
     }
     db.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 16777216;")?;
+    // The first read makes the log.
+    identity(&db)?;
     Ok((path, db))
+}
+
+/// The path of a file that belongs to the database.
+pub(super) fn beside(database: &Path, ending: &str) -> PathBuf {
+    let mut path = database.as_os_str().to_owned();
+    path.push(ending);
+    path.into()
 }
 
 pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {

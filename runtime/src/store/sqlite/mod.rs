@@ -27,7 +27,8 @@ const INFO: &str = "SELECT id, name, metadata, updated FROM sessions";
 /// Keeps sessions in one file, which several processes of a machine can share. Clones are one store.
 ///
 /// Each write is on disk before it is acknowledged, and those of many sessions share one commit.
-/// The file must be on a local file system.
+/// The file must be on a local file system. While the store is open, nothing else in the process may
+/// open its files, even to read them: that would drop SQLite's locks.
 ///
 /// ```no_run
 /// let runtime = haltable::Runtime::with_store(haltable::store::SqliteStore::open("sessions.db")?);
@@ -54,12 +55,14 @@ impl SqliteStore {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let open = || {
             let (path, writer) = file::open(path.as_ref())?;
-            let (reader, writer) =
-                (Worker::reader(file::connect(&path)?)?, Worker::writer(writer)?);
+            let (reader, writer) = (
+                Worker::reader(file::connect(&path)?)?,
+                Worker::writer(writer, file::beside(&path, "-wal"))?,
+            );
             Ok(Self(Arc::new(Inner {
                 reader,
                 writer,
-                owner: Owner::new(&path)?.into(),
+                owner: Owner::new(file::beside(&path, "-owners"))?.into(),
                 held: Mutex::default(),
                 path,
             })))

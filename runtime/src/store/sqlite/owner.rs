@@ -7,7 +7,7 @@ use std::{
     fs::{self, DirBuilder, File},
     io::{self, ErrorKind},
     os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 pub(super) struct Owner {
@@ -17,12 +17,12 @@ pub(super) struct Owner {
 }
 
 impl Owner {
-    pub fn new(database: &Path) -> io::Result<Self> {
-        let mut folder = database.as_os_str().to_owned();
-        folder.push("-owners");
-        let folder = PathBuf::from(folder);
+    pub fn new(folder: PathBuf) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        for entry in fs::read_dir(&folder)?.flatten() {
+        for entry in fs::read_dir(&folder)?
+            .flatten()
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_name))
+        {
             // Removed while it is locked, so that one who has only just made it finds it gone.
             if let Some(_dead) =
                 File::open(entry.path()).ok().filter(|file| file.try_lock_shared().is_ok())
@@ -46,7 +46,7 @@ impl Owner {
 
     /// Where that cannot be told, it counts as alive.
     pub fn is_another_alive(&self, name: &str) -> bool {
-        if name == self.name || !name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        if name == self.name || !is_name(name) {
             return false;
         }
         match File::open(self.folder.join(name)) {
@@ -60,4 +60,8 @@ impl Drop for Owner {
     fn drop(&mut self) {
         let _ = fs::remove_file(self.folder.join(&self.name));
     }
+}
+
+fn is_name(name: &str) -> bool {
+    name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

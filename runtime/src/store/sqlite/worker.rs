@@ -1,8 +1,8 @@
 //! A connection on a thread of its own. The writer commits all that is waiting as one transaction.
 
-use std::{io, thread};
+use std::{fs, io, os::unix::fs::MetadataExt, path::PathBuf, thread};
 
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior, config::DbConfig};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::error::StoreError;
@@ -58,8 +58,21 @@ impl Worker {
         })
     }
 
-    pub fn writer(db: Connection) -> io::Result<Self> {
-        Self::spawn("haltable-write", db, commit)
+    /// `log` is the path of the database's write-ahead log.
+    pub fn writer(db: Connection, log: PathBuf) -> io::Result<Self> {
+        // If the log has been removed under us, commits to it would succeed, and be lost.
+        let identity = move || fs::metadata(&log).map(|log| (log.dev(), log.ino()));
+        let first = identity()?;
+        Self::spawn("haltable-write", db, move |db, group| {
+            if identity().is_ok_and(|now| now == first) {
+                return commit(db, group);
+            }
+            let _ = db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+            let lost = StoreError::failed(
+                "its log file was removed while it was open; open the store again",
+            );
+            group.into_iter().for_each(|job| job.finish(Err(lost.clone())));
+        })
     }
 
     pub async fn run<T: Send + 'static>(
@@ -77,7 +90,7 @@ impl Worker {
     fn spawn(
         name: &str,
         mut db: Connection,
-        serve: fn(&mut Connection, Vec<Box<dyn Job>>),
+        serve: impl Fn(&mut Connection, Vec<Box<dyn Job>>) + Send + 'static,
     ) -> io::Result<Self> {
         let (jobs, mut waiting) = mpsc::channel(QUEUE);
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
