@@ -30,7 +30,7 @@ pub enum Command {
     /// Holds a conversation. It heeds the root's AGENTS.md
     Chat {
         /// Go on with the last conversation in this folder
-        #[arg(long = "continue", short, conflicts_with = "session")]
+        #[arg(long = "continue", short = 'c', conflicts_with = "session")]
         go_on: bool,
         #[command(flatten)]
         options: AgentOptions,

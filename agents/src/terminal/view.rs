@@ -273,10 +273,12 @@ impl View {
             _ => None,
         };
         let mut lines = words::question(number, call, question.as_deref(), preview.as_deref());
-        if preview.is_some() && calls.iter().any(|earlier| earlier.number < number) {
+        if preview.is_some()
+            && calls.iter().any(|other| other.number < number || other.started.is_some())
+        {
             lines.push((
                 Style::Yellow,
-                "Earlier calls have not finished, and may change this first.".into(),
+                "Other calls have not finished, and may change this first.".into(),
             ));
         }
         *asking = Some(number);
