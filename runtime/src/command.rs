@@ -38,7 +38,7 @@ pub enum Command {
     Steer {
         /// What the user says.
         text: String,
-        /// The run, which must be the current one. Without it, a steer that finds none starts one.
+        /// The run, which must be under way: the session's own, or a sub-agent's. Without it, a steer that finds none starts one.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         run: Option<RunId>,
     },

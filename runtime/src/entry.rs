@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     compaction::Compaction,
-    id::{CallId, RunId},
+    id::{CallId, RunId, SessionId},
     message::{Message, ToolCall},
     outcome::{CallResult, Outcome, RunStatus, Usage},
     policy::Nature,
@@ -89,6 +89,18 @@ pub(crate) enum Fact {
         approved: bool,
     },
     CallStarted(ToolCall),
+    /// A started call is the task of this sub-agent's session, which a later call may name again.
+    Delegated {
+        call: CallId,
+        session: SessionId,
+        name: Option<String>,
+    },
+    /// An entry of the sub-agent that works on this call.
+    Child {
+        call: CallId,
+        session: SessionId,
+        entry: Entry,
+    },
     /// A running call was told to stop, so it is never run again.
     CallCancelled(CallId),
     CallFinished {

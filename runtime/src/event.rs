@@ -19,6 +19,9 @@ pub struct Event {
     /// The run that it belongs to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
+    /// In a sub-agent's events, the call that started it. The run is then the sub-agent's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<CallId>,
 }
 
 /// The kinds of [`Event`]. Only deltas and call output can be missed by a slow subscriber.
@@ -170,15 +173,22 @@ impl Progress {
 impl Event {
     /// The event that reports a bad command to a remote client.
     pub fn error(message: impl Into<String>) -> Self {
-        Self { kind: EventKind::Error { message: message.into() }, run: None }
+        Self { kind: EventKind::Error { message: message.into() }, run: None, parent: None }
     }
 
     pub(crate) fn new(run: RunId, kind: EventKind) -> Self {
-        Self { kind, run: Some(run) }
+        Self { kind, run: Some(run), parent: None }
+    }
+
+    fn under(self, call: CallId) -> Self {
+        Self { parent: self.parent.or(Some(call)), ..self }
     }
 
     /// All of a reply's text in one delta, for a subscriber that was not there to hear it.
     pub(crate) fn replay(entry: &Entry) -> Option<Self> {
+        if let Fact::Child { call, entry, .. } = entry.fact() {
+            return Some(Self::replay(entry)?.under(*call));
+        }
         let Fact::Replied { message: Some(message), .. } = entry.fact() else { return None };
         Some(message.text())
             .filter(|text| !text.is_empty())
@@ -195,6 +205,9 @@ impl Event {
             }
             Fact::Compacted { compaction, .. } => {
                 EventKind::Compacted { summarised: compaction.keep_from }
+            }
+            Fact::Child { call, session, entry } => {
+                return Some(Self::project(*session, entry)?.under(*call));
             }
             Fact::CallStarted(call) => EventKind::CallStarted { call: call.clone() },
             Fact::CallFinished { call, result } => {

@@ -1,6 +1,6 @@
 //! The host's code around each model request and each call.
 
-use std::any::Any;
+use std::{any::Any, sync::Arc};
 
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -158,12 +158,12 @@ pub(crate) enum Point<'a> {
 }
 
 /// An agent's hooks.
-#[derive(Default)]
-pub(crate) struct Hooks(Vec<Box<dyn DynHook>>);
+#[derive(Clone, Default)]
+pub(crate) struct Hooks(Vec<Arc<dyn DynHook>>);
 
 impl Hooks {
     pub fn push(&mut self, hook: impl Hook) {
-        self.0.push(Box::new(hook));
+        self.0.push(Arc::new(hook));
     }
 
     pub fn is_empty(&self) -> bool {

@@ -63,3 +63,17 @@ id!(
     /// Names one tool call. It is unique whatever id the provider sent.
     CallId, "call"
 );
+
+impl SessionId {
+    /// The id of the session that this call starts.
+    pub(crate) fn after(call: CallId) -> Self {
+        Self(Uuid::from_u128(call.0.as_u128() ^ (1 << 31)))
+    }
+}
+
+impl RunId {
+    /// The id of the run that this call starts.
+    pub(crate) fn after(call: CallId) -> Self {
+        Self(Uuid::from_u128(call.0.as_u128() ^ (1 << 30)))
+    }
+}

@@ -76,7 +76,7 @@ mod session;
 
 mod runtime;
 
-pub use agent::{Agent, AgentBuilder, AgentSource};
+pub use agent::{Agent, AgentBuilder, AgentSource, SubAgent};
 pub use approval::{ApprovalRequest, Approver, Decision};
 pub use command::Command;
 pub use context::ExecuteContext;

@@ -171,6 +171,8 @@ pub(crate) struct Limits {
     pub cost: Option<f64>,
     pub time: Option<Duration>,
     pub repeats: u32,
+    /// A halt of this agent is only an error for its parent.
+    pub contains_halt: bool,
     pub approval: Option<Duration>,
     pub parallel_calls: usize,
     pub call: CallLimits,
@@ -184,6 +186,7 @@ impl Default for Limits {
             cost: None,
             time: None,
             repeats: 5,
+            contains_halt: false,
             approval: None,
             parallel_calls: 64,
             call: CallLimits::default(),

@@ -34,6 +34,7 @@ pub(crate) fn run(
         gen_ai.provider.name = provider,
         gen_ai.request.model = model,
         gen_ai.conversation.id = %session,
+        gen_ai.agent.name = Empty,
         haltable.run.id = %id,
         gen_ai.usage.input_tokens = Empty,
         gen_ai.usage.output_tokens = Empty,

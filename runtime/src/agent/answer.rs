@@ -18,6 +18,7 @@ const DESCRIPTION: &str =
 
 pub(super) const REMINDER: &str = "Give your answer by calling the tool final_answer.";
 
+#[derive(Clone)]
 pub(crate) struct Answer {
     pub tool: DynTool,
     /// Arguments are an object, so any other answer stands under `value`.

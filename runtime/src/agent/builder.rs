@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     answer::Answer,
     config::{Agent, Approvals, Config},
+    team::SubAgent,
 };
 use crate::{
     approval::Approver,
@@ -46,6 +47,7 @@ impl Agent {
     pub fn builder(model: impl Into<DynModel>) -> AgentBuilder {
         let config = Config {
             model: model.into(),
+            sub_agents: Vec::new(),
             tool_choice: ToolChoice::Auto,
             answer: None,
             overhead_tokens: 0,
@@ -82,6 +84,20 @@ impl AgentBuilder {
             Err(fault) => self.first_fault = self.first_fault.or(Some(fault)),
         }
         self
+    }
+
+    /// Adds an agent that this one can give tasks to.
+    ///
+    /// This agent's rules, budgets, values and way of approving hold for it too, all the way down.
+    /// Its hooks do not, and of the call they see only the task.
+    #[track_caller]
+    pub fn sub_agent(mut self, member: SubAgent) -> Self {
+        let tool = member.tool();
+        self.config.sub_agents.push(member);
+        match tool {
+            Ok(tool) => self.tool(tool),
+            Err(fault) => Self { first_fault: self.first_fault.or(Some(fault)), ..self },
+        }
     }
 
     /// Says whether the model must call a tool. A call is forced only on a run's first request.
@@ -192,7 +208,7 @@ impl AgentBuilder {
         self
     }
 
-    /// Sets the most calls that one session runs at once. The default is 64.
+    /// Sets the most calls that one session runs at once, sub-agents included. The default is 64.
     pub fn max_parallel_calls(mut self, calls: usize) -> Self {
         self.config.limits.parallel_calls = calls;
         self
@@ -228,6 +244,7 @@ impl AgentBuilder {
         let answer = self.config.answer.as_ref().map(|answer| answer.tool.clone());
         let Self { mut config, first_fault } = answer.into_iter().fold(self, Self::tool);
         first_fault.map_or(Ok(()), Err)?;
+        config.check_team()?;
         config.rules.iter().try_for_each(|rule| config.check_rule(rule))?;
         if let ToolChoice::Tool(name) = &config.tool_choice
             && config.tool(name).is_none()
@@ -237,9 +254,9 @@ impl AgentBuilder {
                 DynTool::unknown(name, &config.tools)
             )));
         }
-        let Limits { steps, tokens, cost, time, repeats, approval, parallel_calls, call } =
+        let Limits { steps, tokens, cost, time, repeats, approval, parallel_calls, call, .. } =
             config.limits;
-        config.model.check(cost.is_some()).map_err(BuildError::new)?;
+        config.adopt();
         let tools = config.tools.iter().map(|tool| json_len(&tool.function_definition()));
         config.overhead_tokens = (config.instructions.len() + tools.sum::<usize>()) / tokens::BYTES;
         let bounds = [
@@ -286,9 +303,8 @@ impl Config {
         let fault = |fault: String| {
             BuildError::new(format!("the rule for `{rule}` can never match. {fault}"))
         };
-        let tool = self
-            .tool(&rule.tool)
-            .ok_or_else(|| fault(DynTool::unknown(&rule.tool, &self.tools)))?;
+        let tool = self.team().into_iter().find_map(|(_, member)| member.tool(&rule.tool));
+        let tool = tool.ok_or_else(|| fault(DynTool::unknown(&rule.tool, &self.tools)))?;
         let Some(action) = &rule.action else { return Ok(()) };
         let schema = tool.parameters();
         let declared = &schema["properties"]["action"];

@@ -4,7 +4,10 @@ use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
-use super::answer::{Answer, REMINDER};
+use super::{
+    answer::{Answer, REMINDER},
+    team::SubAgent,
+};
 use crate::{
     approval::{DynApprover, NOBODY_TO_ASK},
     context::Values,
@@ -21,10 +24,13 @@ use crate::{
 #[derive(Clone)]
 pub struct Agent(pub(crate) Arc<Config>);
 
+#[derive(Clone)]
 pub(crate) struct Config {
     pub model: DynModel,
     pub instructions: String,
     pub tools: Vec<DynTool>,
+    /// Each has a tool among the others.
+    pub sub_agents: Vec<SubAgent>,
     pub tool_choice: ToolChoice,
     /// Its tool is among the others.
     pub answer: Option<Answer>,
@@ -40,6 +46,7 @@ pub(crate) struct Config {
 }
 
 /// Who answers for a call that needs approval.
+#[derive(Clone)]
 pub(crate) enum Approvals {
     Nobody,
     AllApproved,
@@ -48,9 +55,9 @@ pub(crate) enum Approvals {
 }
 
 impl Agent {
-    /// Its tool of this name.
+    /// Its tool of this name, or else that of the nearest sub-agent that has one.
     pub fn tool(&self, name: &str) -> Option<&DynTool> {
-        self.0.tool(name)
+        self.0.team().into_iter().find_map(|(_, member)| member.tool(name))
     }
 }
 
@@ -78,6 +85,10 @@ impl Config {
 impl Gate for Config {
     fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    fn member(&self, tool: &str) -> Option<&dyn Gate> {
+        self.sub_agent(tool).map(|agent| &*agent.0 as _)
     }
 
     fn reminder(&self) -> Option<&str> {

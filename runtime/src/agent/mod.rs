@@ -4,9 +4,11 @@ mod answer;
 mod builder;
 mod config;
 mod source;
+mod team;
 
 pub use builder::AgentBuilder;
 pub use config::Agent;
 pub(crate) use config::Approvals;
 pub use source::AgentSource;
 pub(crate) use source::DynSource;
+pub use team::SubAgent;

@@ -340,6 +340,11 @@ impl Caller {
 }
 
 impl Values {
+    /// These, and on top of them `own`.
+    pub fn overlaid(&self, own: &Self) -> Self {
+        Self(self.0.iter().chain(&*own.0).cloned().collect())
+    }
+
     pub fn get<T: Any>(&self) -> Option<&T> {
         self.0.iter().rev().find_map(|value| value.downcast_ref())
     }

@@ -94,14 +94,23 @@ impl Machine<'_> {
             .take(self.gate.limits().parallel_calls.saturating_sub(running))
             .map(|index| (batch[index].call.clone(), batch[index].nature, batch[index].changed_by))
             .collect();
+        let expected = running + ready.len();
         for (call, nature, changed_by) in ready {
             self.record(Fact::CallStarted(call.clone()));
+            if self.gate.member(&call.tool).is_some() {
+                self.delegate(&call);
+                continue;
+            }
             self.effect(Effect::Start {
                 run,
                 call,
                 nature,
                 amended: changed_by == Some(Changer::Approver),
             });
+        }
+        // A task that was refused on the spot may have held others up.
+        if self.state.batch().iter().filter(|slot| slot.is_running()).count() < expected {
+            self.start_calls();
         }
     }
 
@@ -145,8 +154,8 @@ impl Machine<'_> {
     }
 
     pub(super) fn cancel_call(&mut self, id: CallId) -> Result<(), String> {
-        let past = || self.state.history().transcript().iter().rev().flat_map(Message::calls);
         match self.state.slot(id) {
+            Some(_) if self.state.child(id).is_some() => self.stop_child(id),
             Some(slot) if slot.is_running() && slot.cancelled => {}
             Some(slot) if slot.is_running() => {
                 self.record(Fact::CallCancelled(id));
@@ -159,7 +168,16 @@ impl Machine<'_> {
                 );
             }
             Some(_) => self.close(id, CallResult::never_started(CancelReason::Cancelled)),
-            None if past().any(|call| call.id == id) => {}
+            // A sub-agent that has answered is forgotten, and its calls with it.
+            None if self.state.has_delegated
+                || self
+                    .state
+                    .history()
+                    .transcript()
+                    .iter()
+                    .rev()
+                    .flat_map(Message::calls)
+                    .any(|call| call.id == id) => {}
             None => return Err(format!("this session has no call {id}")),
         }
         Ok(())
@@ -217,7 +235,12 @@ impl Machine<'_> {
         let expires =
             first.or(self.gate.limits().approval.map(|expiry| self.now.saturating_add(expiry)));
         let expires_in = expires.map(|expires| expires.saturating_sub(self.now));
-        self.effect(Effect::Ask { call: call.clone(), question: question.clone(), expires_in });
+        self.step.effects.extend(self.state.current().map(|run| Effect::Ask {
+            run,
+            call: call.clone(),
+            question: question.clone(),
+            expires_in,
+        }));
         self.record(Fact::ApprovalRequested { call, nature, changed_by, question, expires });
     }
 

@@ -9,6 +9,8 @@ mod recovery;
 mod repeats;
 mod run;
 mod state;
+mod team;
+mod tree;
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,13 +20,14 @@ use crate::{
     approval::Decision,
     compaction::Compaction,
     entry::{Entry, Fact},
-    id::{CallId, RunId},
+    id::{CallId, RunId, SessionId},
     message::{Message, ToolCall},
     outcome::{CallResult, CancelReason, Outcome, RunStatus, Usage},
     policy::{Limits, Nature},
 };
 pub(crate) use history::History;
 pub(crate) use state::{Progress, State};
+pub(crate) use tree::Target;
 
 /// Something that happened to the session.
 #[derive(Debug)]
@@ -33,7 +36,7 @@ pub(crate) enum Input {
         run: RunId,
         message: Message,
     },
-    Steer(Message),
+    Steer(RunId, Message),
     /// The id is for a new run, if one is needed.
     Resume(RunId),
     /// The session is being closed while its run waits for approval.
@@ -41,8 +44,9 @@ pub(crate) enum Input {
     /// The session has come back into memory. The id is for the entry.
     Reloaded(RunId),
     Import(RunId, Vec<Message>),
-    /// Ends the current run with this status, once its work has stopped.
+    /// Ends the run with this status, once its work has stopped.
     Stop {
+        run: RunId,
         status: RunStatus,
         text: String,
     },
@@ -53,9 +57,9 @@ pub(crate) enum Input {
         call: CallId,
         decision: Decision,
     },
-    Replied(Replied),
+    Replied(RunId, Replied),
     /// In place of a reply: the request is to be made again, with less.
-    Compacted(Compaction, Usage),
+    Compacted(RunId, Compaction, Usage),
     /// A running call has a question.
     Asked {
         call: CallId,
@@ -66,6 +70,24 @@ pub(crate) enum Input {
         call: CallId,
         result: CallResult,
     },
+}
+
+impl Input {
+    /// What it is about, which may be a sub-agent's.
+    pub fn target(&self) -> Option<Target> {
+        match self {
+            Self::Steer(run, _)
+            | Self::Stop { run, .. }
+            | Self::CancelRun(Some(run))
+            | Self::Replied(run, _)
+            | Self::Compacted(run, ..) => Some(Target::Run(*run)),
+            Self::CancelCall(call)
+            | Self::Answer { call, .. }
+            | Self::Asked { call, .. }
+            | Self::CallEnded { call, .. } => Some(Target::Call(*call)),
+            _ => None,
+        }
+    }
 }
 
 /// A model request that is over.
@@ -123,9 +145,18 @@ pub(crate) enum Effect {
     },
     /// Find someone to answer. [`Input::Answer`] may follow.
     Ask {
+        run: RunId,
         call: ToolCall,
         question: Option<String>,
         expires_in: Option<Duration>,
+    },
+    /// A sub-agent starts or resumes this run, for a call of the run `above`.
+    Begin {
+        run: RunId,
+        session: SessionId,
+        above: RunId,
+        call: CallId,
+        tool: Arc<str>,
     },
     /// Nobody need answer any longer. A running call that asked gets the decision.
     Settle {
@@ -141,7 +172,7 @@ pub(crate) enum Effect {
 impl Effect {
     /// Whether this must not wait for the store, which may be slow or failing.
     pub fn is_urgent(&self) -> bool {
-        matches!(self, Self::CancelCall(..) | Self::CancelRun(..))
+        matches!(self, Self::Begin { .. } | Self::CancelCall(..) | Self::CancelRun(..))
     }
 }
 
@@ -151,6 +182,9 @@ pub(crate) trait Gate {
 
     /// Validates a call and applies the rules. One that is `approved` is not asked about again.
     fn review(&self, call: &ToolCall, approved: bool) -> Review;
+
+    /// The sub-agent that this tool stands for.
+    fn member(&self, tool: &str) -> Option<&dyn Gate>;
 
     /// What a model is told that answers in words, if a structured answer is wanted.
     fn reminder(&self) -> Option<&str>;
@@ -182,25 +216,10 @@ pub(crate) fn decide(
     now: Duration,
     input: Input,
 ) -> Result<Step, String> {
-    let mut machine = Machine { state, gate, now, step: Step::default() };
+    let mut machine = Machine { state, gate, now, exhausted: None, step: Step::default() };
     // An interrupted run is woken by whatever changes it, and by nothing else.
     let wakes = !matches!(input, Input::Suspend | Input::Reloaded(_));
-    match input {
-        Input::Prompt { run, message } => machine.prompt(run, message)?,
-        Input::Resume(next) => machine.resume(next),
-        Input::Suspend => machine.suspend(),
-        Input::Reloaded(id) => machine.reloaded(id),
-        Input::Import(id, messages) => machine.import(id, &messages)?,
-        Input::Steer(message) => machine.steer(message)?,
-        Input::Stop { status, text } => machine.stop(status, text),
-        Input::CancelRun(run) => machine.cancel_run(run),
-        Input::CancelCall(call) => machine.cancel_call(call)?,
-        Input::Answer { call, decision } => machine.answer(call, decision)?,
-        Input::Replied(replied) => machine.replied(replied),
-        Input::Compacted(compaction, usage) => machine.compacted(compaction, usage),
-        Input::Asked { call, question } => machine.asked(call, question)?,
-        Input::CallEnded { call, result } => machine.call_ended(call, result),
-    }
+    machine.take(input)?;
     if wakes
         && machine.state.is_dormant()
         && !(machine.step.entries.is_empty() && machine.step.effects.is_empty())
@@ -215,30 +234,33 @@ pub(crate) fn decide(
 
 /// Ends the open run of a copy of a session, for which there is no agent.
 pub(crate) fn abandon(state: &mut State) -> Vec<Entry> {
-    struct NoAgent(Limits);
-
-    impl Gate for NoAgent {
-        fn limits(&self) -> &Limits {
-            &self.0
-        }
-
-        fn review(&self, _: &ToolCall, _: bool) -> Review {
-            Review::Deny(String::new())
-        }
-
-        fn reminder(&self) -> Option<&str> {
-            None
-        }
-    }
-
-    let mut machine = Machine {
-        state,
-        gate: &NoAgent(Limits::default()),
-        now: Duration::ZERO,
-        step: Step::default(),
-    };
+    let gate = &NoAgent::default();
+    let mut machine =
+        Machine { state, gate, now: Duration::ZERO, exhausted: None, step: Step::default() };
     machine.abandon();
     machine.step.entries
+}
+
+/// Stands in for an agent that is not there, so that its run can be ended.
+#[derive(Default)]
+struct NoAgent(Limits);
+
+impl Gate for NoAgent {
+    fn limits(&self) -> &Limits {
+        &self.0
+    }
+
+    fn review(&self, _: &ToolCall, _: bool) -> Review {
+        Review::Deny("Its agent is no longer there.".into())
+    }
+
+    fn member(&self, _: &str) -> Option<&dyn Gate> {
+        None
+    }
+
+    fn reminder(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// One decision in the making.
@@ -246,10 +268,44 @@ struct Machine<'a> {
     state: &'a mut State,
     gate: &'a dyn Gate,
     now: Duration,
+    /// How the run ends, if an ancestor has spent a budget.
+    exhausted: Option<Outcome>,
     step: Step,
 }
 
 impl Machine<'_> {
+    /// Hands an input to the session that it is about: this one, or one below.
+    fn take(&mut self, input: Input) -> Result<(), String> {
+        if let Some(call) = input.target().and_then(|target| self.way_to(target)) {
+            return self.in_child(call, |child| child.take(input)).unwrap_or(Ok(()));
+        }
+        match input {
+            Input::Prompt { run, message } => self.prompt(run, message)?,
+            Input::Resume(next) => self.resume(next),
+            Input::Suspend => self.suspend(),
+            Input::Reloaded(id) => self.reloaded(id),
+            Input::Import(id, messages) => self.import(id, &messages)?,
+            Input::CancelRun(run) => self.cancel_run(run),
+            Input::CancelCall(call) => self.cancel_call(call)?,
+            Input::Answer { call, decision } => self.answer(call, decision)?,
+            Input::Asked { call, question } => self.asked(call, question)?,
+            Input::CallEnded { call, result } => self.call_ended(call, result),
+            Input::Steer(run, _)
+            | Input::Stop { run, .. }
+            | Input::Replied(run, _)
+            | Input::Compacted(run, ..)
+                if self.state.current() != Some(run) =>
+            {
+                return Err(format!("run {run} is not under way; send the text as a prompt"));
+            }
+            Input::Steer(_, message) => self.steer(message)?,
+            Input::Stop { status, text, .. } => self.stop(status, text),
+            Input::Replied(_, replied) => self.replied(replied),
+            Input::Compacted(_, compaction, usage) => self.compacted(compaction, usage),
+        }
+        Ok(())
+    }
+
     /// Records a fact about the current run.
     fn record(&mut self, fact: Fact) {
         if let Some(run) = self.state.current() {

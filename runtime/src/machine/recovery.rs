@@ -39,7 +39,10 @@ impl Machine<'_> {
             Vec::from_iter(self.state.batch().iter().filter(|slot| !slot.is_done()).cloned());
         // Those in flight first, so that a halt among the others finds none that seems to run.
         let (started, unstarted): (Vec<_>, Vec<_>) = open.into_iter().partition(Slot::is_running);
-        started.into_iter().for_each(|slot| self.take_up_started(slot));
+        let (delegated, plain): (Vec<_>, Vec<_>) =
+            started.into_iter().partition(|slot| self.state.child(slot.call.id).is_some());
+        plain.into_iter().for_each(|slot| self.take_up_started(slot));
+        delegated.into_iter().for_each(|slot| self.wake_child(&slot.call));
         for slot in unstarted {
             if self.state.active().is_some() {
                 self.take_up_unstarted(slot);
@@ -82,6 +85,7 @@ impl Machine<'_> {
     /// Ends an interrupted run as cancelled, unless it was being stopped in another way.
     pub(super) fn abandon(&mut self) {
         self.stop(RunStatus::Cancelled, String::new());
+        self.state.delegations().into_iter().for_each(|call| self.abandon_child(call));
         let running = self.state.batch().iter().filter(|slot| slot.is_running());
         for id in Vec::from_iter(running.map(|slot| slot.call.id)) {
             self.close(id, CallResult::new(CallStatus::Unknown, INTERRUPTED));

@@ -25,6 +25,9 @@ impl Machine<'_> {
     pub(super) fn advance(&mut self) {
         loop {
             self.start_calls();
+            if self.advance_children() {
+                continue;
+            }
             let Some(run) = self.state.run() else {
                 let Some(&(next, _)) = self.state.queue().front() else { return };
                 self.record_for(next, Fact::RunStarted);
@@ -78,24 +81,30 @@ impl Machine<'_> {
     }
 
     fn limit_met(&self, run: &Run) -> Option<Outcome> {
-        let limits = self.gate.limits();
-        let (limit, budget) = if let Some((call, count)) =
-            run.repeats.worst().filter(|(_, count)| *count >= limits.repeats)
-        {
-            let text = format!(
-                "The model made the same failing call of {} {count} times.",
-                crate::spelling::brief(&call.tool)
+        let repeated =
+            run.repeats.worst().filter(|(_, count)| *count >= self.gate.limits().repeats).map(
+                |(call, count)| {
+                    let text = format!(
+                        "The model made the same failing call of {} {count} times.",
+                        crate::spelling::brief(&call.tool)
+                    );
+                    Outcome::at_limit(Limit::Repeats, text)
+                },
             );
-            return Some(Outcome::at_limit(Limit::Repeats, text));
-        } else if run.steps >= limits.steps {
+        repeated.or_else(|| self.budget_spent(run))
+    }
+
+    /// The budgets are shared with all that is below the run.
+    pub(super) fn budget_spent(&self, run: &Run) -> Option<Outcome> {
+        let limits = self.gate.limits();
+        let (limit, budget) = if run.steps >= limits.steps {
             (Limit::Steps, format!("{} model requests", limits.steps))
         } else if run.tokens >= limits.tokens {
             (Limit::Tokens, format!("{} tokens", limits.tokens))
+        } else if let Some(cost) = limits.cost.filter(|limit| run.usage.cost >= Some(*limit)) {
+            (Limit::Cost, format!("{cost} in cost"))
         } else {
-            (
-                Limit::Cost,
-                format!("{} in cost", limits.cost.filter(|limit| run.usage.cost >= Some(*limit))?),
-            )
+            return self.exhausted.clone();
         };
         Some(Outcome::at_limit(limit, format!("The run reached its limit of {budget}.")))
     }
@@ -186,6 +195,7 @@ impl Machine<'_> {
         }
         self.effect(Effect::CancelRun(run, self.stop_reason()));
         self.close_unstarted();
+        self.stop_children();
     }
 
     pub(super) fn stop_reason(&self) -> CancelReason {

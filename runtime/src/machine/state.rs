@@ -4,7 +4,7 @@ use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{history::History, repeats::Repeats};
+use super::{history::History, repeats::Repeats, tree::Child};
 use crate::{
     entry::{Changer, Entry, Fact},
     id::{CallId, RunId},
@@ -19,7 +19,9 @@ pub(crate) struct State {
     history: History,
     queue: VecDeque<(RunId, Message)>,
     /// Boxed, so that an idle session is small.
-    run: Option<Box<Run>>,
+    pub(super) run: Option<Box<Run>>,
+    pub(super) children: Vec<Child>,
+    pub(super) has_delegated: bool,
     /// Nothing works on the run or the queue: they were cut off, or let go of.
     dormant: bool,
     /// The last run failed or met a limit.
@@ -137,14 +139,6 @@ impl State {
         }
     }
 
-    /// Whether the run can do nothing but wait for approval.
-    pub fn is_waiting(&self) -> bool {
-        let is_asked = |slot: &Slot| slot.stage == Stage::AwaitingApproval;
-        self.active().is_some()
-            && self.batch().iter().any(is_asked)
-            && !self.batch().iter().any(Slot::is_running)
-    }
-
     pub fn is_dormant(&self) -> bool {
         self.dormant
     }
@@ -160,6 +154,7 @@ impl State {
     /// Ends a fold over a journal whose writer is gone. This is the one change that no entry makes.
     pub fn interrupt(&mut self) {
         self.dormant = self.run.is_some() || !self.queue.is_empty();
+        self.children.iter_mut().for_each(|child| child.state.interrupt());
     }
 
     /// Says what is wrong with a state that was folded from a journal that we did not write so.
@@ -169,7 +164,7 @@ impl State {
                 return Err("a call has no result".into());
             }
         }
-        Ok(())
+        self.children.iter().try_for_each(|child| child.state.check())
     }
 
     pub(super) fn run(&self) -> Option<&Run> {
@@ -189,7 +184,8 @@ impl State {
     }
 
     pub fn apply(&mut self, entry: &Entry) {
-        let Self { history, queue, run, dormant, can_go_on, with_state, lost_state } = self;
+        self.apply_to_children(entry);
+        let Self { history, queue, run, dormant, can_go_on, with_state, lost_state, .. } = self;
         match (entry.fact(), run.as_deref_mut()) {
             (Fact::Queued(prompt), _) => queue.push_back((entry.run(), prompt.clone())),
             (Fact::Withdrawn, _) => queue.retain(|(id, _)| *id != entry.run()),
@@ -214,14 +210,14 @@ impl State {
                 }
             }
             (Fact::RunFinished(outcome), _) if outcome.status == RunStatus::Waiting => {
-                *dormant = true
+                self.interrupt()
             }
             (Fact::RunFinished(outcome), ended) => {
                 *can_go_on = matches!(outcome.status, RunStatus::Failed | RunStatus::Limit)
                     && ended.is_some_and(|run| !run.withheld);
                 (*run, *dormant) = (None, false);
             }
-            (_, None) => {}
+            (Fact::Delegated { .. } | Fact::Child { .. }, _) | (_, None) => {}
 
             (Fact::Steered(message), Some(run)) => run.unsent.push(message.clone()),
             (Fact::Stopping { status, text, drops_queue }, Some(run)) => {
@@ -318,7 +314,7 @@ impl Run {
         }
     }
 
-    fn spend(&mut self, usage: Usage, at_least: u64) {
+    pub fn spend(&mut self, usage: Usage, at_least: u64) {
         self.usage += usage;
         self.tokens = self.tokens.saturating_add(usage.total_tokens().max(at_least));
     }

@@ -13,6 +13,7 @@ use super::{
     feed::Feed,
     link::Link,
     mail::{Mail, Mailbox, Reply},
+    place::Place,
     request::Turn,
 };
 use crate::{
@@ -22,8 +23,8 @@ use crate::{
     error::Error,
     event::{Event, EventKind},
     hook::HookContext,
-    id::{CallId, RunId},
-    machine::{Effect, Input, State},
+    id::{CallId, RunId, SessionId},
+    machine::{Effect, Input, State, Target},
     message::ToolCall,
     model::DynModel,
     outcome::{CallResult, CallStatus, CancelReason, Outcome, RunStatus},
@@ -46,7 +47,9 @@ pub(super) struct Effects {
 
 /// A run that is queued or under way.
 pub(super) struct LiveRun {
-    pub id: RunId,
+    pub place: Place,
+    /// The sub-agent whose run it is. The root's agent can change with a reload.
+    pub member: Option<Agent>,
     pub model: DynModel,
     pub stop: Stop,
     pub span: Span,
@@ -57,6 +60,18 @@ pub(super) struct LiveRun {
     pub timer: Option<AbortOnDropHandle<()>>,
 }
 
+impl LiveRun {
+    /// A sub-agent's tools keep their state for one run.
+    fn close_tools(&self) {
+        let Some((member, session)) =
+            self.member.clone().map(|member| (member, self.place.session))
+        else {
+            return;
+        };
+        member.0.tools.iter().for_each(|tool| drop(tool.release(session)));
+    }
+}
+
 impl Effects {
     pub fn new(agent: Agent, mailbox: Mailbox, feed: Arc<Feed>) -> Self {
         let (calls, approvers, questions) = Default::default();
@@ -64,7 +79,13 @@ impl Effects {
     }
 
     pub fn run(&mut self, id: RunId) -> Option<&mut LiveRun> {
-        self.runs.iter_mut().find(|run| run.id == id)
+        self.runs.iter_mut().find(|run| run.place.run == id)
+    }
+
+    fn agent_of(&self, id: RunId) -> Agent {
+        let member =
+            self.runs.iter().find(|run| run.place.run == id).and_then(|run| run.member.as_ref());
+        member.unwrap_or(&self.agent).clone()
     }
 
     /// Work that is started for a run whose token has fired reports back without doing anything.
@@ -72,7 +93,12 @@ impl Effects {
         match effect {
             Effect::Request(run) => self.request(run, state),
             Effect::Start { run, call, nature, amended } => self.start(run, call, nature, amended),
-            Effect::Ask { call, question, expires_in } => self.ask(call, question, expires_in),
+            Effect::Ask { run, call, question, expires_in } => {
+                self.ask(run, call, question, expires_in)
+            }
+            Effect::Begin { run, session, above, call, tool } => {
+                self.begin(run, session, above, call, &tool)
+            }
             Effect::Settle { call, decision } => {
                 self.approvers.remove(&call);
                 if let Some(asker) = self.questions.remove(&call) {
@@ -89,8 +115,34 @@ impl Effects {
         }
     }
 
+    /// Gives a sub-agent's run its token under its parent's.
+    fn begin(&mut self, run: RunId, session: SessionId, above: RunId, call: CallId, tool: &str) {
+        let member = self.agent_of(above).0.sub_agent(tool).cloned();
+        let Some((member, above)) = member.zip(self.run(above)) else { return };
+        let (model, place) = (
+            member.0.model.clone(),
+            Place { session, run, root: above.place.root, parent: Some(call) },
+        );
+        let (stop, span) = (
+            above.stop.child(),
+            span::run(&above.span, session, run, model.provider(), model.name()),
+        );
+        span.record("gen_ai.agent.name", tool);
+        self.runs.push(LiveRun {
+            place,
+            member: Some(member),
+            model,
+            stop,
+            span,
+            waiter: None,
+            error: None,
+            timer: None,
+        });
+    }
+
     fn request(&mut self, run: RunId, state: &State) {
-        let (agent, feed, mailbox) = (self.agent.clone(), self.feed.clone(), self.mailbox.clone());
+        let Some(state) = state.owner(Target::Run(run)) else { return };
+        let (agent, feed, mailbox) = (self.agent_of(run), self.feed.clone(), self.mailbox.clone());
         let Some(live) = self.run(run) else { return };
         if let (Some(time), None) = (agent.0.limits.time, &live.timer) {
             let mailbox = mailbox.clone();
@@ -101,26 +153,28 @@ impl Effects {
             })));
         }
         let (progress, history) = (state.progress(), state.history().clone());
-        let cx = HookContext { session: feed.session, run, values: agent.0.values.clone() };
+        let cx = HookContext { session: live.place.session, run, values: agent.0.values.clone() };
         let turn = Turn {
             agent,
             model: live.model.clone(),
             history,
             feed,
+            place: live.place,
             cx,
             stop: live.stop.clone(),
             progress,
         };
         let request = async move {
             let (input, error) = turn.take().await;
-            mailbox.send(Mail::Replied(input, error));
+            mailbox.send(Mail::Replied(run, input, error));
         };
         tokio::spawn(request.instrument(live.span.clone()));
     }
 
     fn start(&mut self, run: RunId, call: ToolCall, nature: Nature, amended: bool) {
-        let (stop, config) = (self.call_stop(run, call.id), &*self.agent.0);
-        let Some(live) = self.runs.iter().find(|live| live.id == run) else { return };
+        let (stop, agent) = (self.call_stop(run, call.id), self.agent_of(run));
+        let config = &*agent.0;
+        let Some(live) = self.runs.iter().find(|live| live.place.run == run) else { return };
         let Some(tool) = config.tool(&call.tool) else {
             let result =
                 CallResult::new(CallStatus::Error, DynTool::unknown(&call.tool, &config.tools));
@@ -129,10 +183,10 @@ impl Effects {
         // One result may take about a third of the context.
         let fits = live.model.window().map_or(usize::MAX, |tokens| tokens.max(MIN_OUTPUT_BYTES));
         let link = Arc::new(Link {
-            agent: self.agent.clone(),
+            agent: agent.clone(),
             mailbox: self.mailbox.clone(),
             feed: self.feed.clone(),
-            run,
+            place: live.place,
             call: call.clone(),
             stop: stop.clone(),
             span: span::call(&live.span, &call, config.trace_content),
@@ -141,7 +195,7 @@ impl Effects {
         });
         let caller = Caller {
             stop,
-            place: Some((self.feed.session, run)),
+            place: Some((live.place.session, run)),
             limits: CallLimits {
                 output_bytes: config.limits.call.output_bytes.min(fits),
                 ..config.limits.call
@@ -160,14 +214,20 @@ impl Effects {
     }
 
     /// The task holds neither the actor nor the conversation.
-    fn ask(&mut self, call: ToolCall, question: Option<String>, expires_in: Option<Duration>) {
+    fn ask(
+        &mut self,
+        run: RunId,
+        call: ToolCall,
+        question: Option<String>,
+        expires_in: Option<Duration>,
+    ) {
         let approver = match &self.agent.0.approvals {
             Approvals::Approver(approver) => Some(approver.clone()),
             _ if expires_in.is_some() => None,
             _ => return,
         };
         let (id, ticket, mailbox) = (call.id, CancellationToken::new(), self.mailbox.clone());
-        let tool = self.agent.tool(&call.tool).filter(|_| question.is_none()).cloned();
+        let tool = self.agent_of(run).0.tool(&call.tool).filter(|_| question.is_none()).cloned();
         let answer = async move {
             let Some(approver) = approver else { return pending().await };
             let preview = match tool {
@@ -194,19 +254,24 @@ impl Effects {
 
     /// Gives up all runs here, though not in the store.
     pub fn let_go(&mut self, error: &Error) {
-        for (id, outcome) in Vec::from_iter(self.runs.iter_mut().map(|run| {
-            run.error = Some(error.clone());
-            (run.id, Outcome::new(RunStatus::Failed, error.to_string()))
-        })) {
-            self.feed.send(Event::new(id, EventKind::RunFinished(outcome.clone())));
-            self.finish(id, outcome);
+        self.runs.iter_mut().for_each(|run| run.error = Some(error.clone()));
+        let outcome = Outcome::new(RunStatus::Failed, error.to_string());
+        while let Some(id) = self.runs.first().map(|run| run.place.root) {
+            self.feed.send(id, Event::new(id, EventKind::RunFinished(outcome.clone())));
+            self.finish(id, outcome.clone());
         }
         self.approvers.clear();
     }
 
     fn finish(&mut self, id: RunId, outcome: Outcome) {
         self.feed.end(Some(id));
-        let Some(run) = self.runs.extract_if(.., |run| run.id == id).next() else { return };
+        let run = self.runs.extract_if(.., |run| run.place.run == id).next();
+        // Sub-agents are left only if the run is let go of while one of them waits.
+        for child in self.runs.extract_if(.., |run| run.place.root == id) {
+            child.close_tools();
+        }
+        let Some(run) = run else { return };
+        run.close_tools();
         span::end_run(&run.span, &outcome);
         let unanswered = || {
             (outcome.status == RunStatus::Failed).then(|| Error::Unanswered(outcome.text.clone()))

@@ -96,19 +96,19 @@ impl Feed {
         state.inboxes.iter_mut().for_each(Inbox::wake);
     }
 
-    /// Sends an event that is not in the journal.
-    pub fn send(&self, event: Event) {
+    /// Sends an event that is not in the journal. `root` is the session's own run that it is part of.
+    pub fn send(&self, root: RunId, event: Event) {
         let mut state = lock(&self.state);
-        match (&event.kind, event.run) {
+        match (&event.kind, event.run.filter(|run| *run == root)) {
             (EventKind::TextDelta { text }, Some(run)) => {
                 state.streaming.get_or_insert((run, String::new())).1.push_str(text)
             }
-            (EventKind::AttemptDiscarded { .. }, _) => state.streaming = None,
+            (EventKind::AttemptDiscarded { .. }, Some(_)) => state.streaming = None,
             _ => {}
         }
         let position = state.position;
         for inbox in &mut state.inboxes {
-            if inbox.end.is_none() && (inbox.only.is_none() || inbox.only == event.run) {
+            if inbox.end.is_none() && inbox.only.is_none_or(|only| only == root) {
                 inbox.push(position, &event);
             }
         }
@@ -137,7 +137,11 @@ impl Inbox {
         {
             *missed += 1;
         } else {
-            let notice = Event { kind: EventKind::Lagged { missed: 1 }, run: event.run };
+            let notice = Event {
+                kind: EventKind::Lagged { missed: 1 },
+                run: event.run,
+                parent: event.parent,
+            };
             self.events.push_back((position, notice));
         }
         self.wake();

@@ -160,12 +160,12 @@ impl Journal {
     /// Subscribers still hear how each call ended, and that the run has failed.
     fn announce_unwritten(&self, entries: &[Entry]) {
         let Some(failure) = &self.failure else { return };
-        for mut event in entries.iter().filter_map(|entry| Event::project(self.feed.session, entry))
-        {
+        for entry in entries {
+            let Some(mut event) = Event::project(self.feed.session, entry) else { continue };
             if let EventKind::RunFinished(outcome) = &mut event.kind {
                 (outcome.status, outcome.text) = (RunStatus::Failed, failure.to_string());
             }
-            self.feed.send(event);
+            self.feed.send(entry.run(), event);
         }
     }
 }

@@ -15,15 +15,15 @@ use tracing::Span;
 use super::{
     feed::Feed,
     mail::{Mail, Mailbox},
+    place::Place,
 };
 use crate::{
     agent::{Agent, Approvals},
     approval::{ApprovalRequest, Decision, DynApprover, NOBODY_TO_ASK, denial},
     bound::fit,
     context::{Listener, Stop},
-    event::{Chunk, Event, EventKind},
+    event::{Chunk, EventKind},
     hook::{HookContext, Point, Veto},
-    id::RunId,
     machine::{Input, Screened, Screening},
     message::ToolCall,
     outcome::{CallResult, CallStatus, RunStatus},
@@ -35,7 +35,7 @@ pub(super) struct Link {
     pub agent: Agent,
     pub mailbox: Mailbox,
     pub feed: Arc<Feed>,
-    pub run: RunId,
+    pub place: Place,
     pub call: ToolCall,
     pub stop: Stop,
     pub span: Span,
@@ -78,8 +78,8 @@ impl Link {
 
     fn hook_context(&self) -> HookContext {
         HookContext {
-            session: self.feed.session,
-            run: self.run,
+            session: self.place.session,
+            run: self.place.run,
             values: self.agent.0.values.clone(),
         }
     }
@@ -104,8 +104,10 @@ impl Link {
 impl Listener for Link {
     fn chunk(&self, chunk: Chunk) {
         if !self.ended.load(Ordering::Acquire) && !self.agent.0.without_deltas {
-            self.feed
-                .send(Event::new(self.run, EventKind::CallOutput { call: self.call.id, chunk }));
+            self.feed.send(
+                self.place.root,
+                self.place.event(EventKind::CallOutput { call: self.call.id, chunk }),
+            );
         }
     }
 }
@@ -157,7 +159,8 @@ impl Report {
 
 impl Reporter for Report {
     fn halted(&self, message: &str) {
-        let halt = Input::Stop { status: RunStatus::Halted, text: message.into() };
+        let halt =
+            Input::Stop { run: self.0.place.run, status: RunStatus::Halted, text: message.into() };
         self.0.mailbox.send(Mail::Input(halt));
     }
 

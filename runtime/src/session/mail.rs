@@ -30,7 +30,7 @@ pub(super) enum Mail {
 
     Input(Input),
     /// A turn at the model is over. The error is for the caller, if the turn fails the run.
-    Replied(Input, Option<Error>),
+    Replied(RunId, Input, Option<Error>),
     OutOfTime(RunId, String),
     Asked {
         call: CallId,

@@ -8,6 +8,7 @@ mod handle;
 mod journal;
 mod link;
 mod mail;
+mod place;
 mod request;
 mod run;
 mod summary;

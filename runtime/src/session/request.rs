@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     feed::Feed,
+    place::Place,
     summary::{self, Summary},
 };
 use crate::{
@@ -11,7 +12,6 @@ use crate::{
     compaction::Compaction,
     context::Stop,
     error::{Error, ModelError, ModelErrorKind},
-    event::Event,
     hook::{Draft, HookContext, Point, Veto},
     id::CallId,
     machine::{History, Input, Progress, Replied, ReplyEnd, Screening},
@@ -32,6 +32,7 @@ pub(super) struct Turn {
     pub model: DynModel,
     pub history: History,
     pub feed: Arc<Feed>,
+    pub place: Place,
     pub cx: HookContext,
     pub stop: Stop,
     pub progress: Progress,
@@ -52,7 +53,7 @@ impl Turn {
     /// Gives what the machine is told, and the error that the caller gets if this fails the run.
     /// It returns only when the request's future has been dropped.
     pub async fn take(self) -> (Input, Option<Error>) {
-        let publish = |kind| self.feed.send(Event::new(self.cx.run, kind));
+        let publish = |kind| self.feed.send(self.place.root, self.place.event(kind));
         let mut deltas = Deltas::new(&publish);
         let step = self.stop.token().run_until_cancelled(self.step(&mut deltas)).await;
         let mut replied = Replied {
@@ -65,7 +66,7 @@ impl Turn {
         let mut error = None;
         match step {
             Some(Ok(Step::Compacted(compaction))) => {
-                return (Input::Compacted(compaction, deltas.spent), None);
+                return (Input::Compacted(self.place.run, compaction, deltas.spent), None);
             }
             Some(Ok(Step::Replied(Reply { parts, usage, cut, .. }, screened))) => {
                 let guess =
@@ -96,7 +97,7 @@ impl Turn {
                 };
             }
         }
-        (Input::Replied(replied), error)
+        (Input::Replied(self.place.run, replied), error)
     }
 
     async fn step(&self, deltas: &mut Deltas<'_>) -> Result<Step, Setback> {

@@ -114,13 +114,13 @@ impl DynTool {
         self.tell(Order::Call(Box::new(call)));
     }
 
-    /// Closes the session's instance, if it has one.
-    pub(crate) async fn release(&self, session: SessionId) {
+    /// Has the session's instance closed, if it has one. The future is ready when it is.
+    pub(crate) fn release(&self, session: SessionId) -> impl Future<Output = ()> + use<> {
+        let (done, closed) = oneshot::channel();
         if self.0.definition.factory.kind == Kind::PerSession {
-            let (done, closed) = oneshot::channel();
             self.tell(Order::Release(session, done));
-            let _ = closed.await;
         }
+        async { _ = closed.await }
     }
 
     fn tell(&self, order: Order) {

@@ -63,13 +63,8 @@ impl Driver {
 
     fn command(&mut self, command: Command) -> Result<Option<RunId>, Error> {
         let input = match command {
-            Command::Steer { run: Some(run), .. } if self.state.current() != Some(run) => {
-                return Err(Error::Refused(format!(
-                    "run {run} is not under way; send the text as a prompt"
-                )));
-            }
-            Command::Steer { text, .. } if self.state.current().is_some() => {
-                Input::Steer(text.into())
+            Command::Steer { text, run } if let Some(run) = run.or(self.state.current()) => {
+                Input::Steer(run, text.into())
             }
             Command::Steer { text, .. } => return self.command(Command::prompt(text)),
             Command::Prompt { text, images } => {
@@ -111,7 +106,7 @@ impl Driver {
     fn prompt(&mut self, run: RunId, message: Message, stop: Option<Stop>) -> Result<RunId, Error> {
         self.admit()?;
         self.step(Input::Prompt { run, message })?;
-        Ok(self.live(run, stop).id)
+        Ok(self.live(run, stop).place.run)
     }
 
     /// Gives the run that is under way afterwards, or that had only to be closed.
@@ -120,7 +115,7 @@ impl Driver {
         let before = self.state.runs().next();
         self.step(Input::Resume(RunId::new()))?;
         let run = before.or(self.state.current());
-        Ok(run.map(|run| self.live(run, None).id))
+        Ok(run.map(|run| self.live(run, None).place.run))
     }
 
     /// Gives a caller the run's events and outcome from here on.

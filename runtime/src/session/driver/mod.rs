@@ -13,6 +13,7 @@ use super::{
     feed::Feed,
     journal::Journal,
     mail::{Mail, Mailbox, Reply},
+    place::Place,
 };
 use crate::{
     agent::{Agent, DynSource},
@@ -121,16 +122,16 @@ impl Driver {
                 }
                 let _ = self.step(input);
             }
-            Mail::Replied(reply, error) => {
-                if let Some(run) = self.state.active().and_then(|run| self.effects.run(run)) {
+            Mail::Replied(id, reply, error) => {
+                if let Some(run) = self.effects.run(id).filter(|_| self.state.active() == Some(id))
+                {
                     run.error = error;
                 }
                 let _ = self.step(reply);
             }
-            Mail::OutOfTime(run, text) if self.state.active() == Some(run) => {
-                _ = self.step(Input::Stop { status: RunStatus::Limit, text })
+            Mail::OutOfTime(run, text) => {
+                _ = self.step(Input::Stop { run, status: RunStatus::Limit, text })
             }
-            Mail::OutOfTime(..) => {}
             Mail::Asked { call, question, answer } => {
                 if self.step(Input::Asked { call, question }).is_ok() {
                     self.effects.questions.insert(call, answer);
@@ -160,13 +161,13 @@ impl Driver {
         let mut step =
             machine::decide(&mut self.state, &*self.effects.agent.0, crate::clock::now(), input)
                 .map_err(Error::Refused)?;
-        for cancel in step.effects.extract_if(.., |effect| effect.is_urgent()) {
-            self.effects.perform(cancel, &self.state);
-        }
-        self.journal.push(step);
         if was_dormant && !self.state.is_dormant() {
             Vec::from_iter(self.state.runs()).into_iter().for_each(|run| _ = self.live(run, None));
         }
+        for urgent in step.effects.extract_if(.., |effect| effect.is_urgent()) {
+            self.effects.perform(urgent, &self.state);
+        }
+        self.journal.push(step);
         Ok(())
     }
 
@@ -186,7 +187,9 @@ impl Driver {
             .run(run)
             .map_or((false, false), |run| (run.stop.is_fired(), run.stop.fired_by_itself()));
         let input = match self.journal.failure() {
-            Some(failure) => Input::Stop { status: RunStatus::Failed, text: failure.to_string() },
+            Some(failure) => {
+                Input::Stop { run, status: RunStatus::Failed, text: failure.to_string() }
+            }
             None if !is_fired => return,
             // An approval outlasts the closing of its session, where a store keeps it.
             None if !by_itself && self.loading.is_kept() && self.state.is_waiting() => {
@@ -199,27 +202,29 @@ impl Driver {
 
     /// The run's token, span and model, which are made if it has none yet.
     fn live(&mut self, id: RunId, stop: Option<Stop>) -> &mut LiveRun {
-        let position = self.effects.runs.iter().position(|run| run.id == id).unwrap_or_else(|| {
-            let model = self.model.as_ref().unwrap_or(&self.effects.agent.0.model).clone();
-            let span = span::run(
-                &self.span,
-                self.effects.feed.session,
-                id,
-                model.provider(),
-                model.name(),
-            );
-            let stop = self.stop.child();
-            self.effects.runs.push(LiveRun {
-                id,
-                model,
-                stop,
-                span,
-                waiter: None,
-                error: None,
-                timer: None,
+        let position =
+            self.effects.runs.iter().position(|run| run.place.run == id).unwrap_or_else(|| {
+                let model = self.model.as_ref().unwrap_or(&self.effects.agent.0.model).clone();
+                let span = span::run(
+                    &self.span,
+                    self.effects.feed.session,
+                    id,
+                    model.provider(),
+                    model.name(),
+                );
+                let stop = self.stop.child();
+                self.effects.runs.push(LiveRun {
+                    place: Place::of_root(self.effects.feed.session, id),
+                    member: None,
+                    model,
+                    stop,
+                    span,
+                    waiter: None,
+                    error: None,
+                    timer: None,
+                });
+                self.effects.runs.len() - 1
             });
-            self.effects.runs.len() - 1
-        });
         let run = &mut self.effects.runs[position];
         if let Some(stop) = stop {
             run.stop = stop;

@@ -1,0 +1,192 @@
+//! Sub-agents. A child is one more state, decided by this same machine, whose entries are wrapped
+//! into its parent's journal. Waiting for it is therefore state too, and survives a crash.
+
+use serde_json::Value;
+
+use super::{Effect, Gate, Machine, NoAgent, Step, Target};
+use crate::{
+    entry::{Entry, Fact},
+    id::{CallId, RunId, SessionId},
+    message::ToolCall,
+    outcome::{CallResult, CallStatus, Outcome, RunStatus},
+    pairing::INTERRUPTED,
+};
+
+/// The most named conversations that one session keeps with its sub-agents.
+const MAX_CONVERSATIONS: usize = 64;
+
+impl Machine<'_> {
+    /// Gives a started call's task to a child: a new one, or the one of that conversation.
+    pub(super) fn delegate(&mut self, call: &ToolCall) {
+        let name = call.arguments["conversation"].as_str().filter(|name| !name.is_empty());
+        let earlier = self.state.children().iter().find(|child| {
+            name.is_some() && child.name.as_deref() == name && child.tool == call.tool
+        });
+        let named = self.state.children().iter().filter(|child| child.name.is_some()).count();
+        let refusal = match earlier {
+            Some(child) if child.call.is_some() => {
+                Some("That conversation is busy with another call. Wait for its answer.".into())
+            }
+            None if name.is_some() && named >= MAX_CONVERSATIONS => Some(format!(
+                "There are {named} conversations already. Continue one, or name none."
+            )),
+            _ => None,
+        };
+        if let Some(refusal) = refusal {
+            return self.close(call.id, CallResult::new(CallStatus::Error, refusal));
+        }
+        // The machine has no randomness, and the call's id is unique already.
+        let (session, run) = (
+            earlier.map_or(SessionId::after(call.id), |child| child.session),
+            RunId::after(call.id),
+        );
+        self.record(Fact::Delegated { call: call.id, session, name: name.map(String::from) });
+        self.begin(call.id, run);
+        let task = call.arguments["task"].as_str().unwrap_or_default();
+        let started = self.in_child(call.id, |child| {
+            // Its tools' instances were closed at the end of its last run.
+            child.reloaded(run);
+            child.prompt(run, task.into())
+        });
+        if let Some(Err(fault)) = started {
+            self.effect(Effect::Finish(run, Outcome::new(RunStatus::Cancelled, String::new())));
+            self.close(call.id, CallResult::new(CallStatus::Error, fault));
+        }
+    }
+
+    /// Takes up a child that was at work when the process ended.
+    pub(super) fn wake_child(&mut self, call: &ToolCall) {
+        let run = self.state.child(call.id).and_then(|child| child.state.runs().next());
+        match run.filter(|_| self.gate.member(&call.tool).is_some()) {
+            Some(run) => {
+                self.begin(call.id, run);
+                let is_stopping = self.state.active().is_none();
+                self.in_child(
+                    call.id,
+                    |child| if is_stopping { child.abandon() } else { child.wake() },
+                );
+            }
+            None => self.abandon_child(call.id),
+        }
+    }
+
+    pub(super) fn abandon_child(&mut self, call: CallId) {
+        self.in_child(call, |child| child.abandon());
+        self.close(call, CallResult::new(CallStatus::Unknown, INTERRUPTED));
+    }
+
+    /// Lets each child do what comes next, and says whether one of them has finished.
+    pub(super) fn advance_children(&mut self) -> bool {
+        let calls = self.state.delegations();
+        calls.iter().for_each(|call| _ = self.in_child(*call, |child| child.advance()));
+        self.state.delegations().len() < calls.len()
+    }
+
+    pub(super) fn stop_children(&mut self) {
+        self.state.delegations().into_iter().for_each(|call| self.stop_child(call));
+    }
+
+    pub(super) fn stop_child(&mut self, call: CallId) {
+        self.in_child(call, |child| child.stop(RunStatus::Cancelled, String::new()));
+    }
+
+    /// The call under which the target's owner works, if that is not this session itself.
+    pub(super) fn way_to(&self, target: Target) -> Option<CallId> {
+        self.state.children().iter().find(|child| child.state.owner(target).is_some())?.call
+    }
+
+    /// Runs `work` on a call's child, takes over what it decided, and heeds its halt or its end.
+    pub(super) fn in_child<T>(
+        &mut self,
+        call: CallId,
+        work: impl FnOnce(&mut Machine<'_>) -> T,
+    ) -> Option<T> {
+        let run = self.state.run()?;
+        let (id, exhausted) = (run.id, self.budget_spent(run));
+        let (child, gone) = (self.state.child_mut(call)?, NoAgent::default());
+        let (session, gate): (_, &dyn Gate) =
+            (child.session, self.gate.member(&child.tool).unwrap_or(&gone));
+        let mut machine = Machine {
+            state: &mut child.state,
+            gate,
+            now: self.now,
+            exhausted,
+            step: Step::default(),
+        };
+        let output = work(&mut machine);
+
+        let halt = machine
+            .state
+            .run()
+            .and_then(|run| run.stopping.clone())
+            .filter(|(status, _)| *status == RunStatus::Halted);
+        let (Step { entries, effects }, contains_halt) =
+            (machine.step, gate.limits().contains_halt);
+        let end = entries.iter().find_map(|entry| match entry.fact() {
+            Fact::RunFinished(outcome) => Some((**outcome).clone()),
+            _ => None,
+        });
+        for entry in entries {
+            self.state.roll_up(&entry);
+            self.step.entries.push(Entry::new(id, Fact::Child { call, session, entry }));
+        }
+        self.step.effects.extend(effects);
+
+        let halt = halt.map(|(_, text)| text).or(end
+            .as_ref()
+            .filter(|end| end.status == RunStatus::Halted)
+            .map(|end| end.text.clone()));
+        if let Some(end) = end {
+            self.call_ended(call, result(end, contains_halt, self.state.active().is_some()));
+        }
+        // At once, so that the child's siblings do not wait for its clean-up.
+        if let Some(text) = halt.filter(|_| !contains_halt && self.state.active().is_some()) {
+            self.stop(RunStatus::Halted, text);
+        }
+        Some(output)
+    }
+
+    fn begin(&mut self, call: CallId, run: RunId) {
+        let (Some(above), Some(child)) = (self.state.current(), self.state.child(call)) else {
+            return;
+        };
+        self.effect(Effect::Begin {
+            run,
+            session: child.session,
+            above,
+            call,
+            tool: child.tool.clone(),
+        });
+    }
+}
+
+/// What the parent's model is told of a child's run.
+fn result(outcome: Outcome, contains_halt: bool, parent_goes_on: bool) -> CallResult {
+    let Outcome { status, text, data, usage, .. } = outcome;
+    let so_far = if text.is_empty() { String::new() } else { format!("\nIt had said: {text}") };
+    let (status, output) = match status {
+        RunStatus::Completed if text.is_empty() => (CallStatus::Ok, "(no answer)".into()),
+        RunStatus::Completed => (CallStatus::Ok, text.clone()),
+        RunStatus::Halted if contains_halt => {
+            (CallStatus::Error, format!("The agent was halted, and may have had effects: {text}"))
+        }
+        RunStatus::Halted => (CallStatus::Halted, text.clone()),
+        RunStatus::Cancelled if parent_goes_on => (
+            CallStatus::Cancelled,
+            format!(
+                "The user stopped this agent midway, and it may have had effects. Do not start it again unasked.{so_far}"
+            ),
+        ),
+        RunStatus::Cancelled => (
+            CallStatus::Cancelled,
+            format!("The agent was stopped midway, and may have had effects.{so_far}"),
+        ),
+        _ => (
+            CallStatus::Error,
+            format!("The agent did not finish, and may have had effects: {text}"),
+        ),
+    };
+    let data = if status == CallStatus::Ok && data.is_null() { Value::String(text) } else { data };
+    let metadata = [("usage".to_owned(), serde_json::json!(usage))].into_iter().collect();
+    CallResult { data, metadata, ..CallResult::new(status, output) }
+}

@@ -1,0 +1,115 @@
+//! A session's state as the root of those of its sub-agents.
+
+use std::sync::Arc;
+
+use super::state::{Slot, Stage, State};
+use crate::{
+    entry::{Entry, Fact},
+    id::{CallId, RunId, SessionId},
+};
+
+/// A sub-agent's session. One without a name is dropped when it has answered.
+#[derive(Debug, PartialEq)]
+pub(super) struct Child {
+    pub session: SessionId,
+    pub tool: Arc<str>,
+    pub name: Option<String>,
+    /// The call that it is working on.
+    pub call: Option<CallId>,
+    pub state: State,
+}
+
+/// What an input is about.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    Run(RunId),
+    Call(CallId),
+}
+
+impl State {
+    /// The state, here or below, that has this run or has made this call.
+    pub fn owner(&self, target: Target) -> Option<&Self> {
+        let is_ours = match target {
+            Target::Run(run) => self.current() == Some(run),
+            Target::Call(id) => self.slot(id).is_some(),
+        };
+        if is_ours {
+            Some(self)
+        } else {
+            self.children.iter().find_map(|child| child.state.owner(target))
+        }
+    }
+
+    /// Whether the run can do nothing but wait for approval, its own or a sub-agent's.
+    pub fn is_waiting(&self) -> bool {
+        let child_waits =
+            |slot: &Slot| self.child(slot.call.id).is_some_and(|child| child.state.is_waiting());
+        self.active().is_some()
+            && self
+                .batch()
+                .iter()
+                .any(|slot| slot.stage == Stage::AwaitingApproval || child_waits(slot))
+            && self.batch().iter().all(|slot| !slot.is_running() || child_waits(slot))
+    }
+
+    pub(super) fn children(&self) -> &[Child] {
+        &self.children
+    }
+
+    pub(super) fn child(&self, call: CallId) -> Option<&Child> {
+        self.children.iter().find(|child| child.call == Some(call))
+    }
+
+    pub(super) fn child_mut(&mut self, call: CallId) -> Option<&mut Child> {
+        self.children.iter_mut().find(|child| child.call == Some(call))
+    }
+
+    /// The calls that children are working on.
+    pub(super) fn delegations(&self) -> Vec<CallId> {
+        self.children.iter().filter_map(|child| child.call).collect()
+    }
+
+    /// Counts what a descendant has spent against this run too.
+    pub(super) fn roll_up(&mut self, entry: &Entry) {
+        match (entry.fact(), self.run.as_deref_mut()) {
+            (Fact::Child { entry, .. }, _) => self.roll_up(entry),
+            (Fact::Replied { usage, size, .. }, Some(run)) => {
+                run.spend(*usage, *size);
+                run.steps += 1;
+            }
+            (Fact::Compacted { usage, .. }, Some(run)) => run.spend(*usage, 0),
+            _ => {}
+        }
+    }
+
+    /// What an entry changes about the children.
+    pub(super) fn apply_to_children(&mut self, entry: &Entry) {
+        match entry.fact() {
+            Fact::Delegated { call, session, name } => {
+                let Some(tool) = self.slot(*call).map(|slot| slot.call.tool.clone()) else {
+                    return;
+                };
+                self.has_delegated = true;
+                match self.children.iter_mut().find(|child| child.session == *session) {
+                    Some(child) => child.call = Some(*call),
+                    None => self.children.push(Child {
+                        session: *session,
+                        tool,
+                        name: name.clone(),
+                        call: Some(*call),
+                        state: State::default(),
+                    }),
+                }
+            }
+            Fact::Child { call, entry, .. } => {
+                self.child_mut(*call).into_iter().for_each(|child| child.state.apply(entry));
+                self.roll_up(entry);
+            }
+            Fact::CallFinished { call, .. } => {
+                self.child_mut(call.id).into_iter().for_each(|child| child.call = None);
+                self.children.retain(|child| child.call.is_some() || child.name.is_some());
+            }
+            _ => {}
+        }
+    }
+}
