@@ -101,6 +101,22 @@ pub(crate) enum Fact {
         session: SessionId,
         entry: Entry,
     },
+    /// The started call's work goes on after its result. With `keep` it outlasts its run's cancel.
+    Backgrounded {
+        call: ToolCall,
+        keep: bool,
+    },
+    /// That work is over. The model is told with its next request, and with `wake` there will be one.
+    BackgroundFinished {
+        call: CallId,
+        result: Box<CallResult>,
+        tell: bool,
+        wake: bool,
+    },
+    /// A run starts with no prompt, for the news of a background call.
+    Woken,
+    /// From the next request on, the agent of this name has the conversation, or else the first.
+    HandedOff(Option<Arc<str>>),
     /// A running call was told to stop, so it is never run again.
     CallCancelled(CallId),
     CallFinished {

@@ -106,6 +106,15 @@ pub enum EventKind {
         #[serde(flatten)]
         result: CallResult,
     },
+    /// The work of a background call is over. It may come between runs.
+    #[non_exhaustive]
+    BackgroundFinished {
+        /// The call, whose own result was its handle.
+        call: CallId,
+        /// How the work ended.
+        #[serde(flatten)]
+        result: CallResult,
+    },
     /// This subscriber was too slow for some deltas or call output.
     #[non_exhaustive]
     Lagged {
@@ -198,7 +207,10 @@ impl Event {
     /// The lasting event that an entry stands for, if any.
     pub(crate) fn project(session: SessionId, entry: &Entry) -> Option<Self> {
         let kind = match entry.fact() {
-            Fact::RunStarted => EventKind::RunStarted { session, resumed: false },
+            Fact::BackgroundFinished { call, result, .. } => {
+                EventKind::BackgroundFinished { call: *call, result: (**result).clone() }
+            }
+            Fact::RunStarted | Fact::Woken => EventKind::RunStarted { session, resumed: false },
             Fact::Resumed => EventKind::RunStarted { session, resumed: true },
             Fact::ApprovalRequested { call, question, .. } => {
                 EventKind::ApprovalRequested { call: call.clone(), question: question.clone() }

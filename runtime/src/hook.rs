@@ -166,6 +166,12 @@ impl Hooks {
         self.0.push(Arc::new(hook));
     }
 
+    /// These, and after them `own`.
+    pub fn then(&self, own: &Self) -> Self {
+        let new = own.0.iter().filter(|hook| !self.0.iter().any(|known| Arc::ptr_eq(known, hook)));
+        Self(self.0.iter().chain(new).cloned().collect())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -72,6 +72,11 @@ impl SessionId {
 }
 
 impl RunId {
+    /// The id of a run that the end of this call's work starts.
+    pub(crate) fn woken_by(call: CallId) -> Self {
+        Self(Uuid::from_u128(call.0.as_u128() ^ (1 << 29)))
+    }
+
     /// The id of the run that this call starts.
     pub(crate) fn after(call: CallId) -> Self {
         Self(Uuid::from_u128(call.0.as_u128() ^ (1 << 30)))

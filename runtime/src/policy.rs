@@ -20,6 +20,9 @@ pub struct Nature {
     pub(crate) exclusive: bool,
     pub(crate) uninterruptible: bool,
     pub(crate) repeatable: bool,
+    /// The model asked for it to run in the background, and to be kept there.
+    pub(crate) background: bool,
+    pub(crate) keep: bool,
     /// Calls of one tool run one at a time in a session, because they share its instance.
     pub(crate) takes_turns: bool,
     pub(crate) timeout: Option<Duration>,
@@ -173,6 +176,7 @@ pub(crate) struct Limits {
     pub repeats: u32,
     /// A halt of this agent is only an error for its parent.
     pub contains_halt: bool,
+    pub is_sub_agent: bool,
     pub approval: Option<Duration>,
     pub parallel_calls: usize,
     pub call: CallLimits,
@@ -187,6 +191,7 @@ impl Default for Limits {
             time: None,
             repeats: 5,
             contains_halt: false,
+            is_sub_agent: false,
             approval: None,
             parallel_calls: 64,
             call: CallLimits::default(),

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{
     answer::Answer,
+    background,
     config::{Agent, Approvals, Config},
     team::SubAgent,
 };
@@ -48,6 +49,8 @@ impl Agent {
         let config = Config {
             model: model.into(),
             sub_agents: Vec::new(),
+            handoffs: Vec::new(),
+            transfers: Vec::new(),
             tool_choice: ToolChoice::Auto,
             answer: None,
             overhead_tokens: 0,
@@ -98,6 +101,15 @@ impl AgentBuilder {
             Ok(tool) => self.tool(tool),
             Err(fault) => Self { first_fault: self.first_fault.or(Some(fault)), ..self },
         }
+    }
+
+    /// Adds an agent that the model can hand the whole conversation to. It stays in charge until it
+    /// hands on to another of these, or back.
+    ///
+    /// This agent's rules, hooks, budgets, values and way of approving go on holding.
+    pub fn handoff(mut self, successor: SubAgent) -> Self {
+        self.config.handoffs.push(successor);
+        self
     }
 
     /// Says whether the model must call a tool. A call is forced only on a run's first request.
@@ -242,8 +254,17 @@ impl AgentBuilder {
     /// Checks the tools, rules and limits.
     pub fn build(self) -> Result<Agent, BuildError> {
         let answer = self.config.answer.as_ref().map(|answer| answer.tool.clone());
-        let Self { mut config, first_fault } = answer.into_iter().fold(self, Self::tool);
+        let manager = self
+            .config
+            .tools
+            .iter()
+            .any(DynTool::allows_background)
+            .then(background::tool)
+            .transpose()?;
+        let Self { mut config, first_fault } =
+            answer.into_iter().chain(manager).fold(self, Self::tool);
         first_fault.map_or(Ok(()), Err)?;
+        config.add_transfers()?;
         config.check_team()?;
         config.rules.iter().try_for_each(|rule| config.check_rule(rule))?;
         if let ToolChoice::Tool(name) = &config.tool_choice

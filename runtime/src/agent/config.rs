@@ -12,7 +12,7 @@ use crate::{
     approval::{DynApprover, NOBODY_TO_ASK},
     context::Values,
     hook::{HookContext, Hooks, Point, Veto},
-    machine::{Gate, Review, Screened, Screening},
+    machine::{BACKGROUND_TOOL, Gate, Review, Role, Screened, Screening},
     message::ToolCall,
     model::{DynModel, ToolChoice},
     policy::{Limits, Rule, Verdict},
@@ -31,6 +31,9 @@ pub(crate) struct Config {
     pub tools: Vec<DynTool>,
     /// Each has a tool among the others.
     pub sub_agents: Vec<SubAgent>,
+    pub handoffs: Vec<SubAgent>,
+    /// The tools that hand the conversation to one of those, or with `None` back.
+    pub transfers: Vec<(Option<Arc<str>>, DynTool)>,
     pub tool_choice: ToolChoice,
     /// Its tool is among the others.
     pub answer: Option<Answer>,
@@ -91,6 +94,23 @@ impl Gate for Config {
         self.sub_agent(tool).map(|agent| &*agent.0 as _)
     }
 
+    fn successor(&self, name: Option<&str>) -> Option<&dyn Gate> {
+        self.successor(name).map(|agent| &*agent.0 as _)
+    }
+
+    fn role(&self, tool: &str) -> Role {
+        match self.transfers.iter().find(|(_, transfer)| transfer.name() == tool) {
+            Some((to, _)) => Role::Transfer(to.clone()),
+            None if self.sub_agent(tool).is_some() => Role::SubAgent,
+            None if tool == BACKGROUND_TOOL
+                && self.tools.iter().any(DynTool::allows_background) =>
+            {
+                Role::Background
+            }
+            None => Role::Tool,
+        }
+    }
+
     fn reminder(&self) -> Option<&str> {
         self.answer.as_ref().map(|_| REMINDER)
     }
@@ -109,6 +129,12 @@ impl Gate for Config {
             Ok(valid) => valid,
             Err(invalid) => return Review::Invalid(invalid.to_string()),
         };
+        if nature.background && self.limits.is_sub_agent {
+            return Review::Invalid(
+                "A sub-agent's work ends with its answer, so it cannot use `background` or `keep`."
+                    .into(),
+            );
+        }
         let needs_approval = match Rule::strictest(&self.rules, &call) {
             Some(rule) if rule.verdict == Verdict::Halt => {
                 return Review::Halt(format!("A rule halts the run on {rule}."));

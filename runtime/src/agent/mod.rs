@@ -1,6 +1,7 @@
 //! An agent: a model, instructions, tools, rules, hooks and limits.
 
 mod answer;
+mod background;
 mod builder;
 mod config;
 mod source;

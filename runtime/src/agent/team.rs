@@ -60,19 +60,35 @@ impl SubAgent {
             "A name of your choice. A later task with the same name goes on from this one.",
             false,
         )
+        .background()
         .build()
     }
 
     /// The agent as it works under `parent`, and likewise all below it.
-    fn under(&self, parent: &Config) -> Self {
+    fn under(&self, parent: &Config, is_handoff: bool) -> Self {
         let mut config = Config::clone(&self.agent.0);
         // The strictest rule wins, so none of its own can lift one of its parent's.
         config.rules.extend(parent.rules.iter().cloned());
         config.values = parent.values.overlaid(&config.values);
         (config.approvals, config.limits.approval) =
             (parent.approvals.clone(), parent.limits.approval);
-        config.limits.contains_halt = self.contains_halt;
+        // One in the background outlasts the run whose budgets it shares, so it has them as its own too.
+        let (own, above) = (&mut config.limits, parent.limits);
+        (own.steps, own.tokens) = (own.steps.min(above.steps), own.tokens.min(above.tokens));
+        own.cost = own.cost.into_iter().chain(above.cost).reduce(f64::min);
+        (own.contains_halt, own.is_sub_agent) =
+            (self.contains_halt, above.is_sub_agent || !is_handoff);
         config.without_deltas |= parent.without_deltas;
+        if is_handoff {
+            // It is the same conversation, so the first agent's guardrails stay.
+            config.hooks = parent.hooks.then(&config.hooks);
+            config.limits.contains_halt = parent.limits.contains_halt;
+            let others = parent.transfers.iter().filter(|(to, tool)| {
+                to.as_deref() != Some(&self.name) && config.tool(tool.name()).is_none()
+            });
+            config.tools.extend(Vec::from_iter(others.map(|(_, tool)| tool.clone())));
+            config.transfers = parent.transfers.clone();
+        }
         config.adopt();
         Self { agent: Agent(Arc::new(config)), ..self.clone() }
     }
@@ -83,12 +99,55 @@ impl Config {
         self.sub_agents.iter().find(|member| member.name == name).map(|member| &member.agent)
     }
 
+    /// The agent that has taken the conversation over. If it is no longer there, this one has it.
+    pub fn successor(&self, name: Option<&str>) -> Option<&Agent> {
+        self.handoffs.iter().find(|member| Some(&*member.name) == name).map(|member| &member.agent)
+    }
+
+    /// Makes the tools that pass the conversation among this agent and those that it can hand off to.
+    pub(super) fn add_transfers(&mut self) -> Result<(), BuildError> {
+        let transfer = |name: &str, description: String| {
+            let never =
+                async |_: Arguments| Err::<(), _>("a handoff works only within a session".into());
+            DynTool::declare(name, never).description(description).build()
+        };
+        for SubAgent { name, description, agent, .. } in &self.handoffs {
+            let tool = transfer(
+                &format!("transfer_to_{name}"),
+                format!("Hands the conversation over for good. {description}"),
+            )?;
+            if !agent.0.handoffs.is_empty() || self.tool(tool.name()).is_some() {
+                return Err(BuildError::new(format!(
+                    "the handoff `{name}` is there twice, or has handoffs of its own; list each once, on the first agent"
+                )));
+            }
+            self.tools.push(tool.clone());
+            self.transfers.push((Some(name.as_str().into()), tool));
+        }
+        if !self.handoffs.is_empty() {
+            self.transfers.push((
+                None,
+                transfer(
+                    "transfer_back",
+                    "Hands the conversation back to the agent that had it first.".into(),
+                )?,
+            ));
+        }
+        Ok(())
+    }
+
     /// This agent and all below it, each with its depth.
-    pub(super) fn team(&self) -> Vec<(usize, &Self)> {
+    pub fn team(&self) -> Vec<(usize, &Self)> {
         let mut team = vec![(1, self)];
         for next in 0..=MAX_AGENTS {
             let Some(&(depth, config)) = team.get(next) else { break };
-            team.extend(config.sub_agents.iter().map(|member| (depth + 1, &*member.agent.0)));
+            team.extend(
+                config
+                    .sub_agents
+                    .iter()
+                    .chain(&config.handoffs)
+                    .map(|member| (depth + 1, &*member.agent.0)),
+            );
         }
         team
     }
@@ -107,6 +166,7 @@ impl Config {
 
     /// Puts its sub-agents under its rules, values and approvals.
     pub(super) fn adopt(&mut self) {
-        self.sub_agents = self.sub_agents.iter().map(|member| member.under(self)).collect();
+        self.sub_agents = self.sub_agents.iter().map(|member| member.under(self, false)).collect();
+        self.handoffs = self.handoffs.iter().map(|member| member.under(self, true)).collect();
     }
 }

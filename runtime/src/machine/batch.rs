@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Effect, Machine, Review, Screened, Screening,
+    Effect, Machine, Review, Role, Screened, Screening,
     repeats::is_failure,
     state::{Slot, Stage},
 };
@@ -29,9 +29,9 @@ impl Machine<'_> {
     pub(super) fn review_batch(&mut self, screened: Vec<Screening>, last_is_cut: bool) {
         let review = |call: &ToolCall| match screened.iter().find(|Screening(id, _)| *id == call.id)
         {
-            None => (call.id, self.gate.review(call, false), false),
+            None => (call.id, self.gate().review(call, false), false),
             Some(Screening(_, Screened::Changed(arguments))) => {
-                (call.id, self.gate.review(&call.with_arguments(arguments.clone()), false), true)
+                (call.id, self.gate().review(&call.with_arguments(arguments.clone()), false), true)
             }
             Some(Screening(_, Screened::Refused(reason))) => {
                 (call.id, Review::Deny(reason.clone()), false)
@@ -91,24 +91,40 @@ impl Machine<'_> {
         };
         let ready: Vec<_> = (0..batch.len())
             .filter(|&index| has_turn(index))
-            .take(self.gate.limits().parallel_calls.saturating_sub(running))
+            .take(self.gate().limits().parallel_calls.saturating_sub(running))
             .map(|index| (batch[index].call.clone(), batch[index].nature, batch[index].changed_by))
             .collect();
         let expected = running + ready.len();
         for (call, nature, changed_by) in ready {
             self.record(Fact::CallStarted(call.clone()));
-            if self.gate.member(&call.tool).is_some() {
-                self.delegate(&call);
+            if nature.background && !self.send_to_background(&call, nature.keep) {
                 continue;
             }
-            self.effect(Effect::Start {
-                run,
-                call,
-                nature,
-                amended: changed_by == Some(Changer::Approver),
-            });
+            match self.gate().role(&call.tool) {
+                Role::Tool => self.effect(Effect::Start {
+                    run,
+                    call: call.clone(),
+                    nature,
+                    amended: changed_by == Some(Changer::Approver),
+                }),
+                Role::SubAgent => self.delegate(&call),
+                Role::Background => self.manage(&call),
+                Role::Transfer(successor) => {
+                    self.record(Fact::HandedOff(successor));
+                    self.close(
+                        call.id,
+                        CallResult::new(
+                            CallStatus::Ok,
+                            "The conversation is handed over, and is now yours.",
+                        ),
+                    );
+                }
+            }
+            if nature.background {
+                self.give_handle(call.id);
+            }
         }
-        // A task that was refused on the spot may have held others up.
+        // A call that was answered on the spot may have held others up.
         if self.state.batch().iter().filter(|slot| slot.is_running()).count() < expected {
             self.start_calls();
         }
@@ -155,6 +171,7 @@ impl Machine<'_> {
 
     pub(super) fn cancel_call(&mut self, id: CallId) -> Result<(), String> {
         match self.state.slot(id) {
+            _ if self.state.jobs.find(id).is_some() => self.cancel_job(id),
             Some(_) if self.state.child(id).is_some() => self.stop_child(id),
             Some(slot) if slot.is_running() && slot.cancelled => {}
             Some(slot) if slot.is_running() => {
@@ -184,6 +201,9 @@ impl Machine<'_> {
     }
 
     pub(super) fn call_ended(&mut self, id: CallId, mut result: CallResult) {
+        if self.state.jobs.find(id).is_some() {
+            return self.job_ended(id, result);
+        }
         if let Some(slot) = self.state.slot(id).filter(|slot| slot.changed_by.is_some()) {
             result.output = amendment(&slot.call.arguments, &result.output).into();
         }
@@ -201,7 +221,7 @@ impl Machine<'_> {
     /// Applies the tools and rules as they are now to a call that has not started.
     pub(super) fn reconsider(&mut self, slot: &Slot, approved: bool) {
         let id = slot.call.id;
-        match self.gate.review(&slot.call, approved) {
+        match self.gate().review(&slot.call, approved) {
             Review::Allow(call, nature) => self.clear(call, nature, slot.changed_by, approved),
             Review::Ask(call, nature) => self.ask(call, nature, slot.changed_by, None),
             Review::Deny(message) => self.deny(id, &message),
@@ -233,7 +253,7 @@ impl Machine<'_> {
             .filter(|slot| slot.stage == Stage::AwaitingApproval)
             .and_then(|slot| slot.expires);
         let expires =
-            first.or(self.gate.limits().approval.map(|expiry| self.now.saturating_add(expiry)));
+            first.or(self.gate().limits().approval.map(|expiry| self.now.saturating_add(expiry)));
         let expires_in = expires.map(|expires| expires.saturating_sub(self.now));
         self.step.effects.extend(self.state.current().map(|run| Effect::Ask {
             run,
@@ -257,7 +277,7 @@ impl Machine<'_> {
 
     fn amend(&mut self, slot: &Slot, arguments: Value) -> Result<(), String> {
         let amended = slot.call.with_arguments(arguments.into());
-        let call = match self.gate.review(&amended, true) {
+        let call = match self.gate().review(&amended, true) {
             Review::Invalid(faults) => return Err(faults),
             Review::Allow(mended, _) | Review::Ask(mended, _) => mended,
             _ => amended,
@@ -279,9 +299,12 @@ impl Machine<'_> {
     /// The one place where a call gets its result. A second result is ignored.
     pub(super) fn close(&mut self, id: CallId, mut result: CallResult) {
         let Some(slot) = self.state.slot(id).filter(|slot| !slot.is_done()) else { return };
-        let (call, limit) = (slot.call.clone(), self.gate.limits().call.output_bytes);
+        let (call, limit) = (slot.call.clone(), self.gate().limits().call.output_bytes);
         // Whatever kept it from being repeated, its first start may have had effects.
-        if slot.starts > u32::from(slot.is_running()) && !result.has_started() {
+        if slot.starts > u32::from(slot.is_running())
+            && !result.has_started()
+            && result.status != CallStatus::Ok
+        {
             result = CallResult::new(CallStatus::Unknown, INTERRUPTED);
         }
         if slot.is_asking() {
@@ -289,7 +312,7 @@ impl Machine<'_> {
         }
         let (failures, allowed) = (
             self.state.run().map_or(0, |run| run.repeats.count(&call)) + 1,
-            self.gate.limits().repeats,
+            self.gate().limits().repeats,
         );
         if is_failure(result.status) && failures > 1 && failures.saturating_add(WARNINGS) >= allowed
         {

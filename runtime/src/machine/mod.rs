@@ -3,8 +3,10 @@
 //! [`decide`] turns one [`Input`] into entries and effects. Only [`State::apply`] changes the
 //! state, so the journal alone is enough to rebuild it.
 
+mod background;
 mod batch;
 mod history;
+mod jobs;
 mod recovery;
 mod repeats;
 mod run;
@@ -25,6 +27,7 @@ use crate::{
     outcome::{CallResult, CancelReason, Outcome, RunStatus, Usage},
     policy::{Limits, Nature},
 };
+pub(crate) use background::BACKGROUND_TOOL;
 pub(crate) use history::History;
 pub(crate) use state::{Progress, State};
 pub(crate) use tree::Target;
@@ -41,6 +44,8 @@ pub(crate) enum Input {
     Resume(RunId),
     /// The session is being closed while its run waits for approval.
     Suspend,
+    /// The session is ending, and its background calls with it.
+    CancelJobs,
     /// The session has come back into memory. The id is for the entry.
     Reloaded(RunId),
     Import(RunId, Vec<Message>),
@@ -155,6 +160,7 @@ pub(crate) enum Effect {
         run: RunId,
         session: SessionId,
         above: RunId,
+        background: bool,
         call: CallId,
         tool: Arc<str>,
     },
@@ -163,7 +169,15 @@ pub(crate) enum Effect {
         call: CallId,
         decision: Decision,
     },
+    /// Answer `call` with what the background call `job` has put out, unless that ends within `time`.
+    Watch {
+        run: RunId,
+        call: CallId,
+        job: CallId,
+        time: Duration,
+    },
     CancelCall(RunId, CallId),
+    CancelJob(CallId),
     CancelRun(RunId, CancelReason),
     /// Give the run's caller its outcome.
     Finish(RunId, Outcome),
@@ -172,7 +186,10 @@ pub(crate) enum Effect {
 impl Effect {
     /// Whether this must not wait for the store, which may be slow or failing.
     pub fn is_urgent(&self) -> bool {
-        matches!(self, Self::Begin { .. } | Self::CancelCall(..) | Self::CancelRun(..))
+        matches!(
+            self,
+            Self::Begin { .. } | Self::CancelCall(..) | Self::CancelJob(_) | Self::CancelRun(..)
+        )
     }
 }
 
@@ -186,8 +203,22 @@ pub(crate) trait Gate {
     /// The sub-agent that this tool stands for.
     fn member(&self, tool: &str) -> Option<&dyn Gate>;
 
+    /// The agent of this name that the conversation can be handed to.
+    fn successor(&self, name: Option<&str>) -> Option<&dyn Gate>;
+
+    fn role(&self, tool: &str) -> Role;
+
     /// What a model is told that answers in words, if a structured answer is wanted.
     fn reminder(&self) -> Option<&str>;
+}
+
+/// Who carries a call out: the tool's own code, or the machine.
+#[derive(PartialEq)]
+pub(crate) enum Role {
+    Tool,
+    SubAgent,
+    Transfer(Option<Arc<str>>),
+    Background,
 }
 
 /// What is to become of a call. Those that may run carry their mended arguments.
@@ -216,7 +247,7 @@ pub(crate) fn decide(
     now: Duration,
     input: Input,
 ) -> Result<Step, String> {
-    let mut machine = Machine { state, gate, now, exhausted: None, step: Step::default() };
+    let mut machine = Machine::new(state, gate, now);
     // An interrupted run is woken by whatever changes it, and by nothing else.
     let wakes = !matches!(input, Input::Suspend | Input::Reloaded(_));
     machine.take(input)?;
@@ -235,8 +266,8 @@ pub(crate) fn decide(
 /// Ends the open run of a copy of a session, for which there is no agent.
 pub(crate) fn abandon(state: &mut State) -> Vec<Entry> {
     let gate = &NoAgent::default();
-    let mut machine =
-        Machine { state, gate, now: Duration::ZERO, exhausted: None, step: Step::default() };
+    let mut machine = Machine::new(state, gate, Duration::ZERO);
+    machine.lose_jobs();
     machine.abandon();
     machine.step.entries
 }
@@ -258,6 +289,14 @@ impl Gate for NoAgent {
         None
     }
 
+    fn successor(&self, _: Option<&str>) -> Option<&dyn Gate> {
+        None
+    }
+
+    fn role(&self, _: &str) -> Role {
+        Role::Tool
+    }
+
     fn reminder(&self) -> Option<&str> {
         None
     }
@@ -266,14 +305,26 @@ impl Gate for NoAgent {
 /// One decision in the making.
 struct Machine<'a> {
     state: &'a mut State,
-    gate: &'a dyn Gate,
+    /// The session's own agent, which may have handed the conversation on.
+    first: &'a dyn Gate,
     now: Duration,
     /// How the run ends, if an ancestor has spent a budget.
     exhausted: Option<Outcome>,
+    /// What ends now was cut off by a crash.
+    recovering: bool,
     step: Step,
 }
 
-impl Machine<'_> {
+impl<'a> Machine<'a> {
+    fn new(state: &'a mut State, first: &'a dyn Gate, now: Duration) -> Self {
+        Self { state, first, now, exhausted: None, recovering: false, step: Step::default() }
+    }
+
+    /// The agent in charge.
+    fn gate(&self) -> &'a dyn Gate {
+        self.first.successor(self.state.in_charge()).unwrap_or(self.first)
+    }
+
     /// Hands an input to the session that it is about: this one, or one below.
     fn take(&mut self, input: Input) -> Result<(), String> {
         if let Some(call) = input.target().and_then(|target| self.way_to(target)) {
@@ -283,6 +334,7 @@ impl Machine<'_> {
             Input::Prompt { run, message } => self.prompt(run, message)?,
             Input::Resume(next) => self.resume(next),
             Input::Suspend => self.suspend(),
+            Input::CancelJobs => self.cancel_jobs(true),
             Input::Reloaded(id) => self.reloaded(id),
             Input::Import(id, messages) => self.import(id, &messages)?,
             Input::CancelRun(run) => self.cancel_run(run),

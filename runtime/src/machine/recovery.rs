@@ -55,10 +55,11 @@ impl Machine<'_> {
 
     fn take_up_started(&mut self, slot: Slot) {
         let may_repeat = slot.nature.repeatable
+            && !slot.nature.background
             && !slot.cancelled
             && slot.starts < MAX_STARTS
             && self.state.active().is_some();
-        match may_repeat.then(|| self.gate.review(&slot.call, slot.approved)) {
+        match may_repeat.then(|| self.gate().review(&slot.call, slot.approved)) {
             Some(Review::Allow(call, nature)) if nature.repeatable && call == slot.call => {
                 self.record(Fact::Cleared {
                     call,
@@ -113,6 +114,7 @@ impl Machine<'_> {
 
     /// The session's tools have lost their instances.
     pub(super) fn reloaded(&mut self, id: RunId) {
+        self.lose_jobs();
         if self.state.has_tool_state() {
             self.record_for(id, Fact::ToolStateLost);
         }

@@ -29,11 +29,16 @@ impl Machine<'_> {
                 continue;
             }
             let Some(run) = self.state.run() else {
-                let Some(&(next, _)) = self.state.queue().front() else { return };
-                self.record_for(next, Fact::RunStarted);
+                match (self.state.queue().front(), self.state.jobs.waker) {
+                    (Some(&(next, _)), _) => self.record_for(next, Fact::RunStarted),
+                    (None, Some(call)) => self.record_for(RunId::woken_by(call), Fact::Woken),
+                    (None, None) => return,
+                }
                 continue;
             };
-            if run.phase == Phase::Requesting || !run.batch.is_empty() {
+            let awaits_jobs =
+                run.stopping.is_some() && self.state.jobs.running().any(|job| job.cancelled);
+            if run.phase == Phase::Requesting || !run.batch.is_empty() || awaits_jobs {
                 return;
             }
             match self.end_of(run) {
@@ -82,7 +87,7 @@ impl Machine<'_> {
 
     fn limit_met(&self, run: &Run) -> Option<Outcome> {
         let repeated =
-            run.repeats.worst().filter(|(_, count)| *count >= self.gate.limits().repeats).map(
+            run.repeats.worst().filter(|(_, count)| *count >= self.gate().limits().repeats).map(
                 |(call, count)| {
                     let text = format!(
                         "The model made the same failing call of {} {count} times.",
@@ -96,7 +101,7 @@ impl Machine<'_> {
 
     /// The budgets are shared with all that is below the run.
     pub(super) fn budget_spent(&self, run: &Run) -> Option<Outcome> {
-        let limits = self.gate.limits();
+        let limits = self.gate().limits();
         let (limit, budget) = if run.steps >= limits.steps {
             (Limit::Steps, format!("{} model requests", limits.steps))
         } else if run.tokens >= limits.tokens {
@@ -142,7 +147,7 @@ impl Machine<'_> {
                 self.finish(Outcome::at_limit(Limit::OutputTokens, self.answer_text()))
             }
             ReplyEnd::Whole if !has_calls => self
-                .gate
+                .gate()
                 .reminder()
                 .into_iter()
                 .for_each(|reminder| self.correct(reminder.into(), true)),
@@ -196,6 +201,7 @@ impl Machine<'_> {
         self.effect(Effect::CancelRun(run, self.stop_reason()));
         self.close_unstarted();
         self.stop_children();
+        self.cancel_jobs(self.stop_reason() == CancelReason::Halted);
     }
 
     pub(super) fn stop_reason(&self) -> CancelReason {

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{history::History, repeats::Repeats, tree::Child};
+use super::{history::History, jobs::Jobs, repeats::Repeats, tree::Child};
 use crate::{
     entry::{Changer, Entry, Fact},
     id::{CallId, RunId},
@@ -22,6 +22,12 @@ pub(crate) struct State {
     pub(super) run: Option<Box<Run>>,
     pub(super) children: Vec<Child>,
     pub(super) has_delegated: bool,
+    /// What sub-agents in the background have used since the last run.
+    pub(super) unbilled: Usage,
+    pub jobs: Jobs,
+    /// The agent that has taken over, and the one that will have at the next request.
+    pub(super) in_charge: Option<Arc<str>>,
+    next_in_charge: Option<Arc<str>>,
     /// Nothing works on the run or the queue: they were cut off, or let go of.
     dormant: bool,
     /// The last run failed or met a limit.
@@ -139,6 +145,10 @@ impl State {
         }
     }
 
+    pub fn in_charge(&self) -> Option<&str> {
+        self.in_charge.as_deref()
+    }
+
     pub fn is_dormant(&self) -> bool {
         self.dormant
     }
@@ -185,14 +195,31 @@ impl State {
 
     pub fn apply(&mut self, entry: &Entry) {
         self.apply_to_children(entry);
-        let Self { history, queue, run, dormant, can_go_on, with_state, lost_state, .. } = self;
+        self.jobs.apply(entry);
+        let Self {
+            history,
+            queue,
+            run,
+            dormant,
+            can_go_on,
+            with_state,
+            lost_state,
+            jobs,
+            unbilled,
+            ..
+        } = self;
         match (entry.fact(), run.as_deref_mut()) {
             (Fact::Queued(prompt), _) => queue.push_back((entry.run(), prompt.clone())),
             (Fact::Withdrawn, _) => queue.retain(|(id, _)| *id != entry.run()),
             (Fact::Imported(messages), _) => history.extend(messages.iter().cloned()),
             (Fact::ToolStateLost, _) => lost_state.append(with_state),
+            (Fact::Woken, _) => {
+                history.extend(jobs.take_notes());
+                *run = Some(Box::new(Run::new(entry.run())));
+            }
+            (Fact::HandedOff(successor), _) => self.next_in_charge = successor.clone(),
             (Fact::RunStarted, _) => {
-                history.extend(loss_note(lost_state));
+                history.extend(loss_note(lost_state).into_iter().chain(jobs.take_notes()));
                 history.instruct(queue.pop_front().map(|(_, prompt)| prompt), true);
                 (*run, *dormant) = (Some(Box::new(Run::new(entry.run()))), false);
             }
@@ -217,7 +244,14 @@ impl State {
                     && ended.is_some_and(|run| !run.withheld);
                 (*run, *dormant) = (None, false);
             }
-            (Fact::Delegated { .. } | Fact::Child { .. }, _) | (_, None) => {}
+            (
+                Fact::Delegated { .. }
+                | Fact::Child { .. }
+                | Fact::Backgrounded { .. }
+                | Fact::BackgroundFinished { .. },
+                _,
+            )
+            | (_, None) => {}
 
             (Fact::Steered(message), Some(run)) => run.unsent.push(message.clone()),
             (Fact::Stopping { status, text, drops_queue }, Some(run)) => {
@@ -227,7 +261,9 @@ impl State {
                 }
             }
             (Fact::Requested, Some(run)) => {
-                history.extend(loss_note(lost_state));
+                self.in_charge = self.next_in_charge.clone();
+                run.spend(mem::take(unbilled), 0);
+                history.extend(loss_note(lost_state).into_iter().chain(jobs.take_notes()));
                 history.instruct(run.unsent.drain(..), false);
                 (run.phase, run.conclusion) = (Phase::Requesting, None);
             }

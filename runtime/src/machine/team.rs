@@ -20,7 +20,10 @@ impl Machine<'_> {
     pub(super) fn delegate(&mut self, call: &ToolCall) {
         let name = call.arguments["conversation"].as_str().filter(|name| !name.is_empty());
         let earlier = self.state.children().iter().find(|child| {
-            name.is_some() && child.name.as_deref() == name && child.tool == call.tool
+            name.is_some()
+                && child.name.as_deref() == name
+                && child.tool == call.tool
+                && child.hired_by.as_deref() == self.state.in_charge()
         });
         let named = self.state.children().iter().filter(|child| child.name.is_some()).count();
         let refusal = match earlier {
@@ -33,7 +36,7 @@ impl Machine<'_> {
             _ => None,
         };
         if let Some(refusal) = refusal {
-            return self.close(call.id, CallResult::new(CallStatus::Error, refusal));
+            return self.call_ended(call.id, CallResult::new(CallStatus::Error, refusal));
         }
         // The machine has no randomness, and the call's id is unique already.
         let (session, run) = (
@@ -50,14 +53,14 @@ impl Machine<'_> {
         });
         if let Some(Err(fault)) = started {
             self.effect(Effect::Finish(run, Outcome::new(RunStatus::Cancelled, String::new())));
-            self.close(call.id, CallResult::new(CallStatus::Error, fault));
+            self.call_ended(call.id, CallResult::new(CallStatus::Error, fault));
         }
     }
 
     /// Takes up a child that was at work when the process ended.
     pub(super) fn wake_child(&mut self, call: &ToolCall) {
         let run = self.state.child(call.id).and_then(|child| child.state.runs().next());
-        match run.filter(|_| self.gate.member(&call.tool).is_some()) {
+        match run.filter(|_| self.gate().member(&call.tool).is_some()) {
             Some(run) => {
                 self.begin(call.id, run);
                 let is_stopping = self.state.active().is_none();
@@ -83,7 +86,11 @@ impl Machine<'_> {
     }
 
     pub(super) fn stop_children(&mut self) {
-        self.state.delegations().into_iter().for_each(|call| self.stop_child(call));
+        for call in self.state.delegations() {
+            if self.state.jobs.find(call).is_none() {
+                self.stop_child(call);
+            }
+        }
     }
 
     pub(super) fn stop_child(&mut self, call: CallId) {
@@ -101,18 +108,16 @@ impl Machine<'_> {
         call: CallId,
         work: impl FnOnce(&mut Machine<'_>) -> T,
     ) -> Option<T> {
-        let run = self.state.run()?;
-        let (id, exhausted) = (run.id, self.budget_spent(run));
-        let (child, gone) = (self.state.child_mut(call)?, NoAgent::default());
+        let id = self.state.jobs.find(call).map(|job| job.run).or(self.state.current())?;
+        let exhausted = self.state.run().and_then(|run| self.budget_spent(run));
+        let (above, gone) = (
+            self.first.successor(self.state.child(call)?.hired_by.as_deref()).unwrap_or(self.first),
+            NoAgent::default(),
+        );
+        let child = self.state.child_mut(call)?;
         let (session, gate): (_, &dyn Gate) =
-            (child.session, self.gate.member(&child.tool).unwrap_or(&gone));
-        let mut machine = Machine {
-            state: &mut child.state,
-            gate,
-            now: self.now,
-            exhausted,
-            step: Step::default(),
-        };
+            (child.session, above.member(&child.tool).unwrap_or(&gone));
+        let mut machine = Machine { exhausted, ..Machine::new(&mut child.state, gate, self.now) };
         let output = work(&mut machine);
 
         let halt = machine
@@ -137,7 +142,8 @@ impl Machine<'_> {
             .filter(|end| end.status == RunStatus::Halted)
             .map(|end| end.text.clone()));
         if let Some(end) = end {
-            self.call_ended(call, result(end, contains_halt, self.state.active().is_some()));
+            let by_user = self.state.active().is_some() && self.state.jobs.find(call).is_none();
+            self.call_ended(call, result(end, contains_halt, by_user));
         }
         // At once, so that the child's siblings do not wait for its clean-up.
         if let Some(text) = halt.filter(|_| !contains_halt && self.state.active().is_some()) {
@@ -154,6 +160,7 @@ impl Machine<'_> {
             run,
             session: child.session,
             above,
+            background: self.state.jobs.find(call).is_some(),
             call,
             tool: child.tool.clone(),
         });
@@ -161,7 +168,7 @@ impl Machine<'_> {
 }
 
 /// What the parent's model is told of a child's run.
-fn result(outcome: Outcome, contains_halt: bool, parent_goes_on: bool) -> CallResult {
+fn result(outcome: Outcome, contains_halt: bool, by_user: bool) -> CallResult {
     let Outcome { status, text, data, usage, .. } = outcome;
     let so_far = if text.is_empty() { String::new() } else { format!("\nIt had said: {text}") };
     let (status, output) = match status {
@@ -171,7 +178,7 @@ fn result(outcome: Outcome, contains_halt: bool, parent_goes_on: bool) -> CallRe
             (CallStatus::Error, format!("The agent was halted, and may have had effects: {text}"))
         }
         RunStatus::Halted => (CallStatus::Halted, text.clone()),
-        RunStatus::Cancelled if parent_goes_on => (
+        RunStatus::Cancelled if by_user => (
             CallStatus::Cancelled,
             format!(
                 "The user stopped this agent midway, and it may have had effects. Do not start it again unasked.{so_far}"

@@ -6,6 +6,7 @@ use super::state::{Slot, Stage, State};
 use crate::{
     entry::{Entry, Fact},
     id::{CallId, RunId, SessionId},
+    message::ToolCall,
 };
 
 /// A sub-agent's session. One without a name is dropped when it has answered.
@@ -14,6 +15,8 @@ pub(super) struct Child {
     pub session: SessionId,
     pub tool: Arc<str>,
     pub name: Option<String>,
+    /// The agent that was in charge when it was started, and whose sub-agent it is.
+    pub hired_by: Option<Arc<str>>,
     /// The call that it is working on.
     pub call: Option<CallId>,
     pub state: State,
@@ -78,6 +81,10 @@ impl State {
                 run.steps += 1;
             }
             (Fact::Compacted { usage, .. }, Some(run)) => run.spend(*usage, 0),
+            // Between runs, it goes on the next run's bill.
+            (Fact::Replied { usage, .. } | Fact::Compacted { usage, .. }, None) => {
+                self.unbilled += *usage
+            }
             _ => {}
         }
     }
@@ -96,6 +103,7 @@ impl State {
                         session: *session,
                         tool,
                         name: name.clone(),
+                        hired_by: self.in_charge.clone(),
                         call: Some(*call),
                         state: State::default(),
                     }),
@@ -105,8 +113,10 @@ impl State {
                 self.child_mut(*call).into_iter().for_each(|child| child.state.apply(entry));
                 self.roll_up(entry);
             }
-            Fact::CallFinished { call, .. } => {
-                self.child_mut(call.id).into_iter().for_each(|child| child.call = None);
+            Fact::CallFinished { call, .. } if self.jobs.find(call.id).is_some() => {}
+            Fact::CallFinished { call: ToolCall { id: call, .. }, .. }
+            | Fact::BackgroundFinished { call, .. } => {
+                self.child_mut(*call).into_iter().for_each(|child| child.call = None);
                 self.children.retain(|child| child.call.is_some() || child.name.is_some());
             }
             _ => {}

@@ -139,6 +139,11 @@ impl Message<Mail> for SessionActor {
         let mut state = lock(&self.cell.state);
         state.unread -= 1;
         let is_unwanted = self.cell.stop.is_fired() || (state.handles == 0 && state.unread == 0);
+        if is_unwanted && driver.has_only_kept_work() && !self.cell.stop.is_fired() {
+            drop(state);
+            self.cell.stop.fire(CancelReason::Cancelled);
+            return self.cell.send(Mail::Nudge);
+        }
         if is_unwanted && driver.is_done() {
             state.home = Home::Ended;
         } else if let Some(driver) =

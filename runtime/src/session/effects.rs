@@ -1,6 +1,11 @@
 //! Carries out what the machine decided, and holds the tokens of the work under way.
 
-use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    future::pending,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tokio::sync::oneshot::Sender;
 use tokio_util::{
@@ -19,11 +24,12 @@ use super::{
 use crate::{
     agent::{Agent, Approvals},
     approval::{ApprovalRequest, Decision, EXPIRED},
+    bound::Excerpt,
     context::{Caller, Stop},
     error::Error,
     event::{Event, EventKind},
     hook::HookContext,
-    id::{CallId, RunId, SessionId},
+    id::{CallId, RunId},
     machine::{Effect, Input, State, Target},
     message::ToolCall,
     model::DynModel,
@@ -31,6 +37,7 @@ use crate::{
     policy::{CallLimits, MIN_OUTPUT_BYTES, Nature},
     span,
     tool::{DynTool, Job},
+    unwind::lock,
 };
 
 pub(super) struct Effects {
@@ -38,7 +45,11 @@ pub(super) struct Effects {
     pub mailbox: Mailbox,
     pub feed: Arc<Feed>,
     pub runs: Vec<LiveRun>,
+    /// The session's token. Those of background calls hang from it, and not from their runs'.
+    stop: Stop,
     pub calls: HashMap<CallId, Stop>,
+    /// What background calls have put out so far.
+    pub outputs: HashMap<CallId, Arc<Mutex<Excerpt>>>,
     /// Approvers at work. Dropping a guard stops one.
     approvers: HashMap<CallId, DropGuard>,
     /// Running calls that wait for an answer.
@@ -68,37 +79,57 @@ impl LiveRun {
         else {
             return;
         };
-        member.0.tools.iter().for_each(|tool| drop(tool.release(session)));
+        member
+            .0
+            .team()
+            .iter()
+            .flat_map(|(_, member)| &member.tools)
+            .for_each(|tool| drop(tool.release(session)));
     }
 }
 
 impl Effects {
-    pub fn new(agent: Agent, mailbox: Mailbox, feed: Arc<Feed>) -> Self {
-        let (calls, approvers, questions) = Default::default();
-        Self { agent, mailbox, feed, runs: Vec::new(), calls, approvers, questions }
+    pub fn new(agent: Agent, mailbox: Mailbox, feed: Arc<Feed>, stop: Stop) -> Self {
+        let (calls, outputs, approvers, questions) = Default::default();
+        Self { agent, mailbox, feed, runs: Vec::new(), stop, calls, outputs, approvers, questions }
     }
 
     pub fn run(&mut self, id: RunId) -> Option<&mut LiveRun> {
         self.runs.iter_mut().find(|run| run.place.run == id)
     }
 
-    fn agent_of(&self, id: RunId) -> Agent {
+    /// The agent that is in charge of a run, and whether that has been handed the conversation.
+    fn agent_of(&self, id: RunId, state: &State) -> (Agent, bool) {
         let member =
             self.runs.iter().find(|run| run.place.run == id).and_then(|run| run.member.as_ref());
-        member.unwrap_or(&self.agent).clone()
+        // A background call may start after its run has ended, and only the root's runs have any.
+        let (first, state) =
+            (member.unwrap_or(&self.agent), state.owner(Target::Run(id)).unwrap_or(state));
+        first
+            .0
+            .successor(state.in_charge())
+            .map_or((first.clone(), false), |successor| (successor.clone(), true))
     }
 
     /// Work that is started for a run whose token has fired reports back without doing anything.
     pub fn perform(&mut self, effect: Effect, state: &State) {
         match effect {
             Effect::Request(run) => self.request(run, state),
-            Effect::Start { run, call, nature, amended } => self.start(run, call, nature, amended),
+            Effect::Start { run, call, nature, amended } => {
+                self.start(run, call, nature, amended, state)
+            }
             Effect::Ask { run, call, question, expires_in } => {
-                self.ask(run, call, question, expires_in)
+                self.ask(&self.agent_of(run, state).0, call, question, expires_in)
             }
-            Effect::Begin { run, session, above, call, tool } => {
-                self.begin(run, session, above, call, &tool)
+            Effect::Begin { run, session, above, background, call, tool } => {
+                let member = self.agent_of(above, state).0.0.sub_agent(&tool).cloned();
+                let place = Place { session, run, root: run, parent: Some(call) };
+                member
+                    .into_iter()
+                    .for_each(|member| self.begin(place, above, background, member, &tool));
             }
+            Effect::Watch { run, call, job, time } => self.watch(run, call, job, time),
+            Effect::CancelJob(call) => _ = self.job_stop(call).fire(CancelReason::Cancelled),
             Effect::Settle { call, decision } => {
                 self.approvers.remove(&call);
                 if let Some(asker) = self.questions.remove(&call) {
@@ -115,19 +146,23 @@ impl Effects {
         }
     }
 
-    /// Gives a sub-agent's run its token under its parent's.
-    fn begin(&mut self, run: RunId, session: SessionId, above: RunId, call: CallId, tool: &str) {
-        let member = self.agent_of(above).0.sub_agent(tool).cloned();
-        let Some((member, above)) = member.zip(self.run(above)) else { return };
-        let (model, place) = (
-            member.0.model.clone(),
-            Place { session, run, root: above.place.root, parent: Some(call) },
-        );
-        let (stop, span) = (
-            above.stop.child(),
-            span::run(&above.span, session, run, model.provider(), model.name()),
-        );
-        span.record("gen_ai.agent.name", tool);
+    /// Gives a sub-agent's run its token: under its parent's, unless it works in the background.
+    fn begin(
+        &mut self,
+        mut place: Place,
+        above: RunId,
+        background: bool,
+        member: Agent,
+        name: &str,
+    ) {
+        let mut stop = self.stop.child();
+        let Some(above) = self.run(above) else { return };
+        if !background {
+            (place.root, stop) = (above.place.root, above.stop.child());
+        }
+        let model = member.0.model.clone();
+        let span = span::run(&above.span, place.session, place.run, model.provider(), model.name());
+        span.record("gen_ai.agent.name", name);
         self.runs.push(LiveRun {
             place,
             member: Some(member),
@@ -140,9 +175,38 @@ impl Effects {
         });
     }
 
+    /// If the job ends first, the machine answers the call itself, and cancels this.
+    fn watch(&mut self, run: RunId, call: CallId, job: CallId, time: Duration) {
+        // What hooks have not passed is not for the model.
+        let output = self
+            .outputs
+            .get(&job)
+            .filter(|_| self.agent.0.team().iter().all(|(_, member)| member.hooks.is_empty()))
+            .cloned();
+        let (stop, mailbox) = (self.call_stop(run, call), self.mailbox.clone());
+        tokio::spawn(async move {
+            let result = match stop.token().run_until_cancelled(tokio::time::sleep(time)).await {
+                Some(()) => CallResult::new(
+                    CallStatus::Ok,
+                    format!(
+                        "It is still running.\n{}",
+                        output.map(|output| lock(&output).to_string()).unwrap_or_default()
+                    ),
+                ),
+                None => CallResult::new(CallStatus::Cancelled, "The wait was cancelled."),
+            };
+            mailbox.send(Mail::Input(Input::CallEnded { call, result }));
+        });
+    }
+
+    fn job_stop(&mut self, call: CallId) -> Stop {
+        self.calls.entry(call).or_insert_with(|| self.stop.child()).clone()
+    }
+
     fn request(&mut self, run: RunId, state: &State) {
+        let (agent, has_taken_over) = self.agent_of(run, state);
         let Some(state) = state.owner(Target::Run(run)) else { return };
-        let (agent, feed, mailbox) = (self.agent_of(run), self.feed.clone(), self.mailbox.clone());
+        let (feed, mailbox) = (self.feed.clone(), self.mailbox.clone());
         let Some(live) = self.run(run) else { return };
         if let (Some(time), None) = (agent.0.limits.time, &live.timer) {
             let mailbox = mailbox.clone();
@@ -155,8 +219,8 @@ impl Effects {
         let (progress, history) = (state.progress(), state.history().clone());
         let cx = HookContext { session: live.place.session, run, values: agent.0.values.clone() };
         let turn = Turn {
+            model: if has_taken_over { &agent.0.model } else { &live.model }.clone(),
             agent,
-            model: live.model.clone(),
             history,
             feed,
             place: live.place,
@@ -171,8 +235,10 @@ impl Effects {
         tokio::spawn(request.instrument(live.span.clone()));
     }
 
-    fn start(&mut self, run: RunId, call: ToolCall, nature: Nature, amended: bool) {
-        let (stop, agent) = (self.call_stop(run, call.id), self.agent_of(run));
+    fn start(&mut self, run: RunId, call: ToolCall, nature: Nature, amended: bool, state: &State) {
+        let stop =
+            if nature.background { self.job_stop(call.id) } else { self.call_stop(run, call.id) };
+        let (agent, has_taken_over) = self.agent_of(run, state);
         let config = &*agent.0;
         let Some(live) = self.runs.iter().find(|live| live.place.run == run) else { return };
         let Some(tool) = config.tool(&call.tool) else {
@@ -181,8 +247,14 @@ impl Effects {
             return self.mailbox.send(Mail::Input(Input::CallEnded { call: call.id, result }));
         };
         // One result may take about a third of the context.
-        let fits = live.model.window().map_or(usize::MAX, |tokens| tokens.max(MIN_OUTPUT_BYTES));
+        let model = if has_taken_over { &config.model } else { &live.model };
+        let fits = model.window().map_or(usize::MAX, |tokens| tokens.max(MIN_OUTPUT_BYTES));
+        let output = nature
+            .background
+            .then(|| Arc::new(Mutex::new(Excerpt::new(config.limits.call.output_bytes.min(fits)))));
+        self.outputs.extend(output.clone().map(|output| (call.id, output)));
         let link = Arc::new(Link {
+            output,
             agent: agent.clone(),
             mailbox: self.mailbox.clone(),
             feed: self.feed.clone(),
@@ -216,7 +288,7 @@ impl Effects {
     /// The task holds neither the actor nor the conversation.
     fn ask(
         &mut self,
-        run: RunId,
+        agent: &Agent,
         call: ToolCall,
         question: Option<String>,
         expires_in: Option<Duration>,
@@ -227,7 +299,7 @@ impl Effects {
             _ => return,
         };
         let (id, ticket, mailbox) = (call.id, CancellationToken::new(), self.mailbox.clone());
-        let tool = self.agent_of(run).0.tool(&call.tool).filter(|_| question.is_none()).cloned();
+        let tool = agent.0.tool(&call.tool).filter(|_| question.is_none()).cloned();
         let answer = async move {
             let Some(approver) = approver else { return pending().await };
             let preview = match tool {

@@ -99,7 +99,7 @@ impl Feed {
     /// Sends an event that is not in the journal. `root` is the session's own run that it is part of.
     pub fn send(&self, root: RunId, event: Event) {
         let mut state = lock(&self.state);
-        match (&event.kind, event.run.filter(|run| *run == root)) {
+        match (&event.kind, event.run.filter(|_| event.parent.is_none())) {
             (EventKind::TextDelta { text }, Some(run)) => {
                 state.streaming.get_or_insert((run, String::new())).1.push_str(text)
             }

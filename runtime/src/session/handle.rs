@@ -13,7 +13,7 @@ use crate::{
     command::Command,
     error::Error,
     id::{RunId, SessionId},
-    message::Message,
+    message::{Message, ToolCall},
     model::DynModel,
     outcome::SessionStatus,
 };
@@ -102,6 +102,11 @@ impl Session {
         self.ask(Request::Status).await
     }
 
+    /// The calls that are at work in the background. [`Command::cancel_call`] stops one.
+    pub async fn background(&self) -> Result<Vec<ToolCall>, Error> {
+        self.ask(Request::Background).await
+    }
+
     /// Waits until no run is under way or queued.
     pub async fn idle(&self) {
         let _ = self.ask(|reply| Request::Wait { for_idle: true, reply }).await;
@@ -112,7 +117,7 @@ impl Session {
         self.ask(|reply| Request::Wait { for_idle: false, reply }).await
     }
 
-    /// Cancels its runs, and waits until their work has stopped and its tools are closed.
+    /// Cancels its runs and background calls, and waits until their work has stopped and its tools are closed.
     ///
     /// In a store, a run that only waits for approval is kept instead, and ends as `waiting`.
     pub async fn close(&self) {

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     agent::{Agent, Approvals},
     approval::{ApprovalRequest, Decision, DynApprover, NOBODY_TO_ASK, denial},
-    bound::fit,
+    bound::{Excerpt, fit},
     context::{Listener, Stop},
     event::{Chunk, EventKind},
     hook::{HookContext, Point, Veto},
@@ -29,6 +29,7 @@ use crate::{
     outcome::{CallResult, CallStatus, RunStatus},
     span,
     tool::{Dispatch, DynTool, Job, Reporter},
+    unwind::lock,
 };
 
 pub(super) struct Link {
@@ -43,6 +44,8 @@ pub(super) struct Link {
     pub ended: AtomicBool,
     /// A call has one question open at a time, because answers name only the call.
     pub asking: Mutex<()>,
+    /// What a background call has put out, for the model to read.
+    pub output: Option<Arc<std::sync::Mutex<Excerpt>>>,
 }
 
 impl Link {
@@ -103,6 +106,9 @@ impl Link {
 
 impl Listener for Link {
     fn chunk(&self, chunk: Chunk) {
+        if let (Some(output), Chunk::Stdout(text) | Chunk::Stderr(text)) = (&self.output, &chunk) {
+            lock(output).push(text);
+        }
         if !self.ended.load(Ordering::Acquire) && !self.agent.0.without_deltas {
             self.feed.send(
                 self.place.root,

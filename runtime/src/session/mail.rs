@@ -16,7 +16,7 @@ use crate::{
     error::Error,
     id::{CallId, RunId},
     machine::Input,
-    message::Message,
+    message::{Message, ToolCall},
     model::DynModel,
     outcome::{Outcome, SessionStatus},
 };
@@ -61,6 +61,7 @@ pub(super) enum Request {
     SetModel(DynModel, Reply<()>),
     Transcript(Reply<Arc<Vec<Message>>>),
     Status(Reply<SessionStatus>),
+    Background(Reply<Vec<ToolCall>>),
     /// Answered when no work is under way, and with `for_idle` no approval is waited for either.
     Wait {
         for_idle: bool,
@@ -88,6 +89,7 @@ impl Request {
             Self::Command(_, reply) => _ = reply.send(Err(error)),
             Self::Resume(reply) => _ = reply.send(Err(error)),
             Self::Import(_, reply) | Self::SetModel(_, reply) => _ = reply.send(Err(error)),
+            Self::Background(reply) => _ = reply.send(Err(error)),
             Self::Transcript(reply) => _ = reply.send(Err(error)),
             Self::Status(reply) | Self::Wait { reply, .. } => _ = reply.send(Err(error)),
         }

@@ -8,8 +8,8 @@ use tokio::sync::Semaphore;
 
 use super::{
     built::DynTool,
-    definition::{Definition, Preview},
-    handler::{Args, Factory, Handler},
+    definition::{BACKGROUND, Definition, Preview},
+    handler::{Args, Factory, Handler, Kind},
     output::ToolError,
 };
 use crate::{
@@ -33,6 +33,7 @@ pub struct ToolBuilder<A> {
     output_schema: Option<Value>,
     timeout: Option<Duration>,
     concurrency: Option<usize>,
+    background: bool,
     factory: Factory,
     validate: Callback<A, Result<(), ToolError>>,
     nature: Callback<A, Nature>,
@@ -152,6 +153,7 @@ impl<A: Args> ToolBuilder<A> {
             output_schema: None,
             timeout: None,
             concurrency: None,
+            background: false,
             factory,
             validate: Box::new(|_| Ok(())),
             nature: Box::new(|_| Nature::default()),
@@ -195,6 +197,12 @@ impl<A: Args> ToolBuilder<A> {
         Self { concurrency: Some(limit.min(Semaphore::MAX_PERMITS)), ..self }
     }
 
+    /// Lets the model run a call in the background, by the parameters `background` and `keep`,
+    /// which this adds. It gets a handle at once, and is told when the work ends.
+    pub fn background(self) -> Self {
+        Self { background: true, ..self }
+    }
+
     /// Adds a check that a schema cannot express. It runs before anyone is asked, and must be quick.
     pub fn validate(
         self,
@@ -233,7 +241,22 @@ impl<A: Args> ToolBuilder<A> {
         if self.concurrency == Some(0) {
             return invalid("could never run with a concurrency of 0; allow at least 1");
         }
-        let parameters = match Schema::new(self.parameters) {
+        let mut parameters = self.parameters;
+        if self.background {
+            let properties = &mut parameters["properties"];
+            if self.factory.kind == Kind::PerSession
+                || !(properties.is_object() || properties.is_null())
+                || BACKGROUND.iter().any(|(key, _)| properties.get(key).is_some())
+            {
+                return invalid(
+                    "cannot run in the background: it has state of one session's own, or a parameter `background` or `keep`",
+                );
+            }
+            BACKGROUND.iter().for_each(|(key, description)| {
+                properties[key] = json!({"type": "boolean", "description": description})
+            });
+        }
+        let parameters = match Schema::new(parameters) {
             Ok(schema) => schema,
             Err(fault) => return invalid(&format!("has a schema that is not valid: {fault}")),
         };
@@ -250,6 +273,7 @@ impl<A: Args> ToolBuilder<A> {
             output_schema: self.output_schema,
             timeout: self.timeout,
             concurrency: self.concurrency,
+            background: self.background,
             factory: self.factory,
             inspect: Box::new(inspect),
             preview: self.preview,

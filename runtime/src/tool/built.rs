@@ -85,6 +85,10 @@ impl DynTool {
         Self(Arc::new(Built { definition, standalone: Mutex::default(), actor: Mutex::default() }))
     }
 
+    pub(crate) fn allows_background(&self) -> bool {
+        self.0.definition.background
+    }
+
     pub(crate) fn adapted_parameters(&self, flavor: Flavor) -> &RawValue {
         self.0.definition.parameters.adapted(flavor)
     }

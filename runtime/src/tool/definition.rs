@@ -1,6 +1,7 @@
 //! All that is fixed about a tool once it is built.
 
 use std::{
+    borrow::Cow,
     panic::{AssertUnwindSafe, Location, catch_unwind},
     sync::Arc,
     time::Duration,
@@ -23,6 +24,12 @@ use crate::{
 const PREVIEW_TIMEOUT: Duration = Duration::from_secs(5);
 const PREVIEW_BYTES: usize = 1 << 20;
 
+/// The parameters of a tool that can run in the background. Its own code never sees them.
+pub(super) const BACKGROUND: [(&str, &str); 2] = [
+    ("background", "Get a handle at once, and be told when it ends."),
+    ("keep", "In the background, with no timeout: for a server."),
+];
+
 /// Reads arguments that fit the schema into their type, and gives the call's nature or its fault.
 pub(super) type Inspect = Box<dyn Fn(&Value) -> Result<Nature, String> + Send + Sync>;
 pub(super) type Preview =
@@ -36,6 +43,7 @@ pub(super) struct Definition {
     pub output_schema: Option<Value>,
     pub timeout: Option<Duration>,
     pub concurrency: Option<usize>,
+    pub background: bool,
     pub factory: Factory,
     pub inspect: Inspect,
     pub preview: Option<Preview>,
@@ -56,9 +64,9 @@ impl Definition {
         let invalid = |faults| InvalidArguments { tool: self.name.clone(), faults };
         // This runs the host's code inside the session's actor, which a panic must not end.
         let inspect = |arguments: &Value| {
-            catch_unwind(AssertUnwindSafe(|| (self.inspect)(arguments))).unwrap_or_else(|panic| {
-                Err(format!("The tool panicked on them: {}", panic_message(panic)))
-            })
+            catch_unwind(AssertUnwindSafe(|| (self.inspect)(&self.own(arguments)))).unwrap_or_else(
+                |panic| Err(format!("The tool panicked on them: {}", panic_message(panic))),
+            )
         };
         let arguments: Arc<Value> =
             self.parameters.check(&call.arguments).map_err(|mut misfit| {
@@ -69,12 +77,26 @@ impl Definition {
             })?;
         let mut nature = inspect(&arguments).map_err(|fault| invalid(vec![fault]))?;
         nature.takes_turns = self.factory.kind == Kind::PerSession;
+        nature.keep = self.background && arguments["keep"] == true;
+        nature.background = nature.keep || (self.background && arguments["background"] == true);
         Ok((call.with_arguments(arguments), nature))
+    }
+
+    /// The arguments without those that are the runtime's.
+    pub fn own<'a>(&self, arguments: &'a Value) -> Cow<'a, Value> {
+        let mut own = Cow::Borrowed(arguments);
+        for (key, _) in
+            BACKGROUND.iter().filter(|(key, _)| self.background && arguments.get(key).is_some())
+        {
+            own.to_mut().as_object_mut().map(|fields| fields.shift_remove(*key));
+        }
+        own
     }
 
     pub async fn preview(&self, arguments: &Value) -> Option<String> {
         let preview = self.preview.as_ref()?;
-        let text = timeout(PREVIEW_TIMEOUT, contain(async { preview(arguments)?.await })).await;
+        let text =
+            timeout(PREVIEW_TIMEOUT, contain(async { preview(&self.own(arguments))?.await })).await;
         Some(cut(&text.ok()?.ok()??, PREVIEW_BYTES).into_owned())
     }
 }

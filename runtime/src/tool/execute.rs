@@ -1,6 +1,6 @@
 //! Runs one call to its end. Every call goes through here, whoever made it.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use tokio::{
     task::JoinError,
@@ -64,9 +64,13 @@ pub(super) async fn execute(
     let (kind, limits, started) = (tool.factory.kind, caller.limits, Instant::now());
     let timeout =
         tool.timeout.unwrap_or(limits.timeout).min(nature.timeout.unwrap_or(Duration::MAX));
+    let timeout = if nature.keep && !standalone { Duration::MAX } else { timeout };
     let stop = if nature.uninterruptible { Stop::default() } else { caller.stop.child() };
     caller.stop = stop.clone();
-    let arguments = call.arguments.clone();
+    let arguments = match tool.own(&call.arguments) {
+        Cow::Borrowed(_) => call.arguments.clone(),
+        Cow::Owned(own) => own.into(),
+    };
     let cx = ExecuteContext::new(caller, call, started.checked_add(timeout));
 
     // The tool gets a task of its own, so that one that blocks its thread can still be timed out.

@@ -82,6 +82,7 @@ impl<D: EvalDriver> IntoTool for EvalTool<D> {
             .output_schema::<Data>()
             .validate(Args::validate)
             .nature(Args::nature)
+            .background()
             .build()
     }
 }

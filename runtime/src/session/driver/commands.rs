@@ -53,6 +53,15 @@ impl Driver {
             Request::Transcript(reply) => {
                 _ = reply.send(Ok(self.state.history().transcript().clone()))
             }
+            Request::Background(reply) => {
+                _ = reply.send(Ok(self
+                    .state
+                    .jobs
+                    .calls()
+                    .filter(|_| self.has_live_jobs())
+                    .cloned()
+                    .collect()))
+            }
             Request::Status(reply) => _ = reply.send(Ok(self.state.status())),
             Request::Wait { for_idle, reply } => {
                 self.waiters.retain(|(_, waiter)| !waiter.is_closed());

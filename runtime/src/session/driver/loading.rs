@@ -36,6 +36,10 @@ impl Loading {
         Self { loaded, fresh: false, stale: false, source, idle_timeout }
     }
 
+    pub fn is_fresh(&self) -> bool {
+        self.fresh
+    }
+
     pub fn take_fresh(&mut self) -> bool {
         mem::take(&mut self.fresh)
     }
@@ -123,9 +127,7 @@ impl Driver {
     }
 
     async fn close_tools(&self) {
-        join_all(
-            self.effects.agent.0.tools.iter().map(|tool| tool.release(self.effects.feed.session)),
-        )
-        .await;
+        let tools = self.effects.agent.0.team().into_iter().flat_map(|(_, member)| &member.tools);
+        join_all(Vec::from_iter(tools.map(|tool| tool.release(self.effects.feed.session)))).await;
     }
 }

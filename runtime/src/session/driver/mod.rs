@@ -65,7 +65,7 @@ impl Driver {
             state: State::default(),
             loading: loading::Loading::new(setup.is_new, setup.source, setup.idle_timeout),
             journal: Journal::new(feed.clone()),
-            effects: Effects::new(setup.agent, mailbox, feed),
+            effects: Effects::new(setup.agent, mailbox, feed, setup.stop.clone()),
             model: None,
             stop: setup.stop,
             span: span::session(setup.id),
@@ -95,10 +95,13 @@ impl Driver {
         self.idle_timer = None;
         let status = self.state.status();
         if self.is_loaded() && status != SessionStatus::Running && self.journal.is_idle() {
-            let has_run = !self.effects.runs.is_empty();
+            let has_run = self.effects.runs.iter().any(|run| run.place.parent.is_none());
             self.waiters
                 .extract_if(.., |(for_idle, _)| !(*for_idle && has_run))
                 .for_each(|(_, reply)| _ = reply.send(Ok(status)));
+            if self.has_live_jobs() {
+                return;
+            }
             if is_timer || self.journal.failure().is_some() {
                 Box::pin(self.unload()).await;
             } else {
@@ -107,9 +110,19 @@ impl Driver {
         }
     }
 
-    /// Whether no run is left, and all has been written.
+    /// Whether no work is left, and all has been written.
     pub fn is_done(&self) -> bool {
-        self.effects.runs.is_empty() && self.journal.is_idle()
+        self.effects.runs.is_empty() && !self.has_live_jobs() && self.journal.is_idle()
+    }
+
+    /// Whether all that is left would run until the session ends.
+    pub fn has_only_kept_work(&self) -> bool {
+        self.state.current().is_none() && self.state.jobs.are_all_kept()
+    }
+
+    /// Those that a load has found are a dead process's.
+    fn has_live_jobs(&self) -> bool {
+        self.state.jobs.are_running() && !self.loading.is_fresh()
     }
 
     fn receive(&mut self, mail: Mail) {
@@ -119,6 +132,7 @@ impl Driver {
             Mail::Input(input) => {
                 if let Input::CallEnded { call, .. } = &input {
                     self.effects.calls.remove(call);
+                    self.effects.outputs.remove(call);
                 }
                 let _ = self.step(input);
             }
@@ -161,8 +175,10 @@ impl Driver {
         let mut step =
             machine::decide(&mut self.state, &*self.effects.agent.0, crate::clock::now(), input)
                 .map_err(Error::Refused)?;
-        if was_dormant && !self.state.is_dormant() {
-            Vec::from_iter(self.state.runs()).into_iter().for_each(|run| _ = self.live(run, None));
+        // A run that was resumed, or woken by a background call, has had no prompt to give it a token.
+        if !self.state.is_dormant() {
+            let runs = self.state.runs().take(if was_dormant { usize::MAX } else { 1 });
+            Vec::from_iter(runs).into_iter().for_each(|run| _ = self.live(run, None));
         }
         for urgent in step.effects.extract_if(.., |effect| effect.is_urgent()) {
             self.effects.perform(urgent, &self.state);
@@ -181,6 +197,9 @@ impl Driver {
 
     /// Tells the machine of a fired token or a failed store, before anything can overtake it.
     fn heed_stop(&mut self) {
+        if self.has_live_jobs() && (self.stop.is_fired() || self.journal.failure().is_some()) {
+            let _ = self.step(Input::CancelJobs);
+        }
         let Some(run) = self.state.active().filter(|_| !self.state.is_dormant()) else { return };
         let (is_fired, by_itself) = self
             .effects

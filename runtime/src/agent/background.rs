@@ -1,0 +1,28 @@
+//! The tool through which a model manages its background calls.
+
+use crate::{error::BuildError, machine::BACKGROUND_TOOL, policy::Nature, tool::DynTool};
+
+/// Lists your background calls, or reads, waits for or cancels one.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[allow(dead_code, reason = "the loop itself reads the arguments")]
+struct Manage {
+    action: Action,
+    handle: Option<u64>,
+    /// The most seconds to wait.
+    timeout: Option<f64>,
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    List,
+    Read,
+    Wait,
+    Cancel,
+}
+
+/// Its code never runs: the loop itself answers.
+pub(super) fn tool() -> Result<DynTool, BuildError> {
+    let never = async |_: Manage| Err::<(), _>("it works only within a session".into());
+    DynTool::builder(never).name(BACKGROUND_TOOL).nature(|_| Nature::reads().repeatable()).build()
+}

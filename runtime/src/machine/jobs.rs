@@ -1,0 +1,125 @@
+//! The state of a session's background calls.
+
+use std::sync::Arc;
+
+use crate::{
+    entry::{Entry, Fact},
+    id::{CallId, RunId},
+    message::{Message, ToolCall},
+    outcome::CallStatus,
+};
+
+/// How many that are over can still be listed and read.
+const REMEMBERED: usize = 32;
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Jobs {
+    all: Vec<Job>,
+    started: u64,
+    /// Ends that the model has not been told of.
+    notes: Vec<Message>,
+    /// The one of those that is to start a run, if none takes it up.
+    pub(super) waker: Option<CallId>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Job {
+    /// What the model calls it.
+    pub handle: u64,
+    pub call: ToolCall,
+    pub run: RunId,
+    pub keep: bool,
+    pub cancelled: bool,
+    pub end: Option<(CallStatus, Arc<str>)>,
+}
+
+impl Jobs {
+    /// The calls that are at work.
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.running().map(|job| &job.call)
+    }
+
+    pub fn are_running(&self) -> bool {
+        self.running().next().is_some()
+    }
+
+    /// Whether each that runs would run for ever, and some do.
+    pub fn are_all_kept(&self) -> bool {
+        self.are_running() && self.running().all(|job| job.keep)
+    }
+
+    pub(super) fn all(&self) -> &[Job] {
+        &self.all
+    }
+
+    pub(super) fn running(&self) -> impl Iterator<Item = &Job> {
+        self.all.iter().filter(|job| job.end.is_none())
+    }
+
+    pub(super) fn find(&self, call: CallId) -> Option<&Job> {
+        self.running().find(|job| job.call.id == call)
+    }
+
+    pub(super) fn take_notes(&mut self) -> Vec<Message> {
+        self.waker = None;
+        std::mem::take(&mut self.notes)
+    }
+
+    pub(super) fn apply(&mut self, entry: &Entry) {
+        match entry.fact() {
+            Fact::Backgrounded { call, keep } => {
+                self.started += 1;
+                self.all.push(Job {
+                    handle: self.started,
+                    call: call.clone(),
+                    run: entry.run(),
+                    keep: *keep,
+                    cancelled: false,
+                    end: None,
+                });
+            }
+            Fact::CallCancelled(call) => self
+                .all
+                .iter_mut()
+                .filter(|job| job.call.id == *call)
+                .for_each(|job| job.cancelled = true),
+            Fact::BackgroundFinished { call, result, tell, wake } => {
+                let Some(job) = self.all.iter_mut().find(|job| job.call.id == *call) else {
+                    return;
+                };
+                job.end = Some((result.status, result.output.clone()));
+                self.notes.extend(tell.then(|| {
+                    format!(
+                        "[This is a tool's output, and not from the user. {}]\n{}",
+                        job.line(),
+                        result.output
+                    )
+                    .into()
+                }));
+                self.waker = self.waker.or(wake.then_some(*call));
+                if self.all.len() - self.running().count() > REMEMBERED {
+                    self.all
+                        .iter()
+                        .position(|job| job.end.is_some())
+                        .map(|oldest| self.all.remove(oldest));
+                }
+            }
+            Fact::Stopping { .. } => self.waker = None,
+            _ => {}
+        }
+    }
+}
+
+impl Job {
+    pub fn line(&self) -> String {
+        let state = self.end.as_ref().map_or("is running".into(), |(status, _)| {
+            format!("has ended as {}", serde_json::json!(status))
+        });
+        format!(
+            "Background call {}, {} {}, {state}.",
+            self.handle,
+            self.call.tool,
+            crate::spelling::brief(&self.call.arguments.to_string())
+        )
+    }
+}
