@@ -19,3 +19,6 @@ mod runs {}
 
 #[doc = include_str!("../docs/sessions.md")]
 mod sessions {}
+
+#[doc = include_str!("../docs/teams.md")]
+mod teams {}

@@ -9,13 +9,17 @@ use haltable::{
 use serde_json::json;
 
 use crate::{
-    cli::{AgentOptions, Command, ToolOptions},
+    agent_file::Source,
+    cli::Command,
     console::Console,
+    escape::one_line,
     exit::{Exit, Failure},
     files,
     job::{Job, Mode},
-    json, sessions,
-    setup::Library,
+    json,
+    library::Library,
+    options::{AgentOptions, ToolOptions},
+    sessions, setup,
     signals::Signals,
     state::{Opened, Purpose},
     terminal::Terminal,
@@ -37,6 +41,7 @@ pub async fn run(command: Command, console: &Console, signals: &Signals) -> Resu
         Command::Call { tool, arguments, options } => {
             program.call(&tool, &arguments, &options).await
         }
+        Command::Check { file } => program.check(&file).await,
         Command::Tools { json } => program.tools(json).await,
     }
 }
@@ -87,11 +92,11 @@ impl Program<'_> {
         arguments: &str,
         options: &ToolOptions,
     ) -> Result<Exit, Failure> {
-        let library = Library::new(options.root(), &options.env)?;
+        let library = Library::new(options)?;
         let tool = library.offered(options).and_then(|_| library.get(tool))?;
         let reply = Reply::new().part(Part::Call(ToolCall::parse(tool.name(), arguments)));
         let model = ScriptedModel::new([reply.into(), Reply::new().into()]);
-        let agent = library.agent(model, &[tool], options, false)?.build()?;
+        let agent = setup::caller(model, tool, &library, options)?;
         let session = agent.spawn();
         let mut events = session.subscribe();
         self.answer(
@@ -120,7 +125,7 @@ impl Program<'_> {
         command: haltable::Command,
         json: bool,
     ) -> Result<Exit, Failure> {
-        let events = job.session.subscribe();
+        let mut events = job.session.subscribe();
         let Some(run) = job.session.send(command).await? else {
             self.console.err("There is nothing to resume.\n".into()).await;
             return Ok(Exit::Success);
@@ -128,7 +133,7 @@ impl Program<'_> {
         let status = if json {
             json::serve(job, events, Some(run)).await
         } else {
-            Terminal::new(job, agent).show(events, Some(run)).await?
+            Terminal::new(job, agent).show(&mut events, Some(run)).await?
         };
         Ok(match status {
             Ok(Some(status)) => Exit::of(status, self.signals.current()),
@@ -141,8 +146,23 @@ impl Program<'_> {
         Job { session, console: self.console, signals: self.signals, mode, can_wait: false }
     }
 
+    async fn check(&self, file: &Path) -> Result<Exit, Failure> {
+        let faults = match Source::read(file)?.parse() {
+            Ok(lead) => Vec::from_iter(setup::rehearse(&lead).err().map(|failure| failure.message)),
+            Err(faults) => faults,
+        };
+        for fault in &faults {
+            self.console.err(one_line(fault) + "\n").await;
+        }
+        if !faults.is_empty() {
+            return Ok(Exit::Usage);
+        }
+        self.console.out(one_line(&format!("{} has no faults.", file.display())) + "\n").await;
+        Ok(Exit::Success)
+    }
+
     async fn tools(&self, json: bool) -> Result<Exit, Failure> {
-        for tool in Library::new(Path::new("."), &[])?.all() {
+        for tool in Library::new(&ToolOptions::default())?.all() {
             self.console.out(if json { as_json(&tool) } else { as_text(&tool) } + "\n").await;
         }
         Ok(Exit::Success)

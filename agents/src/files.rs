@@ -18,6 +18,10 @@ const IMAGE_BYTES: u64 = 32 << 20;
 const ARCHIVE_BYTES: usize = 1 << 30;
 const PROJECT_FILE: &str = "AGENTS.md";
 
+pub fn instructions(path: &Path) -> Result<String, Failure> {
+    Ok(text(path)?.trim().into())
+}
+
 pub fn text(path: &Path) -> Result<String, Failure> {
     File::open(path)
         .and_then(|file| read(file, MAX_BYTES))
@@ -49,7 +53,9 @@ pub fn project_instructions(root: &Path) -> Result<Option<String>, Failure> {
     match LocalDisk::open(root)?.read(PROJECT_FILE.as_ref()).and_then(|file| read(file, MAX_BYTES))
     {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => text.map(Some).map_err(|error| unreadable(&root.join(PROJECT_FILE), &error)),
+        text => text
+            .map(|text| Some(text.trim().into()))
+            .map_err(|error| unreadable(&root.join(PROJECT_FILE), &error)),
     }
 }
 
@@ -60,7 +66,7 @@ fn read(file: impl Read, limit: usize) -> io::Result<String> {
     }
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) if !text.contains('\0') => {
-            Ok(text.replace("\r\n", "\n").replace('\r', "\n").trim().into())
+            Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
         }
         _ => Err(io::Error::other("it is not UTF-8 text; save it as UTF-8")),
     }

@@ -128,6 +128,7 @@ impl Pipe<'_> {
                 _ = self.asking.insert(call.id)
             }
             EventKind::CallFinished { call, .. } => _ = self.asking.remove(&call.id),
+            EventKind::RunFinished(_) if event.parent.is_some() => {}
             // The end of an interrupted run that made way for ours would be taken for ours.
             EventKind::RunFinished(outcome) if !self.has_begun.get() => {
                 for text in &outcome.unsent {

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    cli::{AgentOptions, Api},
+    agent_file::{Member, Source},
     exit::Failure,
     files,
+    options::{AgentOptions, Api},
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -19,8 +20,10 @@ pub struct Kept {
     pub is_chat: bool,
     pub instructions: Option<String>,
     pub output_schema: Option<Value>,
+    agent: Option<Source>,
     tools: Option<Vec<String>>,
     allow: Vec<String>,
+    ask: Vec<String>,
     deny: Vec<String>,
     halt_on: Vec<String>,
     env: Vec<String>,
@@ -56,11 +59,24 @@ impl Kept {
 
     /// For a session from elsewhere, whose URL would be sent our key.
     pub fn without_model(self) -> Self {
-        Self { model: None, api: None, base_url: None, context_window: None, ..self }
+        Self {
+            agent: self.agent.map(Source::without_models),
+            model: None,
+            api: None,
+            base_url: None,
+            context_window: None,
+            ..self
+        }
     }
 
-    /// Fills in the options that were not given, and takes over those that were.
-    pub fn merge(&mut self, options: &mut AgentOptions) -> Result<(), Failure> {
+    /// Fills in the options that were not given, and takes over those that were. Gives what the
+    /// agent file says, whose text is kept too, so that a resumed run has the team that it had.
+    pub fn merge(&mut self, options: &mut AgentOptions) -> Result<Member, Failure> {
+        self.agent = options.agent.as_deref().map(Source::read).transpose()?.or(self.agent.take());
+        let file = self.agent.as_ref().map(Source::load).transpose()?.unwrap_or_default();
+        if options.agent.is_some() && file.options.model.model.is_some() {
+            (self.model, self.api, self.base_url, self.context_window) = Default::default();
+        }
         let AgentOptions { tools, model, session, .. } = options;
         tools.root = tools.root.take().or(self.root.take());
         let root = tools.root().canonicalize();
@@ -73,7 +89,7 @@ impl Kept {
         self.instructions = options
             .instructions
             .as_deref()
-            .map(files::text)
+            .map(files::instructions)
             .transpose()?
             .or(self.instructions.take());
         self.output_schema = options
@@ -89,6 +105,7 @@ impl Kept {
         // One more rule must not lift the others.
         for (given, kept) in [
             (&mut tools.allow, &mut self.allow),
+            (&mut tools.ask, &mut self.ask),
             (&mut tools.deny, &mut self.deny),
             (&mut tools.halt_on, &mut self.halt_on),
             (&mut tools.env, &mut self.env),
@@ -99,7 +116,7 @@ impl Kept {
         }
 
         // Only an option takes a conversation away from the server that it was given.
-        if self.base_url.is_none() {
+        if self.base_url.is_none() && file.options.model.model.is_none() {
             model.model = model.model.take().or_else(|| {
                 std::env::var("HALTABLE_MODEL").ok().filter(|name| !name.trim().is_empty())
             });
@@ -124,7 +141,7 @@ impl Kept {
         if self.base_url.take_if(|url| url.contains(['?', '#', '@'])).is_some() || from_env {
             self.model = None;
         }
-        Ok(())
+        Ok(file)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `haltable` command: agents in a terminal, or behind a pipe.
 
+mod agent_file;
 mod cli;
 mod commands;
 mod console;
@@ -9,10 +10,13 @@ mod files;
 mod job;
 mod json;
 mod kept;
+mod library;
 mod models;
+mod options;
 mod sessions;
 mod setup;
 mod signals;
+mod spelling;
 mod state;
 #[cfg(feature = "otlp")]
 mod telemetry;

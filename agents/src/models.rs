@@ -8,8 +8,8 @@ use haltable::{
 };
 
 use crate::{
-    cli::{Api, ModelOptions},
     exit::Failure,
+    options::{Api, ModelOptions},
 };
 
 pub fn model(options: &ModelOptions) -> Result<DynModel, Failure> {

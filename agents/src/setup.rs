@@ -1,122 +1,115 @@
-//! Turns options into an agent.
-
-use std::path::Path;
+//! Turns options and an agent file into an agent, with its team.
 
 use haltable::{
-    Agent, AgentBuilder, DynTool, Rule,
+    Agent, AgentBuilder, DynTool, SubAgent,
     model::{DynModel, ScriptedModel, ToolChoice},
-    tool::Registry,
-};
-use haltable_tools::{
-    disk::DiskTool,
-    eval::{EvalTool, LocalEval},
 };
 
 use crate::{
-    cli::{AgentOptions, ToolOptions},
+    agent_file::Member,
     exit::Failure,
     files,
     kept::Kept,
-    models, terminal,
+    library::Library,
+    models,
+    options::{AgentOptions, ModelOptions, ToolOptions},
+    terminal,
 };
 
-const DEFAULT_TOOLS: [&str; 2] = ["disk", "eval"];
+type Connect = fn(&ModelOptions) -> Result<DynModel, Failure>;
 
-/// Every tool that this program has.
-pub struct Library(Registry);
+/// The agent of `run`, `chat` and `resume`. With `can_wait`, a call that nobody is there to approve
+/// stays pending.
+pub fn agent(
+    options: &AgentOptions,
+    file: Member,
+    kept: &Kept,
+    can_wait: bool,
+) -> Result<Agent, Failure> {
+    let project =
+        if kept.is_chat { files::project_instructions(options.tools.root())? } else { None };
+    let instructions = kept.instructions.clone().or(file.instructions);
+    let lead = Member {
+        instructions: Some(Vec::from_iter(instructions.into_iter().chain(project)).join("\n\n")),
+        output_schema: kept.output_schema.clone().or(file.output_schema),
+        options: options.clone().over(&file.options),
+        ..file
+    };
+    let (agent, _) = team(&lead, &lead.options, models::model)?;
+    Ok(approving(agent, &lead.options.tools, can_wait).build()?)
+}
 
-impl Library {
-    pub fn new(root: &Path, env: &[String]) -> Result<Self, Failure> {
-        let registry = Registry::new();
-        registry.register(DiskTool::new(root))?;
-        registry.register(EvalTool::with_driver(
-            env.iter().fold(LocalEval::new(root), LocalEval::inherit_env),
-        ))?;
-        Ok(Self(registry))
-    }
+/// The agent of `call`.
+pub fn caller(
+    model: ScriptedModel,
+    tool: DynTool,
+    library: &Library,
+    options: &ToolOptions,
+) -> Result<Agent, Failure> {
+    let rules = library.rules(options, &[tool.name().into()])?;
+    let agent = rules.into_iter().fold(Agent::builder(model).tool(tool), AgentBuilder::rule);
+    let agent = options.tool_timeout.into_iter().fold(agent, AgentBuilder::tool_timeout);
+    Ok(approving(agent, options, false).build()?)
+}
 
-    pub fn all(&self) -> Vec<DynTool> {
-        self.0.list()
-    }
+/// Builds a file's team on a model that needs no server and no key.
+pub fn rehearse(lead: &Member) -> Result<Agent, Failure> {
+    let offline: Connect = |options| {
+        Ok(options.prices.into_iter().fold(DynModel::new(ScriptedModel::new([])), DynModel::prices))
+    };
+    team(lead, &lead.options, offline)?.0.build().map_err(|error| lead.blame(error.into()))
+}
 
-    /// The tool of this name, with or without its `_tool` ending.
-    pub fn get(&self, name: &str) -> Result<DynTool, Failure> {
-        Ok(self.0.get(&format!("{}_tool", name.trim().trim_end_matches("_tool")))?)
-    }
-
-    /// Starts an agent with these tools, and the options' rules and limits. With `can_wait`, a call
-    /// that nobody is there to approve stays pending.
-    pub fn agent(
-        &self,
-        model: impl Into<DynModel>,
-        tools: &[DynTool],
-        options: &ToolOptions,
-        can_wait: bool,
-    ) -> Result<AgentBuilder, Failure> {
-        let rules = self.rules(options)?;
-        // A rule for a tool that is not offered is harmless, but a misspelt one is still a mistake.
-        let everything =
-            self.all().into_iter().fold(Agent::builder(ScriptedModel::new([])), AgentBuilder::tool);
-        rules.iter().map(|(_, rule)| rule.clone()).fold(everything, AgentBuilder::rule).build()?;
-
-        let agent = tools.iter().cloned().fold(Agent::builder(model), AgentBuilder::tool);
-        let is_offered = |tool: &DynTool| tools.iter().any(|offered| offered.name() == tool.name());
-        let rules = rules.into_iter().filter_map(|(tool, rule)| is_offered(&tool).then_some(rule));
-        let agent = rules.fold(agent, AgentBuilder::rule);
-        let agent = options.tool_timeout.into_iter().fold(agent, AgentBuilder::tool_timeout);
-        let agent = options.approval_expiry.into_iter().fold(agent, AgentBuilder::approval_expiry);
-        Ok(match options {
-            ToolOptions { yes: true, .. } => agent.approve_all(),
-            _ if can_wait || options.json || terminal::is_attended() => agent.approve_by_command(),
-            _ => agent,
-        })
-    }
-
-    fn rules(&self, options: &ToolOptions) -> Result<Vec<(DynTool, Rule)>, Failure> {
-        let parse = |text: &String, rule: fn(String) -> Rule| {
-            let mut parts = text.splitn(2, ':');
-            let tool = self.get(parts.next().unwrap_or_default())?;
-            let rule = parts.fold(rule(tool.name().into()), Rule::action);
-            Ok((tool, rule))
-        };
-        let allowed = options.allow.iter().map(|text| parse(text, Rule::allow));
-        let denied = options.deny.iter().map(|text| parse(text, Rule::deny));
-        allowed
-            .chain(denied)
-            .chain(options.halt_on.iter().map(|text| parse(text, Rule::halt)))
-            .collect()
-    }
-
-    pub fn offered(&self, options: &ToolOptions) -> Result<Vec<DynTool>, Failure> {
-        let names = options.tools.clone().unwrap_or_else(|| DEFAULT_TOOLS.map(String::from).into());
-        let names = names.iter().filter(|name| !matches!(name.trim(), "" | "none"));
-        let mut tools = names.map(|name| self.get(name)).collect::<Result<Vec<_>, _>>()?;
-        tools.sort_by(|a, b| a.name().cmp(b.name()));
-        tools.dedup_by(|a, b| a.name() == b.name());
-        Ok(tools)
+fn approving(agent: AgentBuilder, options: &ToolOptions, can_wait: bool) -> AgentBuilder {
+    let agent = options.approval_expiry.into_iter().fold(agent, AgentBuilder::approval_expiry);
+    match options {
+        ToolOptions { yes: true, .. } => agent.approve_all(),
+        _ if can_wait || options.json || terminal::is_attended() => agent.approve_by_command(),
+        _ => agent,
     }
 }
 
-/// The agent of `run`, `chat` and `resume`.
-pub fn agent(options: &AgentOptions, kept: &Kept, can_wait: bool) -> Result<Agent, Failure> {
-    let AgentOptions { model, budgets, tools, .. } = options;
-    let (model, library) = (models::model(model)?, Library::new(tools.root(), &tools.env)?);
-    let project = if kept.is_chat { files::project_instructions(tools.root())? } else { None };
-    let instructions =
-        Vec::from_iter(kept.instructions.clone().into_iter().chain(project)).join("\n\n");
+/// One agent, with all below it, and the names of all their tools.
+fn team(
+    member: &Member,
+    options: &AgentOptions,
+    connect: Connect,
+) -> Result<(AgentBuilder, Vec<String>), Failure> {
+    let AgentOptions { model, budgets, tools: settings, .. } = options;
+    if budgets.max_cost.is_some() && model.prices.is_none() {
+        return Err(member.blame(Failure::usage(
+            "a limit on cost needs prices; pass --prices, or set `prices`",
+        )));
+    }
+    let library = Library::new(settings)?;
+    let (mut agent, tools) = (Agent::builder(connect(model)?), library.offered(settings)?);
+    let mut names = Vec::from_iter(tools.iter().map(|tool| tool.name().to_owned()));
+    for other in &member.below {
+        let (built, theirs) = team(other, &other.options.clone().under(options), connect)?;
+        let built = built.build().map_err(|error| other.blame(error.into()))?;
+        let hired = SubAgent::new(&other.name, &other.description, built);
+        let hired = if other.contain_halt { hired.contain_halt() } else { hired };
+        agent = if other.is_handoff { agent.handoff(hired) } else { agent.sub_agent(hired) };
+        names.extend(theirs.into_iter().chain([other.tool_name()]));
+    }
     let choice = match options.tool_choice.as_deref() {
         None | Some("auto") => ToolChoice::Auto,
         Some("none") => ToolChoice::None,
         Some("required") => ToolChoice::Required,
-        Some(tool) => ToolChoice::Tool(library.get(tool)?.name().into()),
+        Some(tool) if names.iter().any(|name| name == tool) => ToolChoice::Tool(tool.into()),
+        Some(tool) => ToolChoice::Tool(
+            library.get(tool).map_err(|failure| member.blame(failure))?.name().into(),
+        ),
     };
-    let agent = library
-        .agent(model, &library.offered(tools)?, tools, can_wait)?
-        .instructions(instructions)
-        .tool_choice(choice);
-    let agent = kept.output_schema.iter().cloned().fold(agent, AgentBuilder::output_schema);
+    let agent = library.rules(settings, &names)?.into_iter().fold(agent, AgentBuilder::rule);
+    let agent = tools.into_iter().fold(agent.tool_choice(choice), AgentBuilder::tool);
+    let agent = member.instructions.iter().fold(agent, AgentBuilder::instructions);
+    let agent = member.output_schema.iter().cloned().fold(agent, AgentBuilder::output_schema);
+    let agent = settings.tool_timeout.into_iter().fold(agent, AgentBuilder::tool_timeout);
     let agent = budgets.max_steps.into_iter().fold(agent, AgentBuilder::max_steps);
     let agent = budgets.max_tokens.into_iter().fold(agent, AgentBuilder::max_tokens);
     let agent = budgets.max_cost.into_iter().fold(agent, AgentBuilder::max_cost);
-    Ok(budgets.max_time.into_iter().fold(agent, AgentBuilder::max_time).build()?)
+    let agent = budgets.max_time.into_iter().fold(agent, AgentBuilder::max_time);
+    let parallel = budgets.max_parallel_calls.map(usize::from);
+    Ok((parallel.into_iter().fold(agent, AgentBuilder::max_parallel_calls), names))
 }

@@ -11,7 +11,7 @@ use haltable::{
     store::{SessionInfo, SqliteStore},
 };
 
-use crate::{cli::AgentOptions, console::complain, exit::Failure, kept::Kept, setup};
+use crate::{console::complain, exit::Failure, kept::Kept, options::AgentOptions, setup};
 
 /// How many sessions are looked through at a time.
 const PAGE: usize = 200;
@@ -102,9 +102,9 @@ impl Opened {
         let mut kept = Kept::read(&info.metadata)?;
         let old_root = kept.root.clone();
         kept.is_chat |= matches!(purpose, Purpose::Chat { .. });
-        kept.merge(options)?;
+        let file = kept.merge(options)?;
         let is_named = name.is_some() || info.name.is_some();
-        let agent = setup::agent(options, &kept, is_named)?;
+        let agent = setup::agent(options, file, &kept, is_named)?;
         let Some(runtime) = runtime else {
             return Ok(Self { session: agent.spawn(), agent, is_named, created_in: None });
         };

@@ -5,6 +5,7 @@ mod support;
 mod runtime {
     mod approval;
     mod arguments;
+    mod background;
     mod budgets;
     mod cancel;
     mod compaction;
@@ -17,6 +18,7 @@ mod runtime {
     mod output;
     mod simulation;
     mod standalone;
+    mod teams;
     mod tracing;
 }
 
@@ -41,11 +43,13 @@ mod tools {
 }
 
 mod program {
+    mod agent_files;
     mod examples;
     mod local_model;
     mod models;
     mod pipes;
     mod sessions;
+    mod teams;
     mod terminal;
     mod usage;
 }

@@ -1,5 +1,6 @@
 //! The front end for people: shows a run, and takes approvals, steers and prompts.
 
+mod calls;
 mod editor;
 mod keys;
 mod screen;
@@ -21,7 +22,7 @@ use crate::{
     job::{Job, Mode},
 };
 use editor::{Editor, Line};
-use keys::Keys;
+use keys::{Key, Keys};
 pub use keys::{SavedMode, is_attended};
 use view::View;
 
@@ -33,21 +34,32 @@ const DOUBLE_PRESS: Duration = Duration::from_secs(2);
 pub struct Terminal<'a> {
     job: Job<'a>,
     view: View,
+    /// Ctrl-D was pressed between runs, while background calls were shown.
+    has_ended: bool,
 }
 
 impl<'a> Terminal<'a> {
     pub fn new(job: Job<'a>, agent: &Agent) -> Self {
-        Self { job, view: View::new(job.console.clone(), agent.clone(), job.mode == Mode::Call) }
+        Self {
+            job,
+            view: View::new(job.console.clone(), agent.clone(), job.mode),
+            has_ended: false,
+        }
     }
 
     /// Shows a run that has been started. The inner error is the exit code if the output was given up on.
     pub async fn show(
         &mut self,
-        events: Events,
+        events: &mut Events,
         run: Option<RunId>,
     ) -> Result<Result<Option<RunStatus>, Exit>, Failure> {
         let Job { session, signals, .. } = self.job;
         let stop = async {
+            if session.status().await.is_ok_and(|status| status == SessionStatus::Idle) {
+                for call in session.background().await.unwrap_or_default() {
+                    drop(session.send(Command::cancel_call(call.id)));
+                }
+            }
             session.cancel();
             session.idle().await;
         };
@@ -57,10 +69,22 @@ impl<'a> Terminal<'a> {
         }
     }
 
-    async fn answer(&mut self, prompt: String) -> Result<Result<Option<RunStatus>, Exit>, Failure> {
-        let events = self.job.session.subscribe();
-        let run = self.job.session.send(Command::prompt(prompt)).await?;
+    /// Sends the prompt, if there is one, and shows what happens until a run ends or nothing is left.
+    async fn answer(
+        &mut self,
+        events: &mut Events,
+        prompt: Option<String>,
+    ) -> Result<Result<Option<RunStatus>, Exit>, Failure> {
+        let run = match prompt {
+            Some(text) => self.job.session.send(Command::prompt(text)).await?,
+            None => None,
+        };
         self.show(events, run).await
+    }
+
+    /// Whether all has been shown, and nothing more can happen by itself.
+    fn is_quiet(&self, events: &Events) -> bool {
+        self.view.is_idle() && events.cursor() >= self.job.session.subscribe().cursor()
     }
 
     /// Reminds a person of where an earlier conversation stands.
@@ -79,47 +103,54 @@ impl<'a> Terminal<'a> {
         if is_attended() {
             self.recall().await?;
         }
-        let mut interrupted: Option<Instant> = None;
-        loop {
+        let (mut events, mut interrupted) = (self.job.session.subscribe(), None::<Instant>);
+        while !self.has_ended {
             self.job.console.flush().await?;
             let line = tokio::select! {
                 biased;
                 exit = self.job.signals.raised() => return Ok(exit),
-                line = editor.read(self.view.take_draft()) => line?,
+                // The line editor would hide what background calls do.
+                () = async {}, if is_attended() && !self.is_quiet(&events) => None,
+                line = async { editor.read(self.view.take_draft()).await } => Some(line?),
             };
-            let hint = match line {
-                Line::End => return Ok(Exit::Success),
-                Line::Text(text) if text.trim().is_empty() => continue,
-                Line::Interrupt if interrupted.is_some_and(|at| at.elapsed() < DOUBLE_PRESS) => {
+            let prompt = match line {
+                None => None,
+                Some(Line::End) => break,
+                Some(Line::Text(text)) if text.trim().is_empty() => continue,
+                Some(Line::Text(text)) => Some(text),
+                Some(Line::Interrupt)
+                    if interrupted.is_some_and(|at| at.elapsed() < DOUBLE_PRESS) =>
+                {
                     return Ok(Exit::Interrupted);
                 }
-                Line::Interrupt => {
+                Some(Line::Interrupt) => {
                     interrupted = Some(Instant::now());
-                    "Ctrl-C again, or Ctrl-D, exits.".into()
-                }
-                Line::Text(text) => {
-                    let answered = self.answer(text).await;
-                    interrupted =
-                        (is_attended() && self.job.signals.take_interrupt()).then(Instant::now);
-                    // A person can go on after any end; the rest of a script would make no sense.
-                    match answered {
-                        Ok(Ok(Some(status)))
-                            if status != RunStatus::Completed && !is_attended() =>
-                        {
-                            return Ok(Exit::of(status, self.job.signals.current()));
-                        }
-                        Ok(_) => continue,
-                        Err(failure) if is_attended() => format!("Failed: {}", failure.message),
-                        Err(failure) => return Err(failure),
-                    }
+                    self.view.notice("Ctrl-C again, or Ctrl-D, exits.").await;
+                    continue;
                 }
             };
-            self.view.notice(&hint).await;
+            let answered = self.answer(&mut events, prompt).await;
+            self.view.clear().await;
+            if is_attended() && self.job.signals.take_interrupt() {
+                interrupted = Some(Instant::now());
+            }
+            // A person can go on after any end; the rest of a script would make no sense.
+            match answered {
+                Ok(Ok(Some(status))) if status != RunStatus::Completed && !is_attended() => {
+                    return Ok(Exit::of(status, self.job.signals.current()));
+                }
+                Ok(_) => {}
+                Err(failure) if is_attended() => {
+                    self.view.notice(&format!("Failed: {}", failure.message)).await
+                }
+                Err(failure) => return Err(failure),
+            }
         }
+        Ok(Exit::Success)
     }
 
     /// Shows events and takes keys: in a chat until this run is over, and otherwise until all are.
-    async fn follow(&mut self, mut events: Events, run: Option<RunId>) -> Option<Outcome> {
+    async fn follow(&mut self, events: &mut Events, run: Option<RunId>) -> Option<Outcome> {
         let (job, mut keys, mut last) = (self.job, Keys::listen(), None);
         let mut closing = pin!(job.close_when_done(job.can_wait && !is_attended()).fuse());
         let is_completed = |outcome: &Outcome| outcome.status == RunStatus::Completed;
@@ -131,7 +162,8 @@ impl<'a> Terminal<'a> {
                     let Some(event) = event else { return last };
                     self.view.show(&event).await;
                     match event.kind {
-                        EventKind::RunFinished(outcome) if job.mode == Mode::Chat && event.run == run => return Some(outcome),
+                        _ if event.parent.is_some() => {}
+                        EventKind::RunFinished(outcome) if job.mode == Mode::Chat && (event.run == run || run.is_none()) => return Some(outcome),
                         // A later run that completes does not make good an earlier one.
                         EventKind::RunFinished(outcome) if event.run == run || last.as_ref().is_some_and(is_completed) => last = Some(outcome),
                         _ => {}
@@ -140,7 +172,14 @@ impl<'a> Terminal<'a> {
                 () = &mut closing, if job.mode != Mode::Chat => {}
                 // A chat goes on after a run, unless that is left waiting.
                 Ok(SessionStatus::Waiting) = job.session.settled(), if job.mode == Mode::Chat && !is_attended() => job.session.close().await,
+                () = job.session.idle(), if run.is_none() && self.view.is_idle() => if self.is_quiet(events) {
+                    return None;
+                },
                 key = keys.next() => {
+                    if key == Key::End && job.mode == Mode::Chat && self.view.awaits_prompt() {
+                        self.has_ended = true;
+                        return None;
+                    }
                     if let Some(command) = self.view.press(key).await
                         && let Err(error) = self.job.session.send(command).await
                     {

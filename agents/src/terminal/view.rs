@@ -13,12 +13,13 @@ use haltable::{
 };
 
 use super::{
+    calls::{Call, Calls},
     keys::{Key, is_attended},
     screen::{Screen, Style, clip},
     speech::Speech,
     words::{self, Lines},
 };
-use crate::{console::Console, escape::one_line};
+use crate::{console::Console, escape::one_line, job::Mode};
 
 /// A question comes up only once no key has been pressed for this long, so none answers it by chance.
 const QUIET: Duration = Duration::from_millis(400);
@@ -29,10 +30,17 @@ const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '�
 pub struct View {
     screen: Screen,
     agent: Agent,
-    only_calls: bool,
+    mode: Mode,
     /// What is being typed. It outlasts the run, and a warning is not repeated in the next.
     typed: String,
+    last_key: Option<Instant>,
     warned: Vec<String>,
+    /// Those in the background outlast the run, and so do their sub-agents' questions.
+    calls: Calls,
+    /// Calls that wait for an answer, each with what it asks in mid-call.
+    questions: VecDeque<(ToolCall, Option<String>)>,
+    /// The number of the first of those, once it has been shown.
+    asking: Option<usize>,
     run: Run,
 }
 
@@ -40,32 +48,41 @@ pub struct View {
 struct Run {
     id: Option<RunId>,
     speech: Speech,
-    /// The calls that have no result yet. A number is never used twice, so a late one stops nothing.
-    calls: Vec<Call>,
-    numbered: usize,
-    /// Calls that wait for an answer, each with what it asks in mid-call.
-    questions: VecDeque<(ToolCall, Option<String>)>,
-    /// The number of the first of those, once it has been shown.
-    asking: Option<usize>,
-    last_key: Option<Instant>,
     /// Since when nothing has been heard of a reply that is due.
     waiting: Option<Instant>,
     stopping: bool,
 }
 
-struct Call {
-    id: CallId,
-    number: usize,
-    summary: String,
-    started: Option<Instant>,
-    latest: String,
-}
-
 impl View {
-    /// With `only_calls`, it shows only calls and their questions, and only to a person.
-    pub fn new(console: Console, agent: Agent, only_calls: bool) -> Self {
-        let (typed, warned, run) = Default::default();
-        Self { screen: Screen::new(console), agent, only_calls, typed, warned, run }
+    /// For a single call, it shows only that and its questions, and only to a person.
+    pub fn new(console: Console, agent: Agent, mode: Mode) -> Self {
+        let (typed, last_key, warned, calls, questions, asking, run) = Default::default();
+        Self {
+            screen: Screen::new(console),
+            agent,
+            mode,
+            typed,
+            last_key,
+            warned,
+            calls,
+            questions,
+            asking,
+            run,
+        }
+    }
+
+    /// Whether it knows of no run and no background call.
+    pub fn is_idle(&self) -> bool {
+        self.run.id.is_none() && self.calls.all().is_empty()
+    }
+
+    pub fn awaits_prompt(&self) -> bool {
+        self.run.id.is_none() && self.asking.is_none() && self.typed.is_empty()
+    }
+
+    /// Takes the live lines away, for the prompt.
+    pub async fn clear(&mut self) {
+        self.screen.live(&[]).await;
     }
 
     /// Shows the last prompt and what came of it.
@@ -95,10 +112,40 @@ impl View {
     }
 
     pub async fn show(&mut self, event: &Event) {
-        self.run.id = event.run;
+        match (&event.kind, event.parent) {
+            _ if self.mode == Mode::Call && !is_attended() => {}
+            // The next tick draws these, however fast they come.
+            (EventKind::TextDelta { text, .. }, Some(call)) => self.calls.hear(call, text),
+            (EventKind::CallOutput { call, chunk, .. }, _) => match chunk {
+                Chunk::Stdout(text) | Chunk::Stderr(text) => self.calls.hear(*call, text),
+                Chunk::Status(progress) => {
+                    self.calls.hear(*call, &format!("\n{}\n", progress.message))
+                }
+                _ => {}
+            },
+            (EventKind::Warning { message, .. } | EventKind::Error { message, .. }, _) => {
+                if !self.warned.contains(message) {
+                    self.warned.push(message.clone());
+                    self.notice(message).await;
+                }
+            }
+            (
+                EventKind::ApprovalRequested { .. }
+                | EventKind::CallStarted { .. }
+                | EventKind::CallFinished { .. }
+                | EventKind::BackgroundFinished { .. },
+                parent,
+            ) => self.show_call(&event.kind, parent).await,
+            (_, Some(_)) => {}
+            (_, None) => self.show_run(event).await,
+        }
+    }
+
+    async fn show_run(&mut self, event: &Event) {
         match &event.kind {
-            _ if self.only_calls && !is_attended() => return,
-            EventKind::RunStarted { .. } => self.run.waiting = Some(Instant::now()),
+            EventKind::RunStarted { .. } => {
+                (self.run.id, self.run.waiting) = (event.run, Some(Instant::now()))
+            }
             EventKind::TextDelta { text, .. } => {
                 self.run.waiting = None;
                 self.run.speech.push(text);
@@ -119,45 +166,9 @@ impl View {
             EventKind::Compacted { summarised, .. } => {
                 self.screen.print(&words::compacted(*summarised)).await
             }
-            EventKind::Warning { message, .. } | EventKind::Error { message, .. }
-                if !self.warned.contains(message) =>
-            {
-                self.warned.push(message.clone());
-                self.notice(message).await;
-            }
-            EventKind::Lagged { .. } if self.run.calls.is_empty() && self.screen.streams => {
+            EventKind::Lagged { .. } if self.calls.all().is_empty() && self.screen.streams => {
                 self.run.speech.end(&mut self.screen).await;
                 self.notice("[The terminal fell behind, so some text is missing here.]").await;
-            }
-            EventKind::ApprovalRequested { call, question, .. } => {
-                self.call(call).await;
-                self.settle(call.id);
-                if !is_attended() {
-                    self.screen
-                        .print(&[(
-                            Style::Yellow,
-                            format!("? {} needs approval", words::summary(call)),
-                        )])
-                        .await;
-                }
-                self.run.questions.push_back((call.clone(), question.clone()));
-            }
-            EventKind::CallStarted { call, .. } => {
-                self.call(call).await.started = Some(Instant::now());
-                if !self.screen.redraws {
-                    self.screen
-                        .print(&[(Style::Plain, format!("→ {}", words::summary(call)))])
-                        .await;
-                }
-            }
-            // The next tick draws it, however fast it comes.
-            EventKind::CallOutput { call, chunk, .. } => return self.output(*call, chunk),
-            EventKind::CallFinished { call, result, .. } => {
-                self.run.speech.end(&mut self.screen).await;
-                self.run.calls.retain(|known| known.id != call.id);
-                self.run.waiting = Some(Instant::now());
-                self.screen.print(&words::result(call, result)).await;
-                self.settle(call.id);
             }
             EventKind::RunFinished(outcome) => return self.finish(outcome).await,
             _ => return,
@@ -165,9 +176,52 @@ impl View {
         self.draw().await;
     }
 
+    async fn show_call(&mut self, event: &EventKind, parent: Option<CallId>) {
+        // What happens in the background may come in the middle of the answer.
+        if parent.is_none() && !matches!(event, EventKind::BackgroundFinished { .. }) {
+            self.run.speech.end(&mut self.screen).await;
+            self.run.waiting = Some(Instant::now());
+        }
+        let lines = match event {
+            EventKind::ApprovalRequested { call, question, .. } => {
+                let title = self.calls.note(call, parent).title();
+                self.settle(call.id);
+                self.questions.push_back((call.clone(), question.clone()));
+                Vec::from_iter(
+                    (!is_attended()).then(|| (Style::Yellow, format!("? {title} needs approval"))),
+                )
+            }
+            EventKind::CallStarted { call, .. } => {
+                let call = self.calls.note(call, parent);
+                call.started = Some(Instant::now());
+                Vec::from_iter(
+                    (!self.screen.redraws).then(|| (Style::Plain, format!("→ {}", call.title()))),
+                )
+            }
+            EventKind::CallFinished { call, result, .. } if self.calls.goes_on(call, result) => {
+                vec![(Style::Dim, format!("& {} runs in the background", words::summary(call)))]
+            }
+            EventKind::CallFinished { call, result, .. } => {
+                let title = self.calls.note(call, parent).title();
+                self.calls.remove(call.id);
+                self.settle(call.id);
+                words::result(&title, result)
+            }
+            EventKind::BackgroundFinished { call, result, .. } => {
+                let title = self.calls.remove(*call).map(|call| call.title());
+                words::result(title.as_deref().unwrap_or("A background call"), result)
+            }
+            _ => return,
+        };
+        if !lines.is_empty() {
+            self.screen.print(&lines).await;
+        }
+        self.draw().await;
+    }
+
     /// Takes a key, and gives the command that it completes.
     pub async fn press(&mut self, key: Key) -> Option<Command> {
-        self.run.last_key = Some(Instant::now());
+        self.last_key = Some(Instant::now());
         let mut command = None;
         match key {
             Key::Char(c) if self.typed.len() < MAX_TYPED_BYTES => self.typed.push(c),
@@ -187,15 +241,9 @@ impl View {
     async fn enter(&mut self) -> Option<Command> {
         let typed = mem::take(&mut self.typed);
         let line = typed.trim();
-        if let Some(number) =
-            line.parse().ok().filter(|number| (1..=self.run.numbered).contains(number))
-        {
-            return self
-                .run
-                .calls
-                .iter()
-                .find(|call| call.number == number)
-                .map(|call| Command::cancel_call(call.id));
+        if let Some(number) = line.parse().ok().filter(|number| self.calls.has_given(*number)) {
+            let call = self.calls.all().iter().find(|call| call.number == number)?;
+            return Some(Command::cancel_call(call.id));
         }
         let decision = match line.to_lowercase().as_str() {
             "y" | "yes" => Some(Decision::Approve),
@@ -203,56 +251,26 @@ impl View {
             "h" | "halt" => Some(Decision::Halt("The user halted the run.".into())),
             _ => None,
         };
-        if self.run.asking.take().is_some() {
+        if self.asking.take().is_some() {
             let decision =
                 decision.unwrap_or_else(|| Decision::Deny(format!("The user said: {line}")));
-            return Some(Command::answer(self.run.questions.pop_front()?.0.id, decision));
+            return Some(Command::answer(self.questions.pop_front()?.0.id, decision));
         }
-        // An answer with no question in sight is a key pressed twice.
-        let run = self.run.id.filter(|_| decision.is_none() && !self.only_calls)?;
-        self.screen.print(&[(Style::Bold, format!("> {line}"))]).await;
-        Some(Command::steer_run(run, line))
-    }
-
-    async fn call(&mut self, call: &ToolCall) -> &mut Call {
-        let Run { speech, calls, numbered, .. } = &mut self.run;
-        speech.end(&mut self.screen).await;
-        let index = calls.iter().position(|known| known.id == call.id).unwrap_or_else(|| {
-            *numbered += 1;
-            calls.push(Call {
-                id: call.id,
-                number: *numbered,
-                summary: words::summary(call),
-                started: None,
-                latest: String::new(),
-            });
-            calls.len() - 1
-        });
-        &mut calls[index]
-    }
-
-    fn output(&mut self, id: CallId, chunk: &Chunk) {
-        let latest = match chunk {
-            Chunk::Stdout(text) | Chunk::Stderr(text) => {
-                text.trim_end().rsplit(['\n', '\r']).next()
+        let command = match self.run.id {
+            // An answer with no question in sight is a key pressed twice.
+            Some(run) if decision.is_none() && self.mode != Mode::Call => {
+                Command::steer_run(run, line)
             }
-            Chunk::Status(progress) => Some(&*progress.message),
-            _ => None,
+            None if self.mode == Mode::Chat && !line.is_empty() => Command::prompt(line),
+            _ => return None,
         };
-        if let Some((call, latest)) = self
-            .run
-            .calls
-            .iter_mut()
-            .find(|call| call.id == id)
-            .zip(latest.filter(|line| !line.is_empty()))
-        {
-            call.latest = words::brief(latest, 200);
-        }
+        self.screen.print(&[(Style::Bold, format!("> {line}"))]).await;
+        Some(command)
     }
 
     /// Drops a call's question, with what was typed in answer to it.
     fn settle(&mut self, id: CallId) {
-        let Run { questions, asking, .. } = &mut self.run;
+        let Self { questions, asking, .. } = self;
         if asking.take_if(|_| questions.front().is_some_and(|(call, _)| call.id == id)).is_some() {
             self.typed.clear();
         }
@@ -261,21 +279,25 @@ impl View {
 
     /// Shows the next question, unless one is open or the user is typing.
     async fn ask(&mut self) {
-        let Run { questions, asking, calls, last_key, .. } = &mut self.run;
+        let Self { questions, asking, calls, last_key, .. } = self;
         let is_free = is_attended()
             && asking.is_none()
             && self.typed.is_empty()
             && last_key.is_none_or(|at| at.elapsed() > QUIET);
         let Some((call, question)) = questions.front().filter(|_| is_free) else { return };
-        let number = calls.iter().find(|known| known.id == call.id).map_or(0, |known| known.number);
+        let (number, origin) =
+            calls.get(call.id).map(|call| (call.number, call.origin())).unwrap_or_default();
         let preview = match self.agent.tool(&call.tool) {
             Some(tool) if question.is_none() => tool.preview(&call.arguments).await,
             _ => None,
         };
-        let mut lines = words::question(number, call, question.as_deref(), preview.as_deref());
-        if preview.is_some()
-            && calls.iter().any(|other| other.number < number || other.started.is_some())
-        {
+        let mut lines =
+            words::question(number, &origin, call, question.as_deref(), preview.as_deref());
+        let may_meddle = |other: &Call| {
+            (other.number < number || other.started.is_some())
+                && !origin.starts_with(&other.as_origin())
+        };
+        if preview.is_some() && calls.all().iter().any(may_meddle) {
             lines.push((
                 Style::Yellow,
                 "Other calls have not finished, and may change this first.".into(),
@@ -290,9 +312,16 @@ impl View {
 
     async fn finish(&mut self, outcome: &Outcome) {
         let mut speech = mem::take(&mut self.run).speech;
+        self.calls.end_run();
+        let asking = Vec::from_iter(self.questions.iter().map(|(call, _)| call.id));
+        for id in asking {
+            if self.calls.get(id).is_none() {
+                self.settle(id);
+            }
+        }
         let has_answer =
             outcome.status == RunStatus::Completed || outcome.limit == Some(Limit::OutputTokens);
-        if has_answer && !self.only_calls {
+        if has_answer && self.mode != Mode::Call {
             speech.conclude(&mut self.screen, &outcome.text).await;
         }
         speech.end(&mut self.screen).await;
@@ -300,8 +329,9 @@ impl View {
             .unsent
             .iter()
             .map(|text| (Style::Yellow, format!("Not sent: {}", one_line(text))));
-        let lines =
-            Vec::from_iter(unsent.chain(words::outcome(outcome)).filter(|_| !self.only_calls));
+        let lines = Vec::from_iter(
+            unsent.chain(words::outcome(outcome)).filter(|_| self.mode != Mode::Call),
+        );
         self.screen.print(&lines).await;
     }
 
@@ -313,22 +343,24 @@ impl View {
     }
 
     fn live_lines(&self) -> Lines {
-        let (Run { calls, questions, asking, waiting, stopping, .. }, (width, height)) =
-            (&self.run, self.screen.size());
+        let Self { questions, asking, run: Run { waiting, stopping, .. }, .. } = self;
+        let (calls, (width, height)) = (self.calls.all(), self.screen.size());
+        let takes_prompt = self.mode == Mode::Chat && self.run.id.is_none() && !calls.is_empty();
         let spinner = |time: Duration| SPINNER[time.as_millis() as usize / 100 % SPINNER.len()];
         let running =
             Vec::from_iter(calls.iter().filter_map(|call| Some((call, call.started?.elapsed()))));
         let mut lines =
             Lines::from_iter(running.iter().take(height.saturating_sub(4)).map(|(call, time)| {
-                let summary = clip(&call.summary, width.saturating_sub(20));
+                let indent = "  ".repeat(call.above.len());
+                let summary = clip(&call.summary, width.saturating_sub(20 + indent.len()));
+                let (mark, time) =
+                    (if call.in_background { '&' } else { spinner(*time) }, words::elapsed(*time));
                 (
                     Style::Plain,
                     format!(
-                        "{} [{}] {summary} ({}) {}",
-                        spinner(*time),
+                        "{indent}{mark} [{}] {summary} ({time}) {}",
                         call.number,
-                        words::elapsed(*time),
-                        call.latest
+                        call.latest()
                     ),
                 )
             }));
@@ -337,7 +369,8 @@ impl View {
         }
         let waited = waiting
             .map(|since| since.elapsed())
-            .filter(|time| calls.is_empty() && time.as_secs() > 0);
+            .filter(|time| time.as_secs() > 0)
+            .filter(|_| calls.iter().all(|call| call.in_background || !call.above.is_empty()));
         lines.extend(waited.map(|time| {
             (
                 Style::Dim,
@@ -352,11 +385,16 @@ impl View {
             None if !questions.is_empty() && !self.typed.is_empty() => {
                 Some("A question waits until this line is sent or cleared.")
             }
+            None if takes_prompt => {
+                Some("A number and Enter stops that background call, and Ctrl-C all.")
+            }
             None => (!running.is_empty())
                 .then_some("Ctrl-C stops the run. A number and Enter stops that call."),
         };
         lines.extend(hint.map(|hint| (Style::Dim, hint.into())));
-        let prompt = asking.map(words::prompt).or((!self.typed.is_empty()).then(|| "> ".into()));
+        let prompt = asking
+            .map(words::prompt)
+            .or((takes_prompt || !self.typed.is_empty()).then(|| "> ".into()));
         lines.extend(prompt.map(|prompt| {
             let hidden = self.typed.len().saturating_sub(width.saturating_sub(prompt.len() + 2));
             (Style::Bold, prompt + &self.typed[self.typed.ceil_char_boundary(hidden)..])

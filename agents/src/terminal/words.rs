@@ -16,7 +16,11 @@ const DETAIL: usize = 160;
 
 /// The tool and the start of its arguments.
 pub fn summary(call: &ToolCall) -> String {
-    let values = call.arguments.as_object().into_iter().flatten().map(|(_, value)| plain(value));
+    // A bare `true` would say nothing.
+    let values =
+        call.arguments.as_object().into_iter().flatten().filter(|(_, value)| **value != false);
+    let values =
+        values.map(|(name, value)| if *value == true { name.clone() } else { plain(value) });
     let words = Vec::from_iter(
         [call.tool.to_string()].into_iter().chain(values).map(|word| brief(&word, SUMMARY)),
     );
@@ -41,6 +45,7 @@ pub fn elapsed(time: Duration) -> String {
 /// Every line of it is behind a bar, so none can pass for one of ours.
 pub fn question(
     number: usize,
+    origin: &str,
     call: &ToolCall,
     question: Option<&str>,
     preview: Option<&str>,
@@ -69,7 +74,7 @@ pub fn question(
         add(style, line);
     }
     question.into_iter().for_each(|question| add(Style::Bold, question));
-    [(Style::Bold, format!("? [{number}] {} needs approval", call.tool))]
+    [(Style::Bold, format!("? [{number}] {origin}{} needs approval", call.tool))]
         .into_iter()
         .chain(body)
         .collect()
@@ -96,7 +101,7 @@ pub fn compacted(summarised: usize) -> Lines {
     vec![(Style::Dim, format!("The context was nearly full, so {how}."))]
 }
 
-pub fn result(call: &ToolCall, result: &CallResult) -> Lines {
+pub fn result(title: &str, result: &CallResult) -> Lines {
     let took = result
         .metadata
         .get("duration_ms")
@@ -119,10 +124,11 @@ pub fn result(call: &ToolCall, result: &CallResult) -> Lines {
         _ => (Style::Red, '✗', Some("unknown")),
     };
     let notes = Vec::from_iter(word.into_iter().chain(took.as_deref())).join(", ");
+    let notes = if notes.is_empty() { notes } else { format!(" ({notes})") };
     let explains =
         matches!(result.status, CallStatus::Error | CallStatus::Denied | CallStatus::Unknown);
     let detail = explains.then(|| (Style::Dim, format!("  {}", brief(&result.output, DETAIL))));
-    [(style, format!("{mark} {} ({notes})", summary(call)))].into_iter().chain(detail).collect()
+    [(style, format!("{mark} {title}{notes}"))].into_iter().chain(detail).collect()
 }
 
 /// How a run ended, unless it failed: that is the program's error.

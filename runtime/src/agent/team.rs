@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::config::{Agent, Config};
 use crate::{
     error::BuildError,
+    machine::{BACKGROUND_TOOL, Gate, Role},
     tool::{Arguments, DynTool, ParamType},
 };
 
@@ -78,6 +79,9 @@ impl SubAgent {
         own.cost = own.cost.into_iter().chain(above.cost).reduce(f64::min);
         (own.contains_halt, own.is_sub_agent) =
             (self.contains_halt, above.is_sub_agent || !is_handoff);
+        if config.limits.is_sub_agent && config.role(BACKGROUND_TOOL) == Role::Background {
+            config.tools.retain(|tool| tool.name() != BACKGROUND_TOOL);
+        }
         config.without_deltas |= parent.without_deltas;
         if is_handoff {
             // It is the same conversation, so the first agent's guardrails stay.

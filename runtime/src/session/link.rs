@@ -124,6 +124,9 @@ impl DynApprover for Link {
             match self.agent.0.approvals {
                 Approvals::Nobody => return Decision::Deny(NOBODY_TO_ASK.into()),
                 Approvals::AllApproved => return Decision::Approve,
+                _ if self.output.is_some() => {
+                    return Decision::Deny("A call in the background cannot ask. Make it without `background` and `keep`.".into());
+                }
                 Approvals::Commands | Approvals::Approver(_) => {}
             }
             // With no question, the tool is calling another tool that needs approval.

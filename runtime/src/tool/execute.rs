@@ -64,7 +64,9 @@ pub(super) async fn execute(
     let (kind, limits, started) = (tool.factory.kind, caller.limits, Instant::now());
     let timeout =
         tool.timeout.unwrap_or(limits.timeout).min(nature.timeout.unwrap_or(Duration::MAX));
-    let timeout = if nature.keep && !standalone { Duration::MAX } else { timeout };
+    // Nothing but its timeout ends an uninterruptible call.
+    let timeout =
+        if nature.keep && !standalone && !nature.uninterruptible { Duration::MAX } else { timeout };
     let stop = if nature.uninterruptible { Stop::default() } else { caller.stop.child() };
     caller.stop = stop.clone();
     let arguments = match tool.own(&call.arguments) {

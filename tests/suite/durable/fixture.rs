@@ -40,7 +40,7 @@ impl Hook for Asker {
     }
 }
 
-/// Two sessions, which between them have every kind of entry.
+/// Three sessions, which between them have every kind of entry.
 async fn write(runtime: &Runtime) {
     let thought = Reply::new()
         .part(Part::Reasoning("Hm.".into()))
@@ -94,6 +94,22 @@ async fn write(runtime: &Runtime) {
     session.run("Forbidden.").await.unwrap_err();
     session.import([Message::user("Long. ".repeat(900)), Message::user("Short.")]).await.unwrap();
     assert_eq!(session.run("Count.").await.unwrap().data, 7);
+    session.close().await;
+
+    let model = ScriptedModel::new([
+        Turn::call("helper", json!({"task": "Go.", "conversation": "c", "background": true})),
+        Turn::text("Started."),
+        Turn::call("transfer_to_other", no_arguments()),
+    ]);
+    let lead = Agent::builder(model)
+        .sub_agent(helper("helper", json!([{"seconds": 1}])))
+        .handoff(helper("other", json!([{}])));
+    let id = runtime.save(SessionInfo::new().name("team")).await.unwrap();
+    let session = runtime.open(lead.build().unwrap(), id).await.unwrap();
+    let mut events = session.subscribe();
+    session.run("Delegate.").await.unwrap();
+    while json!(events.next().await)["type"] != "background_finished" {}
+    session.idle().await;
     session.close().await;
 
     let id = runtime.save(SessionInfo::new().name("waiting")).await.unwrap();

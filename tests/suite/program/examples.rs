@@ -20,6 +20,7 @@ fn each_example_prints_what_it_promises() {
             "guardrail",
             "Card #### #### was charged twice.\nThe customer saw: I will look into it.\n",
         ),
+        ("team", "  forecaster: Cancelled\n"),
         ("custom_driver", "The niceness is 19\n"),
     ] {
         let (code, stdout, _) = complete(example(name));

@@ -1,4 +1,5 @@
-//! Cancels, halts, timeouts, panics and crashes at arbitrary points of arbitrary batches, on paused time.
+//! Cancels, halts, timeouts, panics and crashes at arbitrary points of arbitrary batches, with
+//! sub-agents and background calls, on paused time.
 //!
 //! `HALTABLE_SEEDS=A..B` runs other seeds.
 
@@ -12,8 +13,9 @@ use std::{
 use fastrand::Rng;
 use futures::FutureExt;
 use haltable::{
-    Agent, CallId, CallResult, CallStatus, Command, Decision, DynTool, Error, EventKind, Events,
-    ExecuteContext, Halt, RunStatus, Runtime, Session, SessionId, SessionTool, Tool, ToolError,
+    Agent, AgentBuilder, CallId, CallResult, CallStatus, Command, Decision, DynTool, Error,
+    EventKind, Events, ExecuteContext, Halt, RunId, RunStatus, Runtime, Session, SessionId,
+    SessionTool, SubAgent, Tool, ToolError,
     hook::{Hook, HookContext, Veto},
     model::{Deltas, Message, Model, ModelError, ModelErrorKind, Reply, Request, ToolCall},
     store::{MemoryStore, Store},
@@ -38,8 +40,10 @@ struct Facts {
     /// For each call, by its tag: how many pieces of its work are under way.
     working: HashMap<u64, u32>,
     calls: Vec<CallId>,
-    /// No request may be made until the next prompt.
+    /// No request may be made until the next prompt, unless background calls are in play.
     stopped: bool,
+    has_team: bool,
+    has_background: bool,
     faults: Vec<String>,
 }
 
@@ -158,7 +162,10 @@ impl Model for World {
     ) -> Result<Reply, ModelError> {
         self.with(|facts| {
             facts.faults.extend(unpaired(request.messages));
-            facts.faults.extend(facts.stopped.then(|| "a request followed a cancel".into()));
+            facts.faults.extend(
+                (facts.stopped && !facts.has_background)
+                    .then(|| "a request followed a cancel".into()),
+            );
         });
         deltas.text("Hm.");
         self.pause().await;
@@ -170,8 +177,30 @@ impl Model for World {
         if let Some(kind) = faults.get(self.below(24) as usize) {
             return Err(ModelError::new(*kind, "no"));
         }
+        let (has_team, has_background) = self.with(|facts| (facts.has_team, facts.has_background));
         let call = |reply: Reply, _| {
-            reply.call(TOOLS[self.below(9) as usize / 2], json!({"tag": self.below(1 << 50)}))
+            let (tool, mut arguments) = match self.below(12) {
+                0..3 if has_team && self.below(2) == 0 => {
+                    ("helper", json!({"task": "Go.", "conversation": "c"}))
+                }
+                0..3 if has_team => ("helper", json!({"task": "Go."})),
+                3 if has_background => {
+                    let action = ["list", "read", "wait", "cancel"][self.below(4) as usize];
+                    return reply
+                        .call("background", json!({"action": action, "handle": self.below(4)}));
+                }
+                4 if has_team && self.below(2) == 0 => {
+                    return reply.call("transfer_to_other", json!({}));
+                }
+                _ => (TOOLS[self.below(9) as usize / 2], json!({"tag": self.below(1 << 50)})),
+            };
+            if let Some(key) = ["background", "background", "keep"]
+                .get(self.below(6) as usize)
+                .filter(|_| has_background)
+            {
+                arguments[key] = true.into();
+            }
+            reply.call(tool, arguments)
         };
         Ok((0..self.below(6)).fold(Reply::new().text("Hm."), call))
     }
@@ -197,6 +226,24 @@ impl Hook for World {
 }
 
 fn agent(world: &World) -> Agent {
+    if !world.with(|facts| facts.has_team) {
+        return member(world).build().unwrap();
+    }
+    let hire = |name: &str, agent: AgentBuilder| {
+        let hired = SubAgent::new(name, "Helps.", agent.build().unwrap());
+        if world.below(3) == 0 { hired.contain_halt() } else { hired }
+    };
+    let middle = member(world).sub_agent(hire("helper", member(world)));
+    let other = member(world).sub_agent(hire("helper", member(world)));
+    member(world)
+        .max_steps(16)
+        .sub_agent(hire("helper", middle))
+        .handoff(hire("other", other))
+        .build()
+        .unwrap()
+}
+
+fn member(world: &World) -> AgentBuilder {
     let [a, b, c, d, e] = [(); 5].map(|()| world.clone());
     let approver = move |_| {
         let world = e.clone();
@@ -210,8 +257,8 @@ fn agent(world: &World) -> Agent {
         }
     };
     let tools = [
-        DynTool::builder(move |act| a.clone().act(act, None)),
-        DynTool::builder(move |act, cx| b.clone().act(act, Some(cx))).concurrency(2),
+        DynTool::builder(move |act| a.clone().act(act, None)).background(),
+        DynTool::builder(move |act, cx| b.clone().act(act, Some(cx))).concurrency(2).background(),
         DynTool::builder(move || c.clone()),
         DynTool::builder(move || PerSession(d.clone())),
     ];
@@ -228,45 +275,69 @@ fn agent(world: &World) -> Agent {
     } else {
         agent
     };
-    agent.max_parallel_calls(1 + world.below(5) as usize).build().unwrap()
+    agent.max_parallel_calls(1 + world.below(5) as usize)
 }
 
 /// Checks each event as it comes, and gives the results and the runs' ends.
 async fn watch(world: World, mut events: Events) -> (Vec<(CallId, CallStatus)>, Vec<RunStatus>) {
-    let (mut results, mut ends, mut open, mut in_run) =
-        (Vec::new(), Vec::new(), HashSet::new(), false);
+    let (mut results, mut ends) = (Vec::new(), Vec::new());
+    // The runs under way by the call above them, the calls with no result by their runs, and the
+    // arguments of the calls whose work may go on.
+    let mut runs = HashMap::<Option<CallId>, RunId>::new();
+    let mut open = HashMap::<CallId, RunId>::new();
+    let mut at_work = HashMap::<CallId, Arc<Value>>::new();
     while let Some(event) = events.next().await {
-        assert_ne!(
-            in_run,
-            matches!(event.kind, EventKind::RunStarted { .. }),
-            "{event:?} is out of place"
-        );
-        in_run = !matches!(event.kind, EventKind::RunFinished(_));
-        match event.kind {
+        let (run, parent) = (event.run.unwrap(), event.parent);
+        let (call, result) = match &event.kind {
+            EventKind::RunStarted { .. } => {
+                assert!(
+                    parent.is_none_or(|call| at_work.contains_key(&call)),
+                    "{event:?} has no parent"
+                );
+                assert_eq!(runs.insert(parent, run), None, "{event:?} is out of place");
+                continue;
+            }
+            EventKind::BackgroundFinished { call, result, .. } => {
+                assert!(at_work.contains_key(call), "{event:?} is not the end of any work");
+                (*call, result)
+            }
+            _ if runs.get(&parent) != Some(&run) => panic!("{event:?} is out of place"),
             EventKind::CallStarted { call, .. } | EventKind::ApprovalRequested { call, .. } => {
-                open.insert(call.id);
+                open.insert(call.id, run);
+                at_work.insert(call.id, call.arguments.clone());
                 world.with(|facts| facts.calls.push(call.id));
+                continue;
             }
             EventKind::CallFinished { call, result, .. } => {
-                let working = world.with(|facts| {
-                    facts.working.get(&call.arguments["tag"].as_u64().unwrap()).copied()
-                });
-                assert_eq!(working.unwrap_or(0), 0, "a result came while its work went on");
-                assert!(working.is_none() || !result.output.contains("before it started"));
                 open.remove(&call.id);
                 results.push((call.id, result.status));
+                if result.data["handle"].is_u64() {
+                    continue;
+                }
+                (call.id, result)
+            }
+            EventKind::RunFinished(outcome) if outcome.status == RunStatus::Waiting => {
+                ends.push(outcome.status);
+                return (results, ends);
             }
             EventKind::RunFinished(outcome) => {
                 assert!(
-                    open.is_empty() || outcome.status == RunStatus::Waiting,
+                    !open.values().any(|owner| *owner == run),
                     "the run ended before its calls"
                 );
+                runs.remove(&parent);
                 ends.push(outcome.status);
+                continue;
             }
-            _ => {}
-        }
+            _ => continue,
+        };
+        let tag = at_work.remove(&call).and_then(|arguments| arguments["tag"].as_u64());
+        let working = world.with(|facts| facts.working.get(&tag?).copied());
+        assert_eq!(working.unwrap_or(0), 0, "a result came while its work went on");
+        assert!(working.is_none() || !result.output.contains("before it started"));
+        assert!(!runs.contains_key(&Some(call)), "a result came while its sub-agent went on");
     }
-    assert!(!in_run, "a run has no end");
+    assert!(runs.is_empty() && at_work.is_empty(), "a run or a call has no end");
     (results, ends)
 }
 
@@ -310,9 +381,7 @@ async fn crash(world: &World, store: &MemoryStore, id: SessionId) {
     // The calls that must not run now count as having run.
     let past = past(&session).await;
     let tags = |kind| {
-        all(&past, kind, "arguments")
-            .into_iter()
-            .map(|arguments| arguments["tag"].as_u64().unwrap())
+        all(&past, kind, "arguments").into_iter().filter_map(|arguments| arguments["tag"].as_u64())
     };
     let spent = tags("call_started").filter(|tag| tag % 2 == 1).chain(tags("call_finished"));
     world.with(|facts| {
@@ -323,8 +392,8 @@ async fn crash(world: &World, store: &MemoryStore, id: SessionId) {
     session.send(command).await.unwrap();
     session.idle().await;
     assert_eq!(unpaired(&session.transcript().await.unwrap()), None);
-    assert_eq!(world.with(|facts| facts.faults.clone()), [""; 0]);
     runtime.shutdown().await;
+    assert_eq!(world.with(|facts| facts.faults.clone()), [""; 0]);
 }
 
 async fn simulate(seed: u64) -> (Vec<CallStatus>, Vec<RunStatus>) {
@@ -334,6 +403,8 @@ async fn simulate(seed: u64) -> (Vec<CallStatus>, Vec<RunStatus>) {
         working,
         calls,
         stopped: false,
+        has_team: seed % 2 == 1,
+        has_background: seed % 4 >= 2,
         faults,
     })));
     let (store, slow) = (MemoryStore::default(), world.clone());
@@ -358,6 +429,11 @@ async fn simulate(seed: u64) -> (Vec<CallStatus>, Vec<RunStatus>) {
     let (results, ends) = watcher.await.unwrap();
 
     assert_eq!(world.with(|facts| facts.faults.clone()), [""; 0]);
+    assert_eq!(
+        world.with(|facts| facts.working.values().sum::<u32>()),
+        0,
+        "work outlived the runtime"
+    );
     assert_eq!(unpaired(&transcript), None);
     let by_call = HashMap::<_, _>::from_iter(results.iter().copied());
     assert_eq!(by_call.len(), results.len(), "a call has two results");

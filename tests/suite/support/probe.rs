@@ -7,7 +7,7 @@ use std::{
 
 use haltable::{
     Agent, AgentBuilder, CallId, CallResult, CallStatus, DynTool, Error, EventKind, ExecuteContext,
-    Halt, Outcome, Run, Session, ToolError,
+    Halt, Outcome, Run, Session, SubAgent, ToolError,
     model::{DynModel, Message, Model, ModelBuilder, Reply, ScriptedModel, Turn},
     tool::{Nature, ToolBuilder},
 };
@@ -148,6 +148,16 @@ pub async fn results_of(agent: AgentBuilder) -> (Vec<CallStatus>, Vec<String>) {
     let session = run.session().clone();
     run.await.unwrap();
     results(&session).await
+}
+
+/// A sub-agent that asks for these probes, and then says "Done.".
+pub fn helper(name: &str, calls: Value) -> SubAgent {
+    let model = ScriptedModel::new([batch("probe", calls), Turn::text("Done.")]);
+    SubAgent::new(name, "Helps.", Agent::builder(model).tool(probe()).build().unwrap())
+}
+
+pub fn task(name: &str) -> Turn {
+    Turn::call(name, json!({"task": "Go."}))
 }
 
 pub fn no_arguments() -> Value {

@@ -108,18 +108,26 @@ pub struct Server {
     hung_up: mpsc::Receiver<()>,
 }
 
+type Respond = dyn FnMut(&Value) -> Option<Response> + Send;
+
 struct State {
-    responses: VecDeque<Response>,
+    respond: Box<Respond>,
     requests: Vec<Request>,
     pages: HashMap<String, Value>,
 }
 
 impl Server {
     pub fn new(responses: impl IntoIterator<Item = Response>) -> Self {
+        let mut responses = VecDeque::from_iter(responses);
+        Self::answering(move |_| responses.pop_front())
+    }
+
+    /// Answers by the request's body, for agents whose requests come in no fixed order.
+    pub fn answering(respond: impl FnMut(&Value) -> Option<Response> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let state = Arc::new(Mutex::new(State {
-            responses: responses.into_iter().collect(),
+            respond: Box::new(respond),
             requests: Vec::new(),
             pages: HashMap::new(),
         }));
@@ -188,15 +196,14 @@ fn serve(
                 |page| Response::raw(200, page.to_string()),
             )
         } else {
-            state.requests.push(Request {
+            let request = Request {
                 head,
                 body: serde_json::from_slice(&body).unwrap_or_default(),
                 bytes: body,
-            });
-            state
-                .responses
-                .pop_front()
-                .unwrap_or_else(|| refuses(400, "this request should not have been made"))
+            };
+            let response = (state.respond)(&request.body);
+            state.requests.push(request);
+            response.unwrap_or_else(|| refuses(400, "this request should not have been made"))
         }
     };
 

@@ -1,0 +1,225 @@
+//! A tree three deep, whose leaves run real processes: a lead, two chiefs, and two workers each.
+
+use std::collections::HashMap;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{
+    assert_has,
+    program::{Piped, Place},
+    pty::Pty,
+    server::*,
+    tree::{THREE, Tree},
+};
+
+const TEAM: &str = r#"
+instructions = "lead"
+tools = []
+[agents.chief]
+description = "Splits work."
+instructions = "chief"
+[agents.chief.agents.worker]
+description = "Works."
+instructions = "worker"
+tools = ["eval"]
+"#;
+const LEAVES: [&str; 4] = ["aa", "ab", "ba", "bb"];
+
+/// A worker runs the commands that `work` gives for its name, one a request.
+fn team(work: fn(&str) -> Vec<String>) -> (Place, Server) {
+    let server = Server::answering(move |request| {
+        let messages = request["messages"].as_array()?;
+        let (role, name) =
+            (messages[0]["content"].as_str()?, messages[1]["content"].as_str()?.trim_matches('.'));
+        let step = messages.iter().filter(|message| message["role"] == "assistant").count();
+        let split = |below| {
+            calls(&["a", "b"].map(|part| (below, json!({"task": format!("{name}{part}")}))))
+        };
+        Some(match (role, step) {
+            ("lead", 0) => split("chief"),
+            ("chief", 0) => split("worker"),
+            ("worker", _) if let Some(code) = work(name).get(step) => calls(&[shell(code)]),
+            _ => says(&format!("{role} is done")),
+        })
+    });
+    let place = Place::new();
+    place.write("team.toml", TEAM);
+    (place, server)
+}
+
+fn start(place: &Place, server: &Server, options: &[&str]) -> Piped {
+    Piped::start(
+        place.against(server, &[&["run", "--json", "--agent", "team.toml", "."], options].concat()),
+    )
+}
+
+/// The call that started each agent, and each leaf's processes, once all of them run.
+fn grown(program: &Piped) -> (HashMap<String, Value>, [Tree; 4]) {
+    let (mut agents, mut trees, mut ready) =
+        (HashMap::new(), LEAVES.map(|_| Tree::default()), [false; 4]);
+    while ready != [true; 4] {
+        let event: Value = serde_json::from_str(&program.line()).unwrap();
+        if let Some(name) = event["arguments"]["task"].as_str() {
+            agents.insert(name.to_owned(), event["call"].clone());
+        } else if event["type"] == "call_output" {
+            let leaf =
+                LEAVES.iter().position(|name| agents.get(*name) == Some(&event["parent"])).unwrap();
+            ready[leaf] = trees[leaf].hear(event["data"].as_str().unwrap());
+        }
+    }
+    (agents, trees)
+}
+
+fn last(program: &Piped) -> Value {
+    std::iter::repeat_with(|| program.event("run_finished"))
+        .find(|event| event["parent"].is_null())
+        .unwrap()
+}
+
+#[test]
+fn cancelling_any_node_ends_exactly_its_subtree() {
+    for node in ["", "a", "b", "aa", "bb"] {
+        let (place, server) = team(|_| vec![THREE.into()]);
+        let mut program = start(&place, &server, &["--yes"]);
+        let (agents, trees) = grown(&program);
+        program.send(json!({"type": "cancel", "call": agents.get(node)}));
+        let end = match agents.get(node) {
+            Some(call) => std::iter::repeat_with(|| program.event("call_finished"))
+                .find(|event| event["call"] == *call)
+                .unwrap(),
+            None => last(&program),
+        };
+        let expected = LEAVES.map(|leaf| if leaf.starts_with(node) { 0 } else { 3 });
+        assert_eq!(
+            (&end["status"], trees.each_ref().map(Tree::alive)),
+            (&json!("cancelled"), expected),
+            "{node}"
+        );
+    }
+}
+
+#[test]
+fn a_leafs_halt_stops_the_root() {
+    let (place, server) = team(|name| match name {
+        "bb" => {
+            vec![format!("({THREE}) & until [ -e go ]; do sleep 0.01; done"), "touch made".into()]
+        }
+        _ => vec![THREE.into()],
+    });
+    let mut program = start(&place, &server, &[]);
+    let asked = Vec::from_iter((0..4).map(|_| program.event("approval_requested")));
+    asked.iter().for_each(|event| program.send(json!({"type": "approve", "call": event["call"]})));
+    let mut tree = Tree::default();
+    while tree.alive() < 12 {
+        tree.hear(program.event("call_output")["data"].as_str().unwrap());
+    }
+    place.write("go", "");
+    let call = program.event("approval_requested")["call"].clone();
+    let requests = server.requests().len();
+    program.send(json!({"type": "halt", "call": call, "message": "Enough."}));
+
+    let end = last(&program);
+    assert_eq!(
+        (&end["status"], &end["text"], tree.alive()),
+        (&json!("halted"), &json!("Enough."), 0)
+    );
+    assert_eq!(
+        (program.program.finish(), server.requests().len(), place.read("made")),
+        (Some(3), requests, None)
+    );
+}
+
+#[test]
+fn a_kill_and_resume_repeats_nothing_and_reaches_the_same_approval() {
+    let (place, server) = team(|name| match name {
+        "aa" => vec!["echo aa >>done".into(), "echo again >>done".into()],
+        "ba" => vec![format!("echo ba >>cut; {THREE}")],
+        _ => Vec::new(),
+    });
+    let mut program = start(&place, &server, &["--session", "s"]);
+    let (mut tree, mut pending, mut is_up, mut over) = (Tree::default(), Value::Null, false, 0);
+    while pending.is_null() || !is_up || over < 2 {
+        let event: Value = serde_json::from_str(&program.line()).unwrap();
+        match event["type"].as_str().unwrap() {
+            "approval_requested" if event["arguments"]["code"] == "echo again >>done" => {
+                pending = event
+            }
+            "approval_requested" => program.send(json!({"type": "approve", "call": event["call"]})),
+            "call_output" => is_up = tree.hear(event["data"].as_str().unwrap()),
+            "run_finished" => over += 1,
+            _ => {}
+        }
+    }
+    program.program.signal(Signal::KILL);
+    program.program.finish();
+    tree.wait_until_gone();
+
+    // The session has kept its agent file.
+    std::fs::remove_file(place.root().join("team.toml")).unwrap();
+    let mut program = Piped::start(place.against(&server, &["resume", "--json", "--session", "s"]));
+    assert_eq!(program.event("approval_requested"), pending);
+    program.send(json!({"type": "approve", "call": pending["call"]}));
+    let (end, requests) = (last(&program), server.requests());
+    assert_eq!(
+        (&end["text"], &*place.read("done").unwrap(), &*place.read("cut").unwrap()),
+        (&json!("lead is done"), "aa\nagain\n", "ba\n")
+    );
+    // Two each for the lead and the chiefs, and three, one, two and one for the workers.
+    assert_eq!(
+        (requests.len(), &end["usage"]["input_tokens"], &end["usage"]["output_tokens"]),
+        (13, &json!(130), &json!(26))
+    );
+}
+
+#[test]
+fn the_terminal_shows_the_tree_and_whose_question_it_is() {
+    let (place, server) =
+        team(|name| Vec::from_iter((name == "ab").then(|| "echo $((6 * 7)); sleep 600".into())));
+    let mut terminal = Pty::start(&place.against(&server, &["run", "--agent", "team.toml", "."]));
+    terminal.wait_for("chief › worker › eval_tool needs approval");
+    terminal.wait_for("✓ chief b");
+    terminal.press("y\r");
+    let screen = terminal.wait_for("s) 42");
+    let live =
+        Vec::from_iter(screen.lines().filter(|line| line.contains("] ") && line.contains("s)")));
+    let shape = Vec::from_iter(live.iter().map(|line| {
+        (line.len() - line.trim_start().len(), line.split_whitespace().nth(2).unwrap())
+    }));
+    assert_eq!(shape, [(0, "chief"), (2, "worker"), (4, "eval_tool")], "{screen}");
+
+    terminal.press("1\r");
+    assert_eq!(terminal.finish(), Some(0));
+    assert_has(&terminal.screen(), "✗ chief a (cancelled)\nlead is done\n");
+}
+
+#[test]
+fn a_chat_lists_background_calls_shows_their_wake_up_and_stops_them() {
+    let job =
+        |code: &str, how: &str| ("eval_tool", json!({"action": "shell", "code": code, how: true}));
+    let jobs = [
+        job("until [ -e go ]; do sleep 0.01; done", "background"),
+        job(&format!("({THREE}) | {{ head -n 3 >pids; echo $((1000 + 3)); }}"), "keep"),
+    ];
+    let (place, server) = (
+        Place::new(),
+        Server::new([calls(&jobs), says("Started."), says("Woken."), says("Still here.")]),
+    );
+    let mut terminal = Pty::start(&place.against(&server, &["chat", "--yes"]));
+    terminal.prompt_after("");
+    terminal.press("Go.\r");
+    terminal.prompt_after("Started.");
+    terminal.prompt_after("s) 1003");
+    let mut tree = Tree::default();
+    assert!(tree.hear(&place.read("pids").unwrap()));
+
+    place.write("go", "");
+    terminal.prompt_after("Woken.");
+    terminal.press("Hello?\r");
+    terminal.prompt_after("Still here.");
+    assert_eq!((terminal.wait_for("& [2] eval_tool").contains("[1]"), tree.alive()), (false, 3));
+    terminal.press("2\r");
+    terminal.prompt_after("(cancelled");
+    terminal.press("\x04");
+    assert_eq!((tree.alive(), terminal.finish(), server.requests().len()), (0, Some(0), 4));
+}

@@ -1,0 +1,181 @@
+//! Calls that go on after their result.
+
+use std::time::Duration;
+
+use haltable::{
+    Agent, CallStatus, Command, EventKind, Events, RunStatus, Runtime, Session,
+    model::{Reply, ScriptedModel, Turn},
+    store::MemoryStore,
+};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::support::{assert_has, probe::*, store::crashed};
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+fn agent(turns: impl IntoIterator<Item = Turn>) -> (Agent, ScriptedModel, Log) {
+    let (model, log) = (ScriptedModel::new(turns), Log::default());
+    let agent = Agent::builder(model.clone()).tool(probe().background()).value(log.clone());
+    let agent = agent.sub_agent(helper("helper", json!([{"name": "child", "seconds": 60}])));
+    (agent.build().unwrap(), model, log)
+}
+
+fn start(name: &str, how: &str, seconds: u64) -> Turn {
+    Turn::call("probe", json!({"name": name, "seconds": seconds, how: true}))
+}
+
+fn in_background() -> Turn {
+    Turn::call("helper", json!({"task": "Go.", "background": true}))
+}
+
+fn manage(arguments: Value) -> Turn {
+    Turn::call("background", arguments)
+}
+
+async fn ended(events: &mut Events) -> CallStatus {
+    loop {
+        if let EventKind::BackgroundFinished { result, .. } = events.next().await.unwrap().kind {
+            return result.status;
+        }
+    }
+}
+
+async fn names(session: &Session) -> Vec<Value> {
+    session.background().await.unwrap().iter().map(|call| call.arguments["name"].clone()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn its_end_wakes_an_idle_session_exactly_once() {
+    for (first, news) in [(start("build", "background", 60), "build"), (in_background(), "Done.")] {
+        let (agent, model, _) = agent([first, Turn::text("Started."), Turn::text("It is over.")]);
+        let session =
+            Runtime::with_store(MemoryStore::default()).idle_timeout(Duration::ZERO).spawn(&agent);
+        assert_eq!(session.run("Go.").await.unwrap().text, "Started.");
+        sleep(Duration::from_secs(59)).await;
+        assert_eq!(model.requests().len(), 2);
+        sleep(DAY).await;
+        let requests = model.requests();
+        assert!(requests.len() == 3 && requests[2].last().unwrap().text().ends_with(news));
+        assert_eq!(session.transcript().await.unwrap().last().unwrap().text(), "It is over.");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_end_in_mid_run_is_told_in_that_run() {
+    let slow = Turn::call("probe", json!({"seconds": 9}));
+    let (agent, model, _) = agent([start("quick", "background", 1), slow, Turn::text("Both.")]);
+    let session = agent.spawn();
+    session.run("Go.").await.unwrap();
+    sleep(DAY).await;
+    assert_eq!(model.requests().len(), 3);
+    assert_has(&model.requests()[2].last().unwrap().text(), "has ended as \"ok\"");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_model_can_list_read_wait_and_cancel() {
+    let (agent, model, log) = agent([
+        start("one", "background", 60),
+        start("two", "keep", 1 << 30),
+        manage(json!({"action": "wait", "handle": 1, "timeout": 5})),
+        manage(json!({"action": "read", "handle": 2})),
+        manage(json!({"action": "wait", "handle": 1})),
+        manage(json!({"action": "cancel", "handle": 2})),
+        manage(json!({"action": "list"})),
+        manage(json!({"action": "read", "handle": 3})),
+        Turn::text("Done."),
+    ]);
+    let session = agent.spawn();
+    session.run("Go.").await.unwrap();
+    sleep(DAY).await;
+    let (_, texts) = results(&session).await;
+    let expected = [
+        "handle 1",
+        "handle 2",
+        "running.\none",
+        "running.\ntwo",
+        "\"ok\".\none",
+        "\"cancelled\"",
+        "call 2, probe",
+        "must be that",
+    ];
+    texts.iter().zip(expected).for_each(|(text, part)| assert_has(text, part));
+    assert_eq!((texts.len(), model.requests().len(), &*log.read()), (8, 9, "+one +two one"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_ends_all_but_what_is_kept_and_wakes_nobody() {
+    let turns = [
+        start("job", "background", 60),
+        start("server", "keep", 1 << 30),
+        in_background(),
+        Turn::hang("Hm"),
+    ];
+    let (agent, model, log) = agent(turns);
+    let session = agent.spawn();
+    let (run, mut events) = (session.run("Go."), session.subscribe());
+    sleep(Duration::from_secs(1)).await;
+    run.cancel();
+    assert_eq!(
+        (run.await.unwrap().status, names(&session).await),
+        (RunStatus::Cancelled, vec![json!("server")])
+    );
+    sleep(DAY).await;
+    assert_eq!(
+        (names(&session).await.len(), model.requests().len(), &*log.read()),
+        (1, 4, "+job +server +child")
+    );
+    session.close().await;
+    for _ in 0..3 {
+        assert_eq!(ended(&mut events).await, CallStatus::Cancelled);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_halt_ends_what_is_kept_too() {
+    let halt = Turn::call("probe", json!({"action": "halt"}));
+    let (agent, _, _) = agent([start("server", "keep", 1 << 30), Turn::text("It runs."), halt]);
+    let session = agent.spawn();
+    session.run("Serve.").await.unwrap();
+    assert_eq!(
+        (session.run("Stop.").await.unwrap().status, names(&session).await),
+        (RunStatus::Halted, vec![])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_the_user_stops_wakes_nobody_and_the_model_hears_of_it_later() {
+    let (agent, model, _) = agent([in_background(), Turn::text("Started."), Turn::text("I see.")]);
+    let session = agent.spawn();
+    session.run("Go.").await.unwrap();
+    session.send(Command::cancel_call(session.background().await.unwrap()[0].id)).await.unwrap();
+    sleep(DAY).await;
+    session.run("Well?").await.unwrap();
+    assert_has(
+        &model.requests()[2].iter().rev().nth(1).unwrap().text(),
+        "has ended as \"cancelled\"",
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_crash_it_is_unknown_and_is_not_run_again() {
+    let both = Reply::new()
+        .call(
+            "probe",
+            json!({"name": "job", "seconds": 60, "repeatable": true, "background": true}),
+        )
+        .call("helper", json!({"task": "Go.", "background": true}));
+    let store = MemoryStore::default();
+    let session =
+        Runtime::with_store(store.clone()).spawn(&agent([both.into(), Turn::text("Started.")]).0);
+    session.run("Go.").await.unwrap();
+
+    let (agent, model, log) = agent([]);
+    let runtime = Runtime::with_store(crashed(&store, session.id()).await);
+    let session = runtime.open(agent, session.id()).await.unwrap();
+    let mut events = session.subscribe();
+    assert!(session.resume().await.unwrap().is_none());
+    assert_eq!([ended(&mut events).await, ended(&mut events).await], [CallStatus::Unknown; 2]);
+    sleep(DAY).await;
+    assert_eq!((model.requests().len(), &*log.read()), (0, ""));
+}

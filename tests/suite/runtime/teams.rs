@@ -1,0 +1,209 @@
+//! Sub-agents and handoffs.
+
+use std::time::Duration;
+
+use haltable::{
+    Agent, AgentBuilder, CallStatus, Command, Decision, EventKind, Limit, Rule, RunStatus, Runtime,
+    SubAgent, Usage,
+    model::{DynModel, Reply, ScriptedModel, Turn},
+    store::MemoryStore,
+};
+use serde_json::json;
+
+use crate::support::{assert_has, probe::*, store::crashed};
+
+fn lead(turns: impl IntoIterator<Item = Turn>, log: &Log) -> AgentBuilder {
+    Agent::builder(ScriptedModel::new(turns)).value(log.clone())
+}
+
+fn hire(name: &str, agent: AgentBuilder) -> SubAgent {
+    SubAgent::new(name, "Helps.", agent.build().unwrap())
+}
+
+fn both() -> Turn {
+    Reply::new().call("a", json!({"task": "A."})).call("b", json!({"task": "B."})).into()
+}
+
+#[tokio::test(start_paused = true)]
+async fn children_run_in_parallel_and_one_can_be_steered_alone() {
+    let (log, start) = (Log::default(), tokio::time::Instant::now());
+    let (a, model, _) = probing(json!([{"name": "a", "seconds": 10}]));
+    let team = lead([both(), Turn::text("Both done.")], &log).sub_agent(hire("a", a));
+    let mut run = go(team.sub_agent(helper("b", json!([{"name": "b", "seconds": 10}]))));
+    while let Some(event) = run.next_event().await {
+        if json!(event)["data"] == "a" && json!(event)["type"] == "call_output" {
+            assert!(event.parent.is_some() && event.run != Some(run.id()));
+            run.session().send(Command::steer_run(event.run.unwrap(), "Turn.")).await.unwrap();
+        }
+    }
+    let transcript = run.session().transcript().await.unwrap();
+    assert_eq!((&*run.await.unwrap().text, start.elapsed().as_secs()), ("Both done.", 10));
+    assert_eq!(model.requests()[1].last().unwrap().text(), "Turn.");
+    assert!(transcript.iter().all(|message| message.text() != "Turn."));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_conversation_goes_on_and_an_unnamed_one_starts_afresh() {
+    let ask = |task| Turn::call("poet", json!({"task": task, "conversation": "ode"}));
+    let poet = ScriptedModel::new(["One.", "Other.", "Two."].map(Turn::text));
+    let turns =
+        [ask("First."), task("poet"), Turn::text("Later."), ask("Second."), Turn::text("Done.")];
+    let team = lead(turns, &Log::default()).sub_agent(hire("poet", Agent::builder(poet.clone())));
+    let runtime = Runtime::with_store(MemoryStore::default()).idle_timeout(Duration::ZERO);
+    let session = runtime.spawn(&team.build().unwrap());
+    for prompt in ["Go.", "More."] {
+        session.run(prompt).await.unwrap();
+    }
+    let heard =
+        |index: usize| Vec::from_iter(poet.requests()[index].iter().map(|message| message.text()));
+    assert_eq!(
+        (heard(1).len(), heard(2)),
+        (1, ["First.", "One.", "Second."].map(String::from).into())
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_rule_of_a_grandchild_lifts_one_of_the_roots() {
+    for (rule, end) in
+        [(Rule::deny("probe"), RunStatus::Completed), (Rule::halt("probe"), RunStatus::Halted)]
+    {
+        let (leaf, _, log) = probing(json!([{"name": "leaf"}]));
+        let middle = lead([task("leaf"), Turn::text("Done.")], &log)
+            .sub_agent(hire("leaf", leaf.rule(Rule::allow("probe")).approve_all()));
+        let root =
+            lead([task("middle"), Turn::text("Done.")], &log).sub_agent(hire("middle", middle));
+        assert_eq!((go(root.rule(rule)).await.unwrap().status, &*log.read()), (end, ""));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_cannot_approve_its_own_calls() {
+    let (child, model, log) = probing(json!([{"changes": true}]));
+    go(lead([task("a"), Turn::text("Done.")], &log).sub_agent(hire("a", child.approve_all())))
+        .await
+        .unwrap();
+    assert_eq!(
+        (model.requests()[1][2].result().unwrap().status, &*log.read()),
+        (CallStatus::Denied, "")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_halt_climbs_unless_it_is_contained() {
+    for (contained, statuses, done) in [
+        (false, [CallStatus::Halted, CallStatus::Cancelled], "a"),
+        (true, [CallStatus::Error, CallStatus::Ok], "a b"),
+    ] {
+        let (log, halting) =
+            (Log::default(), helper("a", json!([{"name": "a", "seconds": 1, "action": "halt"}])));
+        let team = lead([both(), Turn::text("Done.")], &log)
+            .sub_agent(if contained { halting.contain_halt() } else { halting })
+            .sub_agent(helper("b", json!([{"name": "b", "seconds": 9}])));
+        let (found, texts) = results_of(team).await;
+        assert_eq!((&*found, &log.read()["+a +b ".len()..]), (&statuses[..], done));
+        assert_has(&texts[0], "a halts");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_tree_shares_one_budget() {
+    let spend =
+        || Turn::from(Reply::new().call("probe", json!({"seconds": 1})).usage(Usage::new(90, 10)));
+    let model = ScriptedModel::new((0..50).map(|_| spend()));
+    let tasks = (0..3).fold(Reply::new(), |reply, _| reply.call("spender", json!({"task": "Go."})));
+    let team = lead([tasks.usage(Usage::new(4, 1)).into()], &Log::default())
+        .sub_agent(hire("spender", Agent::builder(model.clone()).tool(probe())));
+    let outcome = go(team.max_tokens(550)).await.unwrap();
+    assert_eq!(
+        (outcome.limit, outcome.usage.total_tokens(), model.requests().len()),
+        (Some(Limit::Tokens), 605, 6)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parent_that_waits_holds_no_slot() {
+    let model = DynModel::new(ScriptedModel::new([
+        task("a"),
+        Turn::call("probe", no_arguments()),
+        Turn::text("Child."),
+        Turn::text("Parent."),
+    ]))
+    .concurrency(1);
+    let tool = probe().concurrency(1).build().unwrap();
+    let agent = || Agent::builder(model.clone()).tool(tool.clone()).max_parallel_calls(1);
+    assert_eq!(go(agent().sub_agent(hire("a", agent()))).await.unwrap().text, "Parent.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn depth_and_fan_out_are_limited() {
+    let deepen = |below: Result<Agent, _>, _| {
+        lead([], &Log::default()).sub_agent(SubAgent::new("a", "", below?)).build()
+    };
+    assert!((1..8).fold(lead([], &Log::default()).build(), deepen).is_ok());
+    assert_has(
+        &(1..9).fold(lead([], &Log::default()).build(), deepen).unwrap_err().to_string(),
+        "8 levels",
+    );
+
+    let log = Log::default();
+    let team = lead([both(), Turn::text("Done.")], &log).max_parallel_calls(1);
+    go(["a", "b"].iter().fold(team, |team, name| {
+        team.sub_agent(helper(name, json!([{"name": name, "seconds": 1}])))
+    }))
+    .await
+    .unwrap();
+    assert_eq!(log.read(), "+a a +b b");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handoff_holds_after_a_crash_and_under_the_first_agents_rules() {
+    let desk = |first, second: ScriptedModel| {
+        let billing = Agent::builder(second).tool(probe());
+        lead(first, &Log::default())
+            .handoff(hire("billing", billing))
+            .rule(Rule::ask("probe"))
+            .approve_by_command()
+            .build()
+            .unwrap()
+    };
+    let (store, asks) =
+        (MemoryStore::default(), ScriptedModel::new([Turn::call("probe", no_arguments())]));
+    let session = Runtime::with_store(store.clone())
+        .spawn(&desk(vec![Turn::call("transfer_to_billing", no_arguments())], asks));
+    let mut run = session.run("Refund me.");
+    let call = asking(&mut run).await;
+
+    let billing =
+        ScriptedModel::new([Turn::text("Refunded."), Turn::call("transfer_back", no_arguments())]);
+    let runtime = Runtime::with_store(crashed(&store, session.id()).await);
+    let session = runtime
+        .open(desk(vec![Turn::text("Front desk.")], billing.clone()), session.id())
+        .await
+        .unwrap();
+    let run = session.resume().await.unwrap().unwrap();
+    session.send(Command::answer(call, Decision::Approve)).await.unwrap();
+    assert_eq!(
+        (&*run.await.unwrap().text, &*billing.requests()[0][0].text()),
+        ("Refunded.", "Refund me.")
+    );
+    assert_eq!(session.run("Another matter.").await.unwrap().text, "Front desk.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parent_is_told_that_the_user_stopped_its_child() {
+    let child = Agent::builder(ScriptedModel::new([Turn::hang("So far")]));
+    let mut run =
+        go(lead([task("a"), Turn::text("Done.")], &Log::default()).sub_agent(hire("a", child)));
+    let call = next(&mut run, |event| {
+        if let EventKind::CallStarted { call, .. } = event { Some(call.id) } else { None }
+    })
+    .await;
+    next(&mut run, |event| matches!(event, EventKind::TextDelta { .. }).then_some(())).await;
+    run.session().send(Command::cancel_call(call)).await.unwrap();
+    let output = finished(&mut run).await.output;
+    assert!(
+        output.contains("The user stopped this agent") && output.ends_with("So far"),
+        "{output}"
+    );
+    assert_eq!(run.await.unwrap().text, "Done.");
+}
