@@ -130,7 +130,7 @@ impl Machine<'_> {
     pub(super) fn lose_jobs(&mut self) {
         self.recovering = true;
         for call in Vec::from_iter(self.state.jobs.calls().map(|call| call.id)) {
-            self.in_child(call, |child| child.abandon());
+            self.in_child(call, |child| child.give_up());
             self.job_ended(call, CallResult::vanished());
         }
         self.recovering = false;

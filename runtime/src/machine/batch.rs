@@ -103,6 +103,7 @@ impl Machine<'_> {
             match self.gate().role(&call.tool) {
                 Role::Tool => self.effect(Effect::Start {
                     run,
+                    agent: self.state.in_charge.clone(),
                     call: call.clone(),
                     nature,
                     amended: changed_by == Some(Changer::Approver),

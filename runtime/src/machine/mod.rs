@@ -136,6 +136,10 @@ pub(crate) enum Screened {
     Halted(String),
 }
 
+/// The agent that had taken over when a call was made. By the time that a background call is
+/// carried out, another may have.
+pub(crate) type InCharge = Option<Arc<str>>;
+
 /// Something that the driver must do.
 #[derive(Debug)]
 pub(crate) enum Effect {
@@ -144,6 +148,7 @@ pub(crate) enum Effect {
     /// Run the call. [`Input::CallEnded`] must follow.
     Start {
         run: RunId,
+        agent: InCharge,
         call: ToolCall,
         nature: Nature,
         amended: bool,
@@ -160,6 +165,7 @@ pub(crate) enum Effect {
         run: RunId,
         session: SessionId,
         above: RunId,
+        agent: InCharge,
         background: bool,
         call: CallId,
         tool: Arc<str>,

@@ -61,21 +61,23 @@ impl Machine<'_> {
     pub(super) fn wake_child(&mut self, call: &ToolCall) {
         let run = self.state.child(call.id).and_then(|child| child.state.runs().next());
         match run.filter(|_| self.gate().member(&call.tool).is_some()) {
-            Some(run) => {
+            Some(run) if self.state.active().is_some() => {
                 self.begin(call.id, run);
-                let is_stopping = self.state.active().is_none();
-                self.in_child(
-                    call.id,
-                    |child| if is_stopping { child.abandon() } else { child.wake() },
-                );
+                self.in_child(call.id, |child| child.wake());
             }
-            None => self.abandon_child(call.id),
+            _ => self.abandon_child(call.id),
         }
     }
 
     pub(super) fn abandon_child(&mut self, call: CallId) {
-        self.in_child(call, |child| child.abandon());
+        self.in_child(call, |child| child.give_up());
         self.close(call, CallResult::new(CallStatus::Unknown, INTERRUPTED));
+    }
+
+    /// Ends a child's run that was cut off. A task that it had not begun goes too.
+    pub(super) fn give_up(&mut self) {
+        self.abandon();
+        Vec::from_iter(self.state.runs()).into_iter().for_each(|run| self.cancel_run(Some(run)));
     }
 
     /// Lets each child do what comes next, and says whether one of them has finished.
@@ -160,6 +162,7 @@ impl Machine<'_> {
             run,
             session: child.session,
             above,
+            agent: child.hired_by.clone(),
             background: self.state.jobs.find(call).is_some(),
             call,
             tool: child.tool.clone(),

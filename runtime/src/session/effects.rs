@@ -98,16 +98,14 @@ impl Effects {
         self.runs.iter_mut().find(|run| run.place.run == id)
     }
 
-    /// The agent that is in charge of a run, and whether that has been handed the conversation.
-    fn agent_of(&self, id: RunId, state: &State) -> (Agent, bool) {
+    /// The agent of a run, or the one of this name that it has handed off to, and which it is.
+    fn agent_of(&self, id: RunId, in_charge: Option<&str>) -> (Agent, bool) {
         let member =
             self.runs.iter().find(|run| run.place.run == id).and_then(|run| run.member.as_ref());
-        // A background call may start after its run has ended, and only the root's runs have any.
-        let (first, state) =
-            (member.unwrap_or(&self.agent), state.owner(Target::Run(id)).unwrap_or(state));
+        let first = member.unwrap_or(&self.agent);
         first
             .0
-            .successor(state.in_charge())
+            .successor(in_charge)
             .map_or((first.clone(), false), |successor| (successor.clone(), true))
     }
 
@@ -115,14 +113,15 @@ impl Effects {
     pub fn perform(&mut self, effect: Effect, state: &State) {
         match effect {
             Effect::Request(run) => self.request(run, state),
-            Effect::Start { run, call, nature, amended } => {
-                self.start(run, call, nature, amended, state)
+            Effect::Start { run, agent, call, nature, amended } => {
+                self.start(run, agent.as_deref(), call, nature, amended)
             }
             Effect::Ask { run, call, question, expires_in } => {
-                self.ask(&self.agent_of(run, state).0, call, question, expires_in)
+                let in_charge = state.owner(Target::Run(run)).and_then(State::in_charge);
+                self.ask(&self.agent_of(run, in_charge).0, call, question, expires_in)
             }
-            Effect::Begin { run, session, above, background, call, tool } => {
-                let member = self.agent_of(above, state).0.0.sub_agent(&tool).cloned();
+            Effect::Begin { run, session, above, agent, background, call, tool } => {
+                let member = self.agent_of(above, agent.as_deref()).0.0.sub_agent(&tool).cloned();
                 let place = Place { session, run, root: run, parent: Some(call) };
                 member
                     .into_iter()
@@ -204,8 +203,8 @@ impl Effects {
     }
 
     fn request(&mut self, run: RunId, state: &State) {
-        let (agent, has_taken_over) = self.agent_of(run, state);
         let Some(state) = state.owner(Target::Run(run)) else { return };
+        let (agent, has_taken_over) = self.agent_of(run, state.in_charge());
         let (feed, mailbox) = (self.feed.clone(), self.mailbox.clone());
         let Some(live) = self.run(run) else { return };
         if let (Some(time), None) = (agent.0.limits.time, &live.timer) {
@@ -235,10 +234,17 @@ impl Effects {
         tokio::spawn(request.instrument(live.span.clone()));
     }
 
-    fn start(&mut self, run: RunId, call: ToolCall, nature: Nature, amended: bool, state: &State) {
+    fn start(
+        &mut self,
+        run: RunId,
+        in_charge: Option<&str>,
+        call: ToolCall,
+        nature: Nature,
+        amended: bool,
+    ) {
         let stop =
             if nature.background { self.job_stop(call.id) } else { self.call_stop(run, call.id) };
-        let (agent, has_taken_over) = self.agent_of(run, state);
+        let (agent, has_taken_over) = self.agent_of(run, in_charge);
         let config = &*agent.0;
         let Some(live) = self.runs.iter().find(|live| live.place.run == run) else { return };
         let Some(tool) = config.tool(&call.tool) else {

@@ -15,7 +15,7 @@ use futures::FutureExt;
 use haltable::{
     Agent, AgentBuilder, CallId, CallResult, CallStatus, Command, Decision, DynTool, Error,
     EventKind, Events, ExecuteContext, Halt, RunId, RunStatus, Runtime, Session, SessionId,
-    SessionTool, SubAgent, Tool, ToolError,
+    SessionStatus, SessionTool, SubAgent, Tool, ToolError,
     hook::{Hook, HookContext, Veto},
     model::{Deltas, Message, Model, ModelError, ModelErrorKind, Reply, Request, ToolCall},
     store::{MemoryStore, Store},
@@ -371,6 +371,17 @@ async fn meddle(world: &World, session: &Session) {
     }
 }
 
+/// The transcript at a moment when no background call has woken the session.
+async fn between_runs(session: &Session) -> Vec<Message> {
+    loop {
+        session.idle().await;
+        let (transcript, status) = tokio::join!(session.transcript(), session.status());
+        if status.unwrap() != SessionStatus::Running {
+            return transcript.unwrap();
+        }
+    }
+}
+
 /// Goes on from an arbitrary part of the journal, as after a crash there.
 async fn crash(world: &World, store: &MemoryStore, id: SessionId) {
     let entries = store.read(id, 0, usize::MAX).await.unwrap();
@@ -390,8 +401,7 @@ async fn crash(world: &World, store: &MemoryStore, id: SessionId) {
 
     let command = if world.below(4) == 0 { Command::prompt("Instead.") } else { Command::resume() };
     session.send(command).await.unwrap();
-    session.idle().await;
-    assert_eq!(unpaired(&session.transcript().await.unwrap()), None);
+    assert_eq!(unpaired(&between_runs(&session).await), None);
     runtime.shutdown().await;
     assert_eq!(world.with(|facts| facts.faults.clone()), [""; 0]);
 }
@@ -418,8 +428,7 @@ async fn simulate(seed: u64) -> (Vec<CallStatus>, Vec<RunStatus>) {
     let session = runtime.spawn(&agent(&world));
     let watcher = tokio::spawn(watch(world.clone(), session.subscribe()));
     meddle(&world, &session).await;
-    session.idle().await;
-    let transcript = session.transcript().await.unwrap();
+    let transcript = between_runs(&session).await;
 
     // Last, the runtime is shut down in the middle of a run.
     world.with(|facts| facts.stopped = false);
