@@ -1,8 +1,12 @@
 //! What both front ends are given.
 
-use haltable::Session;
+use std::collections::HashSet;
+
+use haltable::{CallId, Command, Decision, Event, EventKind, Session, model::ToolCall};
 
 use crate::{console::Console, signals::Signals};
+
+const NOBODY_TO_ASK: &str = "It needs approval, and there is nobody to ask.";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -43,4 +47,48 @@ impl Job<'_> {
         }
         self.session.close().await;
     }
+}
+
+/// The approvals that cannot be left pending when nobody is there: what asks would not outlast
+/// this process.
+#[derive(Default)]
+pub struct Urgent {
+    /// The calls in the background, and those below them.
+    background: HashSet<CallId>,
+    asking: HashSet<CallId>,
+}
+
+impl Urgent {
+    pub fn hear(&mut self, event: &Event, can_wait: bool) {
+        let is_below = event.parent.is_some_and(|call| self.background.contains(&call));
+        match &event.kind {
+            EventKind::CallStarted { call, .. } if is_below || asks_for_background(call) => {
+                self.background.insert(call.id);
+            }
+            EventKind::ApprovalRequested { call, question, .. }
+                if is_below || question.is_some() || !can_wait =>
+            {
+                self.asking.insert(call.id);
+            }
+            EventKind::CallFinished { call, result, .. } => {
+                self.asking.remove(&call.id);
+                if is_below || !result.data["handle"].is_u64() {
+                    self.background.remove(&call.id);
+                }
+            }
+            EventKind::BackgroundFinished { call, .. } => _ = self.background.remove(call),
+            _ => {}
+        }
+    }
+
+    /// One that has been answered or cancelled meanwhile is refused, which does no harm.
+    pub fn deny(&mut self, session: &Session) {
+        for call in self.asking.drain() {
+            drop(session.send(Command::answer(call, Decision::Deny(NOBODY_TO_ASK.into()))));
+        }
+    }
+}
+
+pub fn asks_for_background(call: &ToolCall) -> bool {
+    ["background", "keep"].iter().any(|key| call.arguments[key] == true)
 }

@@ -2,26 +2,24 @@
 
 use std::{
     cell::Cell,
-    collections::HashSet,
     io::{self, BufRead, Read},
     pin::pin,
 };
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesOrdered};
-use haltable::{CallId, Command, Decision, Event, EventKind, Events, RunId, RunStatus};
+use haltable::{Command, Event, EventKind, Events, RunId, RunStatus};
 use tokio::sync::mpsc;
 
 use crate::{
     console::Console,
     escape::one_line,
     exit::Exit,
-    job::{Job, Mode},
+    job::{Job, Mode, Urgent},
 };
 
 /// The longest command: a prompt of the largest size, with room for its escapes.
 const MAX_LINE_BYTES: usize = 32 << 20;
 const MAX_UNANSWERED: usize = 64;
-const NOBODY_TO_ASK: &str = "It needs approval, and there is nobody to ask.";
 
 /// Serves the session until it is over, and gives the status of the first run that did not complete.
 pub async fn serve(
@@ -34,7 +32,7 @@ pub async fn serve(
         job,
         run,
         has_begun,
-        asking: HashSet::new(),
+        urgent: Urgent::default(),
         replies: FuturesOrdered::new(),
         listening: true,
     };
@@ -55,7 +53,7 @@ struct Pipe<'a> {
     /// A run of this process's has been heard of.
     has_begun: &'a Cell<bool>,
     /// Calls that are denied if stdin ends.
-    asking: HashSet<CallId>,
+    urgent: Urgent,
     /// A command is not waited for, or a slow store would hold up the cancel behind it.
     replies: FuturesOrdered<BoxFuture<'static, Result<(), String>>>,
     /// Stdin has not ended.
@@ -82,10 +80,7 @@ impl Pipe<'_> {
                 },
             }
             if !self.listening {
-                // One that has been answered or cancelled meanwhile is refused, which does no harm.
-                self.asking.drain().for_each(|call| {
-                    drop(session.send(Command::answer(call, Decision::Deny(NOBODY_TO_ASK.into()))))
-                });
+                self.urgent.deny(session);
             }
         }
         while let Some(reply) = self.replies.next().await {
@@ -121,13 +116,8 @@ impl Pipe<'_> {
     async fn event(&mut self, event: &Event) -> Option<RunStatus> {
         self.has_begun.set(self.has_begun.get() || self.run.is_none() || self.run == event.run);
         let mut status = None;
+        self.urgent.hear(event, self.job.can_wait);
         match &event.kind {
-            EventKind::ApprovalRequested { call, question, .. }
-                if question.is_some() || !self.job.can_wait =>
-            {
-                _ = self.asking.insert(call.id)
-            }
-            EventKind::CallFinished { call, .. } => _ = self.asking.remove(&call.id),
             EventKind::RunFinished(_) if event.parent.is_some() => {}
             // The end of an interrupted run that made way for ours would be taken for ours.
             EventKind::RunFinished(outcome) if !self.has_begun.get() => {

@@ -1,12 +1,20 @@
 //! The tools that this program has, and the rules about them.
 
-use haltable::{Agent, AgentBuilder, DynTool, Rule, model::ScriptedModel, tool::Registry};
+use haltable::{
+    Agent, AgentBuilder, DynTool, Rule,
+    model::{ScriptedModel, ToolChoice},
+    tool::Registry,
+};
 use haltable_tools::{
     disk::DiskTool,
     eval::{EvalTool, LocalEval},
 };
 
-use crate::{exit::Failure, options::ToolOptions, spelling::suggest};
+use crate::{
+    exit::Failure,
+    options::{AgentOptions, ToolOptions},
+    spelling::suggest,
+};
 
 const DEFAULT_TOOLS: [&str; 2] = ["disk", "eval"];
 
@@ -44,6 +52,16 @@ impl Library {
         tools.sort_by(|a, b| a.name().cmp(b.name()));
         tools.dedup_by(|a, b| a.name() == b.name());
         Ok(tools)
+    }
+
+    pub fn choice(&self, options: &AgentOptions, team: &[String]) -> Result<ToolChoice, Failure> {
+        Ok(match options.tool_choice.as_deref() {
+            None | Some("auto") => ToolChoice::Auto,
+            Some("none") => ToolChoice::None,
+            Some("required") => ToolChoice::Required,
+            Some(tool) if team.iter().any(|name| name == tool) => ToolChoice::Tool(tool.into()),
+            Some(tool) => ToolChoice::Tool(self.get(tool)?.name().into()),
+        })
     }
 
     /// The options' rules, for the tools that the team has. A rule for another tool is harmless,

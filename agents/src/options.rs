@@ -183,13 +183,20 @@ impl AgentOptions {
         fill!(self, file; tool_choice;);
         fill!(self.budgets, file.budgets; max_steps, max_tokens, max_cost, max_time, max_parallel_calls;);
         fill!(self.tools, file.tools; tools, approval_expiry; allow, ask, deny, halt_on);
-        self.under(file)
+        self.model.fill(&file.model);
+        self.tools.fill(&file.tools);
+        self
     }
 
     /// These options, with the model and the tools' settings of the agent above where they are silent.
     pub fn under(mut self, above: &Self) -> Self {
+        // Its own server need not speak the format of the one above, or be sent its key.
+        if self.model.base_url.is_some() && self.model.base_url != above.model.base_url {
+            self.model.api.get_or_insert(Api::Chat);
+        }
         self.model.fill(&above.model);
-        fill!(self.tools, above.tools; root, tool_timeout; env);
+        self.tools.fill(&above.tools);
+        fill!(self.budgets, above.budgets; max_cost;);
         self
     }
 }
@@ -200,9 +207,9 @@ impl ModelOptions {
         fn agree<T: PartialEq>(own: &Option<T>, other: &Option<T>) -> bool {
             own.is_none() || other.is_none() || own == other
         }
-        let is_anthropic = |options: &Self| options.api.map(|api| api == Api::Messages);
+        let is_anthropic = |api| api == Some(Api::Messages);
         if agree(&self.base_url, &other.base_url)
-            && agree(&is_anthropic(self), &is_anthropic(other))
+            && self.api.is_none_or(|api| is_anthropic(Some(api)) == is_anthropic(other.api))
         {
             if agree(&self.model, &other.model) {
                 fill!(self, other; context_window, prices; fallback_model, body_field);
@@ -218,6 +225,11 @@ impl ModelOptions {
 }
 
 impl ToolOptions {
+    /// Takes the tools' settings that it lacks.
+    fn fill(&mut self, other: &Self) {
+        fill!(self, other; root, tool_timeout; env);
+    }
+
     pub fn root(&self) -> &Path {
         self.root.as_deref().unwrap_or(Path::new("."))
     }

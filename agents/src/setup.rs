@@ -2,7 +2,7 @@
 
 use haltable::{
     Agent, AgentBuilder, DynTool, SubAgent,
-    model::{DynModel, ScriptedModel, ToolChoice},
+    model::{DynModel, ScriptedModel},
 };
 
 use crate::{
@@ -92,15 +92,7 @@ fn team(
         agent = if other.is_handoff { agent.handoff(hired) } else { agent.sub_agent(hired) };
         names.extend(theirs.into_iter().chain([other.tool_name()]));
     }
-    let choice = match options.tool_choice.as_deref() {
-        None | Some("auto") => ToolChoice::Auto,
-        Some("none") => ToolChoice::None,
-        Some("required") => ToolChoice::Required,
-        Some(tool) if names.iter().any(|name| name == tool) => ToolChoice::Tool(tool.into()),
-        Some(tool) => ToolChoice::Tool(
-            library.get(tool).map_err(|failure| member.blame(failure))?.name().into(),
-        ),
-    };
+    let choice = library.choice(options, &names)?;
     let agent = library.rules(settings, &names)?.into_iter().fold(agent, AgentBuilder::rule);
     let agent = tools.into_iter().fold(agent.tool_choice(choice), AgentBuilder::tool);
     let agent = member.instructions.iter().fold(agent, AgentBuilder::instructions);

@@ -31,7 +31,8 @@ impl Keys {
             Some(option) => Ok(matches!(option.get_action(), ArgAction::Append)),
             None if key
                 .split(['_', '-'])
-                .any(|word| word == "apikey" || SECRET_WORDS.contains(&word)) =>
+                .any(|word| word == "apikey" || SECRET_WORDS.contains(&word))
+                && !key.starts_with("max") =>
             {
                 Err(format!("There is no key `{key}`. {NO_SECRETS}"))
             }

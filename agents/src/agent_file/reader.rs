@@ -17,6 +17,7 @@ use crate::{
     options::{AgentOptions, ToolOptions},
 };
 
+const RESERVED: [&str; 3] = ["background", "final_answer", "transfer_back"];
 const MAX_FAULTS: usize = 100;
 /// What comes along when text is copied from a word processor or a web page.
 const LOOKALIKES: [(&str, &str); 3] = [
@@ -73,8 +74,12 @@ impl Reader<'_> {
     /// Gives the number of the line. Its text is not quoted, as it may hold a key.
     fn bad_syntax(&mut self, error: &toml::de::Error) -> usize {
         let span = error.span().unwrap_or_default();
-        let line = self.text.lines().nth(self.line_of(&span) - 1).unwrap_or_default();
-        let fault = match LOOKALIKES.iter().find(|(marks, _)| line.contains(|c| marks.contains(c)))
+        // With the character on either side, since a quote that is not one leaves no span of its own.
+        let around = self.text.floor_char_boundary(span.start.saturating_sub(1))
+            ..self.text.ceil_char_boundary(span.end + 1);
+        let fault = match LOOKALIKES
+            .iter()
+            .find(|(marks, _)| self.text[around.clone()].contains(|c| marks.contains(c)))
         {
             Some((_, cause)) => format!("This line has {cause}."),
             None => format!("This is not TOML: {}.", error.message()),
@@ -110,6 +115,10 @@ impl Reader<'_> {
                     Err("Approvals are the first agent's, so set `approval_expiry` at the top."
                         .into())
                 }
+                ("allow", _) if !is_lead => Err(
+                    "No agent has more rights than the one above it, so set `allow` at the top."
+                        .into(),
+                ),
                 _ => self.option(key, item, &member).map(|read| values.extend(read)),
             };
             read.unwrap_or_else(|fault| self.fault(span, fault));
@@ -140,6 +149,11 @@ impl Reader<'_> {
             };
             if member.description.is_empty() {
                 self.fault(name.span(), "This agent needs a `description`, by which the one above it knows when to use it.");
+            }
+            if RESERVED.contains(&&*member.name)
+                || self.library.all().iter().any(|tool| tool.name() == member.name)
+            {
+                self.fault(name.span(), "A tool has this name already. Give the agent another.");
             }
             let alone = stand_in().build();
             let hired = alone.and_then(|agent| {
@@ -202,6 +216,7 @@ impl Reader<'_> {
     fn check(&self, options: &AgentOptions, member: &Member) -> Result<(), Failure> {
         self.library.offered(&options.tools)?;
         self.library.rules(&options.tools, &member.tools_below())?;
+        self.library.choice(options, &member.tools_below())?;
         if let Some(url) = &options.model.base_url {
             OpenAi::builder("any").base_url(url).api_key("any").build()?;
         }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use haltable::{CallId, CallResult, CallStatus, model::ToolCall};
 
 use super::words;
+use crate::job::asks_for_background;
 
 /// How much of the end of a call's output is kept, for its line.
 const TAIL_BYTES: usize = 400;
@@ -81,9 +82,9 @@ impl Calls {
 
     /// Says whether this result is only the handle of work that goes on.
     pub fn goes_on(&mut self, call: &ToolCall, result: &CallResult) -> bool {
-        let was_asked = ["background", "keep"].iter().any(|key| call.arguments[key] == true);
-        let goes_on =
-            was_asked && result.status == CallStatus::Ok && result.data["handle"].is_u64();
+        let goes_on = asks_for_background(call)
+            && result.status == CallStatus::Ok
+            && result.data["handle"].is_u64();
         self.open
             .iter_mut()
             .filter(|known| known.id == call.id)

@@ -19,7 +19,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
     exit::{Exit, Failure},
-    job::{Job, Mode},
+    job::{Job, Mode, Urgent},
 };
 use editor::{Editor, Line};
 use keys::{Key, Keys};
@@ -34,6 +34,7 @@ const DOUBLE_PRESS: Duration = Duration::from_secs(2);
 pub struct Terminal<'a> {
     job: Job<'a>,
     view: View,
+    urgent: Urgent,
     /// Ctrl-D was pressed between runs, while background calls were shown.
     has_ended: bool,
 }
@@ -43,6 +44,7 @@ impl<'a> Terminal<'a> {
         Self {
             job,
             view: View::new(job.console.clone(), agent.clone(), job.mode),
+            urgent: Urgent::default(),
             has_ended: false,
         }
     }
@@ -161,6 +163,10 @@ impl<'a> Terminal<'a> {
                 event = events.next() => {
                     let Some(event) = event else { return last };
                     self.view.show(&event).await;
+                    if !is_attended() {
+                        self.urgent.hear(&event, job.can_wait);
+                        self.urgent.deny(job.session);
+                    }
                     match event.kind {
                         _ if event.parent.is_some() => {}
                         EventKind::RunFinished(outcome) if job.mode == Mode::Chat && (event.run == run || run.is_none()) => return Some(outcome),

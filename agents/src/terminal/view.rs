@@ -7,7 +7,8 @@ use std::{
 };
 
 use haltable::{
-    Agent, CallId, Command, Decision, Event, EventKind, Limit, Outcome, RunId, RunStatus,
+    Agent, CallId, CallStatus, Command, Decision, Event, EventKind, Limit, Outcome, RunId,
+    RunStatus,
     model::{Message, Role, ToolCall},
     tool::Chunk,
 };
@@ -209,7 +210,13 @@ impl View {
             }
             EventKind::BackgroundFinished { call, result, .. } => {
                 let title = self.calls.remove(*call).map(|call| call.title());
-                words::result(title.as_deref().unwrap_or("A background call"), result)
+                let mut lines =
+                    words::result(title.as_deref().unwrap_or("A background call"), result);
+                // No run's end will say it.
+                if result.status == CallStatus::Halted && self.run.id.is_none() {
+                    lines.push(words::halted(&result.output));
+                }
+                lines
             }
             _ => return,
         };

@@ -131,6 +131,10 @@ pub fn result(title: &str, result: &CallResult) -> Lines {
     [(style, format!("{mark} {title}{notes}"))].into_iter().chain(detail).collect()
 }
 
+pub fn halted(message: &str) -> (Style, String) {
+    (Style::Red, format!("Halted: {}", one_line(message)))
+}
+
 /// How a run ended, unless it failed: that is the program's error.
 pub fn outcome(outcome: &Outcome) -> Lines {
     let Outcome { status, text, usage, .. } = outcome;
@@ -140,7 +144,7 @@ pub fn outcome(outcome: &Outcome) -> Lines {
             Style::Yellow,
             "The run waits for approval. `haltable resume` asks again.".into(),
         )),
-        RunStatus::Halted => Some((Style::Red, format!("Halted: {}", one_line(text)))),
+        RunStatus::Halted => Some(halted(text)),
         RunStatus::Limit if outcome.limit == Some(Limit::OutputTokens) => {
             Some((Style::Yellow, "The answer was cut at the model's token limit.".into()))
         }

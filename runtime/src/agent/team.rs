@@ -6,6 +6,7 @@ use super::config::{Agent, Config};
 use crate::{
     error::BuildError,
     machine::{BACKGROUND_TOOL, Gate, Role},
+    policy::Verdict,
     tool::{Arguments, DynTool, ParamType},
 };
 
@@ -68,15 +69,19 @@ impl SubAgent {
     /// The agent as it works under `parent`, and likewise all below it.
     fn under(&self, parent: &Config, is_handoff: bool) -> Self {
         let mut config = Config::clone(&self.agent.0);
-        // The strictest rule wins, so none of its own can lift one of its parent's.
+        // The strictest rule wins, so none of its own can lift one of its parent's. One that allows
+        // would still spare a call the approval that its parent needs.
+        config.rules.retain(|rule| rule.verdict != Verdict::Allow);
         config.rules.extend(parent.rules.iter().cloned());
         config.values = parent.values.overlaid(&config.values);
         (config.approvals, config.limits.approval) =
             (parent.approvals.clone(), parent.limits.approval);
-        // One in the background outlasts the run whose budgets it shares, so it has them as its own too.
+        // One that takes over, or works in the background, outlasts its parent's run.
         let (own, above) = (&mut config.limits, parent.limits);
         (own.steps, own.tokens) = (own.steps.min(above.steps), own.tokens.min(above.tokens));
         own.cost = own.cost.into_iter().chain(above.cost).reduce(f64::min);
+        own.time = own.time.into_iter().chain(above.time).min();
+        own.parallel_calls = own.parallel_calls.min(above.parallel_calls);
         (own.contains_halt, own.is_sub_agent) =
             (self.contains_halt, above.is_sub_agent || !is_handoff);
         if config.limits.is_sub_agent && config.role(BACKGROUND_TOOL) == Role::Background {
@@ -92,6 +97,10 @@ impl SubAgent {
             });
             config.tools.extend(Vec::from_iter(others.map(|(_, tool)| tool.clone())));
             config.transfers = parent.transfers.clone();
+            if let (None, Some(answer)) = (&config.answer, &parent.answer) {
+                config.tools.push(answer.tool.clone());
+                config.answer = Some(answer.clone());
+            }
         }
         config.adopt();
         Self { agent: Agent(Arc::new(config)), ..self.clone() }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Effect, Machine, state::Slot};
+use super::{Effect, Machine, Target, state::Slot};
 use crate::{
     bound::cut,
     entry::Fact,
@@ -126,6 +126,32 @@ impl Machine<'_> {
             .for_each(|call| self.cancel_job(call));
     }
 
+    /// Whether this is a background call, or belongs to a sub-agent below one.
+    pub(super) fn is_in_background(&self, target: Target) -> bool {
+        let own = if let Target::Call(call) = target { Some(call) } else { None };
+        self.way_to(target).or(own).is_some_and(|call| self.state.jobs.find(call).is_some())
+    }
+
+    /// Sub-agents in the background go on, if only to their end, while a run is suspended.
+    pub(super) fn advance_jobs(&mut self) {
+        for call in Vec::from_iter(self.state.jobs.calls().map(|call| call.id)) {
+            self.in_child(call, |child| child.advance());
+        }
+    }
+
+    /// The running calls of the tool that manages them that are about this one.
+    pub(super) fn watchers(&self, job: CallId) -> Vec<ToolCall> {
+        let Some(job) = self.state.jobs.find(job).filter(|_| !self.recovering) else {
+            return Vec::new();
+        };
+        let watches = |slot: &&Slot| {
+            slot.is_running()
+                && &*slot.call.tool == BACKGROUND_TOOL
+                && slot.call.arguments["handle"] == job.handle
+        };
+        self.state.batch().iter().filter(watches).map(|slot| slot.call.clone()).collect()
+    }
+
     /// Their process is gone.
     pub(super) fn lose_jobs(&mut self) {
         self.recovering = true;
@@ -137,8 +163,7 @@ impl Machine<'_> {
     }
 
     pub(super) fn job_ended(&mut self, call: CallId, mut result: CallResult) {
-        let Some((run, handle, cancelled)) =
-            self.state.jobs.find(call).map(|job| (job.run, job.handle, job.cancelled))
+        let Some((run, cancelled)) = self.state.jobs.find(call).map(|job| (job.run, job.cancelled))
         else {
             return;
         };
@@ -146,25 +171,13 @@ impl Machine<'_> {
             result = CallResult::new(CallStatus::Unknown, INTERRUPTED);
         }
         result.output = cut(&result.output, self.gate().limits().call.output_bytes).into();
-        let watches = |slot: &&Slot| {
-            slot.is_running()
-                && &*slot.call.tool == BACKGROUND_TOOL
-                && slot.call.arguments["handle"] == handle
-        };
-        let watchers = Vec::from_iter(
-            self.state
-                .batch()
-                .iter()
-                .filter(watches)
-                .filter(|_| !self.recovering)
-                .map(|slot| slot.call.clone()),
-        );
+        let watchers = self.watchers(call);
         let halt = (result.status == CallStatus::Halted).then(|| result.output.to_string());
         let is_news = !cancelled
             && !self.recovering
             && !matches!(result.status, CallStatus::Cancelled | CallStatus::Halted);
-        let is_stopping = self.state.current().is_some() && self.state.active().is_none();
-        let (tell, wake) = (watchers.is_empty(), watchers.is_empty() && is_news && !is_stopping);
+        let (tell, wake) =
+            (watchers.is_empty(), watchers.is_empty() && is_news && !self.state.is_stopping());
         self.record_for(
             run,
             Fact::BackgroundFinished { call, result: Box::new(result), tell, wake },

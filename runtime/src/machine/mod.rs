@@ -255,7 +255,8 @@ pub(crate) fn decide(
 ) -> Result<Step, String> {
     let mut machine = Machine::new(state, gate, now);
     // An interrupted run is woken by whatever changes it, and by nothing else.
-    let wakes = !matches!(input, Input::Suspend | Input::Reloaded(_));
+    let wakes = !matches!(input, Input::Suspend | Input::Reloaded(_) | Input::CancelJobs)
+        && !input.target().is_some_and(|target| machine.is_in_background(target));
     machine.take(input)?;
     if wakes
         && machine.state.is_dormant()
@@ -263,7 +264,9 @@ pub(crate) fn decide(
     {
         machine.wake();
     }
-    if !machine.state.is_dormant() {
+    if machine.state.is_dormant() {
+        machine.advance_jobs();
+    } else {
         machine.advance();
     }
     Ok(machine.step)

@@ -96,17 +96,17 @@ impl Machine<'_> {
                     Outcome::at_limit(Limit::Repeats, text)
                 },
             );
-        repeated.or_else(|| self.budget_spent(run))
+        repeated.or_else(|| self.budget_spent())
     }
 
     /// The budgets are shared with all that is below the run.
-    pub(super) fn budget_spent(&self, run: &Run) -> Option<Outcome> {
-        let limits = self.gate().limits();
-        let (limit, budget) = if run.steps >= limits.steps {
+    pub(super) fn budget_spent(&self) -> Option<Outcome> {
+        let (limits, spent) = (self.gate().limits(), self.state.spent);
+        let (limit, budget) = if spent.steps >= limits.steps {
             (Limit::Steps, format!("{} model requests", limits.steps))
-        } else if run.tokens >= limits.tokens {
+        } else if spent.tokens >= limits.tokens {
             (Limit::Tokens, format!("{} tokens", limits.tokens))
-        } else if let Some(cost) = limits.cost.filter(|limit| run.usage.cost >= Some(*limit)) {
+        } else if let Some(cost) = limits.cost.filter(|limit| spent.cost >= *limit) {
             (Limit::Cost, format!("{cost} in cost"))
         } else {
             return self.exhausted.clone();

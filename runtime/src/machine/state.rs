@@ -24,6 +24,7 @@ pub(crate) struct State {
     pub(super) has_delegated: bool,
     /// What sub-agents in the background have used since the last run.
     pub(super) unbilled: Usage,
+    pub(super) spent: Spent,
     pub jobs: Jobs,
     /// The agent that has taken over, and the one that will have at the next request.
     pub(super) in_charge: Option<Arc<str>>,
@@ -50,10 +51,7 @@ pub(super) struct Run {
     /// The structured answer.
     pub conclusion: Option<Value>,
 
-    pub steps: u32,
     pub usage: Usage,
-    /// The tokens that count against the budget, guessed where they were not reported.
-    pub tokens: u64,
     pub repeats: Repeats,
     /// How many answers would not do, and what was wrong with the last.
     pub corrections: u32,
@@ -64,14 +62,22 @@ pub(super) struct Run {
     pub withheld: bool,
 }
 
+/// What counts against the budgets: all since the last prompt, here and below. Background calls
+/// and the runs that they wake would otherwise spend without end.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Spent {
+    pub steps: u32,
+    /// Guessed where they were not reported.
+    pub tokens: u64,
+    pub cost: f64,
+}
+
 /// How far the run has got.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Progress {
-    pub steps: u32,
+    pub spent: Spent,
     /// How many there have been since the last reply.
     pub compactions: u32,
-    pub tokens: u64,
-    pub cost: f64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -112,12 +118,7 @@ impl State {
 
     pub fn progress(&self) -> Progress {
         self.run()
-            .map(|run| Progress {
-                steps: run.steps,
-                compactions: run.compactions,
-                tokens: run.tokens,
-                cost: run.usage.cost.unwrap_or_default(),
-            })
+            .map(|run| Progress { spent: self.spent, compactions: run.compactions })
             .unwrap_or_default()
     }
 
@@ -129,6 +130,10 @@ impl State {
     /// The run under way, unless it is stopping.
     pub fn active(&self) -> Option<RunId> {
         self.run.as_ref().filter(|run| run.stopping.is_none()).map(|run| run.id)
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.stopping.is_some())
     }
 
     /// The current run, and then the queued ones.
@@ -164,7 +169,9 @@ impl State {
     /// Ends a fold over a journal whose writer is gone. This is the one change that no entry makes.
     pub fn interrupt(&mut self) {
         self.dormant = self.run.is_some() || !self.queue.is_empty();
-        self.children.iter_mut().for_each(|child| child.state.interrupt());
+        let in_foreground =
+            |child: &&mut Child| child.call.is_none_or(|call| self.jobs.find(call).is_none());
+        self.children.iter_mut().filter(in_foreground).for_each(|child| child.state.interrupt());
     }
 
     /// Says what is wrong with a state that was folded from a journal that we did not write so.
@@ -196,6 +203,7 @@ impl State {
     pub fn apply(&mut self, entry: &Entry) {
         self.apply_to_children(entry);
         self.jobs.apply(entry);
+        self.roll_up(entry);
         let Self {
             history,
             queue,
@@ -206,6 +214,7 @@ impl State {
             lost_state,
             jobs,
             unbilled,
+            spent,
             ..
         } = self;
         match (entry.fact(), run.as_deref_mut()) {
@@ -219,11 +228,13 @@ impl State {
             }
             (Fact::HandedOff(successor), _) => self.next_in_charge = successor.clone(),
             (Fact::RunStarted, _) => {
+                *spent = Spent::default();
                 history.extend(loss_note(lost_state).into_iter().chain(jobs.take_notes()));
                 history.instruct(queue.pop_front().map(|(_, prompt)| prompt), true);
                 (*run, *dormant) = (Some(Box::new(Run::new(entry.run()))), false);
             }
             (Fact::Resumed, None) => {
+                *spent = Spent::default();
                 // Some providers refuse a conversation that ends with their own words.
                 let was_speaking =
                     history.view().last().is_some_and(|last| last.role() == Role::Assistant);
@@ -262,18 +273,17 @@ impl State {
             }
             (Fact::Requested, Some(run)) => {
                 self.in_charge = self.next_in_charge.clone();
-                run.spend(mem::take(unbilled), 0);
+                run.usage += mem::take(unbilled);
                 history.extend(loss_note(lost_state).into_iter().chain(jobs.take_notes()));
                 history.instruct(run.unsent.drain(..), false);
                 (run.phase, run.conclusion) = (Phase::Requesting, None);
             }
-            (Fact::Replied { message, usage, size }, Some(run)) => {
+            (Fact::Replied { message, size, .. }, Some(run)) => {
                 history.extend(message.clone());
                 if *size > 0 {
                     history.count(*size);
                 }
-                run.spend(*usage, *size);
-                (run.steps, run.compactions) = (run.steps + 1, 0);
+                run.compactions = 0;
                 run.batch = message.iter().flat_map(Message::calls).map(Slot::new).collect();
                 run.phase = if run.batch.is_empty() {
                     Phase::Answered(message.clone())
@@ -281,9 +291,8 @@ impl State {
                     Phase::Due
                 };
             }
-            (Fact::Compacted { compaction, usage }, Some(run)) => {
+            (Fact::Compacted { compaction, .. }, Some(run)) => {
                 history.compact(compaction);
-                run.spend(*usage, 0);
                 (run.phase, run.compactions) = (Phase::Due, run.compactions + 1);
             }
             (Fact::Withheld, Some(run)) => {
@@ -339,20 +348,13 @@ impl Run {
             unsent: Vec::new(),
             stopping: None,
             conclusion: None,
-            steps: 0,
             usage: Usage::default(),
-            tokens: 0,
             repeats: Repeats::default(),
             corrections: 0,
             fault: None,
             compactions: 0,
             withheld: false,
         }
-    }
-
-    pub fn spend(&mut self, usage: Usage, at_least: u64) {
-        self.usage += usage;
-        self.tokens = self.tokens.saturating_add(usage.total_tokens().max(at_least));
     }
 
     /// Results come as they finish. With the last, all are given in the order asked.

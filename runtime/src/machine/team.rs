@@ -7,7 +7,7 @@ use super::{Effect, Gate, Machine, NoAgent, Step, Target};
 use crate::{
     entry::{Entry, Fact},
     id::{CallId, RunId, SessionId},
-    message::ToolCall,
+    message::{Message, Role, ToolCall},
     outcome::{CallResult, CallStatus, Outcome, RunStatus},
     pairing::INTERRUPTED,
 };
@@ -111,7 +111,7 @@ impl Machine<'_> {
         work: impl FnOnce(&mut Machine<'_>) -> T,
     ) -> Option<T> {
         let id = self.state.jobs.find(call).map(|job| job.run).or(self.state.current())?;
-        let exhausted = self.state.run().and_then(|run| self.budget_spent(run));
+        let exhausted = self.budget_spent();
         let (above, gone) = (
             self.first.successor(self.state.child(call)?.hired_by.as_deref()).unwrap_or(self.first),
             NoAgent::default(),
@@ -133,6 +133,7 @@ impl Machine<'_> {
             Fact::RunFinished(outcome) => Some((**outcome).clone()),
             _ => None,
         });
+        let said = end.as_ref().and_then(|_| last_words(child.state.history().transcript()));
         for entry in entries {
             self.state.roll_up(&entry);
             self.step.entries.push(Entry::new(id, Fact::Child { call, session, entry }));
@@ -144,8 +145,10 @@ impl Machine<'_> {
             .filter(|end| end.status == RunStatus::Halted)
             .map(|end| end.text.clone()));
         if let Some(end) = end {
-            let by_user = self.state.active().is_some() && self.state.jobs.find(call).is_none();
-            self.call_ended(call, result(end, contains_halt, by_user));
+            let by_model =
+                self.watchers(call).iter().any(|watcher| watcher.arguments["action"] == "cancel");
+            let by_user = !self.state.is_stopping() && !by_model;
+            self.call_ended(call, result(end, said, contains_halt, by_user));
         }
         // At once, so that the child's siblings do not wait for its clean-up.
         if let Some(text) = halt.filter(|_| !contains_halt && self.state.active().is_some()) {
@@ -170,10 +173,24 @@ impl Machine<'_> {
     }
 }
 
+/// What a child last said about its task.
+fn last_words(transcript: &[Message]) -> Option<String> {
+    let since_task = transcript.iter().rev().take_while(|message| message.role() != Role::User);
+    since_task
+        .filter(|message| message.role() == Role::Assistant)
+        .map(Message::text)
+        .find(|text| !text.is_empty())
+}
+
 /// What the parent's model is told of a child's run.
-fn result(outcome: Outcome, contains_halt: bool, by_user: bool) -> CallResult {
+fn result(
+    outcome: Outcome,
+    said: Option<String>,
+    contains_halt: bool,
+    by_user: bool,
+) -> CallResult {
     let Outcome { status, text, data, usage, .. } = outcome;
-    let so_far = if text.is_empty() { String::new() } else { format!("\nIt had said: {text}") };
+    let so_far = said.map(|text| format!("\nIt had said: {text}")).unwrap_or_default();
     let (status, output) = match status {
         RunStatus::Completed if text.is_empty() => (CallStatus::Ok, "(no answer)".into()),
         RunStatus::Completed => (CallStatus::Ok, text.clone()),
@@ -193,7 +210,7 @@ fn result(outcome: Outcome, contains_halt: bool, by_user: bool) -> CallResult {
         ),
         _ => (
             CallStatus::Error,
-            format!("The agent did not finish, and may have had effects: {text}"),
+            format!("The agent did not finish, and may have had effects: {text}{so_far}"),
         ),
     };
     let data = if status == CallStatus::Ok && data.is_null() { Value::String(text) } else { data };

@@ -72,21 +72,19 @@ impl State {
         self.children.iter().filter_map(|child| child.call).collect()
     }
 
-    /// Counts what a descendant has spent against this run too.
+    /// Counts what this session or a descendant has used.
     pub(super) fn roll_up(&mut self, entry: &Entry) {
-        match (entry.fact(), self.run.as_deref_mut()) {
-            (Fact::Child { entry, .. }, _) => self.roll_up(entry),
-            (Fact::Replied { usage, size, .. }, Some(run)) => {
-                run.spend(*usage, *size);
-                run.steps += 1;
-            }
-            (Fact::Compacted { usage, .. }, Some(run)) => run.spend(*usage, 0),
-            // Between runs, it goes on the next run's bill.
-            (Fact::Replied { usage, .. } | Fact::Compacted { usage, .. }, None) => {
-                self.unbilled += *usage
-            }
-            _ => {}
-        }
+        let (usage, at_least, steps) = match entry.fact() {
+            Fact::Child { entry, .. } => return self.roll_up(entry),
+            Fact::Replied { usage, size, .. } => (*usage, *size, 1),
+            Fact::Compacted { usage, .. } => (*usage, 0, 0),
+            _ => return,
+        };
+        self.spent.steps = self.spent.steps.saturating_add(steps);
+        self.spent.tokens = self.spent.tokens.saturating_add(usage.total_tokens().max(at_least));
+        self.spent.cost += usage.cost.unwrap_or_default();
+        // Between runs, it goes on the next run's bill.
+        *self.run.as_mut().map_or(&mut self.unbilled, |run| &mut run.usage) += usage;
     }
 
     /// What an entry changes about the children.
@@ -111,7 +109,6 @@ impl State {
             }
             Fact::Child { call, entry, .. } => {
                 self.child_mut(*call).into_iter().for_each(|child| child.state.apply(entry));
-                self.roll_up(entry);
             }
             Fact::CallFinished { call, .. } if self.jobs.find(call.id).is_some() => {}
             Fact::CallFinished { call: ToolCall { id: call, .. }, .. }

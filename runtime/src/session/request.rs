@@ -120,11 +120,12 @@ impl Turn {
         }
 
         // A call that was forced on every request would never let the run end.
-        let tool_choice = if self.progress.steps == 0 || config.tool_choice == ToolChoice::None {
-            &config.tool_choice
-        } else {
-            &ToolChoice::Auto
-        };
+        let tool_choice =
+            if self.progress.spent.steps == 0 || config.tool_choice == ToolChoice::None {
+                &config.tool_choice
+            } else {
+                &ToolChoice::Auto
+            };
         let request = Request {
             instructions: &config.instructions,
             messages: self.history.view(),
@@ -285,8 +286,8 @@ impl Turn {
         deltas.muted = true;
         while let Some(prompt) = work.prompt() {
             let (limits, spent) = (&self.agent.0.limits, deltas.spent);
-            let cost = self.progress.cost + spent.cost.unwrap_or_default();
-            if self.progress.tokens.saturating_add(spent.total_tokens()) >= limits.tokens
+            let cost = self.progress.spent.cost + spent.cost.unwrap_or_default();
+            if self.progress.spent.tokens.saturating_add(spent.total_tokens()) >= limits.tokens
                 || limits.cost.is_some_and(|limit| cost >= limit)
             {
                 work.advance("");

@@ -127,3 +127,17 @@ fn no_option_lifts_a_rule_of_the_file_and_a_handoff_lasts() {
     assert_eq!(complete(place.against(&server, &["run", "--session", "s", "Who?"])).0, 0);
     assert_eq!((server.told("system"), place.read("made")), (vec!["Ops.".into()], None));
 }
+
+#[test]
+fn one_providers_key_does_not_go_to_the_server_of_another() {
+    let (server, anthropic) = (
+        Server::new([calls(&[("claude", json!({"task": "Go."}))]), says("Done.")]),
+        Server::new([]),
+    );
+    let place = Place::new();
+    place.write("a.toml", format!("model = 'm'\nbase_url = '{}'\nagents.claude = {{ description = 'C', api = 'messages' }}", server.url));
+    let mut command = place.haltable(&["run", "--agent", "a.toml", "Go."]);
+    command.env("ANTHROPIC_BASE_URL", &anthropic.url).env("ANTHROPIC_API_KEY", "sk-ant-own");
+    assert_eq!((complete(command).0, server.requests().len()), (0, 2));
+    assert_has(&anthropic.requests()[0].head, "sk-ant-own");
+}

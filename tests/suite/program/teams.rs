@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     assert_has,
-    program::{Piped, Place},
+    program::{Piped, Place, complete},
     pty::Pty,
     server::*,
     tree::{THREE, Tree},
@@ -222,4 +222,32 @@ fn a_chat_lists_background_calls_shows_their_wake_up_and_stops_them() {
     terminal.prompt_after("(cancelled");
     terminal.press("\x04");
     assert_eq!((tree.alive(), terminal.finish(), server.requests().len()), (0, Some(0), 4));
+}
+
+#[test]
+fn with_nobody_to_ask_a_background_sub_agent_is_denied_at_once() {
+    let server = Server::answering(|request| {
+        Some(
+            match (
+                request["messages"][0]["content"].as_str()?,
+                request["messages"].as_array()?.len(),
+            ) {
+                ("lead", 2) => calls(&[
+                    ("worker", json!({"task": "Go.", "background": true})),
+                    ("background", json!({"action": "wait", "handle": 1})),
+                ]),
+                ("worker", 2) => calls(&[shell("touch made")]),
+                _ => says("Over."),
+            },
+        )
+    });
+    let place = Place::new();
+    place.write("a.toml", "instructions = 'lead'\nagents.worker = { description = 'W', instructions = 'worker', tools = 'eval' }");
+    for options in [&["--session", "a"][..], &["--session", "b", "--json"]] {
+        let (code, ..) = complete(
+            place.against(&server, &[&["run", "--agent", "a.toml", "Go."], options].concat()),
+        );
+        assert_eq!((code, place.read("made")), (0, None));
+        assert_has(&server.told("tool")[1], "Over.");
+    }
 }

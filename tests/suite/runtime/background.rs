@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use haltable::{
-    Agent, CallStatus, Command, EventKind, Events, RunStatus, Runtime, Session,
+    Agent, CallStatus, Command, EventKind, Events, RunStatus, Runtime, Session, SubAgent,
     model::{Reply, ScriptedModel, Turn},
     store::MemoryStore,
 };
@@ -153,7 +154,7 @@ async fn one_that_the_user_stops_wakes_nobody_and_the_model_hears_of_it_later() 
     session.run("Well?").await.unwrap();
     assert_has(
         &model.requests()[2].iter().rev().nth(1).unwrap().text(),
-        "has ended as \"cancelled\"",
+        "The user stopped this agent",
     );
 }
 
@@ -178,4 +179,41 @@ async fn after_a_crash_it_is_unknown_and_is_not_run_again() {
     assert_eq!([ended(&mut events).await, ended(&mut events).await], [CallStatus::Unknown; 2]);
     sleep(DAY).await;
     assert_eq!((model.requests().len(), &*log.read()), (0, ""));
+}
+
+#[tokio::test(start_paused = true)]
+async fn background_sub_agents_and_wake_ups_share_the_prompts_budget() {
+    let busy = ScriptedModel::new((0..99).map(|_| Turn::call("probe", json!({"seconds": 1}))));
+    let child =
+        SubAgent::new("helper", "", Agent::builder(busy.clone()).tool(probe()).build().unwrap());
+    let model = ScriptedModel::new((0..99).flat_map(|_| [in_background(), Turn::text("Started.")]));
+    let session =
+        Agent::builder(model.clone()).sub_agent(child).max_steps(9).build().unwrap().spawn();
+    session.run("Go.").await.unwrap();
+    sleep(DAY).await;
+    assert_eq!((model.requests().len(), busy.requests().len()), (2, 7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn their_end_does_not_wake_a_run_that_was_left_waiting() {
+    let turns = [
+        start("server", "keep", 1 << 30),
+        in_background(),
+        Turn::call("probe", json!({"changes": true})),
+    ];
+    let agent =
+        Agent::builder(ScriptedModel::new(turns)).tool(probe().background()).approve_by_command();
+    let agent = agent.sub_agent(helper("helper", json!([{"seconds": 60}]))).build().unwrap();
+    let session = Runtime::with_store(MemoryStore::default()).spawn(&agent);
+    let (mut run, events) = (session.run("Go."), session.subscribe());
+    asking(&mut run).await;
+    session.close().await;
+    let events = events.map(|event| json!(event)).collect::<Vec<_>>().await;
+    assert_eq!(
+        (
+            all(&events, "approval_requested", "call").len(),
+            all(&events, "background_finished", "status")
+        ),
+        (1, vec![json!("cancelled"); 2])
+    );
 }

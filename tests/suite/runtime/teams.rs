@@ -79,9 +79,10 @@ async fn no_rule_of_a_grandchild_lifts_one_of_the_roots() {
 #[tokio::test(start_paused = true)]
 async fn a_child_cannot_approve_its_own_calls() {
     let (child, model, log) = probing(json!([{"changes": true}]));
-    go(lead([task("a"), Turn::text("Done.")], &log).sub_agent(hire("a", child.approve_all())))
-        .await
-        .unwrap();
+    go(lead([task("a"), Turn::text("Done.")], &log)
+        .sub_agent(hire("a", child.approve_all().rule(Rule::allow("probe")))))
+    .await
+    .unwrap();
     assert_eq!(
         (model.requests()[1][2].result().unwrap().status, &*log.read()),
         (CallStatus::Denied, "")
