@@ -55,6 +55,9 @@ pub enum Decision {
     Approve,
     /// Go ahead with these arguments instead. They are validated, and pass the rules again.
     ApproveWith(Value),
+    /// Go ahead, and allow this tool's calls with this action for the rest of the session: all, or
+    /// those within a [pattern](crate::Rule::pattern). Rules that ask, deny or halt still hold.
+    ApproveAlways(Option<String>),
     /// Refuse. The model is given this message, which may be empty, and goes on.
     Deny(String),
     /// Refuse, and halt the run with this message.

@@ -60,6 +60,12 @@ pub enum Command {
         /// Arguments to run in place of the model's.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         arguments: Option<Value>,
+        /// Allows this tool's calls with this action for the rest of the session.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        always: bool,
+        /// Narrows that to a [pattern](crate::Rule::pattern).
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pattern: Option<String>,
     },
     /// Refuses a waiting call. The model goes on.
     #[non_exhaustive]
@@ -127,8 +133,15 @@ impl Command {
     /// Answers a call that waits for approval.
     pub fn answer(call: CallId, decision: Decision) -> Self {
         match decision {
-            Decision::Approve => Self::Approve { call, arguments: None },
-            Decision::ApproveWith(arguments) => Self::Approve { call, arguments: Some(arguments) },
+            Decision::Approve => {
+                Self::Approve { call, arguments: None, always: false, pattern: None }
+            }
+            Decision::ApproveWith(arguments) => {
+                Self::Approve { call, arguments: Some(arguments), always: false, pattern: None }
+            }
+            Decision::ApproveAlways(pattern) => {
+                Self::Approve { call, arguments: None, always: true, pattern }
+            }
             Decision::Deny(message) => Self::Deny { call, message: Some(message) },
             Decision::Halt(message) => Self::Halt { call, message },
         }

@@ -81,6 +81,12 @@ pub(crate) enum Fact {
     },
     /// The question of a running call was answered.
     Answered(CallId),
+    /// Calls like this need no approval from now on, anywhere in the tree.
+    Remembered {
+        tool: Arc<str>,
+        action: Option<String>,
+        pattern: Option<String>,
+    },
     /// The call may start, with these arguments, when its turn comes.
     Cleared {
         call: ToolCall,

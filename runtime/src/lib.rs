@@ -45,12 +45,14 @@ mod message;
 
 mod approval;
 mod pairing;
+mod pattern;
 mod policy;
 mod schema;
 mod span;
 mod tokens;
 
 mod compaction;
+mod rule;
 
 mod entry;
 
@@ -76,7 +78,7 @@ mod session;
 
 mod runtime;
 
-pub use agent::{Agent, AgentBuilder, AgentSource, SubAgent};
+pub use agent::{Agent, AgentBuilder, AgentSource, SubAgent, Toolbox};
 pub use approval::{ApprovalRequest, Approver, Decision};
 pub use command::Command;
 pub use context::ExecuteContext;
@@ -86,7 +88,10 @@ pub use halt::Halt;
 pub use id::{CallId, RunId, SessionId};
 pub use image::{Image, InvalidImage};
 pub use outcome::{CallResult, CallStatus, Limit, Outcome, RunStatus, SessionStatus, Usage};
-pub use policy::Rule;
+pub use rule::Rule;
 pub use runtime::Runtime;
 pub use session::{Events, Run, Session};
 pub use tool::{DynTool, SessionTool, Tool, ToolError};
+
+#[doc(hidden)]
+pub use inventory as __inventory;

@@ -1,10 +1,8 @@
-//! What a call may do: its declared nature, the host's rules, and the limits.
+//! What a call may do: its declared nature, and the limits.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-use crate::message::ToolCall;
 
 /// What a tool declares about one call.
 ///
@@ -25,6 +23,10 @@ pub struct Nature {
     pub(crate) keep: bool,
     /// Calls of one tool run one at a time in a session, because they share its instance.
     pub(crate) takes_turns: bool,
+    /// The tool holds something for the session, which is lost with the process.
+    pub(crate) has_state: bool,
+    /// A person or a rule has said yes to the call.
+    pub(crate) approved: bool,
     pub(crate) timeout: Option<Duration>,
 }
 
@@ -72,77 +74,18 @@ impl Nature {
     }
 }
 
-/// What a rule decides, from the most lenient to the strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Verdict {
-    Allow,
-    Ask,
-    Deny,
-    Halt,
-}
-
-/// Allows, questions, denies or halts on the calls of a tool. The strictest rule that matches wins.
-///
-/// ```
-/// use haltable::Rule;
-///
-/// let rules = [Rule::allow("disk_tool"), Rule::halt("disk_tool").action("directory_delete")];
-/// ```
-#[derive(Clone, Debug)]
-pub struct Rule {
-    pub(crate) verdict: Verdict,
-    pub(crate) tool: String,
-    pub(crate) action: Option<String>,
-}
-
-impl Rule {
-    /// The tool's calls run without approval.
-    pub fn allow(tool: impl Into<String>) -> Self {
-        Self::new(Verdict::Allow, tool.into())
-    }
-
-    /// The tool's calls need approval, even those that only read.
-    pub fn ask(tool: impl Into<String>) -> Self {
-        Self::new(Verdict::Ask, tool.into())
-    }
-
-    /// The tool's calls are refused. The model is told, and goes on.
-    pub fn deny(tool: impl Into<String>) -> Self {
-        Self::new(Verdict::Deny, tool.into())
-    }
-
-    /// A call of the tool halts the run before any call of its batch starts.
-    pub fn halt(tool: impl Into<String>) -> Self {
-        Self::new(Verdict::Halt, tool.into())
-    }
-
-    /// Narrows the rule to calls whose `action` argument is this.
-    pub fn action(self, action: impl Into<String>) -> Self {
-        Self { action: Some(action.into()), ..self }
-    }
-
-    fn new(verdict: Verdict, tool: String) -> Self {
-        Self { verdict, tool, action: None }
-    }
-
-    /// The rule that decides this call, if any matches.
-    pub(crate) fn strictest<'a>(rules: &'a [Self], call: &ToolCall) -> Option<&'a Self> {
-        let matches = |rule: &&Self| {
-            rule.tool == *call.tool
-                && rule.action.as_ref().is_none_or(|action| call.arguments["action"] == *action)
-        };
-        rules.iter().filter(matches).max_by_key(|rule| rule.verdict)
-    }
-}
-
-/// Shows what the rule covers: `TOOL` or `TOOL:ACTION`.
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.action {
-            Some(action) => write!(f, "{}:{action}", self.tool),
-            None => f.write_str(&self.tool),
-        }
-    }
+/// How a tool could take part in giving private data away. See [`Agent::warning`](crate::Agent::warning).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Exposure {
+    /// It reads what outsiders must not see, such as files or a database.
+    PrivateData,
+    /// It takes in what outsiders have written, such as web pages.
+    UntrustedContent,
+    /// It can send data out, with calls that need no approval.
+    WayOut,
+    /// It can send data out, but only with calls that need approval.
+    WayOutIfApproved,
 }
 
 /// The least output limit that leaves room for a result beside the runtime's own notes.

@@ -38,8 +38,14 @@ mod durable {
 }
 
 mod tools {
+    mod bash;
+    mod computer;
+    mod database;
     mod disk;
+    mod doc;
     mod eval;
+    mod mcp;
+    mod sandbox;
 }
 
 mod program {

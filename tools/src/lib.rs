@@ -3,7 +3,17 @@
 //! Each has a cargo feature of its name, and touches the outside only through a driver that can be
 //! replaced.
 
+#[cfg(feature = "bash")]
+pub mod bash;
+#[cfg(feature = "computer")]
+pub mod computer;
+#[cfg(feature = "database")]
+pub mod database;
 #[cfg(feature = "disk")]
 pub mod disk;
+#[cfg(feature = "doc")]
+pub mod doc;
 #[cfg(feature = "eval")]
 pub mod eval;
+#[cfg(feature = "mcp")]
+pub mod mcp;

@@ -17,10 +17,10 @@ use crate::{
     error::BuildError,
     hook::{Hook, Hooks},
     model::{DynModel, ToolChoice},
-    policy::{Limits, MIN_OUTPUT_BYTES, Rule},
-    spelling::hint,
+    policy::{Limits, MIN_OUTPUT_BYTES},
+    rule::Rule,
     tokens,
-    tool::{Args, DynTool, IntoTool},
+    tool::{Args, DynTool, IntoTool, Registry},
 };
 
 const MAX_GRACE: Duration = Duration::from_secs(3600);
@@ -58,6 +58,7 @@ impl Agent {
             without_deltas: false,
             instructions: String::new(),
             tools: Vec::new(),
+            registries: Vec::new(),
             rules: Vec::new(),
             limits: Limits::default(),
             approvals: Approvals::Nobody,
@@ -86,6 +87,13 @@ impl AgentBuilder {
             Ok(tool) => self.config.tools.push(tool),
             Err(fault) => self.first_fault = self.first_fault.or(Some(fault)),
         }
+        self
+    }
+
+    /// Adds the tools that the registry has at each request, for a list that changes. Of two with
+    /// one name, the one that was added by itself, or else the earlier, is used.
+    pub fn tools_from(mut self, registry: &Registry) -> Self {
+        self.config.registries.push(registry.clone());
         self
     }
 
@@ -278,8 +286,9 @@ impl AgentBuilder {
         let Limits { steps, tokens, cost, time, repeats, approval, parallel_calls, call, .. } =
             config.limits;
         config.adopt();
-        let tools = config.tools.iter().map(|tool| json_len(&tool.function_definition()));
-        config.overhead_tokens = (config.instructions.len() + tools.sum::<usize>()) / tokens::BYTES;
+        let tools: usize =
+            config.offered().iter().map(|tool| json_len(&tool.function_definition())).sum();
+        config.overhead_tokens = (config.instructions.len() + tools) / tokens::BYTES;
         let bounds = [
             (steps > 0, "max_steps must be at least 1"),
             (tokens > 0, "max_tokens must be at least 1"),
@@ -292,10 +301,12 @@ impl AgentBuilder {
             (!call.timeout.is_zero(), "tool_timeout must be more than 0"),
             (call.grace <= MAX_GRACE, "grace must be at most an hour"),
         ];
-        match bounds.into_iter().find(|(holds, _)| !holds) {
-            Some((_, fault)) => Err(BuildError::new(fault)),
-            None => Ok(Agent(Arc::new(config))),
+        if let Some((_, fault)) = bounds.into_iter().find(|(holds, _)| !holds) {
+            return Err(BuildError::new(fault));
         }
+        let agent = Agent(Arc::new(config));
+        agent.warning().into_iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(agent)
     }
 
     fn answer(mut self, answer: Result<Answer, BuildError>) -> Self {
@@ -325,18 +336,7 @@ impl Config {
             BuildError::new(format!("the rule for `{rule}` can never match. {fault}"))
         };
         let tool = self.team().into_iter().find_map(|(_, member)| member.tool(&rule.tool));
-        let tool = tool.ok_or_else(|| fault(DynTool::unknown(&rule.tool, &self.tools)))?;
-        let Some(action) = &rule.action else { return Ok(()) };
-        let schema = tool.parameters();
-        let declared = &schema["properties"]["action"];
-        match declared["enum"].as_array() {
-            Some(known) if !known.iter().any(|name| name == action) => {
-                Err(fault(hint(action, "actions", known.iter().filter_map(|name| name.as_str()))))
-            }
-            None if declared.is_null() && schema["additionalProperties"] == false => {
-                Err(fault("The tool has no `action` parameter.".into()))
-            }
-            _ => Ok(()),
-        }
+        let tool = tool.ok_or_else(|| fault(DynTool::unknown(&rule.tool, &self.offered())))?;
+        rule.check(tool.parameters()).map_err(fault)
     }
 }

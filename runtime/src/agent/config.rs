@@ -1,6 +1,6 @@
 //! What is fixed about an agent, and what it makes of a call.
 
-use std::{fmt, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use serde_json::Value;
 
@@ -15,8 +15,9 @@ use crate::{
     machine::{BACKGROUND_TOOL, Gate, Review, Role, Screened, Screening},
     message::ToolCall,
     model::{DynModel, ToolChoice},
-    policy::{Limits, Rule, Verdict},
-    tool::DynTool,
+    policy::Limits,
+    rule::{Rule, Verdict},
+    tool::{DynTool, Registry},
 };
 
 /// A model with its instructions, tools, rules and limits. It is immutable and cheap to clone, and
@@ -29,6 +30,8 @@ pub(crate) struct Config {
     pub model: DynModel,
     pub instructions: String,
     pub tools: Vec<DynTool>,
+    /// More tools, which come and go.
+    pub registries: Vec<Registry>,
     /// Each has a tool among the others.
     pub sub_agents: Vec<SubAgent>,
     pub handoffs: Vec<SubAgent>,
@@ -59,14 +62,26 @@ pub(crate) enum Approvals {
 
 impl Agent {
     /// Its tool of this name, or else that of the nearest sub-agent that has one.
-    pub fn tool(&self, name: &str) -> Option<&DynTool> {
+    pub fn tool(&self, name: &str) -> Option<DynTool> {
         self.0.team().into_iter().find_map(|(_, member)| member.tool(name))
     }
 }
 
 impl Config {
-    pub fn tool(&self, name: &str) -> Option<&DynTool> {
-        self.tools.iter().find(|tool| tool.name() == name)
+    pub fn tool(&self, name: &str) -> Option<DynTool> {
+        let own = self.tools.iter().find(|tool| tool.name() == name).cloned();
+        own.or_else(|| self.registries.iter().find_map(|registry| registry.find(name)))
+    }
+
+    /// All of its tools, as they are now.
+    pub fn offered(&self) -> Cow<'_, [DynTool]> {
+        let mut tools = Cow::Borrowed(&*self.tools);
+        for tool in self.registries.iter().flat_map(Registry::list) {
+            if tools.iter().all(|known| known.name() != tool.name()) {
+                tools.to_mut().push(tool);
+            }
+        }
+        tools
     }
 
     /// Shows a valid call to the hooks. `None` if they let it pass as it is.
@@ -115,17 +130,17 @@ impl Gate for Config {
         self.answer.as_ref().map(|_| REMINDER)
     }
 
-    fn review(&self, call: &ToolCall, approved: bool) -> Review {
+    fn review(&self, call: &ToolCall, approved: bool, remembered: &[Rule]) -> Review {
         if let Some(answer) =
             self.answer.as_ref().filter(|answer| answer.tool.name() == &*call.tool)
         {
             return Review::Answer(answer.read_call(call));
         }
         let Some(tool) = self.tool(&call.tool) else {
-            return Review::Invalid(DynTool::unknown(&call.tool, &self.tools));
+            return Review::Invalid(DynTool::unknown(&call.tool, &self.offered()));
         };
         let asked = call;
-        let (call, nature) = match tool.validate(call) {
+        let (call, mut nature) = match tool.validate(call) {
             Ok(valid) => valid,
             Err(invalid) => return Review::Invalid(invalid.to_string()),
         };
@@ -135,21 +150,18 @@ impl Gate for Config {
                     .into(),
             );
         }
-        let needs_approval = match Rule::strictest(&self.rules, &call) {
-            Some(rule) if rule.verdict == Verdict::Halt => {
-                return Review::Halt(format!("A rule halts the run on {rule}."));
-            }
-            Some(rule) if rule.verdict == Verdict::Deny => {
-                return Review::Deny(format!("A rule forbids {rule}."));
-            }
-            Some(rule) => rule.verdict == Verdict::Ask,
-            None => nature.needs_approval(),
-        };
+        let rule = Rule::strictest(self.rules.iter().chain(remembered), &call);
         // An approval is for these very arguments, and not for what a changed tool makes of them.
-        match (needs_approval && !(approved && call == *asked), &self.approvals) {
-            (false, _) | (true, Approvals::AllApproved) => Review::Allow(call, nature),
-            (true, Approvals::Nobody) => Review::Deny(NOBODY_TO_ASK.into()),
-            (true, Approvals::Commands | Approvals::Approver(_)) => Review::Ask(call, nature),
+        let approved =
+            (approved && call == *asked) || matches!(self.approvals, Approvals::AllApproved);
+        match Rule::judge(rule, &mut nature, approved) {
+            (Verdict::Allow, _) => Review::Allow(call, nature),
+            (Verdict::Ask, _) if matches!(self.approvals, Approvals::Nobody) => {
+                Review::Deny(NOBODY_TO_ASK.into())
+            }
+            (Verdict::Ask, _) => Review::Ask(call, nature),
+            (Verdict::Deny, reason) => Review::Deny(reason),
+            (Verdict::Halt, reason) => Review::Halt(reason),
         }
     }
 }

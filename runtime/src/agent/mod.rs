@@ -4,8 +4,10 @@ mod answer;
 mod background;
 mod builder;
 mod config;
+mod exposure;
 mod source;
 mod team;
+mod toolbox;
 
 pub use builder::AgentBuilder;
 pub use config::Agent;
@@ -13,3 +15,4 @@ pub(crate) use config::Approvals;
 pub use source::AgentSource;
 pub(crate) use source::DynSource;
 pub use team::SubAgent;
+pub use toolbox::Toolbox;

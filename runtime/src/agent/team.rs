@@ -6,7 +6,7 @@ use super::config::{Agent, Config};
 use crate::{
     error::BuildError,
     machine::{BACKGROUND_TOOL, Gate, Role},
-    policy::Verdict,
+    rule::Verdict,
     tool::{Arguments, DynTool, ParamType},
 };
 

@@ -65,7 +65,9 @@ pub struct ExecuteContext {
 #[derive(Clone, Default)]
 pub(crate) struct Caller {
     pub stop: Stop,
-    pub place: Option<(SessionId, RunId)>,
+    pub session: Option<SessionId>,
+    pub run: Option<RunId>,
+    pub approved: bool,
     pub limits: CallLimits,
     pub values: Values,
     pub approver: Option<Arc<dyn DynApprover>>,
@@ -174,12 +176,12 @@ impl ExecuteContext {
 impl ExecuteContext {
     /// The session, unless the call is standalone.
     pub fn session_id(&self) -> Option<SessionId> {
-        self.caller.place.map(|(session, _)| session)
+        self.caller.session
     }
 
     /// The run, unless the call is standalone.
     pub fn run_id(&self) -> Option<RunId> {
-        self.caller.place.map(|(_, run)| run)
+        self.caller.run
     }
 
     /// The call.
@@ -223,12 +225,18 @@ impl ExecuteContext {
         self.caller.limits.output_bytes
     }
 
+    /// Whether a person or a rule has said yes to this call. A tool that learns only in mid-call
+    /// that it would change something need not [`ask`](Self::ask) then.
+    pub fn is_approved(&self) -> bool {
+        self.caller.approved
+    }
+
     /// Asks for approval in mid-call. The wait counts towards the call's timeout.
     pub async fn ask(&self, question: impl Into<String>) -> Result<(), Refusal> {
         let question = Some(cut(&question.into(), self.output_limit()).into_owned());
         let request = ApprovalRequest { call: self.call.call.clone(), question, preview: None };
         match self.or_cancelled(self.caller.decide(request)).await? {
-            Decision::Approve => Ok(()),
+            Decision::Approve | Decision::ApproveAlways(_) => Ok(()),
             Decision::ApproveWith(_) => {
                 Err(Refusal::Denied("Other arguments were asked for.".into()))
             }

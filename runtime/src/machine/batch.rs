@@ -29,9 +29,9 @@ impl Machine<'_> {
     pub(super) fn review_batch(&mut self, screened: Vec<Screening>, last_is_cut: bool) {
         let review = |call: &ToolCall| match screened.iter().find(|Screening(id, _)| *id == call.id)
         {
-            None => (call.id, self.gate().review(call, false), false),
+            None => (call.id, self.review(call, false), false),
             Some(Screening(_, Screened::Changed(arguments))) => {
-                (call.id, self.gate().review(&call.with_arguments(arguments.clone()), false), true)
+                (call.id, self.review(&call.with_arguments(arguments.clone()), false), true)
             }
             Some(Screening(_, Screened::Refused(reason))) => {
                 (call.id, Review::Deny(reason.clone()), false)
@@ -152,7 +152,7 @@ impl Machine<'_> {
                 self.record(Fact::Answered(id));
                 self.effect(Effect::Settle { call: id, decision });
             }
-            (Decision::Approve, _) => self.reconsider(&slot, true),
+            (Decision::Approve | Decision::ApproveAlways(_), _) => self.reconsider(&slot, true),
             (Decision::ApproveWith(arguments), _) => self.amend(&slot, arguments)?,
             (Decision::Deny(message), _) => self.deny(id, &message),
             (Decision::Halt(message), _) => self.halt(id, message),
@@ -222,7 +222,7 @@ impl Machine<'_> {
     /// Applies the tools and rules as they are now to a call that has not started.
     pub(super) fn reconsider(&mut self, slot: &Slot, approved: bool) {
         let id = slot.call.id;
-        match self.gate().review(&slot.call, approved) {
+        match self.review(&slot.call, approved) {
             Review::Allow(call, nature) => self.clear(call, nature, slot.changed_by, approved),
             Review::Ask(call, nature) => self.ask(call, nature, slot.changed_by, None),
             Review::Deny(message) => self.deny(id, &message),
@@ -278,7 +278,7 @@ impl Machine<'_> {
 
     fn amend(&mut self, slot: &Slot, arguments: Value) -> Result<(), String> {
         let amended = slot.call.with_arguments(arguments.into());
-        let call = match self.gate().review(&amended, true) {
+        let call = match self.review(&amended, true) {
             Review::Invalid(faults) => return Err(faults),
             Review::Allow(mended, _) | Review::Ask(mended, _) => mended,
             _ => amended,

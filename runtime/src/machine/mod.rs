@@ -8,6 +8,7 @@ mod batch;
 mod history;
 mod jobs;
 mod recovery;
+mod remembered;
 mod repeats;
 mod run;
 mod state;
@@ -26,9 +27,11 @@ use crate::{
     message::{Message, ToolCall},
     outcome::{CallResult, CancelReason, Outcome, RunStatus, Usage},
     policy::{Limits, Nature},
+    rule::Rule,
 };
 pub(crate) use background::BACKGROUND_TOOL;
 pub(crate) use history::History;
+use remembered::Remembered;
 pub(crate) use state::{Progress, State};
 pub(crate) use tree::Target;
 
@@ -204,7 +207,7 @@ pub(crate) trait Gate {
     fn limits(&self) -> &Limits;
 
     /// Validates a call and applies the rules. One that is `approved` is not asked about again.
-    fn review(&self, call: &ToolCall, approved: bool) -> Review;
+    fn review(&self, call: &ToolCall, approved: bool, remembered: &[Rule]) -> Review;
 
     /// The sub-agent that this tool stands for.
     fn member(&self, tool: &str) -> Option<&dyn Gate>;
@@ -257,7 +260,12 @@ pub(crate) fn decide(
     // An interrupted run is woken by whatever changes it, and by nothing else.
     let wakes = !matches!(input, Input::Suspend | Input::Reloaded(_) | Input::CancelJobs)
         && !input.target().is_some_and(|target| machine.is_in_background(target));
-    machine.take(input)?;
+    match input {
+        Input::Answer { call, decision: Decision::ApproveAlways(pattern) } => {
+            machine.remember(call, pattern)?
+        }
+        input => machine.take(input)?,
+    }
     if wakes
         && machine.state.is_dormant()
         && !(machine.step.entries.is_empty() && machine.step.effects.is_empty())
@@ -290,7 +298,7 @@ impl Gate for NoAgent {
         &self.0
     }
 
-    fn review(&self, _: &ToolCall, _: bool) -> Review {
+    fn review(&self, _: &ToolCall, _: bool, _: &[Rule]) -> Review {
         Review::Deny("Its agent is no longer there.".into())
     }
 
@@ -319,6 +327,8 @@ struct Machine<'a> {
     now: Duration,
     /// How the run ends, if an ancestor has spent a budget.
     exhausted: Option<Outcome>,
+    /// The root's.
+    remembered: Remembered,
     /// What ends now was cut off by a crash.
     recovering: bool,
     step: Step,
@@ -326,12 +336,24 @@ struct Machine<'a> {
 
 impl<'a> Machine<'a> {
     fn new(state: &'a mut State, first: &'a dyn Gate, now: Duration) -> Self {
-        Self { state, first, now, exhausted: None, recovering: false, step: Step::default() }
+        Self {
+            remembered: state.remembered.clone(),
+            state,
+            first,
+            now,
+            exhausted: None,
+            recovering: false,
+            step: Step::default(),
+        }
     }
 
     /// The agent in charge.
     fn gate(&self) -> &'a dyn Gate {
         self.first.successor(self.state.in_charge()).unwrap_or(self.first)
+    }
+
+    fn review(&self, call: &ToolCall, approved: bool) -> Review {
+        self.gate().review(call, approved, self.remembered.rules())
     }
 
     /// Hands an input to the session that it is about: this one, or one below.

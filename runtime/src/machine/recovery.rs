@@ -59,7 +59,7 @@ impl Machine<'_> {
             && !slot.cancelled
             && slot.starts < MAX_STARTS
             && self.state.active().is_some();
-        match may_repeat.then(|| self.gate().review(&slot.call, slot.approved)) {
+        match may_repeat.then(|| self.review(&slot.call, slot.approved)) {
             Some(Review::Allow(call, nature)) if nature.repeatable && call == slot.call => {
                 self.record(Fact::Cleared {
                     call,

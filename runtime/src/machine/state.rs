@@ -4,7 +4,7 @@ use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{history::History, jobs::Jobs, repeats::Repeats, tree::Child};
+use super::{history::History, jobs::Jobs, remembered::Remembered, repeats::Repeats, tree::Child};
 use crate::{
     entry::{Changer, Entry, Fact},
     id::{CallId, RunId},
@@ -12,9 +12,10 @@ use crate::{
     outcome::{CallResult, RunStatus, SessionStatus, Usage},
     pairing,
     policy::Nature,
+    rule::Rule,
 };
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub(crate) struct State {
     history: History,
     queue: VecDeque<(RunId, Message)>,
@@ -26,6 +27,7 @@ pub(crate) struct State {
     pub(super) unbilled: Usage,
     pub(super) spent: Spent,
     pub jobs: Jobs,
+    pub(super) remembered: Remembered,
     /// The agent that has taken over, and the one that will have at the next request.
     pub(super) in_charge: Option<Arc<str>>,
     next_in_charge: Option<Arc<str>>,
@@ -226,6 +228,9 @@ impl State {
                 history.extend(jobs.take_notes());
                 *run = Some(Box::new(Run::new(entry.run())));
             }
+            (Fact::Remembered { tool, action, pattern }, _) => {
+                self.remembered.add(Rule::remembered(tool, action.as_deref(), pattern.as_deref()))
+            }
             (Fact::HandedOff(successor), _) => self.next_in_charge = successor.clone(),
             (Fact::RunStarted, _) => {
                 *spent = Spent::default();
@@ -324,7 +329,7 @@ impl State {
             (Fact::CallStarted(call), Some(run)) => run.change(call.id, |slot| {
                 (slot.stage, slot.starts) = (Stage::Running { asking: false }, slot.starts + 1);
                 with_state.extend(
-                    (slot.nature.takes_turns && !with_state.contains(&call.tool))
+                    (slot.nature.has_state && !with_state.contains(&call.tool))
                         .then(|| call.tool.clone()),
                 );
             }),

@@ -119,7 +119,11 @@ impl Machine<'_> {
         let child = self.state.child_mut(call)?;
         let (session, gate): (_, &dyn Gate) =
             (child.session, above.member(&child.tool).unwrap_or(&gone));
-        let mut machine = Machine { exhausted, ..Machine::new(&mut child.state, gate, self.now) };
+        let mut machine = Machine {
+            exhausted,
+            remembered: self.remembered.clone(),
+            ..Machine::new(&mut child.state, gate, self.now)
+        };
         let output = work(&mut machine);
 
         let halt = machine

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// A sub-agent's session. One without a name is dropped when it has answered.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(super) struct Child {
     pub session: SessionId,
     pub tool: Arc<str>,

@@ -8,6 +8,7 @@
 
 mod capture;
 mod keeper;
+mod running;
 mod sys;
 
 use std::{
@@ -33,6 +34,7 @@ use crate::{
 };
 use capture::{capture, share};
 use keeper::Keeper;
+pub use running::Process;
 
 /// The variables that a command inherits. None of them holds a secret.
 const INHERITED: &[&str] = &[

@@ -83,7 +83,7 @@ impl LiveRun {
             .0
             .team()
             .iter()
-            .flat_map(|(_, member)| &member.tools)
+            .flat_map(|(_, member)| member.offered().into_owned())
             .for_each(|tool| drop(tool.release(session)));
     }
 }
@@ -249,7 +249,7 @@ impl Effects {
         let Some(live) = self.runs.iter().find(|live| live.place.run == run) else { return };
         let Some(tool) = config.tool(&call.tool) else {
             let result =
-                CallResult::new(CallStatus::Error, DynTool::unknown(&call.tool, &config.tools));
+                CallResult::new(CallStatus::Error, DynTool::unknown(&call.tool, &config.offered()));
             return self.mailbox.send(Mail::Input(Input::CallEnded { call: call.id, result }));
         };
         // One result may take about a third of the context.
@@ -273,7 +273,9 @@ impl Effects {
         });
         let caller = Caller {
             stop,
-            place: Some((live.place.session, run)),
+            session: Some(live.place.session),
+            run: Some(run),
+            approved: nature.approved,
             limits: CallLimits {
                 output_bytes: config.limits.call.output_bytes.min(fits),
                 ..config.limits.call
@@ -282,7 +284,7 @@ impl Effects {
             approver: Some(link.clone()),
             listener: Some(link.clone()),
         };
-        link.start(tool.clone(), Job { call, nature, caller }, amended && !config.hooks.is_empty());
+        link.start(tool, Job { call, nature, caller }, amended && !config.hooks.is_empty());
     }
 
     /// A cancel does not wait for the store, so it may need the token before the start does.
@@ -305,7 +307,7 @@ impl Effects {
             _ => return,
         };
         let (id, ticket, mailbox) = (call.id, CancellationToken::new(), self.mailbox.clone());
-        let tool = agent.0.tool(&call.tool).filter(|_| question.is_none()).cloned();
+        let tool = agent.0.tool(&call.tool).filter(|_| question.is_none());
         let answer = async move {
             let Some(approver) = approver else { return pending().await };
             let preview = match tool {

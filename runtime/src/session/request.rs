@@ -126,10 +126,11 @@ impl Turn {
             } else {
                 &ToolChoice::Auto
             };
+        let tools = config.offered();
         let request = Request {
             instructions: &config.instructions,
             messages: self.history.view(),
-            tools: &config.tools,
+            tools: &tools,
             tool_choice,
         };
         deltas.muted = config.without_deltas;

@@ -5,17 +5,19 @@
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc};
 
+use futures::future::BoxFuture;
 use kameo::{
     Actor,
     actor::ActorRef,
     message::{Context, Message},
 };
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::DropGuard;
 use tracing::{Instrument, Span};
 
 use super::{
     definition::Definition,
-    execute::{CLEANUP, Job, execute},
+    execute::{CLEANUP, Job, Standing, execute},
     handler::{Instance, Kind},
 };
 use crate::{
@@ -45,6 +47,10 @@ impl Instances {
         self.0.entry(owner).or_insert_with(&tool.factory.make).clone()
     }
 
+    pub fn remove(&mut self, session: SessionId) -> Option<Arc<dyn Instance>> {
+        self.0.remove(&Some(session))
+    }
+
     /// Forgets this very instance. A second panic in an old one must not cost the new its state.
     pub fn retire(&mut self, instance: &Arc<dyn Instance>, session: Option<SessionId>) {
         for owner in [session, None] {
@@ -72,8 +78,16 @@ pub(super) enum Order {
     /// A call that had to wait has its slot.
     Admit(Box<Dispatch>, OwnedSemaphorePermit),
     Retire(Arc<dyn Instance>, Option<SessionId>),
-    /// The session has ended. The sender is dropped once its instance is closed.
-    Release(SessionId, oneshot::Sender<()>),
+    /// The session has ended. The guard is dropped once its instance is closed.
+    Release(SessionId, Arc<DropGuard>),
+}
+
+/// Lets go of `done` when the work is over, or is given up on.
+pub(super) fn close(work: BoxFuture<'static, ()>, done: impl Send + 'static) {
+    tokio::spawn(async move {
+        let _done = done;
+        tokio::time::timeout(CLEANUP, work).await
+    });
 }
 
 impl Actor for ToolActor {
@@ -99,11 +113,8 @@ impl Message<Order> for ToolActor {
             Order::Admit(call, slot) => self.start(*call, Some(slot), me),
             Order::Retire(instance, session) => self.instances.retire(&instance, session),
             Order::Release(session, done) => {
-                if let Some(instance) = self.instances.0.remove(&Some(session)) {
-                    tokio::spawn(async move {
-                        let _done = done;
-                        tokio::time::timeout(CLEANUP, instance.close()).await
-                    });
+                if let Some(instance) = self.instances.remove(session) {
+                    close(instance.close(), done);
                 }
             }
         }
@@ -129,12 +140,13 @@ impl ToolActor {
 
     fn start(&mut self, call: Dispatch, slot: Option<OwnedSemaphorePermit>, me: ActorRef<Self>) {
         let Dispatch { job, span, reporter } = call;
-        let session = job.caller.place.map(|(session, _)| session);
+        let session = job.caller.session;
         let (tool, instance) = (self.tool.clone(), self.instances.lend(&self.tool, session));
         let supervise = async move {
-            let ended =
-                execute(&tool, instance.clone(), job, false, |message| reporter.halted(message))
-                    .await;
+            let ended = execute(&tool, instance.clone(), job, Standing::Session, |message| {
+                reporter.halted(message)
+            })
+            .await;
             // This is in the mailbox before any call that follows from the result or the slot.
             if ended.instance_lost {
                 let _ = me.tell(Order::Retire(instance, session)).try_send();

@@ -1,6 +1,6 @@
 //! Declaring a tool: from a type, or at run time.
 
-use std::{fmt, panic::Location, time::Duration};
+use std::{fmt, panic::Location, sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
 use serde_json::{Map, Value, json};
@@ -8,13 +8,15 @@ use tokio::sync::Semaphore;
 
 use super::{
     built::DynTool,
-    definition::{BACKGROUND, Definition, Preview},
+    definition::{BACKGROUND, Definition, OnSessionEnd, Preview},
     handler::{Args, Factory, Handler, Kind},
+    locale::{Wording, normalise},
     output::ToolError,
 };
 use crate::{
     error::BuildError,
-    policy::Nature,
+    id::SessionId,
+    policy::{Exposure, Nature},
     schema::{Derived, Schema, derive, derive_output},
 };
 
@@ -28,6 +30,9 @@ type Callback<A, T> = Box<dyn Fn(&A) -> T + Send + Sync>;
 pub struct ToolBuilder<A> {
     name: String,
     description: String,
+    wordings: Vec<Wording>,
+    exposures: Vec<Exposure>,
+    on_session_end: Option<OnSessionEnd>,
     version: Option<String>,
     parameters: Value,
     output_schema: Option<Value>,
@@ -148,6 +153,9 @@ impl<A: Args> ToolBuilder<A> {
         Self {
             name,
             description,
+            wordings: Vec::new(),
+            exposures: Vec::new(),
+            on_session_end: None,
             version: None,
             parameters: schema,
             output_schema: None,
@@ -170,6 +178,47 @@ impl<A: Args> ToolBuilder<A> {
     /// Sets the description. Keep it short: the model is sent it with every request.
     pub fn description(self, description: impl Into<String>) -> Self {
         Self { description: description.into(), ..self }
+    }
+
+    /// Adds the display name and description for a BCP 47 tag, which [`DynTool::localized`] picks
+    /// from. Those for `en` replace the tool's own.
+    pub fn locale(
+        mut self,
+        tag: &str,
+        display_name: impl Into<String>,
+        description: impl Into<String>,
+    ) -> Self {
+        self.wordings.push(Wording {
+            tag: normalise(tag),
+            display_name: display_name.into(),
+            description: description.into(),
+        });
+        self
+    }
+
+    /// Declares how the tool could take part in giving private data away.
+    pub fn exposes(mut self, exposures: impl IntoIterator<Item = Exposure>) -> Self {
+        self.exposures.extend(exposures);
+        self
+    }
+
+    /// Has `close` release what the tool holds for a session, when that ends or leaves memory. It
+    /// has 5 seconds, and is called for sessions that never used the tool too.
+    ///
+    /// This is for state that a session's calls share at the same time, such as a container. Where
+    /// they can take turns, a [`SessionTool`](super::SessionTool) is simpler.
+    pub fn on_session_end<F, Fut>(self, close: F) -> Self
+    where
+        F: Fn(SessionId) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = ()> + Send,
+    {
+        let close = Arc::new(close);
+        // Called only in the task, which a panic may end.
+        let erased = move |session| {
+            let close = close.clone();
+            Box::pin(async move { close(session).await }) as _
+        };
+        Self { on_session_end: Some(Box::new(erased)), ..self }
     }
 
     /// Sets the version, which is for the host alone.
@@ -265,9 +314,15 @@ impl<A: Args> ToolBuilder<A> {
             validate(&args).map_err(|error| error.to_string())?;
             Ok(nature(&args))
         };
+        let (mut english, others): (Vec<_>, _) =
+            self.wordings.into_iter().partition(|wording| wording.tag == "en");
+        let own =
+            Wording { tag: "en".into(), display_name: name.clone(), description: self.description };
         Ok(DynTool::from_definition(Definition {
             name,
-            description: self.description,
+            wordings: [english.pop().unwrap_or(own)].into_iter().chain(others).collect(),
+            exposures: self.exposures,
+            on_session_end: self.on_session_end,
             version: self.version,
             parameters,
             output_schema: self.output_schema,

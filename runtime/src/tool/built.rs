@@ -10,18 +10,19 @@ use kameo::{
     mailbox,
 };
 use serde_json::{Value, json, value::RawValue};
-use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    actor::{Dispatch, Instances, Order, ToolActor},
+    actor::{Dispatch, Instances, Order, ToolActor, close},
     definition::{Definition, InvalidArguments},
     handler::Kind,
+    locale::look_up,
 };
 use crate::{
     error::BuildError,
     id::SessionId,
     message::ToolCall,
-    policy::Nature,
+    policy::{Exposure, Nature},
     schema::Flavor,
     spelling::{brief, hint},
     unwind::lock,
@@ -32,7 +33,9 @@ use crate::{
 /// Clones are the same tool: agents that are given them share its state and its concurrency limit.
 /// Standalone calls have an instance of their own, and no such limit.
 #[derive(Clone)]
-pub struct DynTool(pub(super) Arc<Built>);
+pub struct DynTool(pub(super) Arc<Built>, WordingIndex);
+
+type WordingIndex = usize;
 
 pub(super) struct Built {
     pub definition: Arc<Definition>,
@@ -49,7 +52,30 @@ impl DynTool {
 
     /// What the model is told that it does.
     pub fn description(&self) -> &str {
-        &self.0.definition.description
+        &self.0.definition.wordings[self.1].description
+    }
+
+    /// What to call it before people. It is the name, unless a locale gives another.
+    pub fn display_name(&self) -> &str {
+        &self.0.definition.wordings[self.1].display_name
+    }
+
+    /// The same tool, with the display name and description for this BCP 47 tag, or else for a
+    /// shorter one, or else in English. Its name and schema never change.
+    ///
+    /// ```
+    /// use haltable::{DynTool, tool::Arguments};
+    ///
+    /// let tool = DynTool::declare("clock", async |_: Arguments| Ok("12:00"))
+    ///     .description("Tells the time.")
+    ///     .locale("de", "Uhr", "Sagt die Zeit an.")
+    ///     .build()?;
+    /// assert_eq!(tool.localized("de-CH").display_name(), "Uhr");
+    /// assert_eq!(tool.localized("fr").description(), "Tells the time.");
+    /// # Ok::<(), haltable::BuildError>(())
+    /// ```
+    pub fn localized(&self, tag: &str) -> Self {
+        Self(self.0.clone(), look_up(&self.0.definition.wordings, tag))
     }
 
     /// Its version, if it declares one.
@@ -82,7 +108,14 @@ impl DynTool {
 
     pub(super) fn from_definition(definition: Definition) -> Self {
         let definition = Arc::new(definition);
-        Self(Arc::new(Built { definition, standalone: Mutex::default(), actor: Mutex::default() }))
+        Self(
+            Arc::new(Built { definition, standalone: Mutex::default(), actor: Mutex::default() }),
+            0,
+        )
+    }
+
+    pub(crate) fn has(&self, exposure: Exposure) -> bool {
+        self.0.definition.exposures.contains(&exposure)
     }
 
     pub(crate) fn allows_background(&self) -> bool {
@@ -118,13 +151,20 @@ impl DynTool {
         self.tell(Order::Call(Box::new(call)));
     }
 
-    /// Has the session's instance closed, if it has one. The future is ready when it is.
+    /// Has what it holds for the session closed. The future is ready when it is.
     pub(crate) fn release(&self, session: SessionId) -> impl Future<Output = ()> + use<> {
-        let (done, closed) = oneshot::channel();
-        if self.0.definition.factory.kind == Kind::PerSession {
+        let (definition, closed) = (&self.0.definition, CancellationToken::new());
+        let done = Arc::new(closed.clone().drop_guard());
+        if let Some(on_session_end) = &definition.on_session_end {
+            close(on_session_end(session), done.clone());
+        }
+        if definition.factory.kind == Kind::PerSession {
+            if let Some(instance) = lock(&self.0.standalone).remove(session) {
+                close(instance.close(), done.clone());
+            }
             self.tell(Order::Release(session, done));
         }
-        async { _ = closed.await }
+        closed.cancelled_owned()
     }
 
     fn tell(&self, order: Order) {

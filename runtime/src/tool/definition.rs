@@ -11,12 +11,17 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::handler::{Factory, Kind};
+use super::{
+    handler::{Factory, Kind},
+    locale::Wording,
+};
 use crate::{
     bound::cut,
+    id::SessionId,
     message::ToolCall,
-    policy::Nature,
+    policy::{Exposure, Nature},
     schema::Schema,
+    spelling::brief,
     unwind::{contain, panic_message},
 };
 
@@ -35,9 +40,14 @@ pub(super) type Inspect = Box<dyn Fn(&Value) -> Result<Nature, String> + Send + 
 pub(super) type Preview =
     Box<dyn Fn(&Value) -> Option<BoxFuture<'static, Option<String>>> + Send + Sync>;
 
+pub(super) type OnSessionEnd = Box<dyn Fn(SessionId) -> BoxFuture<'static, ()> + Send + Sync>;
+
 pub(super) struct Definition {
     pub name: String,
-    pub description: String,
+    /// The first is English.
+    pub wordings: Vec<Wording>,
+    pub exposures: Vec<Exposure>,
+    pub on_session_end: Option<OnSessionEnd>,
     pub version: Option<String>,
     pub parameters: Schema,
     pub output_schema: Option<Value>,
@@ -56,6 +66,12 @@ pub(super) struct Definition {
 pub struct InvalidArguments {
     tool: String,
     faults: Vec<String>,
+}
+
+impl InvalidArguments {
+    pub(crate) fn new(tool: &str, fault: String) -> Self {
+        Self { tool: brief(tool), faults: vec![fault] }
+    }
 }
 
 impl Definition {
@@ -77,6 +93,7 @@ impl Definition {
             })?;
         let mut nature = inspect(&arguments).map_err(|fault| invalid(vec![fault]))?;
         nature.takes_turns = self.factory.kind == Kind::PerSession;
+        nature.has_state = nature.takes_turns || self.on_session_end.is_some();
         nature.keep = self.background && arguments["keep"] == true;
         nature.background = nature.keep || (self.background && arguments["background"] == true);
         Ok((call.with_arguments(arguments), nature))

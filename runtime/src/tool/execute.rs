@@ -31,6 +31,16 @@ pub(crate) struct Job {
     pub caller: Caller,
 }
 
+/// Whose call it is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    Session,
+    /// It has a session's state, but cannot run in the background.
+    Toolbox,
+    /// A per-session instance is made for it alone.
+    Alone,
+}
+
 pub(super) struct Ended {
     pub result: CallResult,
     /// The instance must not be used again.
@@ -54,7 +64,7 @@ pub(super) async fn execute(
     tool: &Definition,
     instance: Arc<dyn Instance>,
     Job { call, nature, mut caller }: Job,
-    standalone: bool,
+    standing: Standing,
     on_halt: impl FnOnce(&str),
 ) -> Ended {
     if let Some(cause) = caller.stop.cause() {
@@ -65,8 +75,11 @@ pub(super) async fn execute(
     let timeout =
         tool.timeout.unwrap_or(limits.timeout).min(nature.timeout.unwrap_or(Duration::MAX));
     // Nothing but its timeout ends an uninterruptible call.
-    let timeout =
-        if nature.keep && !standalone && !nature.uninterruptible { Duration::MAX } else { timeout };
+    let timeout = if nature.keep && standing == Standing::Session && !nature.uninterruptible {
+        Duration::MAX
+    } else {
+        timeout
+    };
     let stop = if nature.uninterruptible { Stop::default() } else { caller.stop.child() };
     caller.stop = stop.clone();
     let arguments = match tool.own(&call.arguments) {
@@ -107,7 +120,7 @@ pub(super) async fn execute(
         Exit::Returned(_) | Exit::Failed(_) => false,
     };
     let scope = cx.scope();
-    if kind == Kind::PerSession && (instance_lost || standalone) {
+    if kind == Kind::PerSession && (instance_lost || standing == Standing::Alone) {
         scope.defer(instance.close());
     }
     let grace_ends = Instant::now().max(cause.at + limits.grace);

@@ -12,21 +12,23 @@ use std::{
 
 use futures::Stream;
 use serde_json::Value;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tracing::{Instrument, Span};
 
 use super::{
     built::DynTool,
     definition::InvalidArguments,
-    execute::{Job, execute},
+    execute::{Job, Standing, execute},
 };
 use crate::{
-    approval::{ApprovalRequest, Decision, amendment, denial},
-    context::{ExecuteContext, Listener},
+    approval::{ApprovalRequest, Decision, DynApprover, amendment, denial},
+    context::{ExecuteContext, Listener, Values},
     event::{Chunk, Progress},
+    id::SessionId,
     message::ToolCall,
     outcome::{CallResult, CallStatus, CancelReason},
-    policy::Nature,
+    policy::{CallLimits, Nature},
+    rule::{Rule, Verdict},
     span,
     unwind::lock,
 };
@@ -38,7 +40,7 @@ impl DynTool {
     /// Validates the arguments, and gives a call that can be run once.
     pub fn execution(&self, arguments: Value) -> Result<Execution, InvalidArguments> {
         let (call, nature) = self.validate(&ToolCall::new(self.name(), arguments))?;
-        Ok(Execution { tool: self.clone(), call, nature, listener: None })
+        Ok(Execution { tool: self.clone(), call, nature, listener: None, terms: None })
     }
 
     /// Validates and runs a call, with the default context. One that needs approval is denied.
@@ -78,6 +80,22 @@ pub struct Execution {
     call: ToolCall,
     nature: Nature,
     listener: Option<Arc<dyn Listener>>,
+    terms: Option<Terms>,
+}
+
+/// The result of a call that will not run.
+type Refused = Box<CallResult>;
+
+/// What a call of a toolbox has from its agent.
+pub(crate) struct Terms {
+    pub session: SessionId,
+    /// Held by a call that must not run beside another such.
+    pub turn: Arc<Mutex<()>>,
+    pub limits: CallLimits,
+    pub values: Values,
+    pub rules: Vec<Rule>,
+    pub approves_all: bool,
+    pub approver: Option<Arc<dyn DynApprover>>,
 }
 
 impl Execution {
@@ -101,27 +119,44 @@ impl Execution {
 
     /// Runs the call with the token, approver and values of `cx`. Dropping the future cancels it.
     pub async fn run_with(mut self, cx: &ExecuteContext) -> CallResult {
-        let asked = self.call.arguments.clone();
-        if let Err(refused) = self.approve(cx).await {
-            return refused;
+        let (asked, mut cx) = (self.call.arguments.clone(), cx.clone());
+        if let Some(terms) = &self.terms {
+            let caller = &mut cx.caller;
+            (caller.session, caller.limits, caller.values) =
+                (Some(terms.session), terms.limits, terms.values.overlaid(&caller.values));
+            caller.approver = match terms.approves_all {
+                true => Some(Arc::new(async |_| Decision::Approve)),
+                false => caller.approver.take().or(terms.approver.clone()),
+            };
         }
-        let Self { tool, call, nature, listener } = self;
+        if let Err(refused) = self.approve(&cx).await {
+            return *refused;
+        }
+        let Self { tool, call, nature, listener, terms } = self;
+        let (session, turn) = terms.map(|terms| (terms.session, terms.turn)).unzip();
+        let turn = match turn.filter(|_| nature.takes_turns || nature.exclusive) {
+            // If the token fires first, the call is answered below without starting.
+            Some(turn) => cx.or_cancelled(turn.lock_owned()).await.ok(),
+            None => None,
+        };
         let arguments = call.arguments.clone();
         let span = span::call(&Span::current(), &call, false);
         let mut caller = cx.caller.clone();
         caller.stop = caller.stop.child();
-        caller.listener = listener.or(caller.listener);
+        (caller.listener, caller.approved) = (listener.or(caller.listener), nature.approved);
         let _guard = caller.stop.on_drop();
 
         // A task of its own, so that the clean-up runs even if this future is dropped.
         let member = cx.scope().enter("a call of another tool");
         let supervise = async move {
             let (built, job) = (&tool.0, Job { call, nature, caller });
-            let instance = lock(&built.standalone).lend(&built.definition, None);
-            let ended = execute(&built.definition, instance.clone(), job, true, |_| {}).await;
+            let instance = lock(&built.standalone).lend(&built.definition, session);
+            let standing = if session.is_some() { Standing::Toolbox } else { Standing::Alone };
+            let ended = execute(&built.definition, instance.clone(), job, standing, |_| {}).await;
             if ended.instance_lost {
-                lock(&built.standalone).retire(&instance, None);
+                lock(&built.standalone).retire(&instance, session);
             }
+            drop(turn);
             if let Some(member) = member.filter(|_| ended.survivors.is_some()) {
                 member.lose("the work of another tool");
             }
@@ -137,9 +172,25 @@ impl Execution {
         result
     }
 
-    /// Gets approval if the call needs it, or gives the result of a call that will not run.
-    async fn approve(&mut self, cx: &ExecuteContext) -> Result<(), CallResult> {
-        if !self.nature.needs_approval() {
+    pub(crate) fn under(self, terms: Terms) -> Self {
+        Self { terms: Some(terms), ..self }
+    }
+
+    /// Applies the rules, and says whether the call must be asked about.
+    fn judge(&mut self, approved: bool) -> Result<bool, Refused> {
+        let rule = Rule::strictest(self.terms.iter().flat_map(|terms| &terms.rules), &self.call);
+        match Rule::judge(rule, &mut self.nature, approved) {
+            (Verdict::Deny, reason) => {
+                Err(CallResult::new(CallStatus::Denied, denial(&reason)).into())
+            }
+            (Verdict::Halt, reason) => Err(CallResult::new(CallStatus::Halted, reason).into()),
+            (verdict, _) => Ok(verdict == Verdict::Ask),
+        }
+    }
+
+    /// Gets approval if the call needs it.
+    async fn approve(&mut self, cx: &ExecuteContext) -> Result<(), Refused> {
+        if !self.judge(self.terms.as_ref().is_some_and(|terms| terms.approves_all))? {
             return Ok(());
         }
         let ask = async {
@@ -149,22 +200,23 @@ impl Execution {
                 .await
         };
         match cx.or_cancelled(ask).await {
-            Ok(Decision::Approve) => Ok(()),
+            Ok(Decision::Approve | Decision::ApproveAlways(_)) => self.judge(true).map(drop),
             Ok(Decision::ApproveWith(arguments)) => {
                 let checked = self.tool.validate(&self.call.with_arguments(arguments.into()));
                 let refuse = |faults: InvalidArguments| {
                     CallResult::new(CallStatus::Denied, denial(&faults.to_string()))
                 };
                 (self.call, self.nature) = checked.map_err(refuse)?;
-                Ok(())
+                self.judge(true).map(drop)
             }
             Ok(Decision::Deny(message)) => {
-                Err(CallResult::new(CallStatus::Denied, denial(&message)))
+                Err(CallResult::new(CallStatus::Denied, denial(&message)).into())
             }
-            Ok(Decision::Halt(message)) => Err(CallResult::new(CallStatus::Halted, message)),
+            Ok(Decision::Halt(message)) => Err(CallResult::new(CallStatus::Halted, message).into()),
             Err(_) => Err(CallResult::never_started(
                 cx.cancel_reason().unwrap_or(CancelReason::Cancelled),
-            )),
+            )
+            .into()),
         }
     }
 }

@@ -28,8 +28,10 @@ mod definition;
 mod execute;
 mod execution;
 mod handler;
+mod locale;
 mod output;
 mod registry;
+mod service;
 
 pub(crate) use actor::{Dispatch, Reporter};
 pub(crate) use builder::is_legal_name;
@@ -37,9 +39,12 @@ pub use builder::{Arguments, IntoTool, ParamType, ToolBuilder};
 pub use built::DynTool;
 pub use definition::InvalidArguments;
 pub(crate) use execute::Job;
+pub(crate) use execution::Terms;
 pub use execution::{Execution, OutputStream};
 pub use handler::{Args, Handler, SessionTool, Tool};
 pub use output::{IntoOutput, Output, ToolError};
+#[doc(hidden)]
+pub use registry::Linked;
 pub use registry::Registry;
 
 pub use crate::{
@@ -47,5 +52,5 @@ pub use crate::{
     context::{Cancelled, Refusal},
     event::{Chunk, Progress},
     outcome::CancelReason,
-    policy::Nature,
+    policy::{Exposure, Nature},
 };

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use dashmap::{DashMap, Entry};
 
 use super::{builder::IntoTool, built::DynTool};
@@ -5,7 +7,7 @@ use crate::error::BuildError;
 
 /// Tools by name, for hosts that pick an agent's tools at run time.
 ///
-/// Being registered gives a tool to no agent.
+/// Being registered gives a tool to no agent. Clones are the same registry.
 ///
 /// ```
 /// use haltable::{DynTool, tool::{Arguments, Registry}};
@@ -17,13 +19,52 @@ use crate::error::BuildError;
 /// assert!(registry.get("pnig").unwrap_err().to_string().contains("Did you mean `ping`?"));
 /// # Ok::<(), haltable::BuildError>(())
 /// ```
-#[derive(Debug, Default)]
-pub struct Registry(DashMap<String, DynTool>);
+#[derive(Clone, Debug, Default)]
+pub struct Registry(Arc<DashMap<String, DynTool>>);
+
+/// What [`register_tool!`](crate::register_tool) leaves for [`Registry::linked`].
+#[derive(Debug)]
+pub struct Linked(pub fn() -> Result<DynTool, BuildError>);
+
+inventory::collect!(Linked);
+
+/// Registers a tool at program start, for [`Registry::linked`] to find. Write it beside the tool.
+///
+/// ```
+/// /// Tells the time.
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Clock {}
+///
+/// async fn clock(_: Clock) -> Result<&'static str, haltable::ToolError> {
+///     Ok("12:00")
+/// }
+/// haltable::register_tool!(clock);
+///
+/// fn main() -> Result<(), haltable::BuildError> {
+///     assert_eq!(haltable::tool::Registry::linked()?.get("clock")?.description(), "Tells the time.");
+///     Ok(())
+/// }
+/// ```
+#[macro_export]
+macro_rules! register_tool {
+    ($tool:expr $(,)?) => {
+        $crate::__inventory::submit!($crate::tool::Linked(|| $crate::tool::IntoTool::into_tool(
+            $tool
+        )));
+    };
+}
 
 impl Registry {
     /// An empty registry.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A new registry, with every tool of this program that has a [`register_tool!`](crate::register_tool).
+    pub fn linked() -> Result<Self, BuildError> {
+        let registry = Self::new();
+        inventory::iter::<Linked>().try_for_each(|Linked(make)| registry.register(make()?))?;
+        Ok(registry)
     }
 
     /// Adds a tool. If its name is taken, the error says where each of the two was declared.
@@ -41,8 +82,16 @@ impl Registry {
 
     /// The tool of this name. The error suggests the nearest spelling.
     pub fn get(&self, name: &str) -> Result<DynTool, BuildError> {
-        let found = self.0.get(name).map(|tool| tool.clone());
-        found.ok_or_else(|| BuildError::new(DynTool::unknown(name, &self.list())))
+        self.find(name).ok_or_else(|| BuildError::new(DynTool::unknown(name, &self.list())))
+    }
+
+    /// Takes a tool out, and gives it. Its running calls go on.
+    pub fn remove(&self, name: &str) -> Option<DynTool> {
+        self.0.remove(name).map(|(_, tool)| tool)
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<DynTool> {
+        self.0.get(name).map(|tool| tool.clone())
     }
 
     /// All tools, in the order of their names.

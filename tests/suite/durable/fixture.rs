@@ -80,7 +80,7 @@ async fn write(runtime: &Runtime) {
     for command in [
         Command::cancel_run(queued),
         Command::steer("Turn."),
-        Command::answer(asker, Decision::Approve),
+        Command::answer(asker, Decision::ApproveAlways(None)),
         Command::cancel_call(slow),
     ] {
         session.send(command).await.unwrap();

@@ -17,7 +17,7 @@ use std::{
 
 use haltable::{
     BuildError, DynTool, ExecuteContext, ToolError,
-    tool::{IntoTool, Nature, Output},
+    tool::{Exposure, IntoTool, Nature, Output},
 };
 
 use args::Args;
@@ -65,6 +65,7 @@ impl IntoTool for DiskTool {
         DynTool::builder(move |args, cx| disk.clone().call(args, cx))
             .name("disk_tool")
             .version(env!("CARGO_PKG_VERSION"))
+            .exposes([Exposure::PrivateData])
             .validate(Args::validate)
             .nature(|args| {
                 if args.action.changes() {

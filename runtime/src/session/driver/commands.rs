@@ -86,7 +86,15 @@ impl Driver {
             Command::Resume {} => return self.resume(),
             Command::Cancel { call: Some(call), .. } => Input::CancelCall(call),
             Command::Cancel { call: None, run } => Input::CancelRun(run),
-            Command::Approve { call, arguments } => Input::Answer {
+            Command::Approve { call, arguments: None, always: true, pattern } => {
+                Input::Answer { call, decision: Decision::ApproveAlways(pattern) }
+            }
+            Command::Approve { always, pattern, .. } if always || pattern.is_some() => {
+                return Err(Error::Refused(
+                    "`pattern` needs `always`, and `always` cannot go with `arguments`".into(),
+                ));
+            }
+            Command::Approve { call, arguments, .. } => Input::Answer {
                 call,
                 decision: arguments.map_or(Decision::Approve, Decision::ApproveWith),
             },

@@ -127,7 +127,13 @@ impl Driver {
     }
 
     async fn close_tools(&self) {
-        let tools = self.effects.agent.0.team().into_iter().flat_map(|(_, member)| &member.tools);
+        let tools = self
+            .effects
+            .agent
+            .0
+            .team()
+            .into_iter()
+            .flat_map(|(_, member)| member.offered().into_owned());
         join_all(Vec::from_iter(tools.map(|tool| tool.release(self.effects.feed.session)))).await;
     }
 }

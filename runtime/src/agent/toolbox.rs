@@ -1,0 +1,97 @@
+//! An agent's tools, for a caller that is no model.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use serde_json::Value;
+
+use super::config::{Agent, Approvals};
+use crate::{
+    id::SessionId,
+    machine::{Gate, Role},
+    tool::{DynTool, Execution, InvalidArguments, Terms},
+};
+
+/// An agent's own tools under its rules, limits and values, for a caller that is no model.
+///
+/// Its calls share the tools' per-session state, until it is closed or dropped. No hook sees them,
+/// and nothing is journalled. One that needs approval asks the approver of the context that it is
+/// run with, or else the agent's.
+///
+/// ```
+/// use haltable::{Agent, CallStatus, DynTool, Rule, model::ScriptedModel, tool::Arguments};
+///
+/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+/// let launch = DynTool::declare("launch", async |_: Arguments| Ok("Lift-off."));
+/// let agent = Agent::builder(ScriptedModel::new([])).tool(launch).rule(Rule::deny("launch")).build()?;
+///
+/// let toolbox = agent.toolbox();
+/// let execution = toolbox.execution("launch", serde_json::json!({}))?;
+/// assert_eq!(execution.run().await.status, CallStatus::Denied);
+/// toolbox.close().await;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct Toolbox {
+    agent: Agent,
+    session: SessionId,
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Agent {
+    /// Its tools, to be called with no model.
+    pub fn toolbox(&self) -> Toolbox {
+        Toolbox { agent: self.clone(), session: SessionId::new(), turn: Arc::default() }
+    }
+}
+
+impl Toolbox {
+    /// The tools. Sub-agents and handoffs are not among them.
+    pub fn tools(&self) -> Vec<DynTool> {
+        let config = &*self.agent.0;
+        let is_answer =
+            |name: &str| config.answer.as_ref().is_some_and(|answer| answer.tool.name() == name);
+        let tools = config.offered().into_owned().into_iter();
+        tools
+            .filter(|tool| config.role(tool.name()) == Role::Tool && !is_answer(tool.name()))
+            .collect()
+    }
+
+    /// Validates the arguments, and gives a call that can be run once.
+    pub fn execution(&self, tool: &str, arguments: Value) -> Result<Execution, InvalidArguments> {
+        let (tools, config) = (self.tools(), self.agent.0.clone());
+        let found = tools.iter().find(|known| known.name() == tool);
+        let found =
+            found.ok_or_else(|| InvalidArguments::new(tool, DynTool::unknown(tool, &tools)))?;
+        Ok(found.execution(arguments)?.under(Terms {
+            session: self.session,
+            turn: self.turn.clone(),
+            limits: config.limits.call,
+            values: config.values.clone(),
+            rules: config.rules.clone(),
+            approves_all: matches!(config.approvals, Approvals::AllApproved),
+            approver: if let Approvals::Approver(approver) = &config.approvals {
+                Some(approver.clone())
+            } else {
+                None
+            },
+        }))
+    }
+
+    /// Closes the state that its calls have made. Let those end first.
+    pub async fn close(&self) {
+        join_all(self.release()).await;
+    }
+
+    fn release(&self) -> Vec<impl Future<Output = ()> + use<>> {
+        self.tools().iter().map(|tool| tool.release(self.session)).collect()
+    }
+}
+
+impl Drop for Toolbox {
+    fn drop(&mut self) {
+        if tokio::runtime::Handle::try_current().is_ok() {
+            self.release();
+        }
+    }
+}
