@@ -78,9 +78,16 @@ impl Library {
         for (text, kind) in
             kinds.iter().flat_map(|(texts, kind)| texts.iter().map(move |text| (text, kind)))
         {
+            let narrowed = text.trim().strip_suffix(')').and_then(|text| text.split_once('('));
+            let (text, pattern) =
+                narrowed.map_or((&**text, None), |(text, pattern)| (text, Some(pattern)));
             let (name, action) =
-                text.split_once(':').map_or((&**text, None), |(name, action)| (name, Some(action)));
-            let rule = |name: &str| action.into_iter().fold(kind(name.into()), Rule::action);
+                text.split_once(':').map_or((text, None), |(name, action)| (name, Some(action)));
+            let rule = |name: &str| {
+                pattern
+                    .into_iter()
+                    .fold(action.into_iter().fold(kind(name.into()), Rule::action), Rule::pattern)
+            };
             if team_has(name) {
                 rules.push(rule(name));
                 // A sub-agent called `eval` must not take a rule away from the tool.

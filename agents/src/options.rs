@@ -148,17 +148,17 @@ pub struct ToolOptions {
     /// Approve all that would be asked. Deny and halt rules still hold
     #[arg(long, short, help_heading = "Approval")]
     pub yes: bool,
-    /// Run these calls unasked
-    #[arg(long, value_name = "TOOL[:ACTION]", help_heading = "Approval")]
+    /// Run these calls unasked, such as 'eval(cargo test)' or 'disk(src/**)'
+    #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)]", help_heading = "Approval")]
     pub allow: Vec<String>,
     /// Ask about these calls, even if they only read
-    #[arg(long, value_name = "TOOL[:ACTION]", help_heading = "Approval")]
+    #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)]", help_heading = "Approval")]
     pub ask: Vec<String>,
     /// Refuse these calls. The model goes on
-    #[arg(long, value_name = "TOOL[:ACTION]", help_heading = "Approval")]
+    #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)]", help_heading = "Approval")]
     pub deny: Vec<String>,
     /// Halt the run on these calls
-    #[arg(long, value_name = "TOOL[:ACTION]", help_heading = "Approval")]
+    #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)]", help_heading = "Approval")]
     pub halt_on: Vec<String>,
     /// Deny a call that has waited this long for approval
     #[arg(long, value_name = "SECS", value_parser = seconds, help_heading = "Approval")]

@@ -105,6 +105,7 @@ impl Opened {
         let file = kept.merge(options)?;
         let is_named = name.is_some() || info.name.is_some();
         let agent = setup::agent(options, file, &kept, is_named)?;
+        agent.warning().iter().for_each(|warning| complain(warning));
         let Some(runtime) = runtime else {
             return Ok(Self { session: agent.spawn(), agent, is_named, created_in: None });
         };

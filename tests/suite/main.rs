@@ -15,7 +15,9 @@ mod runtime {
     mod halt;
     mod hooks;
     mod limits;
+    mod offering;
     mod output;
+    mod rules;
     mod simulation;
     mod standalone;
     mod teams;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use haltable::{
-    Agent, CallId, CallStatus, Command, Decision, Event, EventKind, Limit, Outcome, RunId,
+    Agent, CallId, CallStatus, Command, Decision, Event, EventKind, Limit, Outcome, Rule, RunId,
     RunStatus,
     model::{Message, Role, ToolCall},
     tool::Chunk,
@@ -255,6 +255,9 @@ impl View {
         let decision = match line.to_lowercase().as_str() {
             "y" | "yes" => Some(Decision::Approve),
             "" | "n" | "no" => Some(Decision::Deny(String::new())),
+            "a" | "always" if let Some((_, pattern)) = self.offer() => {
+                Some(Decision::ApproveAlways(pattern))
+            }
             "h" | "halt" => Some(Decision::Halt("The user halted the run.".into())),
             _ => None,
         };
@@ -273,6 +276,21 @@ impl View {
         };
         self.screen.print(&[(Style::Bold, format!("> {line}"))]).await;
         Some(command)
+    }
+
+    /// What `a` would allow for the session: of code, only the one simple command that is asked about.
+    fn offer(&self) -> Option<(Rule, Option<String>)> {
+        let (call, _) = self
+            .questions
+            .front()
+            .filter(|(_, question)| question.is_none() && self.mode != Mode::Call)?;
+        let pattern = call.arguments["code"].as_str().map(|code| code.trim().to_owned());
+        let rule = call.arguments["action"]
+            .as_str()
+            .into_iter()
+            .fold(Rule::allow(&*call.tool), Rule::action);
+        let rule = pattern.iter().fold(rule, Rule::pattern);
+        rule.matches(call).then_some((rule, pattern))
     }
 
     /// Drops a call's question, with what was typed in answer to it.
@@ -398,6 +416,10 @@ impl View {
             None => (!running.is_empty())
                 .then_some("Ctrl-C stops the run. A number and Enter stops that call."),
         };
+        let offer = asking.and_then(|_| self.offer());
+        lines.extend(
+            offer.map(|(rule, _)| (Style::Dim, format!("a allows for the whole session: {rule}"))),
+        );
         lines.extend(hint.map(|hint| (Style::Dim, hint.into())));
         let prompt = asking
             .map(words::prompt)

@@ -182,3 +182,20 @@ fn a_retry_is_explained_and_its_answer_shown_whole() {
     assert_has(&terminal.screen(), "Lost\nTrying again in 0.");
     assert_has(&terminal.screen(), "\nFound.\nTokens: at least 10 in");
 }
+
+#[test]
+fn an_approval_can_be_remembered_and_a_pattern_spares_one() {
+    let replies =
+        ["touch a", "touch a b", "mkdir c", "mkdir d; rm a"].map(|code| calls(&[shell(code)]));
+    let (place, server) = (Place::new(), Server::new(replies));
+    let mut terminal =
+        Pty::start(&place.against(&server, &["run", "--allow", "eval(mkdir)", "Go."]));
+    terminal.wait_for("whole session: eval_tool:shell(touch a)");
+    terminal.press("a\r");
+    assert!(!terminal.wait_for("Allow [4]? [y/N]").contains("whole session"));
+    terminal.press("h\r");
+    assert_eq!(
+        (terminal.finish(), ["a", "b", "c", "d"].map(|name| place.root().join(name).exists())),
+        (Some(3), [true, true, true, false])
+    );
+}

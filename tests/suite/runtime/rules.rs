@@ -1,0 +1,167 @@
+//! Rules on arguments, remembered approvals, and the warning about a way out.
+
+use haltable::{
+    Agent, AgentBuilder, CallStatus, Command, Decision, DynTool, ExecuteContext, Rule, Runtime,
+    SubAgent,
+    model::{ScriptedModel, ToolCall, Turn},
+    store::MemoryStore,
+    tool::{Arguments, Exposure, Nature, ParamType},
+};
+use serde_json::{Value, json};
+
+use crate::support::{assert_has, probe::*, store::crashed};
+
+/// Whether a rule that allows matches, and whether one that denies does.
+fn verdicts(pattern: &str, arguments: Value) -> (bool, bool) {
+    let call = ToolCall::new("tool", arguments);
+    [Rule::allow("tool"), Rule::deny("tool")]
+        .map(|rule| rule.pattern(pattern).matches(&call))
+        .into()
+}
+
+#[test]
+fn a_prefix_allows_only_one_simple_command() {
+    for (code, expected) in [
+        ("cargo test", (true, true)),
+        (" cargo  'test' --workspace \"a b\"\n", (true, true)),
+        ("cargo testify", (false, false)),
+        ("cargo build", (false, false)),
+        ("cargo test; rm x", (false, true)),
+        ("cargo test\nrm x", (false, true)),
+        ("cargo test && rm x", (false, true)),
+        ("cargo test $(rm x)", (false, true)),
+        ("cargo test `rm x`", (false, true)),
+        ("cargo test >x", (false, true)),
+        ("RUSTC=./x cargo test", (false, true)),
+        ("true|sudo /usr/bin/car\"go\" test", (false, true)),
+    ] {
+        assert_eq!(
+            verdicts("cargo test", json!({"action": "shell", "code": code})),
+            expected,
+            "{code}"
+        );
+    }
+    assert!(!verdicts("cargo test", json!({"action": "ruby", "code": "cargo test"})).0);
+}
+
+#[test]
+fn a_glob_allows_only_what_is_surely_inside() {
+    for (pattern, paths, expected) in [
+        ("src/**", json!({"path": "./src/a/b.rs"}), (true, true)),
+        ("src/**", json!({"path": "src/../secret"}), (false, false)),
+        ("src/**", json!({"path": "docs/../src/a"}), (true, true)),
+        ("src/**", json!({"path": "src/a", "destination": "b"}), (false, true)),
+        ("src/**", json!({"path": "/home/project/src/a"}), (false, true)),
+        ("src/**", json!({"path": "src"}), (false, true)),
+        ("src", json!({"path": "src/a"}), (false, true)),
+        ("*.rs", json!({"path": "src/a.rs"}), (false, false)),
+        ("**/*.rs", json!({"path": "../a.rs"}), (false, true)),
+        ("**/.env", json!({"path": "a/.env"}), (true, true)),
+        ("**/.env", json!({"path": "a/b"}), (false, false)),
+    ] {
+        assert_eq!(verdicts(pattern, paths.clone()), expected, "{pattern} {paths}");
+    }
+}
+
+fn shell() -> DynTool {
+    let run = async |_: Arguments, cx: ExecuteContext| Ok(cx.is_approved());
+    DynTool::declare("shell", run)
+        .param("code", ParamType::String, "", true)
+        .nature(|_| Nature::changes())
+        .build()
+        .unwrap()
+}
+
+#[test]
+fn a_pattern_that_can_never_match_is_an_error() {
+    let with = |rule| {
+        Agent::builder(ScriptedModel::new([]))
+            .tool(probe())
+            .tool(shell())
+            .rule(rule)
+            .build()
+            .unwrap_err()
+            .to_string()
+    };
+    assert_has(&with(Rule::deny("probe").pattern("x")), "no path and no command");
+    assert_has(&with(Rule::allow("shell").pattern("a; b")), "not one simple command");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_predicate_decides_and_its_panic_errs_on_the_safe_side() {
+    let is_long = |arguments: &Value| match arguments["seconds"].as_u64() {
+        Some(seconds) => seconds > 5,
+        None => std::panic::resume_unwind(Box::new(())),
+    };
+    let (agent, ..) = probing(json!([{"seconds": 1}, {"seconds": 9}, {}]));
+    let (statuses, _) = results_of(agent.rule(Rule::deny("probe").when(is_long))).await;
+    assert_eq!(statuses, [CallStatus::Ok, CallStatus::Denied, CallStatus::Denied]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_remembered_approval_covers_waiting_calls_sub_agents_and_a_restart() {
+    let commands =
+        |codes: &[&str]| batch("shell", codes.iter().map(|code| json!({"code": code})).collect());
+    let agent = |turns: Vec<Turn>| {
+        let child =
+            Agent::builder(ScriptedModel::new([commands(&["ls c"]), Turn::text("Listed.")]))
+                .tool(shell());
+        Agent::builder(ScriptedModel::new(turns))
+            .tool(shell())
+            .sub_agent(SubAgent::new("child", "", child.build().unwrap()))
+            .approve_by_command()
+            .build()
+            .unwrap()
+    };
+    let store = MemoryStore::default();
+    let session = Runtime::with_store(store.clone())
+        .spawn(&agent(vec![commands(&["ls a", "ls b"]), Turn::text("Done.")]));
+    let mut run = session.run("Go.");
+    let call = asking(&mut run).await;
+    let always = |pattern: &str| {
+        session.send(Command::answer(call, Decision::ApproveAlways(Some(pattern.into()))))
+    };
+    assert_has(&always("rm").await.unwrap_err().to_string(), "does not cover this call");
+    always("ls").await.unwrap();
+    run.await.unwrap();
+    assert_eq!(results(&session).await.1, ["true", "true"]);
+
+    let runtime = Runtime::with_store(crashed(&store, session.id()).await);
+    let session = runtime
+        .open(agent(vec![task("child"), commands(&["ls; rm x"])]), session.id())
+        .await
+        .unwrap();
+    let mut run = session.run("More.");
+    let asked = next(&mut run, |event| {
+        Some(json!(event)).filter(|event| event["type"] == "approval_requested")
+    })
+    .await;
+    assert_eq!(asked["arguments"]["code"], "ls; rm x");
+}
+
+#[test]
+fn an_agent_with_all_three_exposures_and_no_approval_is_warned() {
+    let tool = |name: &str, exposure| {
+        DynTool::declare(name, async |_: Arguments| Ok(())).exposes([exposure])
+    };
+    let warning = |way_out, change: fn(AgentBuilder) -> AgentBuilder| {
+        let reader = Agent::builder(ScriptedModel::new([]))
+            .tool(tool("web", Exposure::UntrustedContent))
+            .build()
+            .unwrap();
+        let agent = Agent::builder(ScriptedModel::new([]))
+            .tool(tool("files", Exposure::PrivateData))
+            .tool(tool("mail", way_out));
+        change(agent.sub_agent(SubAgent::new("reader", "", reader))).build().unwrap().warning()
+    };
+    let text = warning(Exposure::WayOut, |agent| agent).unwrap();
+    ["(files)", "(web)", "(mail)"].iter().for_each(|name| assert_has(&text, name));
+    let warned = [
+        warning(Exposure::WayOut, |agent| agent.rule(Rule::ask("mail"))),
+        warning(Exposure::WayOut, |agent| agent.rule(Rule::deny("web"))),
+        warning(Exposure::WayOutIfApproved, |agent| agent),
+        warning(Exposure::WayOutIfApproved, |agent| agent.rule(Rule::allow("mail"))),
+        warning(Exposure::WayOutIfApproved, AgentBuilder::approve_all),
+    ];
+    assert_eq!(warned.map(|warning| warning.is_some()), [false, false, false, true, true]);
+}
