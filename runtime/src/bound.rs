@@ -106,8 +106,15 @@ fn uncut_len(text: &str) -> usize {
     })
 }
 
-/// Shrinks a value until its JSON takes at most `limit` bytes, keeping its shape where it can.
-pub(crate) fn fit(value: &mut Value, limit: usize) {
+/// Shrinks a value until its JSON takes at most `limit` bytes, keeping its shape where it can. Of a
+/// long text or list, the head and the tail stay, with a note between them.
+///
+/// ```
+/// let mut value = serde_json::json!({"id": 7, "log": "x".repeat(9000)});
+/// haltable::tool::fit(&mut value, 500);
+/// assert!(value["id"] == 7 && value.to_string().len() <= 500);
+/// ```
+pub fn fit(value: &mut Value, limit: usize) {
     let size = json_len(value);
     if size <= limit {
         return;

@@ -168,6 +168,9 @@ impl Report {
                 let partial = error.partial.take().map(|output| *output);
                 match error.halt() {
                     Some(message) => (CallStatus::Halted, Some(message.to_owned()), partial),
+                    None if error.is_unconfirmed => {
+                        (CallStatus::Unknown, Some(error.to_string()), partial)
+                    }
                     None if stopped && error.is_cancelled() => (CallStatus::Error, None, partial),
                     None => (CallStatus::Error, Some(format!("Error: {error}")), partial),
                 }

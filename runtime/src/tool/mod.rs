@@ -48,7 +48,7 @@ pub use registry::Linked;
 pub use registry::Registry;
 
 pub use crate::{
-    bound::Excerpt,
+    bound::{Excerpt, fit},
     context::{Cancelled, Refusal},
     event::{Chunk, Progress},
     outcome::CancelReason,

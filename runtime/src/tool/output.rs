@@ -106,12 +106,18 @@ impl<T: Serialize> IntoOutput for T {
 pub struct ToolError {
     error: Box<dyn Error + Send + Sync>,
     pub(super) partial: Option<Box<Output>>,
+    pub(super) is_unconfirmed: bool,
 }
 
 impl ToolError {
     /// Keeps what the tool produced before it failed or was cancelled.
     pub fn with_output(self, partial: impl IntoOutput) -> Self {
         Self { partial: partial.into_output().ok().map(Box::new), ..self }
+    }
+
+    /// Makes the call's status `unknown`: its work is elsewhere, and may or may not take effect.
+    pub fn unconfirmed(self) -> Self {
+        Self { is_unconfirmed: true, ..self }
     }
 
     /// Whether it will halt the run.
@@ -134,7 +140,7 @@ impl ToolError {
 
 impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for ToolError {
     fn from(error: E) -> Self {
-        Self { error: error.into(), partial: None }
+        Self { error: error.into(), partial: None, is_unconfirmed: false }
     }
 }
 
