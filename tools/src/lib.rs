@@ -3,6 +3,9 @@
 //! Each has a cargo feature of its name, and touches the outside only through a driver that can be
 //! replaced.
 
+#[cfg(any(feature = "bash", feature = "eval"))]
+mod exit;
+
 #[cfg(feature = "bash")]
 pub mod bash;
 #[cfg(feature = "computer")]

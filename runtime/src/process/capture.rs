@@ -1,43 +1,86 @@
-//! Reads a process's output as text, in bounded memory.
+//! Gathers a command's output as text, in bounded memory.
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use std::sync::Mutex;
 
-use crate::bound::Excerpt;
+use super::Exit;
+use crate::{bound::Excerpt, context::ExecuteContext, unwind::lock};
 
-const READ_BYTES: usize = 16 * 1024;
+/// What is left of the output limit for a tool's own words around the two streams.
+const FRAME_BYTES: usize = 512;
 
-/// Reads `pipe` to its end. Bytes that are no UTF-8 become U+FFFD.
-pub(super) async fn capture(
-    pipe: Option<impl AsyncRead + Unpin>,
-    kept: &mut Excerpt,
-    stream: impl Fn(&str),
-) {
-    let Some(mut pipe) = pipe else { return };
-    let mut bytes = Vec::with_capacity(READ_BYTES);
-    loop {
-        let ended = !matches!(pipe.read_buf(&mut bytes).await, Ok(1..));
-        let whole = if ended { bytes.len() } else { bytes.len() - unfinished(&bytes) };
-        let text = String::from_utf8_lossy(&bytes[..whole]);
-        kept.push(&text);
-        stream(&text);
-        bytes.drain(..whole);
-        if ended {
-            return;
-        }
+/// Streams a command's output to its call, and keeps the head and the tail for its [`Exit`].
+///
+/// It is for drivers that run their commands elsewhere. A character may be split between two
+/// pieces, and bytes that are no UTF-8 become U+FFFD.
+///
+/// ```
+/// let capture = haltable::process::Capture::new(&haltable::ExecuteContext::default());
+/// capture.stdout(b"caf\xc3");
+/// capture.stdout(b"\xa9");
+/// assert_eq!(capture.finish(0).stdout, "café");
+/// ```
+#[derive(Debug)]
+pub struct Capture {
+    cx: ExecuteContext,
+    limit: usize,
+    stdout: Mutex<Stream>,
+    stderr: Mutex<Stream>,
+}
+
+#[derive(Debug)]
+struct Stream {
+    kept: Excerpt,
+    /// The start of a character that the next piece may finish.
+    pending: Vec<u8>,
+}
+
+impl Capture {
+    /// An empty capture for the call of `cx`.
+    pub fn new(cx: &ExecuteContext) -> Self {
+        let limit = cx.output_limit().saturating_sub(FRAME_BYTES);
+        let stream = || Mutex::new(Stream { kept: Excerpt::new(limit), pending: Vec::new() });
+        Self { cx: cx.clone(), limit, stdout: stream(), stderr: stream() }
+    }
+
+    /// Adds a piece of its output.
+    pub fn stdout(&self, bytes: &[u8]) {
+        self.cx.stdout(&lock(&self.stdout).take(bytes, false));
+    }
+
+    /// Adds a piece of its diagnostics.
+    pub fn stderr(&self, bytes: &[u8]) {
+        self.cx.stderr(&lock(&self.stderr).take(bytes, false));
+    }
+
+    /// The exit, with both streams within the call's output limit. What one does not need goes to
+    /// the other.
+    pub fn finish(&self, exit_code: i32) -> Exit {
+        let (mut stdout, mut stderr) = (lock(&self.stdout), lock(&self.stderr));
+        self.cx.stdout(&stdout.take(&[], true));
+        self.cx.stderr(&stderr.take(&[], true));
+        let beside = |own: &Stream, other: &Stream| {
+            own.kept.within(self.limit - other.kept.len().min(self.limit / 2))
+        };
+        Exit::new(exit_code, beside(&stdout, &stderr), beside(&stderr, &stdout))
     }
 }
 
-/// How many bytes at the end begin a character that the next read may finish.
+impl Stream {
+    /// Keeps the whole characters that `bytes` adds, and gives them.
+    fn take(&mut self, bytes: &[u8], is_last: bool) -> String {
+        self.pending.extend_from_slice(bytes);
+        let whole = self.pending.len() - if is_last { 0 } else { unfinished(&self.pending) };
+        let text = String::from_utf8_lossy(self.pending.drain(..whole).as_slice()).into_owned();
+        self.kept.push(&text);
+        text
+    }
+}
+
+/// How many bytes at the end begin a character without finishing it.
 fn unfinished(bytes: &[u8]) -> usize {
     let is_start = |count: &usize| {
         let rest = str::from_utf8(&bytes[bytes.len() - count..]);
         rest.is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
     };
     (1..=bytes.len().min(3)).find(is_start).unwrap_or(0)
-}
-
-/// Both streams in `limit` bytes together. What one does not need goes to the other.
-pub(super) fn share(first: &Excerpt, second: &Excerpt, limit: usize) -> (String, String) {
-    let room = |other: &Excerpt| limit - other.len().min(limit / 2);
-    (first.within(room(second)), second.within(room(first)))
 }

@@ -24,15 +24,12 @@ use std::{
 
 use futures::future::join3;
 use tokio::{
-    io::AsyncWriteExt,
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     time::{Instant, timeout},
 };
 
-use crate::{
-    bound::Excerpt,
-    context::{ExecuteContext, Member, Stop},
-};
-use capture::{capture, share};
+use crate::context::{ExecuteContext, Member, Stop};
+pub use capture::Capture;
 use keeper::Keeper;
 pub use running::Process;
 
@@ -57,8 +54,7 @@ const INHERITED: &[&str] = &[
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// How long the pipes may stay open once the tree has ended, in case one was passed elsewhere.
 const DRAIN: Duration = Duration::from_secs(1);
-/// What is left of the output limit for a tool's own words around the two streams.
-const FRAME_BYTES: usize = 512;
+const READ_BYTES: usize = 16 * 1024;
 
 /// A program to run as part of a call.
 ///
@@ -223,13 +219,12 @@ async fn supervise(
     member: Member,
     cx: ExecuteContext,
 ) -> Result<Exit, ProcessError> {
-    let limit = cx.output_limit().saturating_sub(FRAME_BYTES);
-    let (mut stdout, mut stderr) = (Excerpt::new(limit), Excerpt::new(limit));
+    let capture = Capture::new(&cx);
     let (stopped, swept) = {
         let stdin = keeper.child.stdin.take();
         let feed = async { stdin?.write_all(&input).await.ok() };
-        let read_out = capture(keeper.child.stdout.take(), &mut stdout, |text| cx.stdout(text));
-        let read_err = capture(keeper.child.stderr.take(), &mut stderr, |text| cx.stderr(text));
+        let read_out = read(keeper.child.stdout.take(), |bytes| capture.stdout(bytes));
+        let read_err = read(keeper.child.stderr.take(), |bytes| capture.stderr(bytes));
         let mut pipes = pin!(join3(feed, read_out, read_err));
 
         let mut life = pin!(async {
@@ -253,9 +248,17 @@ async fn supervise(
         member.lose("processes whose keeper was killed");
         return Err(ProcessError::Lost);
     };
-    let (stdout, stderr) = share(&stdout, &stderr, limit);
-    match Exit::new(exit_code, stdout, stderr) {
+    match capture.finish(exit_code) {
         exit if stopped => Err(ProcessError::Stopped(exit)),
         exit => Ok(Exit { left_running: swept.signalled, ..exit }),
+    }
+}
+
+async fn read(pipe: Option<impl AsyncRead + Unpin>, take: impl Fn(&[u8])) {
+    let Some(mut pipe) = pipe else { return };
+    let mut bytes = Vec::with_capacity(READ_BYTES);
+    while let Ok(1..) = pipe.read_buf(&mut bytes).await {
+        take(&bytes);
+        bytes.clear();
     }
 }

@@ -12,6 +12,7 @@ use haltable::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::exit;
 pub use local::LocalEval;
 
 /// Runs code. Every call needs approval.
@@ -79,7 +80,7 @@ impl<D: EvalDriver> IntoTool for EvalTool<D> {
         DynTool::builder(move |args, cx| eval(driver.clone(), args, cx))
             .name("eval_tool")
             .version(env!("CARGO_PKG_VERSION"))
-            .output_schema::<Data>()
+            .output_schema::<exit::Data>()
             .validate(Args::validate)
             .nature(Args::nature)
             .background()
@@ -95,13 +96,6 @@ struct Args {
     /// Seconds.
     #[schemars(extend("exclusiveMinimum" = 0))]
     timeout: Option<f64>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Data<'a> {
-    stdout: &'a str,
-    stderr: &'a str,
-    exit_code: i32,
 }
 
 impl Args {
@@ -124,40 +118,5 @@ async fn eval(
     args: Args,
     cx: ExecuteContext,
 ) -> Result<Output, ToolError> {
-    match driver.run(args.action, args.code, &cx).await {
-        Ok(exit) => Ok(output(&exit)?.text(report(&exit)).metadata("exit_code", exit.exit_code)),
-        Err(ProcessError::Stopped(exit)) => {
-            // The runtime shows the model what was streamed.
-            let partial = output(&exit)?.text("");
-            Err(ToolError::from(ProcessError::Stopped(exit)).with_output(partial))
-        }
-        Err(error) => Err(error.into()),
-    }
-}
-
-fn output(Exit { stdout, stderr, exit_code, .. }: &Exit) -> serde_json::Result<Output> {
-    serde_json::to_value(Data { stdout, stderr, exit_code: *exit_code }).map(Output::new)
-}
-
-/// What the model is shown: the output as it is, and only what is out of the ordinary beside it.
-fn report(exit: &Exit) -> String {
-    let mut text = exit.stdout.clone();
-    let mut add = |part: String| {
-        if !text.is_empty() && !text.ends_with('\n') {
-            text.push('\n');
-        }
-        text += &part;
-    };
-    if !exit.stderr.is_empty() {
-        add(format!("[stderr]\n{}", exit.stderr));
-    }
-    if exit.exit_code != 0 {
-        add(format!("[exit code {}]", exit.exit_code));
-    }
-    match exit.left_running {
-        0 => {}
-        1 => add("[1 process was left running, and has been ended]".into()),
-        count => add(format!("[{count} processes were left running, and have been ended]")),
-    }
-    text
+    exit::result(driver.run(args.action, args.code, &cx).await)
 }

@@ -1,0 +1,58 @@
+//! The result of a tool that runs commands.
+
+use haltable::{
+    ToolError,
+    process::{Exit, ProcessError},
+    tool::Output,
+};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Data<'a> {
+    stdout: &'a str,
+    stderr: &'a str,
+    exit_code: i32,
+}
+
+/// A command that ran to its end is `ok`, whatever its exit code. One that was stopped keeps its
+/// output.
+pub(crate) fn result(ran: Result<Exit, ProcessError>) -> Result<Output, ToolError> {
+    match ran {
+        Ok(exit) => Ok(output(&exit)?.text(report(&exit)).metadata("exit_code", exit.exit_code)),
+        Err(ProcessError::Stopped(exit)) => {
+            // The runtime shows the model what was streamed.
+            let partial = output(&exit)?.text("");
+            Err(ToolError::from(ProcessError::Stopped(exit)).with_output(partial))
+        }
+        Err(lost @ ProcessError::Lost) => Err(ToolError::from(lost).unconfirmed()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn output(Exit { stdout, stderr, exit_code, .. }: &Exit) -> serde_json::Result<Output> {
+    serde_json::to_value(Data { stdout, stderr, exit_code: *exit_code }).map(Output::new)
+}
+
+/// What the model is shown: the output as it is, and only what is out of the ordinary beside it.
+fn report(exit: &Exit) -> String {
+    let mut text = exit.stdout.clone();
+    let mut add = |part: String| {
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        text += &part;
+    };
+    if !exit.stderr.is_empty() {
+        add(format!("[stderr]\n{}", exit.stderr));
+    }
+    if exit.exit_code != 0 {
+        add(format!("[exit code {}]", exit.exit_code));
+    }
+    match exit.left_running {
+        0 => {}
+        1 => add("[1 process was left running, and has been ended]".into()),
+        count => add(format!("[{count} processes were left running, and have been ended]")),
+    }
+    text
+}
