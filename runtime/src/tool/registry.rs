@@ -48,13 +48,9 @@ inventory::collect!(Linked);
 #[macro_export]
 macro_rules! register_tool {
     ($tool:expr $(,)?) => {
-        // The expansion names targets that this compiler may not know.
-        #[allow(unexpected_cfgs)]
-        const _: () = {
-            $crate::__inventory::submit!($crate::tool::Linked(|| {
-                $crate::tool::IntoTool::into_tool($tool)
-            }));
-        };
+        $crate::__inventory::submit!($crate::tool::Linked(|| $crate::tool::IntoTool::into_tool(
+            $tool
+        )));
     };
 }
 
