@@ -45,7 +45,7 @@ pub use handler::{Args, Handler, SessionTool, Tool};
 pub use output::{IntoOutput, Output, ToolError};
 #[doc(hidden)]
 pub use registry::Linked;
-pub use registry::Registry;
+pub use registry::{Registry, WeakRegistry};
 
 pub use crate::{
     bound::{Excerpt, fit},

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use dashmap::{DashMap, Entry};
 
@@ -21,6 +21,10 @@ use crate::error::BuildError;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Registry(Arc<DashMap<String, DynTool>>);
+
+/// A [`Registry`] that is not kept alive, for a task that updates it and is owned by its tools.
+#[derive(Clone, Debug)]
+pub struct WeakRegistry(Weak<DashMap<String, DynTool>>);
 
 /// What [`register_tool!`](crate::register_tool) leaves for [`Registry::linked`].
 #[derive(Debug)]
@@ -80,6 +84,11 @@ impl Registry {
         }
     }
 
+    /// Adds a tool in place of any of its name, with no moment at which the name is unknown.
+    pub fn replace(&self, tool: DynTool) -> Option<DynTool> {
+        self.0.insert(tool.name().to_owned(), tool)
+    }
+
     /// The tool of this name. The error suggests the nearest spelling.
     pub fn get(&self, name: &str) -> Result<DynTool, BuildError> {
         self.find(name).ok_or_else(|| BuildError::new(DynTool::unknown(name, &self.list())))
@@ -99,5 +108,17 @@ impl Registry {
         let mut tools = Vec::from_iter(self.0.iter().map(|tool| tool.clone()));
         tools.sort_by(|a, b| a.name().cmp(b.name()));
         tools
+    }
+
+    /// A handle that keeps neither the registry nor its tools alive.
+    pub fn downgrade(&self) -> WeakRegistry {
+        WeakRegistry(Arc::downgrade(&self.0))
+    }
+}
+
+impl WeakRegistry {
+    /// The registry, unless all of its clones have been dropped.
+    pub fn upgrade(&self) -> Option<Registry> {
+        self.0.upgrade().map(Registry)
     }
 }
