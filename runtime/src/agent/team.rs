@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::config::{Agent, Config};
+use super::config::{Agent, Approvals, Config};
 use crate::{
+    approval::Approver,
     error::BuildError,
     machine::{BACKGROUND_TOOL, Gate, Role},
     rule::Verdict,
@@ -104,6 +105,25 @@ impl SubAgent {
         }
         config.adopt();
         Self { agent: Agent(Arc::new(config)), ..self.clone() }
+    }
+}
+
+impl Agent {
+    /// The same agent, but it and its team put what needs approval to `approver`. One that
+    /// [approves all](crate::AgentBuilder::approve_all) still does.
+    pub fn with_approver(&self, approver: impl Approver) -> Self {
+        match self.0.approvals {
+            Approvals::AllApproved => self.clone(),
+            _ => self.with_approvals(&Approvals::Approver(Arc::new(approver))),
+        }
+    }
+
+    fn with_approvals(&self, approvals: &Approvals) -> Self {
+        let mut config = Config { approvals: approvals.clone(), ..Config::clone(&self.0) };
+        for member in config.sub_agents.iter_mut().chain(&mut config.handoffs) {
+            member.agent = member.agent.with_approvals(approvals);
+        }
+        Self(Arc::new(config))
     }
 }
 
