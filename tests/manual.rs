@@ -8,6 +8,9 @@ mod readme {}
 #[doc = include_str!("../docs/tool-library.md")]
 mod tool_library {}
 
+#[doc = include_str!("../docs/tools/mcp.md")]
+mod mcp {}
+
 #[doc = include_str!("../docs/writing-tools.md")]
 mod writing_tools {}
 

@@ -1,0 +1,185 @@
+//! A server's tools: their names, results and cancels.
+
+use std::time::Duration;
+
+use haltable::{
+    Agent, CallStatus,
+    model::{ScriptedModel, Turn},
+};
+
+use super::*;
+use crate::support::{PNG_BASE64, assert_has, probe::*};
+
+async fn listing(tools: Value) -> Result<McpClient, haltable_tools::mcp::McpError> {
+    McpClient::connect("s", McpConfig::stdio(raw_command().args([tools.to_string()]))).await
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn names_are_made_legal_and_the_server_gets_its_own() {
+    let (first, second) = ("x".repeat(70) + "1", "x".repeat(70) + "2");
+    let own = ["a.b", "a/b", "a_b", "größe", "only.one", &first, &second];
+    let listed = |names: &[&str]| Value::from_iter(names.iter().map(|name| json!({"name": name})));
+    let client = listing(listed(&own)).await.unwrap();
+
+    let mut called = Vec::new();
+    for name in names(&client) {
+        called.push(call(&client, &name, json!({})).await.output.replace(" was called", ""));
+    }
+    called.sort();
+    assert_eq!(called, own);
+    assert_eq!(&*call(&client, "s_a_b", json!({})).await.output, "a_b was called");
+    assert_eq!(&*call(&client, "s_only_one", json!({})).await.output, "only.one was called");
+
+    let reversed = listing(listed(&Vec::from_iter(own.into_iter().rev()))).await.unwrap();
+    assert_eq!(names(&reversed), names(&client));
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn an_unusable_tool_does_not_lose_the_others() {
+    let client = listing(json!([
+        {"name": "good", "inputSchema": {"type": "object"}},
+        {"name": "text", "inputSchema": "anything"},
+        {"name": "typo", "inputSchema": {"properties": {"a": {"type": "strnig"}}}},
+        {"name": "outside", "inputSchema": {"$ref": "other.json"}},
+        {"description": "Nameless."},
+        {"name": "good"},
+        {"name": "untyped", "inputSchema": {"properties": {"a": {"type": "integer"}}}},
+    ]))
+    .await
+    .unwrap();
+    assert_eq!(names(&client), ["s_good", "s_untyped"]);
+    let warnings = client.warnings();
+    assert_eq!(warnings.len(), 5, "{warnings:?}");
+    assert_has(&warnings.join("\n"), "`s_typo` has a schema that is not valid");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn a_list_without_an_end_is_refused() {
+    assert_has(&listing(json!("endless")).await.unwrap_err().to_string(), "1000 pages");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn the_model_can_call_a_tool_that_the_last_call_added() {
+    let client = raw().await;
+    let tools = json!([{"name": "new", "annotations": {"readOnlyHint": true}}]);
+    let model = ScriptedModel::new([
+        Turn::call("s_relist", json!({"tools": tools})),
+        Turn::call("s_new", json!({})),
+        Turn::call("s_pid", json!({})),
+        Turn::text("Done."),
+    ]);
+    let (_, outputs) = results_of(Agent::builder(model).tools_from(&client.tools())).await;
+    assert_eq!(outputs[1], "new was called");
+    assert_has(&outputs[2], "There is no tool `s_pid`");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn a_tool_keeps_its_name_when_a_rival_is_listed() {
+    let client = listing(json!([{"name": "relist"}, {"name": "a.b"}])).await.unwrap();
+    call(&client, "s_relist", json!({"tools": [{"name": "a_b"}, {"name": "a.b"}]})).await;
+    assert_eq!(names(&client).len(), 2);
+    assert_eq!(&*call(&client, "s_a_b", json!({})).await.output, "a.b was called");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn hints_say_how_a_tool_could_give_data_away() {
+    let client = listing(json!([
+        {"name": "notes", "annotations": {"readOnlyHint": true, "openWorldHint": false}},
+        {"name": "fetch", "annotations": {"readOnlyHint": true}},
+        {"name": "post"},
+    ]))
+    .await
+    .unwrap();
+    let agent = Agent::builder(ScriptedModel::new([])).tools_from(&client.tools()).build().unwrap();
+    let warning = agent.warning().unwrap();
+    assert_has(&warning, "private data (s_notes)");
+    assert_has(&warning, "without approval (s_fetch)");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn every_kind_of_result_is_read() {
+    let client = raw().await;
+    let reply = async |result: Value| call(&client, "s_reply", json!({"result": result})).await;
+
+    let mixed = reply(json!({"content": [
+        {"type": "text", "text": "First."},
+        {"type": "image", "data": PNG_BASE64, "mimeType": "image/jpeg"},
+        {"type": "image", "data": "PHN2Zy8+", "mimeType": "image/svg+xml"},
+        {"type": "resource", "resource": {"uri": "file:///a", "text": "Inside."}},
+        {"type": "resource", "resource": {"uri": "file:///b", "blob": "AA=="}},
+        {"type": "resource_link", "name": "c", "uri": "file:///c"},
+        {"type": "hologram"},
+    ]}))
+    .await;
+    assert_eq!((mixed.status, mixed.images[0].media_type()), (CallStatus::Ok, "image/png"));
+    for part in ["First.", "no PNG", "Inside.", "b is binary", "[c: file:///c]", "hologram"] {
+        assert_has(&mixed.output, part);
+    }
+
+    let data = reply(json!({"content": [], "structuredContent": {"n": 1}})).await;
+    assert_eq!((&*data.output, data.data), (r#"{"n":1}"#, json!({"n": 1})));
+    assert_eq!(&*reply(json!({})).await.output, "(no output)");
+
+    let error = json!({"error": {"code": -32602, "message": "No such city."}});
+    let refused = call(&client, "s_reply", error).await;
+    assert_eq!(refused.status, CallStatus::Error);
+    assert_has(&refused.output, "the MCP server `s` answered: No such city.");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn results_and_messages_are_bounded() {
+    let client = raw().await;
+    let long = call(&client, "s_huge", json!({"bytes": 1 << 20})).await;
+    assert!(long.output.len() <= 65536 && long.data.to_string().len() <= 65536);
+    assert_has(&long.output, "bytes omitted");
+
+    let pid = call(&client, "s_pid", json!({})).await.output;
+    let huge = call(&client, "s_huge", json!({"bytes": 32 << 20})).await;
+    assert_eq!(huge.status, CallStatus::Error);
+    assert_has(&huge.output, "more than 32 MiB");
+    assert_eq!(call(&client, "s_pid", json!({})).await.output, pid);
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn noise_on_stderr_and_stdout_blocks_nothing() {
+    assert_eq!(&*call(&raw().await, "s_shout", json!({})).await.output, "heard");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn a_cancel_and_a_timeout_are_forwarded_and_settle_without_a_reply() {
+    let client = raw().await;
+    let _bystander = hang(&client, json!({})).await;
+    let (token, hanging) = hang(&client, json!({})).await;
+    token.cancel();
+    let cancelled = hanging.await.unwrap();
+    assert_eq!(cancelled.status, CallStatus::Unknown);
+    assert_has(&cancelled.output, "The call was cancelled.");
+    assert_has(&cancelled.output, "is not confirmed");
+    let heard = async || call(&client, "s_heard", json!({})).await.output.parse::<Value>().unwrap();
+    let so_far = heard().await;
+    assert_eq!(so_far["cancelled"], json!([so_far["hung"][1]]));
+
+    let model = ScriptedModel::new([Turn::call("s_hang", json!({})), Turn::text("Done.")]);
+    let mut run = go(Agent::builder(model).tools_from(&client.tools()));
+    running(&mut run).await;
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(601)).await;
+    tokio::time::resume();
+    let timed_out = finished(&mut run).await;
+    assert_eq!(timed_out.status, CallStatus::Unknown);
+    assert_has(&timed_out.output, "The call timed out.");
+
+    let heard = heard().await;
+    let cancelled = heard["cancelled"].as_array().unwrap();
+    assert!(cancelled.contains(&heard["hung"][2]), "{heard}");
+}

@@ -1,0 +1,69 @@
+//! The MCP client and server, against the official Python SDK and against peers that misbehave.
+
+mod client;
+mod config;
+mod lifetime;
+mod sdk;
+mod server;
+
+use std::{env, path::PathBuf};
+
+use haltable::{CallResult, Decision, ExecuteContext, process::Command};
+use haltable_tools::mcp::{McpClient, McpConfig};
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::support::{program::repository, tree::Tree};
+
+fn fixture(name: &str) -> PathBuf {
+    repository().join("tests/fixtures/mcp").join(name)
+}
+
+/// The interpreter that `scripts/services/mcp_sdk` installs.
+fn sdk_python() -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty()).map(PathBuf::from);
+    cache
+        .unwrap_or_else(|| env::home_dir().unwrap().join(".cache"))
+        .join("haltable-mcp-sdk/bin/python")
+}
+
+fn raw_command() -> Command {
+    Command::new("python3").args([fixture("raw_server.py")])
+}
+
+async fn raw() -> McpClient {
+    McpClient::connect("s", McpConfig::stdio(raw_command())).await.unwrap()
+}
+
+fn names(client: &McpClient) -> Vec<String> {
+    client.tools().list().iter().map(|tool| tool.name().to_owned()).collect()
+}
+
+async fn call(client: &McpClient, tool: &str, arguments: Value) -> CallResult {
+    let cx = ExecuteContext::default().with_approver(async |_| Decision::Approve);
+    client.tools().get(tool).unwrap().call_with(arguments, &cx).await
+}
+
+/// Starts a call of `s_hang`, and waits until the server is at work on it.
+async fn hang(client: &McpClient, arguments: Value) -> (CancellationToken, JoinHandle<CallResult>) {
+    let mut execution = client.tools().get("s_hang").unwrap().execution(arguments).unwrap();
+    let (mut output, token) = (execution.output(), CancellationToken::new());
+    let cx = ExecuteContext::default().with_token(&token);
+    let running = tokio::spawn(async move { execution.run_with(&cx).await });
+    output.next().await.unwrap();
+    (token, running)
+}
+
+/// The raw server's process, and two that it starts.
+async fn tree(client: &McpClient, deaf: bool) -> Tree {
+    let mut tree = Tree::default();
+    assert!(tree.hear(&call(client, "s_spawn", json!({"deaf": deaf})).await.output));
+    assert_eq!(tree.alive(), 3);
+    tree
+}
+
+/// Waits without blocking the tasks that end the processes.
+async fn gone(tree: Tree) {
+    tokio::task::spawn_blocking(move || tree.wait_until_gone()).await.unwrap();
+}

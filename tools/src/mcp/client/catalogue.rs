@@ -1,0 +1,127 @@
+//! Keeps a registry in step with what a server lists.
+
+use std::collections::{BTreeMap, HashSet};
+
+use haltable::{
+    DynTool,
+    tool::{Arguments, Excerpt, Exposure, Nature, Registry, ToolBuilder},
+};
+use serde_json::{Value, json};
+
+use super::names;
+
+const DESCRIPTION_BYTES: usize = 16 * 1024;
+const WARNING_BYTES: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Catalogue {
+    /// By the server's own names.
+    known: BTreeMap<String, Known>,
+    pub warnings: Vec<String>,
+}
+
+struct Known {
+    alias: String,
+    listing: Value,
+}
+
+impl Catalogue {
+    /// Makes the registry hold these tools. One that was there before keeps its alias.
+    ///
+    /// `declare` starts a tool from its alias and the server's name for it.
+    pub fn update(
+        &mut self,
+        server: &str,
+        listings: Vec<Value>,
+        registry: &Registry,
+        declare: impl Fn(&str, &str) -> ToolBuilder<Arguments>,
+    ) {
+        let (listings, mut faults) = by_name(listings);
+        let mut before = std::mem::take(&mut self.known);
+        for (_, gone) in before.extract_if(.., |name, _| !listings.contains_key(name)) {
+            registry.remove(&gone.alias);
+        }
+        let mut taken: HashSet<_> = before.values().map(|known| known.alias.clone()).collect();
+        let mut listings = Vec::from_iter(listings);
+        listings.sort_by_key(|(name, _)| !names::is_plain(name));
+
+        for (name, listing) in listings {
+            let alias = match before.remove(&name) {
+                Some(known) if known.listing == listing => {
+                    self.known.insert(name, known);
+                    continue;
+                }
+                Some(known) => known.alias,
+                None => names::alias(server, &name, |alias| taken.contains(alias)),
+            };
+            taken.insert(alias.clone());
+            match build(declare(&alias, &name), &listing) {
+                Ok(tool) => {
+                    registry.replace(tool);
+                    self.known.insert(name, Known { alias, listing });
+                }
+                Err(fault) => {
+                    registry.remove(&alias);
+                    faults.push(fault);
+                }
+            }
+        }
+        self.warn(server, faults);
+    }
+
+    fn warn(&mut self, server: &str, faults: Vec<String>) {
+        let warnings = Vec::from_iter(faults.iter().map(|fault| {
+            cut(&format!("A tool of the MCP server `{server}` is left out: {fault}"), WARNING_BYTES)
+        }));
+        for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+            tracing::warn!("{warning}");
+        }
+        self.warnings = warnings;
+    }
+}
+
+/// The listings that have a name of their own, and a fault for each of the others.
+fn by_name(listings: Vec<Value>) -> (BTreeMap<String, Value>, Vec<String>) {
+    let (mut named, mut faults) = (BTreeMap::new(), Vec::new());
+    for listing in listings {
+        match listing["name"].as_str().map(str::to_owned) {
+            Some(name) if named.contains_key(&name) => {
+                faults.push(format!("it is the second that is named {name:?}"));
+            }
+            Some(name) => drop(named.insert(name, listing)),
+            None => faults.push("it has no name".into()),
+        }
+    }
+    (named, faults)
+}
+
+fn build(tool: ToolBuilder<Arguments>, listing: &Value) -> Result<DynTool, String> {
+    let mut schema = match &listing["inputSchema"] {
+        Value::Null => json!({}),
+        schema => schema.clone(),
+    };
+    if let Some(schema) = schema.as_object_mut() {
+        schema.entry("type").or_insert("object".into());
+    }
+    let hints = &listing["annotations"];
+    let (nature, way_out) = match hints["readOnlyHint"] == true {
+        true => (Nature::reads(), Exposure::WayOut),
+        false => (Nature::changes(), Exposure::WayOutIfApproved),
+    };
+    let exposures = match hints["openWorldHint"] == false {
+        true => vec![Exposure::PrivateData],
+        false => vec![Exposure::UntrustedContent, way_out],
+    };
+    tool.description(cut(listing["description"].as_str().unwrap_or_default(), DESCRIPTION_BYTES))
+        .schema(schema)
+        .nature(move |_| nature)
+        .exposes(exposures)
+        .build()
+        .map_err(|error| error.to_string())
+}
+
+fn cut(text: &str, limit: usize) -> String {
+    let mut excerpt = Excerpt::new(limit);
+    excerpt.push(text);
+    excerpt.to_string()
+}

@@ -1,0 +1,84 @@
+//! Reads a server's result.
+//!
+//! It is read as JSON, so that a kind of content that is not known does not lose the rest.
+
+use haltable::{Image, ToolError, tool::Output};
+use serde_json::Value;
+
+/// As many as an [`Output`] takes.
+const MAX_IMAGES: usize = 16;
+
+pub(super) fn read(mut result: Value) -> Result<Output, ToolError> {
+    if result["resultType"].as_str().is_some_and(|kind| kind != "complete") {
+        return Err(
+            "the MCP server wants more input or a later request, which is not supported".into()
+        );
+    }
+    let data = result.get_mut("structuredContent").map(Value::take).unwrap_or_default();
+    let mut content = Content::default();
+    result["content"].as_array().into_iter().flatten().for_each(|block| content.add(block));
+    if !content.has_text && !data.is_null() {
+        content.lines.insert(0, data.to_string());
+    }
+    let text = content.lines.join("\n");
+    let with_images = |output| content.images.into_iter().fold(output, Output::image);
+
+    if result["isError"] == true {
+        let message = if text.is_empty() { "the tool failed, and gave no reason" } else { &text };
+        return Err(ToolError::from(message).with_output(with_images(Output::new(data).text(""))));
+    }
+    let data = if data.is_null() { text.as_str().into() } else { data };
+    Ok(with_images(Output::new(data).text(text)))
+}
+
+#[derive(Default)]
+struct Content {
+    lines: Vec<String>,
+    images: Vec<Image>,
+    has_text: bool,
+}
+
+impl Content {
+    fn add(&mut self, block: &Value) {
+        let resource = &block["resource"];
+        match text(&block["type"]) {
+            "text" => {
+                self.has_text = true;
+                self.lines.push(text(&block["text"]).into());
+            }
+            "image" => self.add_image(text(&block["data"])),
+            "resource" if resource["text"].is_string() => {
+                self.lines.push(format!(
+                    "[{}]\n{}",
+                    text(&resource["uri"]),
+                    text(&resource["text"])
+                ));
+            }
+            "resource" if text(&resource["mimeType"]).starts_with("image/") => {
+                self.add_image(text(&resource["blob"]));
+            }
+            "resource" => {
+                self.lines.push(format!("[{} is binary, and left out]", text(&resource["uri"])));
+            }
+            "resource_link" => {
+                self.lines.push(format!("[{}: {}]", text(&block["name"]), text(&block["uri"])));
+            }
+            kind => self.lines.push(format!("[content of the type {kind:?} is left out]")),
+        }
+    }
+
+    fn add_image(&mut self, base64: &str) {
+        // Its bytes say what it is, whatever the server calls it.
+        match Image::try_from(format!("data:;base64,{base64}")) {
+            Ok(image) if self.images.len() < MAX_IMAGES => self.images.push(image),
+            Ok(_) => {
+                self.lines.push(format!("[an image after the first {MAX_IMAGES} is left out]"))
+            }
+            Err(fault) => self.lines.push(format!("[an image is left out: {fault}]")),
+        }
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

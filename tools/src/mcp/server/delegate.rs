@@ -1,0 +1,92 @@
+//! An agent as one tool.
+
+use haltable::{
+    Agent, DynTool, EventKind, Outcome, Run, RunStatus,
+    tool::{Arguments, Chunk, ParamType, Progress},
+};
+use rmcp::{
+    RoleServer,
+    model::{CallToolResult, ContentBlock},
+    service::RequestContext,
+};
+use serde_json::Value;
+
+use super::{approval::Elicitor, progress::Reporter};
+use crate::mcp::McpError;
+
+pub(super) struct Delegate {
+    /// It only describes and validates. Run as a tool, the agent would be given up on after a
+    /// tool's grace period, which may be shorter than its own calls need.
+    pub tool: DynTool,
+    agent: Agent,
+}
+
+impl Delegate {
+    pub fn new((name, description, agent): (String, String, Agent)) -> Result<Self, McpError> {
+        let tool = DynTool::declare(name, async |_: Arguments| Ok(()))
+            .description(description)
+            .param(
+                "task",
+                ParamType::String,
+                "All that it needs to know: it sees nothing else.",
+                true,
+            )
+            .build();
+        Ok(Self { tool: tool.map_err(|error| McpError(error.to_string()))?, agent })
+    }
+
+    /// Gives the agent's answer, or why there is none, once all of its work has ended.
+    pub async fn run(
+        &self,
+        arguments: Value,
+        request: &RequestContext<RoleServer>,
+    ) -> Result<CallToolResult, String> {
+        let valid = self.tool.execution(arguments).map_err(|invalid| invalid.to_string())?;
+        if request.ct.is_cancelled() {
+            return Err("The call was cancelled before it started. Nothing was done.".into());
+        }
+        let session = self.agent.with_approver(Elicitor::new(request)).spawn();
+        let mut run = session.run(valid.arguments()["task"].as_str().unwrap_or_default());
+        if request.ct.run_until_cancelled(report(&mut run, Reporter::new(request))).await.is_none()
+        {
+            run.cancel();
+        }
+        let outcome = run.await;
+        session.close().await;
+        reply(outcome.map_err(|error| format!("The agent failed: {error}"))?)
+    }
+}
+
+/// Reports the run's calls and their output, until it ends.
+async fn report(run: &mut Run, mut reporter: Reporter<'_>) {
+    while let Some(event) = run.next_event().await {
+        match event.kind {
+            EventKind::CallStarted { call, .. } => {
+                reporter
+                    .report(Chunk::Status(Progress::new(format!("Calling {}", call.tool))))
+                    .await;
+            }
+            // How far one call has got says nothing of the whole task.
+            EventKind::CallOutput { chunk: Chunk::Status(progress), .. } => {
+                reporter.report(Chunk::Status(Progress::new(progress.message))).await;
+            }
+            EventKind::CallOutput { chunk, .. } => reporter.report(chunk).await,
+            _ => {}
+        }
+    }
+}
+
+fn reply(Outcome { status, text, data, .. }: Outcome) -> Result<CallToolResult, String> {
+    let ending = match status {
+        RunStatus::Completed => {
+            let text = if text.is_empty() && !data.is_null() { data.to_string() } else { text };
+            let mut reply = CallToolResult::success(vec![ContentBlock::text(text)]);
+            reply.structured_content = Some(data).filter(Value::is_object);
+            return Ok(reply);
+        }
+        RunStatus::Halted => "was halted",
+        RunStatus::Limit => "met a limit",
+        _ => "was stopped",
+    };
+    Err(format!("The agent {ending}. {text}").trim_end().into())
+}

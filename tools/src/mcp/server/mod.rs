@@ -1,0 +1,104 @@
+//! Tools and agents, offered to an MCP client.
+
+mod approval;
+mod delegate;
+mod handler;
+mod progress;
+mod stdin;
+
+use haltable::{Agent, Toolbox};
+use rmcp::service::{ServerInitializeError, serve_server_with_ct};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    McpError,
+    wire::{Wire, lines},
+};
+use delegate::Delegate;
+use handler::Handler;
+
+/// Offers tools and agents to one MCP client.
+///
+/// Rules hold. A call that needs approval is put to the client's user, or is denied if the client
+/// cannot ask. A cancel from the client stops the work.
+///
+/// ```no_run
+/// use haltable::{Agent, model::OpenAi};
+/// use haltable_tools::mcp::McpServer;
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let agent = Agent::builder(OpenAi::from_env("gpt-4o")?).instructions("Review code.").build()?;
+/// let server = McpServer::new().agent("reviewer", "Reviews a diff.", agent);
+/// server.serve_stdio(Default::default()).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Default)]
+#[must_use]
+pub struct McpServer {
+    toolboxes: Vec<Toolbox>,
+    agents: Vec<(String, String, Agent)>,
+}
+
+impl McpServer {
+    /// A server that offers nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Offers an agent's tools, under its rules and limits. They keep their state between calls.
+    pub fn tools(mut self, toolbox: Toolbox) -> Self {
+        self.toolboxes.push(toolbox);
+        self
+    }
+
+    /// Offers an agent as a tool with the parameter `task`. Each call is a session of its own.
+    pub fn agent(
+        mut self,
+        name: impl Into<String>,
+        description: impl Into<String>,
+        agent: Agent,
+    ) -> Self {
+        self.agents.push((name.into(), description.into(), agent));
+        self
+    }
+
+    /// [Serves](Self::serve) on standard input and output, which nothing else may then use.
+    pub async fn serve_stdio(self, stop: CancellationToken) -> Result<(), McpError> {
+        let input = stdin::open()
+            .map_err(|error| McpError(format!("standard input cannot be read: {error}")))?;
+        self.serve(input, tokio::io::stdout(), stop).await
+    }
+
+    /// Serves one client, with one message a line, until `read` ends or `stop` fires.
+    ///
+    /// It then cancels the open calls, and returns when their work has ended and the tools are
+    /// closed. Dropping the future cancels them too, but does not wait.
+    pub async fn serve(
+        self,
+        read: impl AsyncRead + Send + Unpin + 'static,
+        write: impl AsyncWrite + Send + Unpin + 'static,
+        stop: CancellationToken,
+    ) -> Result<(), McpError> {
+        let delegates = self.agents.into_iter().map(Delegate::new).collect::<Result<_, _>>()?;
+        let (handler, closed) = Handler::new(self.toolboxes, delegates)?;
+        // Each request's token is a child of this one.
+        let ended = stop.child_token();
+        let wire =
+            Wire { transport: lines(read, write), intercept: |_: &_| false, ended: ended.clone() };
+
+        let served = match serve_server_with_ct(handler, wire, ended).await {
+            Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
+            Err(ServerInitializeError::Cancelled | ServerInitializeError::ConnectionClosed(_)) => {
+                Ok(())
+            }
+            Err(ServerInitializeError::ExpectedInitializeRequest(_)) => {
+                Err("the client did not begin with a request".into())
+            }
+            Err(error) => Err(error.to_string()),
+        };
+        closed.await;
+        served
+            .map_err(|fault| McpError(format!("the connection to the MCP client failed: {fault}")))
+    }
+}
