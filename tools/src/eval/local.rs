@@ -5,7 +5,7 @@ use haltable::{
     process::{Command, Exit, ProcessError},
 };
 
-use super::{EvalAction, EvalDriver};
+use super::{EvalAction, EvalDriver, interpreter::Interpreter};
 
 /// Runs code on this machine, with the host's rights: bash (or else sh), python3 and ruby.
 ///
@@ -40,13 +40,6 @@ impl LocalEval {
     }
 }
 
-// Each interpreter reads all of its code from stdin, which is then empty. In an argument the code
-// would be limited in size, and a `pkill -f` in it would match its own text.
-const SHELL: &[&str] = &["-c", r#"eval "$(command -p cat)""#];
-const PYTHON: &[&str] = &["-u", "-"];
-const RUBY: &[&str] =
-    &["-Eutf-8", "-e", "$stdout.sync = true; eval($stdin.read, TOPLEVEL_BINDING, $0)"];
-
 impl EvalDriver for LocalEval {
     async fn run(
         &self,
@@ -54,15 +47,12 @@ impl EvalDriver for LocalEval {
         code: String,
         cx: &ExecuteContext,
     ) -> Result<Exit, ProcessError> {
-        match action {
-            EvalAction::Shell => match self.command("bash", SHELL, &code).run(cx).await {
-                Err(ProcessError::NotFound(_)) => {
-                    self.command("/bin/sh", SHELL, &code).run(cx).await
-                }
-                ran => ran,
-            },
-            EvalAction::Python => self.command("python3", PYTHON, &code).run(cx).await,
-            EvalAction::Ruby => self.command("ruby", RUBY, &code).run(cx).await,
+        let Interpreter { program, substitute, args } = action.into();
+        match (self.command(program, args, &code).run(cx).await, substitute) {
+            (Err(ProcessError::NotFound(_)), Some(substitute)) => {
+                self.command(substitute, args, &code).run(cx).await
+            }
+            (ran, _) => ran,
         }
     }
 }

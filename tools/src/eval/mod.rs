@@ -1,18 +1,23 @@
 //! `eval_tool`: runs shell, Python or Ruby code.
 
+#[cfg(feature = "sandbox")]
+mod container;
+mod interpreter;
 mod local;
 
 use std::{sync::Arc, time::Duration};
 
 use haltable::{
-    BuildError, DynTool, ExecuteContext, ToolError,
+    BuildError, DynTool, ExecuteContext, SessionId, ToolError,
     process::{Exit, ProcessError},
-    tool::{IntoTool, Nature, Output},
+    tool::{Exposure, IntoTool, Nature, Output},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::exit;
+#[cfg(feature = "sandbox")]
+pub use container::ContainerEval;
 pub use local::LocalEval;
 
 /// Runs code. Every call needs approval.
@@ -58,6 +63,23 @@ pub trait EvalDriver: Send + Sync + 'static {
         code: String,
         cx: &ExecuteContext,
     ) -> impl Future<Output = Result<Exit, ProcessError>> + Send;
+
+    /// How the code could take part in giving private data away. Unless a driver says otherwise,
+    /// it can both read it and send it out.
+    fn exposures(&self) -> Vec<Exposure> {
+        vec![Exposure::PrivateData, Exposure::WayOutIfApproved]
+    }
+
+    /// Whether the driver holds something for each session. Only then is
+    /// [`end_session`](Self::end_session) called, and the model told when a restart has lost it.
+    fn has_session_state(&self) -> bool {
+        false
+    }
+
+    /// Releases what the driver holds for a session, if anything. It has 5 seconds.
+    fn end_session(&self, _session: SessionId) -> impl Future<Output = ()> + Send {
+        async {}
+    }
 }
 
 impl EvalTool {
@@ -77,14 +99,22 @@ impl<D: EvalDriver> EvalTool<D> {
 impl<D: EvalDriver> IntoTool for EvalTool<D> {
     fn into_tool(self) -> Result<DynTool, BuildError> {
         let driver = Arc::new(self.0);
-        DynTool::builder(move |args, cx| eval(driver.clone(), args, cx))
+        let running = driver.clone();
+        let mut tool = DynTool::builder(move |args, cx| eval(running.clone(), args, cx))
             .name("eval_tool")
             .version(env!("CARGO_PKG_VERSION"))
             .output_schema::<exit::Data>()
             .validate(Args::validate)
             .nature(Args::nature)
-            .background()
-            .build()
+            .exposes(driver.exposures())
+            .background();
+        if driver.has_session_state() {
+            tool = tool.on_session_end(move |session| {
+                let driver = driver.clone();
+                async move { driver.end_session(session).await }
+            });
+        }
+        tool.build()
     }
 }
 

@@ -1,0 +1,64 @@
+//! What a container adds to a call of `eval_tool`. See docs/benchmarks.md.
+
+use std::time::Instant;
+
+use haltable::{Agent, Toolbox, model::ScriptedModel, tool::IntoTool};
+use haltable_tools::eval::{ContainerEval, EvalTool};
+use serde_json::json;
+
+/// `scripts/services/docker` makes it.
+const IMAGE: &str = "haltable-test-python";
+const WARM_CALLS: usize = 101;
+const SESSIONS: usize = 11;
+
+fn agent(tool: impl IntoTool) -> Agent {
+    Agent::builder(ScriptedModel::new([])).tool(tool).approve_all().build().unwrap()
+}
+
+/// The milliseconds from the arguments to the result, for a command that takes next to none.
+async fn call(session: &Toolbox) -> f64 {
+    let (arguments, started) = (json!({"action": "shell", "code": "echo ping"}), Instant::now());
+    let result = session.execution("eval_tool", arguments).unwrap().run().await;
+    assert_eq!(&*result.output, "ping\n");
+    started.elapsed().as_secs_f64() * 1000.0
+}
+
+async fn first_calls(agent: &Agent) -> Vec<f64> {
+    let mut times = Vec::new();
+    for _ in 0..SESSIONS {
+        let session = agent.toolbox();
+        times.push(call(&session).await);
+        session.close().await;
+    }
+    times
+}
+
+async fn warm_calls(agent: &Agent) -> Vec<f64> {
+    let (session, mut times) = (agent.toolbox(), Vec::new());
+    call(&session).await;
+    for _ in 0..WARM_CALLS {
+        times.push(call(&session).await);
+    }
+    session.close().await;
+    times
+}
+
+fn report(what: &str, mut samples: Vec<f64>) {
+    samples.sort_by(f64::total_cmp);
+    let (least, median, most) =
+        (samples[0], samples[samples.len() / 2], samples[samples.len() - 1]);
+    println!("| {what} | {median:.0} ({least:.0} to {most:.0}) |");
+}
+
+#[tokio::main]
+async fn main() {
+    let folder = tempfile::tempdir().unwrap();
+    let driver = ContainerEval::new(IMAGE, folder.path());
+    if let Err(why) = driver.check().await {
+        return eprintln!("Skipped, until scripts/services/docker has been run: {why}");
+    }
+    let contained = agent(EvalTool::with_driver(driver));
+    report("On the host", warm_calls(&agent(EvalTool::new(folder.path()))).await);
+    report("In a warm container", warm_calls(&contained).await);
+    report("A session's first, which starts the container", first_calls(&contained).await);
+}

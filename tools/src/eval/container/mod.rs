@@ -1,0 +1,164 @@
+//! Runs code in a Docker container.
+//!
+//! The engine cannot kill an exec, and does not notice that a client has died. So the container's
+//! main process is a keeper, which signals a call's processes on request, and exits when the host's
+//! connection closes. The engine then removes the container.
+
+mod call;
+mod engine;
+mod error;
+mod folder;
+#[cfg(target_os = "linux")]
+mod idmap;
+mod instance;
+mod keeper;
+mod settings;
+mod slot;
+
+use std::{
+    collections::HashMap,
+    ffi::OsString,
+    fmt,
+    path::PathBuf,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use haltable::{
+    ExecuteContext, SessionId,
+    process::{Exit, ProcessError},
+    tool::Exposure,
+};
+
+use super::{EvalAction, EvalDriver};
+use call::Call;
+use error::Error;
+use folder::Folder;
+use settings::Settings;
+use slot::Slot;
+
+/// Runs code in a Docker container, one for each session.
+///
+/// The container has no network and no capabilities, and its user is not root. The code can write
+/// only to the folder, which is mounted at `/work`, and to memory, as `/tmp`.
+///
+/// ```
+/// use haltable_tools::eval::{ContainerEval, EvalTool};
+///
+/// # #[tokio::main] async fn main() {
+/// let driver = ContainerEval::new("python:3-slim", ".").memory(512 << 20).cpus(0.5);
+/// if let Err(why) = driver.check().await {
+///     eprintln!("Calls will fail: {why}");
+/// }
+/// let tool = EvalTool::with_driver(driver);
+/// # }
+/// ```
+pub struct ContainerEval {
+    settings: Settings,
+    sessions: Mutex<HashMap<SessionId, Slot>>,
+}
+
+impl ContainerEval {
+    /// Starts code in `folder`, in a container of `image`. The engine must already have the image,
+    /// and the image a `/bin/sh`.
+    pub fn new(image: impl Into<String>, folder: impl Into<PathBuf>) -> Self {
+        Self { settings: Settings::new(image.into(), folder.into()), sessions: Mutex::default() }
+    }
+
+    /// Limits a container's memory, which includes its `/tmp`. The default is 1 GiB.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.settings.memory = bytes;
+        self
+    }
+
+    /// Limits a container to the time of this many processors. The default is 1.
+    pub fn cpus(mut self, cpus: f64) -> Self {
+        self.settings.cpus = cpus;
+        self
+    }
+
+    /// Limits a container's processes and threads. The default is 512.
+    pub fn processes(mut self, count: u32) -> Self {
+        self.settings.processes = count;
+        self
+    }
+
+    /// Lets the code see one of the host's variables. It otherwise sees none.
+    pub fn inherit_env(mut self, name: impl Into<OsString>) -> Self {
+        self.settings.inherited.push(name.into());
+        self
+    }
+
+    /// Sets the engine's socket. The default is that of `DOCKER_HOST`, or `/var/run/docker.sock`.
+    pub fn socket(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.socket = Some(path.into());
+        self
+    }
+
+    /// Says why calls would fail, as far as that shows without starting a container: the engine,
+    /// the image or the folder is missing, or a limit cannot be kept.
+    pub async fn check(&self) -> Result<(), impl std::error::Error + Send + Sync + use<>> {
+        engine::connect(&self.settings).await?;
+        Folder::open(&self.settings.folder).await?;
+        Ok::<_, Error>(())
+    }
+
+    async fn run_in(&self, slot: &Slot, call: Call) -> Result<Exit, ProcessError> {
+        let lease = call.cx.or_cancelled(slot.lease(&self.settings)).await;
+        call.run(lease.map_err(|_| call::never_started())??).await
+    }
+
+    fn sessions(&self) -> MutexGuard<'_, HashMap<SessionId, Slot>> {
+        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl EvalDriver for ContainerEval {
+    async fn run(
+        &self,
+        action: EvalAction,
+        code: String,
+        cx: &ExecuteContext,
+    ) -> Result<Exit, ProcessError> {
+        let env = self.settings.environment()?;
+        let call = Call { interpreter: action.into(), code, env, cx: cx.clone() };
+        if let Some(session) = cx.session_id() {
+            let slot = self.sessions().entry(session).or_default().clone();
+            return self.run_in(&slot, call).await;
+        }
+        let slot = Slot::default();
+        // For when this future is dropped.
+        let deferred = slot.clone();
+        cx.defer(async move |_| deferred.empty().await);
+        let ran = self.run_in(&slot, call).await;
+        slot.empty().await;
+        ran
+    }
+
+    fn exposures(&self) -> Vec<Exposure> {
+        vec![Exposure::PrivateData]
+    }
+
+    fn has_session_state(&self) -> bool {
+        true
+    }
+
+    async fn end_session(&self, session: SessionId) {
+        let slot = self.sessions().remove(&session);
+        if let Some(slot) = slot {
+            slot.empty().await;
+        }
+    }
+}
+
+/// A clone has the same settings, and containers of its own.
+impl Clone for ContainerEval {
+    fn clone(&self) -> Self {
+        Self { settings: self.settings.clone(), sessions: Mutex::default() }
+    }
+}
+
+impl fmt::Debug for ContainerEval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ContainerEval").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,124 @@
+//! What a container is like, and all that confines it.
+
+use std::{env, ffi::OsString, path::PathBuf};
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
+};
+
+use super::{error::Error, folder::Folder};
+
+/// Where the folder is mounted.
+const WORK: &str = "/work";
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub image: String,
+    pub folder: PathBuf,
+    pub memory: u64,
+    pub cpus: f64,
+    pub processes: u32,
+    pub inherited: Vec<OsString>,
+    pub socket: Option<PathBuf>,
+}
+
+/// A shell script as a command. It comes in the environment, where no `pkill -f` matches it.
+pub(super) struct Script(pub &'static str);
+
+impl Script {
+    pub const COMMAND: [&str; 4] = ["/bin/sh", "-c", r#"eval "$HALTABLE_SCRIPT""#, "sh"];
+
+    pub fn variable(&self) -> String {
+        format!("HALTABLE_SCRIPT={}", self.0)
+    }
+}
+
+impl Settings {
+    pub fn new(image: String, folder: PathBuf) -> Self {
+        Self {
+            image,
+            folder,
+            memory: 1 << 30,
+            cpus: 1.0,
+            processes: 512,
+            inherited: Vec::new(),
+            socket: None,
+        }
+    }
+
+    /// To the engine a limit of 0 is none, and the image's name is part of a URL.
+    pub fn validate(&self) -> Result<(), Error> {
+        let is_name = |part: &str| {
+            part.starts_with(|first: char| first.is_ascii_alphanumeric())
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@".contains(c))
+        };
+        let fault = if !self.image.split('/').all(is_name) {
+            "the image needs a name such as `python:3-slim`"
+        } else if self.memory < 32 << 20 {
+            "the memory limit is in bytes, and must be at least 32 MiB"
+        } else if !(self.cpus.is_finite() && self.cpus >= 0.01) {
+            "the CPU limit must be a number of at least 0.01"
+        } else if self.processes < 16 {
+            "the process limit must be at least 16"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Setting(fault))
+    }
+
+    /// The inherited variables that are set, as `NAME=value`.
+    pub fn environment(&self) -> Result<Vec<String>, Error> {
+        let entry = |name: &OsString| {
+            let entry = [name.clone(), env::var_os(name)?].join("=".as_ref());
+            Some(entry.into_string().map_err(|_| Error::Variable(name.clone())))
+        };
+        self.inherited.iter().filter_map(entry).collect()
+    }
+
+    /// A container whose main process is `keeper`.
+    pub fn container(&self, folder: &Folder, keeper: &Script) -> ContainerCreateBody {
+        ContainerCreateBody {
+            image: Some(self.image.clone()),
+            entrypoint: Some(Script::COMMAND.map(String::from).into()),
+            env: Some(vec![keeper.variable(), "HOME=/tmp".into()]),
+            user: Some(folder.user()),
+            working_dir: Some(WORK.into()),
+            labels: Some([("haltable".into(), "eval".into())].into()),
+            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..<_>::default() }),
+            // The keeper's input ends with the first connection to it.
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            host_config: Some(self.confinement(folder)),
+            ..<_>::default()
+        }
+    }
+
+    fn confinement(&self, folder: &Folder) -> HostConfig {
+        let memory = i64::try_from(self.memory).unwrap_or(i64::MAX);
+        // A full /tmp must leave the memory for a call that clears it.
+        let tmp = format!("rw,exec,nosuid,nodev,mode=1777,size={}", memory / 2);
+        HostConfig {
+            auto_remove: Some(true),
+            init: Some(false),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            network_mode: Some("none".into()),
+            cap_drop: Some(vec!["ALL".into()]),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            readonly_rootfs: Some(true),
+            tmpfs: Some([("/tmp".into(), tmp)].into()),
+            shm_size: Some(memory / 4),
+            mounts: Some(vec![Mount {
+                typ: Some(MountType::BIND),
+                source: Some(folder.source().into()),
+                target: Some(WORK.into()),
+                ..<_>::default()
+            }]),
+            memory: Some(memory),
+            // This is memory and swap together.
+            memory_swap: Some(memory),
+            nano_cpus: Some((self.cpus * 1e9) as i64),
+            pids_limit: Some(self.processes.into()),
+            ..<_>::default()
+        }
+    }
+}
