@@ -1,5 +1,6 @@
 //! What several tests share.
 
+pub mod postgres;
 pub mod probe;
 pub mod program;
 pub mod pty;

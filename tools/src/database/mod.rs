@@ -1,1 +1,144 @@
-//! To come.
+//! `database_tool`: runs SQL on SQLite or PostgreSQL.
+
+mod args;
+mod driver;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod report;
+mod rows;
+mod session;
+mod sql;
+mod sqlite;
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+use futures::future::BoxFuture;
+use haltable::{
+    BuildError, DynTool, ExecuteContext,
+    tool::{Exposure, IntoTool, Nature},
+};
+
+use args::Args;
+pub use driver::{Access, Answer, DatabaseConnection, DatabaseDriver, DatabaseError};
+pub use rows::{Cell, Rows};
+use session::{Session, Settings};
+
+/// Runs SQL on one connection a session, so that transactions work across calls.
+///
+/// Reading needs no approval, and the engine holds a statement to it. A cancel interrupts the
+/// statement in the database itself.
+///
+/// ```
+/// use haltable::{CallStatus, tool::IntoTool};
+/// use haltable_tools::database::DatabaseTool;
+/// use serde_json::json;
+///
+/// # #[tokio::main] async fn main() -> Result<(), haltable::BuildError> {
+/// let database = DatabaseTool::sqlite(":memory:").max_rows(50).into_tool()?;
+///
+/// let read = database.call(json!({"statements": ["SELECT 6 * 7 AS n"]})).await;
+/// assert_eq!(read.data[0]["result"], json!({"columns": ["n"], "rows": [[42]]}));
+///
+/// let write = database.call(json!({"statements": ["CREATE TABLE a (n)"]})).await;
+/// assert_eq!(write.status, CallStatus::Denied);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct DatabaseTool {
+    driver: Result<Arc<dyn AnyDriver>, BuildError>,
+    settings: Settings,
+}
+
+impl DatabaseTool {
+    /// Works on a SQLite file, which the first call creates if it is missing. With `:memory:`,
+    /// each session has an empty database of its own.
+    pub fn sqlite(path: impl Into<PathBuf>) -> Self {
+        Self::with_driver(sqlite::Sqlite::new(path.into()))
+    }
+
+    /// Works on the server at a `postgres://` URL. If the URL is bad, building the tool says so.
+    ///
+    /// If it has no password, that of `PGPASSWORD` is used.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(url: impl AsRef<str>) -> Self {
+        let driver = postgres::Postgres::new(url.as_ref()).map(|driver| Arc::new(driver) as _);
+        Self { driver, settings: Settings::default() }
+    }
+
+    /// Works on whatever `driver` connects to.
+    pub fn with_driver(driver: impl DatabaseDriver) -> Self {
+        Self { driver: Ok(Arc::new(driver)), settings: Settings::default() }
+    }
+
+    /// Makes every statement that would write fail, whoever approves.
+    pub fn read_only(mut self) -> Self {
+        self.settings.access = Access::Read;
+        self
+    }
+
+    /// Sets the most rows that one statement gives, up to a million. The default is 1,000.
+    pub fn max_rows(mut self, rows: usize) -> Self {
+        self.settings.max_rows = rows;
+        self
+    }
+
+    /// Finds out whether a call could connect. It creates and changes nothing.
+    pub async fn check(&self) -> Result<(), DatabaseError> {
+        match &self.driver {
+            Ok(driver) => driver.probe(self.settings.access).await,
+            Err(error) => Err(DatabaseError::Failed(error.to_string())),
+        }
+    }
+}
+
+impl IntoTool for DatabaseTool {
+    fn into_tool(self) -> Result<DynTool, BuildError> {
+        if !(1..=1_000_000).contains(&self.settings.max_rows) {
+            return Err(BuildError::new("database_tool needs a `max_rows` from 1 to 1,000,000"));
+        }
+        self.driver?.build(self.settings)
+    }
+}
+
+impl fmt::Debug for DatabaseTool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DatabaseTool").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
+
+/// Hides the driver's type, so that a host can choose its database at run time.
+trait AnyDriver: Send + Sync {
+    fn probe(&self, access: Access) -> BoxFuture<'_, Result<(), DatabaseError>>;
+    fn build(self: Arc<Self>, settings: Settings) -> Result<DynTool, BuildError>;
+}
+
+impl<D: DatabaseDriver> AnyDriver for D {
+    fn probe(&self, access: Access) -> BoxFuture<'_, Result<(), DatabaseError>> {
+        Box::pin(async move { self.check(access, &ExecuteContext::default()).await })
+    }
+
+    fn build(self: Arc<Self>, settings: Settings) -> Result<DynTool, BuildError> {
+        let (mode, gives) = match settings.access {
+            Access::Read => ("read-only ", "rows"),
+            Access::Write => ("", "rows, or a count of changed rows"),
+        };
+        let description = format!(
+            "Runs {mode}{} statements in order, until one fails. Each gives {gives}. Transactions last across calls.",
+            self.dialect()
+        );
+        DynTool::builder(move || Session::new(self.clone(), settings))
+            .name("database_tool")
+            .description(description)
+            .version(env!("CARGO_PKG_VERSION"))
+            .output_schema::<Vec<report::Step>>()
+            .exposes([Exposure::PrivateData])
+            .validate(Args::validate)
+            .nature(move |args| match settings.access {
+                Access::Read => Nature::reads().repeatable(),
+                Access::Write if args.plainly_writes() => Nature::changes(),
+                // It may yet turn out to write, and so is never repeated.
+                Access::Write => Nature::default(),
+            })
+            .build()
+    }
+}

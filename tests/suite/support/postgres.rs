@@ -1,0 +1,117 @@
+//! A PostgreSQL cluster of a test's own.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    net::TcpListener,
+    os::unix::{fs::chown, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use tempfile::TempDir;
+
+pub const PASSWORD: &str = "pw-5e1d07c3";
+/// The server refuses to run as root.
+const NOBODY: u32 = 65534;
+
+/// Runs a cluster in the current folder until its input closes, as it does if the test is killed.
+const SCRIPT: &str = r#"
+set -e
+trap '' PIPE
+trap 'pg_ctl stop -D data -m immediate >/dev/null 2>&1 || :; rm -rf "$PWD"' EXIT
+echo "$PASSWORD" >password
+initdb -D data -U tester --pwfile password --auth-local trust --auth-host scram-sha-256 \
+    --no-sync --no-locale -E UTF8 >/dev/null
+if [ "$TLS" = on ]; then
+    certify() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "$@" 2>/dev/null; }
+    certify -subj /CN=stranger -keyout stranger.key -out stranger.crt
+    certify -subj /CN=authority -keyout authority.key -out authority.crt
+    certify -subj /CN=localhost -keyout data/server.key -out data/server.crt \
+        -CA authority.crt -CAkey authority.key \
+        -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost
+fi
+echo made
+while read -r port; do
+    options="-p $port -h 127.0.0.1 -k '$PWD' -c ssl=$TLS -c fsync=off -c shared_buffers=16MB"
+    if pg_ctl start -D data -l log -o "$options" >/dev/null 2>&1 </dev/null; then echo up; else echo down; fi
+done
+"#;
+
+/// It is stopped and deleted on drop. Its superuser is `tester`.
+pub struct Postgres {
+    script: Child,
+    folder: TempDir,
+    pub port: u16,
+}
+
+impl Postgres {
+    pub fn start() -> Self {
+        Self::launch("off")
+    }
+
+    /// Its certificate is for `localhost`, from `authority.crt` and not from `stranger.crt`.
+    pub fn start_with_tls() -> Self {
+        Self::launch("on")
+    }
+
+    fn launch(tls: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = Command::new("sh");
+        command.args(["-c", SCRIPT]).current_dir(&folder).process_group(0);
+        command.env_clear().env("PATH", path()).env("PASSWORD", PASSWORD).env("TLS", tls);
+        if rustix::process::geteuid().is_root() {
+            chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        let mut script = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut said = BufReader::new(script.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let mut cluster = Self { script, folder, port: 0 };
+        assert_eq!(said.next().as_deref(), Some("made"));
+        // Another test may take a free port first.
+        for _ in 0..5 {
+            cluster.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            let (mut input, port) = (cluster.script.stdin.as_ref().unwrap(), cluster.port);
+            std::io::Write::write_all(&mut input, format!("{port}\n").as_bytes()).unwrap();
+            if said.next().as_deref() == Some("up") {
+                return cluster;
+            }
+        }
+        panic!("PostgreSQL did not start: {:?}", fs::read_to_string(cluster.folder().join("log")));
+    }
+
+    /// It holds the socket and the certificates.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://tester:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
+    }
+
+    /// Runs SQL on a connection of its own, and gives what psql prints.
+    pub async fn ask(&self, sql: &str) -> String {
+        let mut psql = Command::new("psql");
+        psql.env_clear().env("PATH", path()).env("PGHOST", self.folder());
+        psql.args(["-XAtq", "-U", "tester", "-p", &self.port.to_string(), "-c", sql, "postgres"]);
+        let output = tokio::task::spawn_blocking(move || psql.output()).await.unwrap().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        // Waiting closes its input.
+        let _ = self.script.wait();
+    }
+}
+
+/// Debian keeps the server's programs off the PATH.
+fn path() -> std::ffi::OsString {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let folders = versions.map(|version| version.path().join("bin"));
+    let newest: Option<PathBuf> = folders.filter(|bin| bin.join("initdb").exists()).max();
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    std::env::join_paths(newest.into_iter().chain(std::env::split_paths(&inherited))).unwrap()
+}

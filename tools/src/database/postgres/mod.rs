@@ -1,0 +1,56 @@
+//! The PostgreSQL driver.
+
+mod connection;
+mod effects;
+mod socket;
+mod tls;
+mod url;
+mod wire;
+
+use std::time::Duration;
+
+use haltable::{BuildError, ExecuteContext};
+
+use super::driver::{Access, DatabaseDriver, DatabaseError};
+use connection::PostgresConnection;
+use url::Target;
+use wire::Wire;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Postgres(Target);
+
+impl Postgres {
+    pub fn new(url: &str) -> Result<Self, BuildError> {
+        Target::parse(url).map(Self).map_err(|fault| {
+            BuildError::new(format!(
+                "the PostgreSQL URL {fault}; write it as postgres://user:password@host:port/database"
+            ))
+        })
+    }
+}
+
+impl DatabaseDriver for Postgres {
+    type Connection = PostgresConnection;
+
+    fn dialect(&self) -> &str {
+        "PostgreSQL"
+    }
+
+    async fn connect(
+        &self,
+        _: Access,
+        cx: &ExecuteContext,
+    ) -> Result<PostgresConnection, DatabaseError> {
+        let patience = self.0.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+        let fault = match tokio::time::timeout(patience, Wire::open(&self.0, cx)).await {
+            Ok(Ok(wire)) => return Ok(PostgresConnection::new(wire)),
+            Ok(Err(fault)) => fault.to_string(),
+            Err(_) => format!("no answer within {patience:?}"),
+        };
+        Err(DatabaseError::Failed(format!(
+            "cannot connect to PostgreSQL at {}: {fault}. Check the URL, and that the server runs.",
+            self.0.server
+        )))
+    }
+}

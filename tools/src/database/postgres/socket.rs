@@ -1,0 +1,114 @@
+//! The sockets under tokio-postgres. With its own, it would buffer a row of any size, and would not
+//! wait until the server has acted on a cancel.
+
+use std::{
+    fmt, io,
+    path::PathBuf,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    task::{Context, Poll, ready},
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpStream, UnixStream},
+};
+use tokio_util::either::Either;
+
+use super::super::rows::MAX_FETCH_MIB;
+
+#[derive(Clone)]
+pub(super) enum Server {
+    Tcp(String, u16),
+    File(PathBuf),
+}
+
+/// Counts the bytes that were read since a whole message was last taken.
+#[derive(Clone, Default)]
+pub(super) struct Meter(Arc<AtomicUsize>);
+
+/// Reading fails when its meter is over the limit. Shutting it down waits for the server to close.
+pub(super) struct Socket {
+    stream: Either<TcpStream, UnixStream>,
+    meter: Meter,
+}
+
+impl Server {
+    /// Also gives the very server that answered, since a name may stand for several.
+    pub async fn connect(&self, meter: Meter) -> io::Result<(Socket, Self)> {
+        let (stream, peer) = match self {
+            Self::File(path) => (Either::Right(UnixStream::connect(path).await?), self.clone()),
+            Self::Tcp(host, port) => {
+                let stream = TcpStream::connect((&**host, *port)).await?;
+                stream.set_nodelay(true)?;
+                let peer = Self::Tcp(stream.peer_addr()?.ip().to_string(), *port);
+                (Either::Left(stream), peer)
+            }
+        };
+        Ok((Socket { stream, meter }, peer))
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) => write!(f, "{host}, port {port}"),
+            Self::File(path) => write!(f, "{}", path.display()),
+        }
+    }
+}
+
+impl Meter {
+    pub fn reset(&self) {
+        self.0.store(0, Ordering::Relaxed);
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.0.load(Ordering::Relaxed) > MAX_FETCH_MIB << 20
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.meter.is_over() {
+            return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+        }
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        self.meter.0.fetch_add(buffer.filled().len() - before, Ordering::Relaxed);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    /// The server closes once it has passed a cancel on, or has ended a session.
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut bytes = [0; 512];
+        loop {
+            let mut buffer = ReadBuf::new(&mut bytes);
+            let read = ready!(self.as_mut().poll_read(context, &mut buffer));
+            if read.is_err() || buffer.filled().is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+    }
+}

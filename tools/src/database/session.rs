@@ -1,0 +1,154 @@
+//! One session's use of the tool: its connection, and the approval of what it writes.
+
+use std::sync::Arc;
+
+use haltable::{
+    ExecuteContext, SessionTool, ToolError,
+    tool::{Output, Refusal},
+};
+
+use super::{
+    args::Args,
+    driver::{Access, Answer, DatabaseConnection, DatabaseDriver, DatabaseError},
+    report::Report,
+    rows::Rows,
+    sql,
+};
+
+const STILL_OPEN: &str = "A transaction is open. End it with COMMIT or ROLLBACK.";
+const ROLLED_BACK: &str = "The open transaction was rolled back.";
+const LOST: &str = "The connection is lost, and with it any temporary tables, settings and open transaction. The next call opens a new one.";
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    /// The most that a statement can be given.
+    pub access: Access,
+    pub max_rows: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { access: Access::Write, max_rows: 1000 }
+    }
+}
+
+pub(super) struct Session<D: DatabaseDriver> {
+    driver: Arc<D>,
+    settings: Settings,
+    connection: Option<D::Connection>,
+}
+
+/// Why a call ends at a statement.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Database(#[from] DatabaseError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+impl<D: DatabaseDriver> SessionTool for Session<D> {
+    type Args = Args;
+    type Output = Output;
+
+    async fn call(&mut self, args: Args, cx: ExecuteContext) -> Result<Output, ToolError> {
+        let mut report = Report::new(&args.statements, cx.output_limit());
+        let mut error = None;
+        for (number, statement) in (1..).zip(&args.statements) {
+            let was_open = self.in_transaction();
+            let rows = Rows::new(self.settings.max_rows, report.room_for(statement));
+            let failure = match self.run(statement, rows, &cx).await {
+                Ok(answer) => {
+                    report.answered(statement, answer);
+                    continue;
+                }
+                Err(failure) => failure,
+            };
+            report.failed(statement, &failure.to_string());
+            if failure.costs_the_connection() {
+                self.connection = None;
+                report.note(LOST);
+            }
+            if was_open && !self.in_transaction() && !failure.is_unconfirmed() {
+                report.note(ROLLED_BACK);
+            }
+            error = Some(failure.into_error(number, args.statements.len()));
+            break;
+        }
+        if self.in_transaction() {
+            report.note(STILL_OPEN);
+        }
+        report.finish(error)
+    }
+
+    async fn close(self) {
+        if let Some(connection) = self.connection {
+            connection.close().await;
+        }
+    }
+}
+
+impl<D: DatabaseDriver> Session<D> {
+    pub fn new(driver: Arc<D>, settings: Settings) -> Self {
+        Self { driver, settings, connection: None }
+    }
+
+    fn in_transaction(&self) -> bool {
+        self.connection.as_ref().is_some_and(DatabaseConnection::in_transaction)
+    }
+
+    /// Even an approved query is first run as a read, since only a read can stop at the row limit.
+    async fn run(&mut self, sql: &str, rows: Rows, cx: &ExecuteContext) -> Result<Answer, Failure> {
+        let may_write = self.settings.access == Access::Write;
+        let connection = self.connect(cx).await?;
+        if !(may_write && cx.is_approved() && sql::plainly_writes(sql)) {
+            let reason = match connection.run(sql, Access::Read, rows.clone(), cx).await {
+                Err(DatabaseError::WouldWrite(reason)) => reason,
+                ran => return Ok(ran?),
+            };
+            if !may_write {
+                let refusal = format!("this tool is read-only, and only queries run: {reason}");
+                return Err(DatabaseError::Failed(refusal).into());
+            }
+            if !cx.is_approved() {
+                cx.ask(format!("Run this statement? It is more than a read: {reason}\n{sql}"))
+                    .await?;
+            }
+        }
+        Ok(connection.run(sql, Access::Write, rows, cx).await?)
+    }
+
+    async fn connect(&mut self, cx: &ExecuteContext) -> Result<&mut D::Connection, DatabaseError> {
+        cx.check()?;
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => cx.or_cancelled(self.driver.connect(self.settings.access, cx)).await??,
+        };
+        Ok(self.connection.insert(connection))
+    }
+}
+
+impl Failure {
+    fn is_unconfirmed(&self) -> bool {
+        matches!(self, Self::Database(DatabaseError::Unconfirmed(_)))
+    }
+
+    fn costs_the_connection(&self) -> bool {
+        matches!(self, Self::Database(DatabaseError::Lost(_) | DatabaseError::Unconfirmed(_)))
+    }
+
+    fn into_error(self, number: usize, count: usize) -> ToolError {
+        let which = format!("statement {number} of {count}");
+        match self {
+            Self::Refused(refusal) => refusal.into(),
+            Self::Database(DatabaseError::Stopped(cancelled)) => cancelled.into(),
+            Self::Database(DatabaseError::Unconfirmed(_)) => {
+                ToolError::from(format!("The end of {which} could not be confirmed.")).unconfirmed()
+            }
+            Self::Database(_) if number < count => {
+                format!("{which} failed, and the rest were not run.").into()
+            }
+            Self::Database(_) => format!("{which} failed.").into(),
+        }
+    }
+}

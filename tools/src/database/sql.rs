@@ -1,0 +1,55 @@
+//! What the first words of a statement say. Only an engine can tell that it writes nothing.
+
+const WRITES: &[&str] = &[
+    "alter", "analyze", "call", "cluster", "comment", "copy", "create", "delete", "do", "drop",
+    "grant", "insert", "merge", "refresh", "reindex", "replace", "revoke", "truncate", "update",
+    "vacuum",
+];
+const TRANSACTION_CONTROL: &[&str] =
+    &["abort", "begin", "commit", "end", "release", "rollback", "savepoint", "start"];
+
+/// Whether it is worth asking for approval before the engine has seen it.
+pub(super) fn plainly_writes(sql: &str) -> bool {
+    WRITES.contains(&&*opening(sql)[0])
+}
+
+pub(super) fn controls_transaction(sql: &str) -> bool {
+    TRANSACTION_CONTROL.contains(&&*opening(sql)[0])
+}
+
+/// The first two words in lower case. One is empty if something else is in its place.
+pub(super) fn opening(mut sql: &str) -> [String; 2] {
+    let in_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
+    std::array::from_fn(|_| {
+        let start = skip_filler(sql);
+        sql = start.trim_start_matches(in_word);
+        start[..start.len() - sql.len()].to_ascii_lowercase()
+    })
+}
+
+/// Comments are read exactly as PostgreSQL reads them, since its driver goes by the first word.
+fn skip_filler(mut sql: &str) -> &str {
+    loop {
+        sql = sql.trim_start_matches([' ', '\t', '\n', '\r', '\x0b', '\x0c', '(', ';']);
+        if sql.starts_with("--") {
+            sql = sql.trim_start_matches(|c| c != '\n' && c != '\r');
+        } else if sql.starts_with("/*") {
+            sql = skip_comment(sql);
+        } else {
+            return sql;
+        }
+    }
+}
+
+fn skip_comment(sql: &str) -> &str {
+    let (mut depth, mut at) = (0, 0);
+    while let Some(pair) = sql.as_bytes().get(at..at + 2) {
+        match pair {
+            b"/*" => (depth, at) = (depth + 1, at + 2),
+            b"*/" if depth == 1 => return &sql[at + 2..],
+            b"*/" => (depth, at) = (depth - 1, at + 2),
+            _ => at += 1,
+        }
+    }
+    ""
+}

@@ -1,0 +1,149 @@
+//! Runs one statement, on a thread that may block.
+
+use std::{
+    sync::{Arc, OnceLock},
+    thread,
+    time::Duration,
+};
+
+use haltable::ExecuteContext;
+use rusqlite::{
+    Connection, Error, ErrorCode, Statement, ffi,
+    hooks::{AuthContext, Authorization},
+    types::ValueRef,
+};
+
+use super::{
+    super::{
+        driver::{Access, Answer, DatabaseError},
+        rows::{Cell, MAX_FETCH_MIB, Rows},
+        sql,
+    },
+    authorizer::objection,
+};
+
+/// How many of the engine's steps lie between two looks at the token.
+const STEPS: i32 = 1000;
+/// Another connection's lock is waited for this often and this long: 30 seconds in all.
+const LOCK_TRIES: i32 = 3000;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
+
+pub(super) fn run(
+    db: &mut Connection,
+    sql: &str,
+    access: Access,
+    rows: Rows,
+    cx: &ExecuteContext,
+) -> Result<Answer, DatabaseError> {
+    cx.check()?;
+    let objected = Arc::new(OnceLock::new());
+    let ran =
+        guard(db, sql, access, objected.clone(), cx).and_then(|()| step(db, sql, access, rows));
+    ran.or_else(|error| {
+        if let Some(ErrorCode::OperationInterrupted | ErrorCode::DatabaseBusy) = code(&error) {
+            cx.check()?;
+        }
+        Err(objected.get().cloned().unwrap_or_else(|| explain(error, access)))
+    })
+}
+
+/// Makes the connection obey this call's token, and this statement's access.
+fn guard(
+    db: &mut Connection,
+    sql: &str,
+    access: Access,
+    objected: Arc<OnceLock<DatabaseError>>,
+    cx: &ExecuteContext,
+) -> rusqlite::Result<()> {
+    // An interrupt alone is forgotten if it comes before the statement starts, or while it waits.
+    let (running, waiting) = (cx.token().clone(), cx.token().clone());
+    db.progress_handler(STEPS, Some(move || running.is_cancelled()))?;
+    db.busy_handler(Some(move |tries| {
+        thread::sleep(LOCK_PAUSE);
+        tries < LOCK_TRIES && !waiting.is_cancelled()
+    }))?;
+
+    // This stops a function that writes from within a query. A COMMIT must be able to write out
+    // what a virtual table still holds of earlier statements.
+    let query_only = access == Access::Read && !sql::controls_transaction(sql);
+    db.authorizer(None::<fn(AuthContext<'_>) -> Authorization>)?;
+    db.pragma_update(None, "query_only", query_only)?;
+    db.authorizer(Some(move |context: AuthContext<'_>| match objection(context.action, access) {
+        Some(error) => {
+            objected.get_or_init(|| error);
+            Authorization::Deny
+        }
+        None => Authorization::Allow,
+    }))
+}
+
+fn step(db: &Connection, sql: &str, access: Access, mut rows: Rows) -> rusqlite::Result<Answer> {
+    let mut statement = match db.prepare(sql) {
+        Err(Error::Empty) => return Ok(Answer::Changed(0)),
+        prepared => prepared?,
+    };
+    if access == Access::Read && !only_reads(&statement, sql) {
+        return Err(Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_READONLY), None));
+    }
+    let (width, changes_before) = (statement.column_count(), db.total_changes());
+    rows.set_columns(statement.column_names());
+    let mut found = statement.query([])?;
+    while let Some(row) = found.next()? {
+        let is_kept = rows.push((0..width).map(|at| row.get_ref(at).map_or(Cell::Null, cell)));
+        if !is_kept && access == Access::Read {
+            break;
+        }
+    }
+    Ok(match width {
+        // `changes` is that of the last statement that could change rows, however long ago.
+        0 if db.total_changes() == changes_before => Answer::Changed(0),
+        0 => Answer::Changed(db.changes()),
+        _ => Answer::Rows(rows),
+    })
+}
+
+fn only_reads(statement: &Statement<'_>, sql: &str) -> bool {
+    if sql::controls_transaction(sql) {
+        // It runs without `query_only`, so it must be no query that comments have disguised.
+        return statement.readonly() && statement.column_count() == 0;
+    }
+    // The flag is that of the explained statement, and is off for a look at `journal_mode`.
+    statement.readonly()
+        || statement.is_explain() > 0
+        || sql::opening(sql) == ["pragma", "journal_mode"]
+}
+
+fn cell(value: ValueRef<'_>) -> Cell<'_> {
+    match value {
+        ValueRef::Null => Cell::Null,
+        ValueRef::Integer(value) => Cell::Integer(value),
+        ValueRef::Real(value) => Cell::Float(value),
+        ValueRef::Text(bytes) => str::from_utf8(bytes).map_or(Cell::Blob(bytes), Cell::Text),
+        ValueRef::Blob(bytes) => Cell::Blob(bytes),
+    }
+}
+
+fn code(error: &Error) -> Option<ErrorCode> {
+    match error {
+        Error::SqlInputError { error, .. } => Some(error.code),
+        error => error.sqlite_error_code(),
+    }
+}
+
+fn explain(error: Error, access: Access) -> DatabaseError {
+    DatabaseError::Failed(match (code(&error), error) {
+        (Some(ErrorCode::ReadOnly), _) if access == Access::Read => {
+            return DatabaseError::WouldWrite("it would write to the database".into());
+        }
+        (Some(ErrorCode::TooBig), _) => {
+            format!("a value is over {MAX_FETCH_MIB} MiB; leave it out")
+        }
+        (Some(ErrorCode::DatabaseBusy), error) => {
+            format!("{error}; try again when the other connection's transaction has ended")
+        }
+        (_, Error::MultipleStatement) => "it holds several statements; give each as an item".into(),
+        (_, Error::InvalidParameterCount(..)) => "it has parameters; write the values out".into(),
+        (_, Error::SqlInputError { msg, .. }) => msg,
+        (_, error) => error.to_string(),
+    })
+}
