@@ -8,7 +8,7 @@ use haltable::{
 use haltable_tools::eval::{ContainerEval, EvalTool};
 use serde_json::json;
 
-use super::{BUSYBOX, PYTHON, SH, Sandbox, three};
+use super::{BASH, BUSYBOX, PYTHON, SH, Sandbox, three};
 use crate::support::assert_has;
 
 #[tokio::test]
@@ -47,7 +47,7 @@ async fn bash_and_python_run_code_of_any_length_and_a_flood_of_output_is_cut() {
 #[tokio::test]
 #[cfg_attr(not(service = "docker"), ignore = "needs Docker; scripts/test sets it up")]
 async fn what_a_command_leaves_running_is_ended_and_counted() {
-    for image in [BUSYBOX, PYTHON] {
+    for image in [BUSYBOX, BASH, PYTHON] {
         let sandbox = Sandbox::new(image);
         let container = sandbox.container().await;
         let result = sandbox.shell(&three(600)).await;

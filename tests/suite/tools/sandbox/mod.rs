@@ -24,6 +24,8 @@ use crate::support::{PATIENCE, program::Place};
 /// Nothing but busybox, as `/bin/sh`.
 const SH: &str = "haltable-test-sh";
 const BUSYBOX: &str = "haltable-test-busybox";
+/// Also bash, as `/bin/sh`.
+const BASH: &str = "haltable-test-bash";
 /// Also bash and python3, with dash as `/bin/sh`.
 const PYTHON: &str = "haltable-test-python";
 
