@@ -167,7 +167,7 @@ async fn a_cancelled_statement_is_gone_from_the_server_and_the_connection_lives_
 #[cfg_attr(not(service = "postgres"), ignore = "needs PostgreSQL; scripts/test installs it")]
 async fn a_lost_connection_or_an_unconfirmed_end_is_said_and_the_next_call_reconnects() {
     let (cluster, tool) = database();
-    let client = Client::with(tool, |agent| agent.grace(Duration::from_secs(2)));
+    let client = Client::with(tool.clone(), |agent| agent.grace(Duration::from_secs(2)));
     client.ok(&["CREATE TABLE a (n int)", "BEGIN", "INSERT INTO a VALUES (1)"]).await;
     let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'haltable'";
     cluster.ask(end).await;
@@ -180,12 +180,24 @@ async fn a_lost_connection_or_an_unconfirmed_end_is_said_and_the_next_call_recon
 
     client.assert_fails("SELECT repeat(repeat('x', 1000), 80000)", "a row is over 64 MiB").await;
 
-    let deaf = "DO $$BEGIN LOOP
+    client.ok(&["CREATE TYPE x AS ENUM ()", "CREATE TYPE y AS ENUM ()", "SELECT NULL::x"]).await;
+    assert_has(&client.approved(&["DISCARD ALL", "SELECT NULL::y"]).await.output, "is lost");
+    client.rows("SELECT NULL::y").await;
+
+    // The outer block catches a cancel that comes while the inner one handles another.
+    let deaf = "DO $$BEGIN LOOP BEGIN LOOP
         BEGIN PERFORM pg_sleep(600); EXCEPTION WHEN query_canceled THEN END;
-    END LOOP; END$$";
+    END LOOP; EXCEPTION WHEN query_canceled THEN END; END LOOP; END$$";
     let result = client.cancelled(&[deaf], one_is(&cluster, ASLEEP)).await;
     assert_eq!(result.status, CallStatus::Unknown, "{}", result.output);
     // The server ends it on finding that its client is gone.
     until(async || connections(&cluster, "true").await == "0").await;
     assert_eq!(client.rows("TABLE a").await, json!([]));
+
+    // With no grace at all, the end is still either seen or said to be unknown.
+    client.0.close().await;
+    let hasty = Client::with(tool, |agent| agent.grace(Duration::ZERO));
+    let result = hasty.cancelled(&["SELECT pg_sleep(600)"], one_is(&cluster, ASLEEP)).await;
+    let is_gone = connections(&cluster, ASLEEP).await == "0";
+    assert!(is_gone || result.status == CallStatus::Unknown, "{}", result.output);
 }

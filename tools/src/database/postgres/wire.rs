@@ -90,7 +90,13 @@ impl Wire {
 
     /// Has the server parse `sql`, which refuses several statements. Gives the types of its columns.
     pub async fn parse(&self, sql: &str) -> Result<Vec<Type>, DatabaseError> {
-        let statement = self.client.prepare(sql).await.map_err(|error| self.explain(error))?;
+        let statement = self.client.prepare(sql).await.map_err(|error| match error.code() {
+            // tokio-postgres looks types up with statements that it prepares only once.
+            Some(&SqlState::INVALID_SQL_STATEMENT_NAME) => {
+                DatabaseError::Lost("DISCARD or DEALLOCATE has spoilt the connection".into())
+            }
+            _ => self.explain(error),
+        })?;
         Ok(statement.columns().iter().map(|column| column.type_().clone()).collect())
     }
 
