@@ -1,1 +1,173 @@
-//! To come.
+//! `bash_tool`: a virtual bash, with files in memory, no processes and no network.
+
+mod builtins;
+mod guard;
+mod interpreter;
+mod memory;
+mod mount;
+mod settings;
+mod shell;
+
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use haltable::{
+    BuildError, DynTool,
+    tool::{Exposure, IntoTool, Nature},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::exit;
+use settings::Settings;
+use shell::Shell;
+
+/// The display name and the description, by language. The English description is that of [`Args`].
+const WORDINGS: [(&str, &str, &str); 3] = [
+    (
+        "de",
+        "Virtuelle Bash",
+        "Führt Befehle in einer virtuellen Bash mit den üblichen Textwerkzeugen aus. Ihre Dateien liegen im Arbeitsspeicher; kein Netzwerk, keine anderen Programme. Variablen und Dateien bleiben erhalten.",
+    ),
+    (
+        "es",
+        "Bash virtual",
+        "Ejecuta órdenes en un bash virtual con las herramientas de texto habituales. Sus archivos están en memoria; sin red ni otros programas. Las variables y los archivos se conservan.",
+    ),
+    (
+        "fr",
+        "Bash virtuel",
+        "Exécute des commandes dans un bash virtuel avec les outils de texte usuels. Ses fichiers sont en mémoire ; ni réseau ni autres programmes. Les variables et les fichiers sont conservés.",
+    ),
+];
+
+/// Runs bash scripts inside this process. It changes nothing real, so it needs no approval.
+///
+/// Each session has its own variables and files. The data is `stdout`, `stderr` and `exit_code`,
+/// and an exit code other than 0 is still `ok`.
+///
+/// ```
+/// use haltable::tool::IntoTool;
+/// use haltable_tools::bash::BashTool;
+///
+/// # #[tokio::main] async fn main() -> Result<(), haltable::BuildError> {
+/// let bash = BashTool::new().user("ada").file("/data/fruit", "pear\nfig\n").into_tool()?;
+///
+/// let result = bash.call(serde_json::json!({"commands": "whoami; sort /data/fruit"})).await;
+/// assert_eq!(result.data["stdout"], "ada\nfig\npear\n");
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct BashTool(Settings);
+
+impl BashTool {
+    /// A shell that has nothing of this machine's: no files, and no environment.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the language of the tool's display name and description, by a BCP 47 tag. There are
+    /// English, French, German and Spanish.
+    pub fn locale(mut self, tag: impl Into<String>) -> Self {
+        self.0.locale = tag.into();
+        self
+    }
+
+    /// Sets the user's name, which is `user` by default. The shell starts in `/home/NAME`.
+    pub fn user(mut self, name: impl Into<String>) -> Self {
+        self.0.user = name.into();
+        self
+    }
+
+    /// Sets the host's name, which is `sandbox` by default.
+    pub fn host(mut self, name: impl Into<String>) -> Self {
+        self.0.host = name.into();
+        self
+    }
+
+    /// Exports a variable. The model can read it.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.0.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gives each session a copy of a file. A relative path starts in the home folder.
+    pub fn file(mut self, path: impl Into<PathBuf>, content: impl Into<Vec<u8>>) -> Self {
+        self.0.files.push((path.into(), content.into()));
+        self
+    }
+
+    /// Shows a `folder` of this machine at the shell's path `at`, to be read only. A relative `at`
+    /// starts in the home folder.
+    pub fn mount(mut self, folder: impl Into<PathBuf>, at: impl Into<PathBuf>) -> Self {
+        self.0.mounts.push((folder.into(), at.into()));
+        self
+    }
+
+    /// Adds `jq` and `yq`. Only for scripts that you trust: a busy filter heeds no cancel, and one
+    /// that nests without end overflows the stack, which aborts the process.
+    pub fn jq(mut self) -> Self {
+        self.0.has_jq = true;
+        self
+    }
+
+    /// Limits a session's files in memory together, and each mounted file. The default is 256 MiB.
+    pub fn max_file_bytes(mut self, bytes: usize) -> Self {
+        self.0.max_file_bytes = bytes;
+        self
+    }
+
+    /// Limits a session's variables, what a command holds at once, and each of a call's streams.
+    /// The default is 64 MiB.
+    pub fn max_memory_bytes(mut self, bytes: usize) -> Self {
+        self.0.max_memory_bytes = bytes;
+        self
+    }
+
+    /// Limits how many commands one call runs. By default only its timeout does.
+    pub fn max_commands(mut self, count: usize) -> Self {
+        self.0.max_commands = count;
+        self
+    }
+}
+
+impl IntoTool for BashTool {
+    fn into_tool(self) -> Result<DynTool, BuildError> {
+        self.0.validate()?;
+        let settings = Arc::new(self.0);
+        let shared = settings.clone();
+        let builder = DynTool::builder(move || Shell::new(shared.clone()))
+            .name("bash_tool")
+            .version(env!("CARGO_PKG_VERSION"))
+            .output_schema::<exit::Data>()
+            .exposes(settings.has_host_data().then_some(Exposure::PrivateData))
+            .nature(Args::nature);
+        let builder = WORDINGS
+            .into_iter()
+            .fold(builder, |builder, (tag, name, text)| builder.locale(tag, name, text));
+        Ok(builder.build()?.localized(&settings.locale))
+    }
+}
+
+/// The environment and the files are left out, as they may hold secrets.
+impl fmt::Debug for BashTool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BashTool").field("mounts", &self.0.mounts).finish_non_exhaustive()
+    }
+}
+
+/// Runs commands in a virtual bash with the usual text tools. Its files are in memory; no network, no other programs. Variables and files are kept between calls.
+#[derive(Deserialize, JsonSchema)]
+struct Args {
+    commands: String,
+    /// Seconds.
+    #[schemars(extend("exclusiveMinimum" = 0))]
+    timeout: Option<f64>,
+}
+
+impl Args {
+    fn nature(&self) -> Nature {
+        let timeout = self.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        timeout.into_iter().fold(Nature::reads(), Nature::timeout)
+    }
+}

@@ -1,0 +1,101 @@
+//! A real folder, as the shell sees it.
+
+use std::{
+    io::{self, ErrorKind, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bashkit::{
+    DirEntry, FileSystem, FsBackend, Metadata, PosixFs, RealFs, RealFsMode, async_trait,
+};
+use haltable::ToolError;
+
+use crate::disk::{DiskDriver, LocalDisk};
+
+/// A folder that can only be read.
+///
+/// Links are resolved above it, among the shell's own paths, so they lead to no other real file.
+pub(super) struct Mount {
+    names: RealFs,
+    /// `RealFs` would wait for a FIFO, read a device for ever, and drop the locks of the host's store.
+    contents: LocalDisk,
+    max_bytes: u64,
+}
+
+impl Mount {
+    pub async fn open(folder: &Path, max_bytes: usize) -> Result<Arc<dyn FileSystem>, ToolError> {
+        let names = RealFs::open(folder, RealFsMode::ReadOnly).await.map_err(|error| {
+            format!("The host's folder {} cannot be mounted: {error}", folder.display())
+        })?;
+        let mount = Self { names, contents: LocalDisk::open(folder)?, max_bytes: max_bytes as u64 };
+        Ok(Arc::new(PosixFs::new(mount)))
+    }
+}
+
+fn read_only() -> bashkit::Result<()> {
+    Err(io::Error::new(ErrorKind::ReadOnlyFilesystem, "Read-only file system").into())
+}
+
+#[async_trait]
+impl FsBackend for Mount {
+    /// It blocks, as the thread is the script's own.
+    async fn read(&self, path: &Path) -> bashkit::Result<Vec<u8>> {
+        if self.names.stat(path).await?.size > self.max_bytes {
+            let fault = format!("the file is over the limit of {} bytes", self.max_bytes);
+            return Err(io::Error::other(fault).into());
+        }
+        let file = self.contents.read(path.strip_prefix("/").unwrap_or(path))?;
+        let mut bytes = Vec::new();
+        file.take(self.max_bytes).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    async fn stat(&self, path: &Path) -> bashkit::Result<Metadata> {
+        self.names.stat(path).await
+    }
+
+    async fn read_dir(&self, path: &Path) -> bashkit::Result<Vec<DirEntry>> {
+        self.names.read_dir(path).await
+    }
+
+    async fn exists(&self, path: &Path) -> bashkit::Result<bool> {
+        self.names.exists(path).await
+    }
+
+    async fn read_link(&self, path: &Path) -> bashkit::Result<PathBuf> {
+        self.names.read_link(path).await
+    }
+
+    async fn write(&self, _: &Path, _: &[u8]) -> bashkit::Result<()> {
+        read_only()
+    }
+
+    async fn append(&self, _: &Path, _: &[u8]) -> bashkit::Result<()> {
+        read_only()
+    }
+
+    async fn mkdir(&self, _: &Path, _: bool) -> bashkit::Result<()> {
+        read_only()
+    }
+
+    async fn remove(&self, _: &Path, _: bool) -> bashkit::Result<()> {
+        read_only()
+    }
+
+    async fn rename(&self, _: &Path, _: &Path) -> bashkit::Result<()> {
+        read_only()
+    }
+
+    async fn copy(&self, _: &Path, _: &Path) -> bashkit::Result<()> {
+        read_only()
+    }
+
+    async fn symlink(&self, _: &Path, _: &Path) -> bashkit::Result<()> {
+        read_only()
+    }
+
+    async fn chmod(&self, _: &Path, _: u32) -> bashkit::Result<()> {
+        read_only()
+    }
+}

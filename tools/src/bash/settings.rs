@@ -1,0 +1,135 @@
+//! What the host has chosen, and the interpreter that follows from it.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use bashkit::{
+    Bash, BashBuilder, ExecutionLimits, FileSystem, FsLimits, InMemoryFs, MemoryLimits,
+    MountableFs, SessionLimits,
+};
+use haltable::{BuildError, ToolError};
+
+use super::{builtins, mount::Mount};
+
+/// The most files, and the most folders, in memory.
+const MAX_FILES: u64 = 100_000;
+/// The most words of one expansion, and the most entries of all arrays.
+const MAX_ITEMS: usize = 1_000_000;
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub locale: String,
+    pub user: String,
+    pub host: String,
+    pub env: Vec<(String, String)>,
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// Each real folder, and where the shell sees it.
+    pub mounts: Vec<(PathBuf, PathBuf)>,
+    pub has_jq: bool,
+    pub max_file_bytes: usize,
+    pub max_memory_bytes: usize,
+    pub max_commands: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            locale: "en".into(),
+            user: "user".into(),
+            host: "sandbox".into(),
+            env: Vec::new(),
+            files: Vec::new(),
+            mounts: Vec::new(),
+            has_jq: false,
+            max_file_bytes: 256 << 20,
+            max_memory_bytes: 64 << 20,
+            max_commands: usize::MAX,
+        }
+    }
+}
+
+impl Settings {
+    pub fn validate(&self) -> Result<(), BuildError> {
+        if matches!(&*self.user, "" | "." | "..") || self.user.contains('/') {
+            return Err(BuildError::new(format!(
+                "bash_tool's user {:?} cannot have a home folder; choose a name without `/`",
+                self.user
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn has_host_data(&self) -> bool {
+        !(self.env.is_empty() && self.files.is_empty() && self.mounts.is_empty())
+    }
+
+    /// How far a script may make the process grow, in all: well above the limits that bashkit counts.
+    pub fn max_growth(&self) -> usize {
+        let counted = self.max_memory_bytes.saturating_mul(4).saturating_add(self.max_file_bytes);
+        counted.saturating_add(512 << 20)
+    }
+
+    /// The files that a session starts with.
+    pub async fn file_system(&self) -> Result<Arc<dyn FileSystem>, ToolError> {
+        let limits = FsLimits::new()
+            .max_total_bytes(self.max_file_bytes as u64)
+            .max_file_size(self.max_file_bytes as u64)
+            .max_file_count(MAX_FILES)
+            .max_dir_count(MAX_FILES);
+        let memory = Arc::new(InMemoryFs::with_limits(limits));
+        memory.add_dir(self.home(), 0o755);
+        for (path, content) in &self.files {
+            let path = self.home().join(path);
+            memory.add_dir(path.parent().unwrap_or(&path), 0o755);
+            memory.write_file(&path, content).await.map_err(|error| {
+                format!("The host's file {} cannot be put in the shell: {error}", path.display())
+            })?;
+        }
+        let all = MountableFs::new(memory.clone());
+        for (folder, at) in &self.mounts {
+            let at = self.home().join(at);
+            memory.add_dir(&at, 0o755);
+            all.mount(at, Mount::open(folder, self.max_file_bytes).await?)?;
+        }
+        Ok(Arc::new(all))
+    }
+
+    /// An interpreter for one call. Time limits its work, and not the counts that bashkit would.
+    pub fn interpreter(&self, files: Arc<dyn FileSystem>, timeout: Duration) -> BashBuilder {
+        let limits = ExecutionLimits {
+            timeout,
+            parser_timeout: timeout,
+            max_commands: self.max_commands,
+            max_loop_iterations: usize::MAX,
+            max_total_loop_iterations: usize::MAX,
+            max_work_units: u64::MAX,
+            max_aggregate_input_bytes: u64::MAX,
+            max_parser_operations: 10 * MAX_ITEMS,
+            // Builtins also take these for how much output they may gather.
+            max_stdout_bytes: self.max_memory_bytes,
+            max_stderr_bytes: self.max_memory_bytes,
+            max_live_intermediate_bytes: self.max_memory_bytes as u64,
+            max_word_split_bytes: self.max_memory_bytes,
+            max_word_split_fields: MAX_ITEMS,
+            ..ExecutionLimits::default()
+        };
+        let memory = MemoryLimits {
+            max_total_variable_bytes: self.max_memory_bytes,
+            max_array_entries: MAX_ITEMS,
+            ..MemoryLimits::default()
+        };
+        let builder = Bash::builder()
+            .fs(files)
+            .username(&self.user)
+            .hostname(&self.host)
+            .cwd(self.home())
+            .limits(limits)
+            .memory_limits(memory)
+            .session_limits(SessionLimits::unlimited());
+        let builder = builtins::restrict(builder, self.has_jq);
+        self.env.iter().fold(builder, |builder, (name, value)| builder.env(name, value))
+    }
+
+    fn home(&self) -> PathBuf {
+        PathBuf::from("/home").join(&self.user)
+    }
+}
