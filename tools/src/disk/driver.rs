@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    io::{self, Read},
+    io::{self, Read, Seek},
     path::Path,
 };
 
@@ -17,7 +17,7 @@ pub trait DiskDriver: Send + Sync + 'static {
     fn kind(&self, path: &Path, follow: bool) -> io::Result<EntryKind>;
 
     /// Opens a file to read it.
-    fn read(&self, path: &Path) -> io::Result<Box<dyn Read + '_>>;
+    fn read(&self, path: &Path) -> io::Result<Box<dyn DiskFile + '_>>;
 
     /// What a directory holds, in any order. Symbolic links in it are not followed.
     fn list(&self, path: &Path) -> io::Result<Vec<DiskEntry>>;
@@ -35,6 +35,11 @@ pub trait DiskDriver: Send + Sync + 'static {
     /// Removes a file, a symbolic link or an empty directory.
     fn remove(&self, path: &Path) -> io::Result<()>;
 }
+
+/// A file that is open for reading: anything that can read and seek, such as an [`io::Cursor`].
+pub trait DiskFile: Read + Seek {}
+
+impl<T: Read + Seek> DiskFile for T {}
 
 /// One name in a directory.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsStr,
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind, Write},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -16,7 +16,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::driver::{DiskDriver, DiskEntry, EntryKind};
+use super::driver::{DiskDriver, DiskEntry, DiskFile, EntryKind};
 
 /// The most entries of one directory that are listed.
 const MAX_ENTRIES: usize = 1_000_000;
@@ -137,7 +137,7 @@ impl DiskDriver for LocalDisk {
         self.beneath(path, look).map(|metadata| kind(metadata.file_type()))
     }
 
-    fn read(&self, path: &Path) -> io::Result<Box<dyn Read + '_>> {
+    fn read(&self, path: &Path) -> io::Result<Box<dyn DiskFile + '_>> {
         let (file, _) =
             self.beneath(path, |path| self.open_file(path, OpenOptions::new().read(true)))?;
         Ok(Box::new(file))

@@ -22,7 +22,7 @@ use haltable::{
 
 use args::Args;
 pub use args::DiskAction;
-pub use driver::{DiskDriver, DiskEntry, EntryKind};
+pub use driver::{DiskDriver, DiskEntry, DiskFile, EntryKind};
 pub use local::LocalDisk;
 
 /// Works on the files under a root folder, and cannot leave it.

@@ -1,0 +1,91 @@
+//! The arguments, and which of them each action takes.
+
+use encoding_rs::Encoding;
+use haltable::ToolError;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    fault::{Fault, Result},
+    selection::Selection,
+};
+
+/// The actions of [`DocTool`](super::DocTool).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(description = "")]
+#[allow(missing_docs, reason = "the model would be sent each comment with every request")]
+#[non_exhaustive]
+pub enum DocAction {
+    TextRead,
+    PdfRead,
+    DocxRead,
+    SpreadsheetRead,
+}
+
+/// Reads text, PDF, Word and spreadsheet (CSV, xlsx, xls, ods) files.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Args {
+    pub action: DocAction,
+    /// Relative to the root.
+    pub path: String,
+    /// Of a PDF, such as "1, 5-8".
+    #[schemars(length(max = 200))]
+    pages: Option<String>,
+    /// Rows below the header, or lines, such as "1, 5-8".
+    #[schemars(length(max = 200))]
+    rows: Option<String>,
+    /// Its name. By default the first.
+    sheet: Option<String>,
+    /// Only if text comes out garbled.
+    encoding: Option<String>,
+}
+
+impl Args {
+    pub fn validate(&self) -> Result<(), ToolError> {
+        use DocAction::{PdfRead, SpreadsheetRead, TextRead};
+        let takers: [(_, _, &[_], _); 3] = [
+            ("pages", &self.pages, &[PdfRead], "Use `rows`."),
+            ("sheet", &self.sheet, &[SpreadsheetRead], "Leave it out."),
+            ("encoding", &self.encoding, &[TextRead, SpreadsheetRead], "Leave it out."),
+        ];
+        for (key, value, actions, remedy) in takers {
+            if given(value).is_some() && !actions.contains(&self.action) {
+                let action = serde_json::to_string(&self.action)?;
+                return Err(format!("The action {action} takes no `{key}`. {remedy}").into());
+            }
+        }
+        self.encoding()?;
+        let (pages, rows) = (self.pages()?, self.rows()?);
+        if self.action == PdfRead && !rows.is_all() && !pages.is_one() {
+            return Err("In a PDF, `rows` are the lines of one page. Set `pages` to it.".into());
+        }
+        Ok(())
+    }
+
+    pub fn pages(&self) -> Result<Selection> {
+        Selection::parse("pages", given(&self.pages))
+    }
+
+    pub fn rows(&self) -> Result<Selection> {
+        Selection::parse("rows", given(&self.rows))
+    }
+
+    pub fn sheet(&self) -> Option<&str> {
+        given(&self.sheet)
+    }
+
+    pub fn encoding(&self) -> Result<Option<&'static Encoding>> {
+        let named = |label: &str| {
+            Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+                Fault::new("`encoding` is not known. Use a name such as windows-1250 or shift_jis.")
+            })
+        };
+        given(&self.encoding).map(named).transpose()
+    }
+}
+
+/// Some models fill in every parameter, with "" for those that they do not mean.
+fn given(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|value| !value.trim().is_empty())
+}

@@ -1,0 +1,65 @@
+//! Why a document was not read.
+
+use std::{fmt, io};
+
+use haltable::{ToolError, tool::Cancelled};
+
+pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
+
+/// The cause and the remedy. Of a file, they are worded to follow its name.
+#[derive(Debug)]
+pub(super) struct Fault(String);
+
+impl Fault {
+    pub fn new(words: impl Into<String>) -> Self {
+        Self(words.into())
+    }
+
+    pub fn damaged(how: impl fmt::Display) -> Self {
+        // A parser's error may quote any amount of the file.
+        let how = how.to_string();
+        Self(format!("is damaged: {how:.200}. Ask for a new copy, or have it saved again."))
+    }
+
+    pub fn encrypted() -> Self {
+        Self::new("is encrypted. Ask for a copy that is saved without a password.")
+    }
+
+    /// `what` is followed by the limit, as in "it unpacks to".
+    pub fn too_large(what: &str, limit: u64) -> Self {
+        let limit = match limit >> 20 {
+            mib @ ..1024 => format!("{mib} MiB"),
+            mib => format!("{} GiB", mib >> 10),
+        };
+        Self(format!("is too large: {what} over {limit}. Have it split into smaller files."))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl From<Fault> for ToolError {
+    fn from(fault: Fault) -> Self {
+        fault.0.into()
+    }
+}
+
+impl From<Cancelled> for Fault {
+    fn from(_: Cancelled) -> Self {
+        Self::new("was not read to its end.")
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{InvalidData, InvalidInput, NotFound, UnexpectedEof};
+        match error.kind() {
+            NotFound => Self::new("does not exist. Check the path, which starts at the root."),
+            InvalidData | InvalidInput | UnexpectedEof => Self::damaged(error),
+            _ => Self(format!("cannot be read: {error}.")),
+        }
+    }
+}

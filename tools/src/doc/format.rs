@@ -1,0 +1,123 @@
+//! Tells what a file is by its content, since names often lie.
+
+use cfb::CompoundFile;
+use memchr::memmem;
+
+use super::{
+    decode,
+    fault::{Fault, Result},
+    limits,
+    package::Package,
+    sheet::Workbook,
+    source::Source,
+};
+
+const HEAD_BYTES: u64 = 4096;
+
+pub(super) enum Format<'a> {
+    Text,
+    /// HTML or XML, which web applications like to export under the name `.xls`.
+    Markup,
+    Pdf,
+    Docx(Package<'a>),
+    Workbook(Workbook<'a>),
+}
+
+impl<'a> Format<'a> {
+    pub fn of(source: &'a Source<'a>) -> Result<Self> {
+        let head = source.head(HEAD_BYTES)?;
+        let within = |limit| match source.size() > limit {
+            true => Err(Fault::too_large("it has", limit)),
+            false => Ok(()),
+        };
+        if head.starts_with(b"PK\x03\x04") {
+            within(limits::FILE)?;
+            return Self::of_package(Package::open(source)?);
+        }
+        if head.starts_with(b"\xd0\xcf\x11\xe0") {
+            within(limits::FILE)?;
+            return Self::of_compound_file(source);
+        }
+        if is_pdf(&head) {
+            return within(limits::FILE).map(|()| Self::Pdf);
+        }
+        within(limits::TEXT_FILE)?;
+        match decode::glimpse(&head) {
+            Some(text) if is_markup(&text) => Ok(Self::Markup),
+            Some(_) => Ok(Self::Text),
+            None => Err(unread("binary, and no known document", "PDF, docx, xlsx or UTF-8 text")),
+        }
+    }
+
+    fn of_package(mut package: Package<'a>) -> Result<Self> {
+        const MANIFEST: &str = "META-INF/manifest.xml";
+        if package.has("mimetype") && package.has(MANIFEST) {
+            let (mut xml, manifest) = package.xml(MANIFEST, limits::PART)?;
+            while let Some(element) = xml.descendant(&manifest)? {
+                if element.name() == "encryption-data" {
+                    return Err(Fault::encrypted());
+                }
+            }
+            drop(xml);
+            return match package.head("mimetype")?.contains("spreadsheet") {
+                true => Ok(Self::Workbook(Workbook::Ods(package))),
+                false => {
+                    Err(unread("an OpenDocument text, drawing or presentation", "docx or PDF"))
+                }
+            };
+        }
+        if !package.has("_rels/.rels") {
+            return Err(Fault::new("is a zip archive, not a document. Unpack it first."));
+        }
+        let main = package.main_part()?;
+        if main.ends_with(".bin") {
+            return Err(unread("a binary Excel workbook (xlsb)", "xlsx"));
+        }
+        let (_, root) = package.xml(&main, limits::UNPACKED)?;
+        match root.name() {
+            "document" => Ok(Self::Docx(package)),
+            "workbook" => Ok(Self::Workbook(Workbook::Xlsx(package))),
+            _ => Err(unread("a presentation or a drawing", "PDF")),
+        }
+    }
+
+    fn of_compound_file(source: &'a Source<'a>) -> Result<Self> {
+        let file = CompoundFile::open(source).map_err(Fault::damaged)?;
+        if file.exists("EncryptedPackage") {
+            Err(Fault::encrypted())
+        } else if file.exists("Workbook") || file.exists("Book") {
+            Ok(Self::Workbook(Workbook::Xls(source)))
+        } else if file.exists("WordDocument") {
+            Err(unread("a Word 97-2003 document (doc)", "docx"))
+        } else {
+            Err(unread("in an old Office format", "PDF"))
+        }
+    }
+
+    pub fn wrong_action(&self) -> Fault {
+        Fault::new(match self {
+            Self::Text => "is plain text. Use text_read, or spreadsheet_read if it is a table.",
+            Self::Markup => "is HTML or XML, whatever its name says. Use text_read.",
+            Self::Pdf => "is a PDF. Use pdf_read.",
+            Self::Docx(_) => "is a Word document. Use docx_read.",
+            Self::Workbook(_) => "is a workbook. Use spreadsheet_read.",
+        })
+    }
+}
+
+fn unread(what: &str, instead: &str) -> Fault {
+    Fault::new(format!("is {what}, which this tool does not read. Have it saved as {instead}."))
+}
+
+/// Some servers put a few bytes before a PDF's header. A text that only mentions one has no objects.
+fn is_pdf(head: &[u8]) -> bool {
+    memmem::find(head, b"%PDF-")
+        .is_some_and(|at| at == 0 || at < 1024 && memmem::find(&head[at..], b" 0 obj").is_some())
+}
+
+fn is_markup(text: &str) -> bool {
+    let start = text.trim_start().to_ascii_lowercase();
+    ["<?xml", "<!doctype", "<html", "<head", "<meta", "<style", "<table", "mime-version:"]
+        .iter()
+        .any(|tag| start.starts_with(tag))
+}

@@ -1,0 +1,175 @@
+//! Takes all rows of a sheet, keeps those that were asked for, and makes the result.
+
+use std::mem;
+
+use haltable::{ExecuteContext, tool::Output};
+use serde_json::{Map, Value, json};
+
+use super::{
+    header::{self, Sampled},
+    row::Row,
+};
+use crate::doc::{
+    fault::Result,
+    selection::Selection,
+    window::{ROW, Window, annotated, cost},
+};
+
+/// How many rows the header is looked for in, unless they are large.
+const SAMPLE_ROWS: usize = 200;
+const SAMPLE_BYTES: usize = 4 << 20;
+
+pub(super) struct Table<'a> {
+    cx: &'a ExecuteContext,
+    wanted: Selection,
+    /// The first rows, until the header is settled.
+    sample: Option<Vec<Sampled>>,
+    is_after_gap: bool,
+    titles: Vec<String>,
+    header: Option<Row>,
+    /// Wanted rows with their numbers: all that may fit the result, and one more.
+    kept: Vec<(u64, Row)>,
+    kept_bytes: usize,
+    total: u64,
+    /// The columns that the header and the rows fill.
+    start: usize,
+    end: usize,
+    notes: Vec<String>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(wanted: Selection, cx: &'a ExecuteContext) -> Self {
+        Self {
+            cx,
+            wanted,
+            sample: Some(Vec::new()),
+            is_after_gap: false,
+            titles: Vec::new(),
+            header: None,
+            kept: Vec::new(),
+            kept_bytes: 0,
+            total: 0,
+            start: usize::MAX,
+            end: 0,
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, row: Row) -> Result<()> {
+        self.repeat(&row, 1)
+    }
+
+    /// Adds a row `times` over. Empty rows are not counted.
+    pub fn repeat(&mut self, row: &Row, times: u32) -> Result<()> {
+        if row.filled() == 0 {
+            self.gap();
+            return Ok(());
+        }
+        for _ in 0..times {
+            self.cx.check()?;
+            let Some(sample) = &mut self.sample else {
+                self.count(row);
+                continue;
+            };
+            let is_after_gap = mem::take(&mut self.is_after_gap);
+            sample.push(Sampled { row: row.clone(), is_after_gap });
+            let bytes = sample.iter().map(|it| it.row.bytes() + size_of::<Row>() * it.row.filled());
+            if sample.len() == SAMPLE_ROWS || bytes.sum::<usize>() > SAMPLE_BYTES {
+                self.settle();
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds an empty row.
+    pub fn gap(&mut self) {
+        self.is_after_gap = true;
+    }
+
+    /// Tells the model something about the whole table, once.
+    pub fn note(&mut self, note: impl AsRef<str>) {
+        if !self.notes.iter().any(|known| known == note.as_ref()) {
+            self.notes.push(note.as_ref().into());
+        }
+    }
+
+    fn settle(&mut self) {
+        let Some(sample) = self.sample.take() else { return };
+        let titles = sample[..header::titles(&sample)].iter();
+        self.titles = titles.map(|it| Vec::from_iter(it.row.texts()).join(" | ")).collect();
+        // Titles come with every result. Long ones are better off as rows, which can be paged.
+        if cost(&self.titles) > self.cx.output_limit() / 4 {
+            self.titles.clear();
+        }
+        let mut rows = sample.into_iter().skip(self.titles.len()).map(|it| it.row).peekable();
+        self.header = rows.next_if(|first| !header::is_data(first));
+        self.start = self.header.as_ref().map_or(usize::MAX, Row::start);
+        rows.for_each(|row| self.count(&row));
+    }
+
+    fn count(&mut self, row: &Row) {
+        self.total += 1;
+        (self.start, self.end) = (self.start.min(row.start()), self.end.max(row.end()));
+        let is_full = self.kept_bytes > self.cx.output_limit() && self.kept.len() > 1;
+        if !is_full && self.wanted.contains(self.total) {
+            self.kept_bytes += row.bytes() + row.filled();
+            self.kept.push((self.total, row.clone()));
+        }
+    }
+
+    /// `heading` and `data` say where the rows are from.
+    pub fn into_output(mut self, heading: String, mut data: Map<String, Value>) -> Result<Output> {
+        self.settle();
+        let Self { start, total, mut notes, .. } = self;
+        let columns: Vec<String> = match &self.header {
+            Some(header) => header.spread(start, 0).iter().map(|name| name.trim().into()).collect(),
+            None => (start..self.end).map(header::letters).collect(),
+        };
+        let end = start.saturating_add(columns.len());
+        if self.header.is_none() && total > 0 {
+            notes.push("The first row holds values, so the columns are named by letter.".into());
+        } else if self.end > end {
+            notes.push("Some rows have more cells than the header.".into());
+        }
+
+        let mut text = format!("[{heading} Rows: {total}.]\n");
+        self.titles.iter().for_each(|title| text += &format!("title: {title}\n"));
+        if columns.is_empty() {
+            notes.push("It is empty.".into());
+        } else {
+            text += &line("columns", &columns);
+        }
+        data.insert("titles".into(), json!(self.titles));
+        data.insert("columns".into(), json!(columns));
+
+        let used = cost(&data).max(text.len() + cost(&notes));
+        let mut window = Window::new(ROW, self.wanted, self.cx.output_limit().saturating_sub(used));
+        window.check(total)?;
+        let mut rows = Vec::new();
+        for (number, row) in &self.kept {
+            let cells = row.spread(start, end);
+            let line = line(&number.to_string(), &cells);
+            if !window.admit(*number, line.len().max(cost(&cells) + 1)) {
+                break;
+            }
+            text += &line;
+            rows.push(cells);
+        }
+        notes.extend(window.note(total));
+        data.insert("rows".into(), json!(rows));
+        data.insert("total_rows".into(), json!(total));
+        data.insert("rest".into(), json!(window.rest(total)));
+        Ok(Output::new(data).text(annotated(text, &notes)))
+    }
+}
+
+/// A label, and the cells as CSV.
+fn line(label: &str, cells: &[impl AsRef<str>]) -> String {
+    let quoted = cells.iter().map(|cell| match cell.as_ref() {
+        cell if cell.contains([',', '"', '\n', '\r']) => {
+            format!("\"{}\"", cell.replace('"', "\"\""))
+        }
+        cell => cell.into(),
+    });
+    format!("{label}: {}\n", Vec::from_iter(quoted).join(","))
+}

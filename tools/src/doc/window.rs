@@ -1,0 +1,112 @@
+//! Fills a result with as many of the chosen pages, rows or lines as fit, and says which.
+
+use serde::Serialize;
+
+use super::{
+    fault::{Fault, Result},
+    selection::Selection,
+};
+
+/// What is kept free of the output limit for notes and the data's other fields.
+const NOTES_BYTES: usize = 512;
+
+/// What is counted, and the parameter that chooses among them.
+#[derive(Clone, Copy)]
+pub(super) struct Unit {
+    noun: &'static str,
+    key: &'static str,
+}
+
+pub(super) const PAGE: Unit = Unit { noun: "page", key: "pages" };
+pub(super) const ROW: Unit = Unit { noun: "row", key: "rows" };
+pub(super) const LINE: Unit = Unit { noun: "line", key: "rows" };
+
+pub(super) struct Window {
+    unit: Unit,
+    wanted: Selection,
+    shown: Selection,
+    room: usize,
+    /// The first that did not fit.
+    stopped_at: Option<u64>,
+    is_overfull: bool,
+}
+
+impl Window {
+    pub fn new(unit: Unit, wanted: Selection, limit: usize) -> Self {
+        let room = limit.saturating_sub(NOTES_BYTES + wanted.to_string().len());
+        let shown = Selection::default();
+        Self { unit, wanted, shown, room, stopped_at: None, is_overfull: false }
+    }
+
+    pub fn room(&self) -> usize {
+        self.room
+    }
+
+    pub fn shown(&self) -> &Selection {
+        &self.shown
+    }
+
+    pub fn wants(&self, number: u64) -> bool {
+        self.stopped_at.is_none() && self.wanted.contains(number)
+    }
+
+    /// Whether to show one that is wanted. The first is shown however large, so that paging goes on.
+    pub fn admit(&mut self, number: u64, bytes: usize) -> bool {
+        if bytes > self.room && !self.shown.is_empty() {
+            self.stopped_at = Some(number);
+            return false;
+        }
+        self.is_overfull |= bytes > self.room;
+        self.room = self.room.saturating_sub(bytes);
+        self.shown.add(number, number);
+        true
+    }
+
+    /// Fails if a range lies outside the document. One that only runs past its end is fine.
+    pub fn check(&self, total: u64) -> Result<()> {
+        let Unit { noun, key } = self.unit;
+        let Some(missing) = self.wanted.start_after(total).filter(|_| !self.wanted.is_all()) else {
+            return Ok(());
+        };
+        let has = match total {
+            0 => format!("no {noun}s"),
+            1 => format!("1 {noun}"),
+            _ => format!("{total} {noun}s"),
+        };
+        Err(Fault::new(format!(
+            "has {has}, so there is no {noun} {missing}. Keep `{key}` within that, or leave it out."
+        )))
+    }
+
+    /// What to set the parameter to for those that did not fit.
+    pub fn rest(&self, total: u64) -> Option<String> {
+        self.stopped_at.map(|first| self.wanted.between(first, total).to_string())
+    }
+
+    /// Says what is shown, unless that is all there is and no part was asked for.
+    pub fn note(&self, total: u64) -> Option<String> {
+        let Unit { noun, key } = self.unit;
+        let plural = if self.shown.is_one() { "" } else { "s" };
+        let mut note = format!("This is {noun}{plural} {} of {total}.", self.shown);
+        if self.is_overfull {
+            note += " It alone is over the output limit, and only a higher one shows it uncut.";
+        }
+        match self.rest(total) {
+            Some(rest) => Some(format!("{note} For the rest, set `{key}` to \"{rest}\".")),
+            None => (self.is_overfull || !self.wanted.is_all()).then_some(note),
+        }
+    }
+}
+
+/// The size as JSON, which the data's limit counts, and which is never less than that as text.
+pub(super) fn cost(value: &(impl Serialize + ?Sized)) -> usize {
+    serde_json::to_string(value).map_or(0, |json| json.len())
+}
+
+/// The text, with each note on a line of its own below it.
+pub(super) fn annotated(mut text: String, notes: &[String]) -> String {
+    for note in notes {
+        text += &format!("[{note}]\n");
+    }
+    text
+}

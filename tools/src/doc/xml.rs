@@ -1,0 +1,169 @@
+//! Walks XML of any size in bounded memory, and with bounded depth.
+
+use std::{
+    borrow::Cow,
+    io::{self, BufReader, Read, Take},
+    str::FromStr,
+};
+
+use haltable::ExecuteContext;
+use quick_xml::{
+    Reader, XmlVersion,
+    escape::resolve_xml_entity,
+    events::{BytesStart, Event},
+};
+
+use super::{
+    fault::{Fault, Result},
+    limits::{self, Budget},
+};
+
+/// The parser holds the name of each open element.
+const NAME_BYTES: usize = 1024;
+
+/// A cursor that only moves on. Each method takes an open element, and stops at its end.
+pub(super) struct Xml<'a> {
+    reader: Reader<BufReader<Take<Box<dyn Read + 'a>>>>,
+    buffer: Vec<u8>,
+    depth: usize,
+    cx: &'a ExecuteContext,
+}
+
+/// A start tag. Names are taken without their prefix, which writers are free to choose.
+pub(super) struct Element {
+    tag: BytesStart<'static>,
+    depth: usize,
+}
+
+pub(super) enum Node {
+    Element(Element),
+    Text(String),
+}
+
+impl<'a> Xml<'a> {
+    /// The cursor, and the root element.
+    pub fn open(file: impl Read + 'a, cx: &'a ExecuteContext) -> Result<(Self, Element)> {
+        let file: Box<dyn Read> = Box::new(file);
+        let mut reader = Reader::from_reader(BufReader::new(file.take(0)));
+        reader.config_mut().expand_empty_elements = true;
+        let mut xml = Self { reader, buffer: Vec::new(), depth: 0, cx };
+        loop {
+            if let Some(Node::Element(root)) = xml.step()? {
+                return Ok((xml, root));
+            }
+        }
+    }
+
+    /// The next element or piece of text at any depth.
+    pub fn node(&mut self, within: &Element) -> Result<Option<Node>> {
+        while self.depth >= within.depth {
+            if let Some(node) = self.step()? {
+                return Ok(Some(node));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn descendant(&mut self, within: &Element) -> Result<Option<Element>> {
+        while let Some(node) = self.node(within)? {
+            if let Node::Element(element) = node {
+                return Ok(Some(element));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The next child, past whatever is left of the one before.
+    pub fn child(&mut self, parent: &Element) -> Result<Option<Element>> {
+        while let Some(element) = self.descendant(parent)? {
+            if element.depth == parent.depth + 1 {
+                return Ok(Some(element));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn skip(&mut self, element: &Element) -> Result<()> {
+        while self.node(element)?.is_some() {}
+        Ok(())
+    }
+
+    pub fn text(&mut self, element: &Element) -> Result<String> {
+        let (mut all, mut budget) = (String::new(), Budget::new("one text has", limits::PIECE));
+        while let Some(node) = self.node(element)? {
+            if let Node::Text(text) = node {
+                budget.spend(text.len())?;
+                all += &text;
+            }
+        }
+        Ok(all)
+    }
+
+    /// Reads on to the end of the file, where its checksum is tested.
+    pub fn finish(mut self) -> Result<()> {
+        io::copy(self.reader.get_mut(), &mut io::sink())?;
+        Ok(())
+    }
+
+    fn step(&mut self) -> Result<Option<Node>> {
+        self.cx.check()?;
+        self.buffer.clear();
+        // The parser would buffer a tag or a text of any length.
+        self.reader.get_mut().get_mut().set_limit(limits::PIECE);
+        let event = self.reader.read_event_into(&mut self.buffer);
+        if self.reader.get_ref().get_ref().limit() == 0 {
+            return Err(Fault::too_large("one text has", limits::PIECE));
+        }
+        let text = match event.map_err(Fault::damaged)? {
+            Event::Start(tag) => {
+                self.depth += 1;
+                if self.depth > limits::DEPTH || tag.name().into_inner().len() > NAME_BYTES {
+                    return Err(Fault::damaged("its XML is nested too deeply"));
+                }
+                let element = Element { tag: tag.into_owned(), depth: self.depth };
+                return Ok(Some(Node::Element(element)));
+            }
+            Event::End(_) => {
+                self.depth = self.depth.saturating_sub(1);
+                return Ok(None);
+            }
+            Event::Text(text) => text.xml10_content().into_owned(),
+            Event::CData(text) => text.xml10_content().into_owned(),
+            Event::GeneralRef(name) => match name.resolve_char_ref().map_err(Fault::damaged)? {
+                Some(character) => character.into(),
+                None => resolve_xml_entity(&name)
+                    .ok_or_else(|| Fault::damaged("its XML uses an entity of its own"))?
+                    .into(),
+            },
+            Event::Eof => return Err(Fault::damaged("its XML ends early")),
+            _ => return Ok(None),
+        };
+        Ok(Some(Node::Text(text)))
+    }
+}
+
+impl Element {
+    pub fn name(&self) -> &str {
+        self.tag.local_name().into_inner()
+    }
+
+    pub fn get(&self, name: &str) -> Option<Cow<'_, str>> {
+        let mut attributes = self.tag.attributes();
+        let mut attributes = attributes.with_checks(false).map_while(Result::ok);
+        let found = attributes.find(|found| found.key.local_name().into_inner() == name)?;
+        found.normalized_value(XmlVersion::Implicit1_0).ok()
+    }
+
+    /// An attribute's text, which is empty if it is missing.
+    pub fn string(&self, name: &str) -> String {
+        self.get(name).unwrap_or_default().into_owned()
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.get(name)?.trim().parse().ok()
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        matches!(self.get(name).as_deref(), Some("1" | "true"))
+    }
+}
