@@ -1,0 +1,138 @@
+//! The arguments, and which of them each action takes.
+
+use std::time::Duration;
+
+use haltable::{ToolError, tool::Nature};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    action::{Action, Gesture, Point},
+    driver::{MouseButton, ScrollDirection},
+    key::Key,
+};
+
+/// Long enough for a program to tell a drag from a click.
+const DRAG: Duration = Duration::from_millis(250);
+const NOTCHES: u32 = 3;
+
+/// The actions of [`ComputerTool`](super::ComputerTool).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(description = "")]
+#[allow(missing_docs, reason = "the model would be sent each comment with every request")]
+#[non_exhaustive]
+pub enum ComputerAction {
+    Screenshot,
+    ScreenInfo,
+    Key,
+    HoldKey,
+    Type,
+    MousePosition,
+    MouseMove,
+    MouseClick,
+    MouseDoubleClick,
+    MouseTripleClick,
+    MouseDown,
+    MouseUp,
+    MouseDrag,
+    Scroll,
+    Wait,
+}
+
+/// Sees the screen, and works the keyboard and the mouse.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Args {
+    action: ComputerAction,
+    /// Pixels from the left. The mouse moves there first.
+    x: Option<u32>,
+    y: Option<u32>,
+    /// Where a drag ends.
+    to_x: Option<u32>,
+    to_y: Option<u32>,
+    /// Left by default.
+    button: Option<MouseButton>,
+    /// To press, as "Return" or "ctrl+c", or to hold during a click, drag or scroll.
+    keys: Option<String>,
+    /// To type.
+    #[schemars(length(max = 20_000))]
+    text: Option<String>,
+    /// To scroll.
+    direction: Option<ScrollDirection>,
+    /// Notches to scroll.
+    #[schemars(range(min = 1, max = 1000))]
+    amount: Option<u32>,
+    /// Seconds to hold, drag or wait.
+    #[schemars(range(min = 0, max = 300))]
+    duration: Option<f64>,
+}
+
+impl Args {
+    /// Even a look is exclusive: it must show what the calls before it have done.
+    pub fn nature(&self) -> Nature {
+        use ComputerAction::{MousePosition, ScreenInfo, Screenshot, Wait};
+        match self.action {
+            Screenshot | ScreenInfo | MousePosition | Wait => Nature::reads().repeatable(),
+            _ => Nature::changes(),
+        }
+        .exclusive()
+    }
+
+    pub fn action(&self) -> Result<Action, ToolError> {
+        let at = self.point("`x` and `y`", self.x, self.y)?;
+        let to = self.point("`to_x` and `to_y`", self.to_x, self.to_y)?;
+        let button = self.button.unwrap_or(MouseButton::Left);
+        let duration = self.duration.map(Duration::try_from_secs_f64).transpose()?;
+        let keys = self.keys.as_deref().filter(|keys| !keys.is_empty());
+        let keys = keys.map(Key::combination).transpose()?;
+        let gesture = match self.action {
+            ComputerAction::Screenshot => return Ok(Action::Screenshot),
+            ComputerAction::ScreenInfo => return Ok(Action::ScreenInfo),
+            ComputerAction::MousePosition => return Ok(Action::MousePosition),
+            ComputerAction::Wait => return Ok(Action::Wait(self.needs("`duration`", duration)?)),
+            ComputerAction::Key => {
+                self.needs("`keys`", keys.as_ref())?;
+                Gesture::Hold(Duration::ZERO)
+            }
+            ComputerAction::HoldKey => {
+                Gesture::Hold(self.needs("`keys` and `duration`", keys.as_ref().and(duration))?)
+            }
+            ComputerAction::Type => {
+                Gesture::Type(Key::typing(self.needs("`text`", self.text.as_ref())?)?)
+            }
+            ComputerAction::MouseMove => {
+                self.needs("`x` and `y`", at)?;
+                Gesture::Hold(Duration::ZERO)
+            }
+            ComputerAction::MouseClick => Gesture::Click(button, 1),
+            ComputerAction::MouseDoubleClick => Gesture::Click(button, 2),
+            ComputerAction::MouseTripleClick => Gesture::Click(button, 3),
+            ComputerAction::MouseDown => Gesture::Down(button),
+            ComputerAction::MouseUp => Gesture::Up(button),
+            ComputerAction::MouseDrag => Gesture::Drag(
+                button,
+                self.needs("`to_x` and `to_y`", to)?,
+                duration.unwrap_or(DRAG),
+            ),
+            ComputerAction::Scroll => Gesture::Scroll(
+                self.needs("`direction`", self.direction)?,
+                self.amount.unwrap_or(NOTCHES),
+            ),
+        };
+        Ok(Action::Input { at, keys: keys.unwrap_or_default(), gesture })
+    }
+
+    fn point(
+        &self,
+        names: &str,
+        x: Option<u32>,
+        y: Option<u32>,
+    ) -> Result<Option<Point>, ToolError> {
+        x.or(y).map(|_| self.needs(&format!("{names} together"), x.zip(y))).transpose()
+    }
+
+    fn needs<T>(&self, what: &str, value: Option<T>) -> Result<T, ToolError> {
+        let action = serde_json::to_string(&self.action)?;
+        value.ok_or_else(|| format!("The action {action} needs {what}.").into())
+    }
+}

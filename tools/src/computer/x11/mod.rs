@@ -1,0 +1,126 @@
+//! An X display, worked through its XTEST extension.
+
+mod keyboard;
+mod screenshot;
+mod server;
+
+use std::{fmt, io, thread, time::Duration};
+
+use haltable::Image;
+use tokio::{sync::oneshot, time::timeout};
+use x11rb::protocol::xproto::{BUTTON_PRESS_EVENT, BUTTON_RELEASE_EVENT};
+
+use super::driver::{ComputerDriver, Input, MouseButton, ScrollDirection};
+use keyboard::Keyboard;
+use server::{Fault, Server};
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// An X display, such as a desktop's or that of Xvfb.
+///
+/// It connects on first use, and again when the server has been restarted.
+#[derive(Default)]
+pub struct X11Computer {
+    display: Option<String>,
+    connected: Option<(Server, Keyboard)>,
+}
+
+impl X11Computer {
+    /// The display that `DISPLAY` names.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses the display of this name, such as `:1`.
+    #[must_use]
+    pub fn display(self, name: impl Into<String>) -> Self {
+        Self { display: Some(name.into()), connected: None }
+    }
+
+    /// Says whether the display can be used, and if not, why. It waits for 5 seconds at most.
+    pub async fn check(&self) -> io::Result<()> {
+        let (display, (sender, answer)) = (self.display.clone(), oneshot::channel());
+        // Not on tokio's pool, where a server that never answers would keep the program from exiting.
+        thread::Builder::new()
+            .spawn(move || sender.send(Server::connect(display.as_deref()).map(drop)))?;
+        match timeout(CHECK_TIMEOUT, answer).await {
+            Ok(Ok(connected)) => connected,
+            _ => Err(io::Error::other("the X server does not answer; restart it")),
+        }
+    }
+
+    fn with<T>(
+        &mut self,
+        work: impl FnOnce(&Server, &mut Keyboard) -> Result<T, Fault>,
+    ) -> io::Result<T> {
+        let connected = match self.connected.take().filter(|(server, _)| server.is_alive()) {
+            Some(connected) => connected,
+            None => (Server::connect(self.display.as_deref())?, Keyboard::default()),
+        };
+        let (server, keyboard) = self.connected.insert(connected);
+        work(server, keyboard)
+            .map_err(|fault| io::Error::other(format!("X display {}: {fault}", server.name)))
+    }
+}
+
+impl ComputerDriver for X11Computer {
+    fn screen_size(&mut self) -> io::Result<(u32, u32)> {
+        self.with(|server, _| server.size().map(|(width, height)| (width.into(), height.into())))
+    }
+
+    fn screenshot(&mut self) -> io::Result<Image> {
+        self.with(|server, _| screenshot::take(server))
+    }
+
+    fn mouse_position(&mut self) -> io::Result<(u32, u32)> {
+        self.with(|server, _| {
+            let pointer = server.pointer()?;
+            Ok((pointer.root_x.try_into()?, pointer.root_y.try_into()?))
+        })
+    }
+
+    fn move_mouse(&mut self, x: u32, y: u32) -> io::Result<()> {
+        self.with(|server, _| server.move_to(x.try_into()?, y.try_into()?))
+    }
+
+    fn press(&mut self, input: Input) -> io::Result<()> {
+        self.with(|server, keyboard| match input {
+            Input::Key(key) => keyboard.press(server, key),
+            Input::Button(button) => server.send(BUTTON_PRESS_EVENT, number(button)),
+        })
+    }
+
+    fn release(&mut self, input: Input) -> io::Result<()> {
+        self.with(|server, keyboard| match input {
+            Input::Key(key) => keyboard.release(server, key),
+            Input::Button(button) => server.send(BUTTON_RELEASE_EVENT, number(button)),
+        })
+    }
+
+    fn scroll(&mut self, direction: ScrollDirection) -> io::Result<()> {
+        let button = match direction {
+            ScrollDirection::Up => 4,
+            ScrollDirection::Down => 5,
+            ScrollDirection::Left => 6,
+            ScrollDirection::Right => 7,
+        };
+        self.with(|server, _| {
+            server.send(BUTTON_PRESS_EVENT, button)?;
+            server.send(BUTTON_RELEASE_EVENT, button)
+        })
+    }
+}
+
+impl fmt::Debug for X11Computer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("X11Computer").field("display", &self.display).finish_non_exhaustive()
+    }
+}
+
+fn number(button: MouseButton) -> u8 {
+    match button {
+        MouseButton::Left => 1,
+        MouseButton::Middle => 2,
+        MouseButton::Right => 3,
+    }
+}

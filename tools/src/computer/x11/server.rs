@@ -1,0 +1,79 @@
+//! The connection to an X server.
+
+use std::{env, error::Error, io};
+
+use x11rb::{
+    CURRENT_TIME,
+    connection::{Connection, RequestConnection},
+    protocol::{
+        xproto::{ConnectionExt as _, MOTION_NOTIFY_EVENT, QueryPointerReply, Window},
+        xtest::{self, ConnectionExt as _},
+    },
+    rust_connection::RustConnection,
+};
+
+pub(super) type Fault = Box<dyn Error + Send + Sync>;
+
+pub(super) struct Server {
+    pub name: String,
+    pub connection: RustConnection,
+    pub root: Window,
+}
+
+impl Server {
+    pub fn connect(name: Option<&str>) -> io::Result<Self> {
+        let name = name.map(str::to_owned).or_else(|| env::var("DISPLAY").ok());
+        let name = name.filter(|name| !name.is_empty()).ok_or_else(|| {
+            io::Error::other("there is no X display; start one, such as Xvfb, and set DISPLAY")
+        })?;
+        Self::open(&name).map_err(|fault| {
+            io::Error::other(format!(
+                "the X display {name} cannot be used: {fault}; start it, or set DISPLAY to another"
+            ))
+        })
+    }
+
+    fn open(name: &str) -> Result<Self, Fault> {
+        let (connection, screen) = RustConnection::connect(Some(name))?;
+        connection.extension_information(xtest::X11_EXTENSION_NAME)?.ok_or("it lacks XTEST")?;
+        let root = connection.setup().roots.get(screen).ok_or("it has no such screen")?.root;
+        Ok(Self { name: name.into(), connection, root })
+    }
+
+    /// Also drops the events that every client is sent, which would otherwise pile up.
+    pub fn is_alive(&self) -> bool {
+        loop {
+            match self.connection.poll_for_event() {
+                Ok(Some(_)) => {}
+                end => return end.is_ok(),
+            }
+        }
+    }
+
+    /// Asked each time, as a screen can be resized.
+    pub fn size(&self) -> Result<(u16, u16), Fault> {
+        let geometry = self.connection.get_geometry(self.root)?.reply()?;
+        Ok((geometry.width, geometry.height))
+    }
+
+    pub fn pointer(&self) -> Result<QueryPointerReply, Fault> {
+        Ok(self.connection.query_pointer(self.root)?.reply()?)
+    }
+
+    pub fn move_to(&self, x: i16, y: i16) -> Result<(), Fault> {
+        self.fake(MOTION_NOTIFY_EVENT, 0, x, y)
+    }
+
+    /// Presses or releases a key or a button.
+    pub fn send(&self, event: u8, code: u8) -> Result<(), Fault> {
+        self.fake(event, code, 0, 0)
+    }
+
+    /// Returns once the server has taken the event.
+    fn fake(&self, event: u8, code: u8, x: i16, y: i16) -> Result<(), Fault> {
+        Ok(self
+            .connection
+            .xtest_fake_input(event, code, CURRENT_TIME, self.root, x, y, 0)?
+            .check()?)
+    }
+}
