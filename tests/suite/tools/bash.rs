@@ -244,7 +244,8 @@ async fn endless_recursion_is_an_error_and_no_overflow() {
         ("x='eval \"$x\"'; eval \"$x\"", "nested too deeply"),
         ("echo '. ./s' > s; . ./s", "depth"),
         (&format!("{}:{}", "{ ".repeat(20_000), "; }".repeat(20_000)), "too deep"),
-        (&format!("find . {} -name a", "! ".repeat(2000)), "nested too deeply"),
+        (&format!("find . {} -name a", "-true ".repeat(3000)), "nested too deeply"),
+        (&"time ".repeat(200_000), "input too large"),
         (&format!("echo '{}' | bc", "(".repeat(500_000)), "bc: a line is over"),
         ("jq -n 'reduce range(1e6) as $i (0; [.]) | tojson'", "jq: command not found"),
     ] {

@@ -5,9 +5,9 @@ use bashkit::{
     hooks::ToolEvent,
 };
 
-/// These go a level deeper for each `(` or `!` among their arguments.
+/// These go a level deeper for each operator among their arguments.
 const NESTING: [&str; 4] = ["[", "expr", "find", "test"];
-const MAX_OPERATORS: usize = 1000;
+const MAX_OPERATORS: usize = 2000;
 /// The longest line of `bc`, which goes a level deeper for each `(` or `-` in it.
 const MAX_LINE_BYTES: usize = 64 * 1024;
 
@@ -18,7 +18,7 @@ pub(super) fn restrict(builder: BashBuilder, has_jq: bool) -> BashBuilder {
 }
 
 pub(super) fn is_too_deep(ToolEvent { name, args }: &ToolEvent) -> bool {
-    let is_operator = |arg: &&String| matches!(arg.as_str(), "(" | "!" | "-not" | "-a" | "-o");
+    let is_operator = |arg: &&String| arg.starts_with(['(', '!', ',', '-']);
     NESTING.contains(&name.as_str()) && args.iter().filter(is_operator).count() > MAX_OPERATORS
 }
 

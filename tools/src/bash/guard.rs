@@ -55,7 +55,7 @@ impl Guard {
             let _ = gauges.send(Gauge::new());
             // bashkit parses a long script on the blocking pool.
             let mut runtime = tokio::runtime::Builder::new_current_thread();
-            let runtime = runtime.enable_time().thread_stack_size(NESTING_BYTES).build()?;
+            let runtime = runtime.enable_time().thread_stack_size(STACK_BYTES).build()?;
             Ok(runtime.block_on(work()))
         };
         thread::scope(|scope| {

@@ -12,8 +12,10 @@ use super::{builtins, mount::Mount};
 
 /// The most files, and the most folders, in memory.
 const MAX_FILES: u64 = 100_000;
-/// The most words of one expansion, and the most entries of all arrays.
+/// The most words of one expansion, entries of all arrays, and steps of one parse.
 const MAX_ITEMS: usize = 1_000_000;
+/// Also all that limits how deep the parser goes into `time time ...`.
+const MAX_SCRIPT_BYTES: usize = 512 << 10;
 
 #[derive(Clone)]
 pub(super) struct Settings {
@@ -103,7 +105,8 @@ impl Settings {
             max_total_loop_iterations: usize::MAX,
             max_work_units: u64::MAX,
             max_aggregate_input_bytes: u64::MAX,
-            max_parser_operations: 10 * MAX_ITEMS,
+            max_input_bytes: MAX_SCRIPT_BYTES,
+            max_parser_operations: MAX_ITEMS,
             // Builtins also take these for how much output they may gather.
             max_stdout_bytes: self.max_memory_bytes,
             max_stderr_bytes: self.max_memory_bytes,
