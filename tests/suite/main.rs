@@ -41,6 +41,7 @@ mod durable {
 
 mod tools {
     mod bash;
+    mod browser;
     mod computer;
     mod database;
     mod disk;

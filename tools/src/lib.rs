@@ -8,6 +8,8 @@ mod exit;
 
 #[cfg(feature = "bash")]
 pub mod bash;
+#[cfg(feature = "browser")]
+pub mod browser;
 #[cfg(feature = "computer")]
 pub mod computer;
 #[cfg(feature = "database")]

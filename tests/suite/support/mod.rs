@@ -5,6 +5,7 @@ pub mod probe;
 pub mod program;
 pub mod pty;
 pub mod server;
+pub mod site;
 pub mod store;
 pub mod tree;
 

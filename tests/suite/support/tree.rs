@@ -20,6 +20,18 @@ pub struct Tree {
 }
 
 impl Tree {
+    /// Those of these processes that still exist.
+    pub fn of(pids: impl IntoIterator<Item = i32>) -> Self {
+        let open = |pid| pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok();
+        Self { output: String::new(), processes: pids.into_iter().filter_map(open).collect() }
+    }
+
+    pub fn kill(&self) {
+        for process in &self.processes {
+            let _ = pidfd_send_signal(process, Signal::KILL);
+        }
+    }
+
     /// Takes in more output, and says whether all three have started.
     pub fn hear(&mut self, output: &str) -> bool {
         self.output += output;
@@ -55,8 +67,6 @@ impl Tree {
 
 impl Drop for Tree {
     fn drop(&mut self) {
-        for process in &self.processes {
-            let _ = pidfd_send_signal(process, Signal::KILL);
-        }
+        self.kill();
     }
 }

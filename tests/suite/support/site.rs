@@ -1,0 +1,131 @@
+//! A web site on loopback, and a Chromium whose processes can be found.
+
+use std::{
+    collections::HashMap,
+    fs,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+};
+
+use tempfile::TempDir;
+use tokio::sync::watch;
+
+use super::{PATIENCE, tree::Tree};
+
+/// A page that is never answered.
+pub const SILENCE: &str = "";
+
+pub struct Site {
+    /// With its port.
+    pub host: String,
+    /// Each request whole, or an empty text for a connection without one.
+    requests: watch::Receiver<Vec<String>>,
+}
+
+impl Site {
+    /// Serves HTML by path, or else a whole response that starts with `HTTP/`. In a page,
+    /// `{request}` is the request.
+    pub fn new<'a>(pages: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let pages = pages.into_iter().map(|(path, page)| (path.to_owned(), page.to_owned()));
+        let pages = Arc::new(HashMap::from_iter(pages));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (host, (log, requests)) = (listener.local_addr().unwrap(), watch::channel(Vec::new()));
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (pages, log) = (pages.clone(), log.clone());
+                thread::spawn(move || serve(stream, &pages, &log));
+            }
+        });
+        Self { host: host.to_string(), requests }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.host)
+    }
+
+    pub fn requests(&self) -> Vec<String> {
+        self.requests.borrow().clone()
+    }
+
+    /// Waits for a request that has this in it. `closed PATH` stands for the end of a [`SILENCE`].
+    pub async fn hit(&self, part: &str) {
+        let mut requests = self.requests.clone();
+        let hit = requests.wait_for(|all| all.iter().any(|request| request.contains(part)));
+        assert!(tokio::time::timeout(PATIENCE, hit).await.is_ok(), "no request has {part:?}");
+    }
+}
+
+pub fn redirect(to: &str) -> String {
+    format!("HTTP/1.1 302 Found\r\nlocation: {to}\r\ncontent-length: 0\r\n\r\n")
+}
+
+fn serve(
+    mut stream: TcpStream,
+    pages: &HashMap<String, String>,
+    log: &watch::Sender<Vec<String>>,
+) -> io::Result<()> {
+    let mut at = 0;
+    log.send_modify(|all| {
+        at = all.len();
+        all.push(String::new());
+    });
+    let (mut reader, mut request) = (BufReader::new(stream.try_clone()?), String::new());
+    while reader.read_line(&mut request)? > 2 {}
+    let length =
+        request.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+    (&mut reader).take(length.unwrap_or(0)).read_to_string(&mut request)?;
+    log.send_modify(|all| all[at].clone_from(&request));
+
+    let path = request.split([' ', '?']).nth(1).unwrap_or_default();
+    let head = "content-type: text/html; charset=utf-8\r\nconnection: close\r\n\r\n";
+    match pages.get(path).map(|page| page.replace("{request}", &request)) {
+        Some(page) if page == SILENCE => {
+            let _ = reader.read(&mut [0]);
+            log.send_modify(|all| all.push(format!("closed {path}")));
+            Ok(())
+        }
+        Some(page) if page.starts_with("HTTP/") => stream.write_all(page.as_bytes()),
+        Some(page) => write!(stream, "HTTP/1.1 200 OK\r\n{head}<!doctype html>{page}"),
+        None => write!(stream, "HTTP/1.1 404 Not Found\r\n{head}There is no such page."),
+    }
+}
+
+/// A program that notes where it was started, and then becomes Chromium.
+pub struct Watched(TempDir);
+
+impl Watched {
+    pub fn new() -> Self {
+        let watched = Self(tempfile::tempdir().unwrap());
+        // Written by a child: a file that a forking thread holds open cannot be executed.
+        let script = "#!/bin/sh\npwd -P >\"$0.folder\"\nexec chromium \"$@\"\n";
+        let mut write = std::process::Command::new("sh");
+        write
+            .args(["-c", r#"printf %s "$0" >"$1" && chmod +x "$1""#, script])
+            .arg(watched.program());
+        assert!(write.status().unwrap().success());
+        watched
+    }
+
+    pub fn program(&self) -> PathBuf {
+        self.0.path().join("browser")
+    }
+
+    /// The folder of its latest start.
+    pub fn folder(&self) -> PathBuf {
+        fs::read_to_string(self.program().with_extension("folder")).unwrap().trim().into()
+    }
+
+    /// The processes of its latest start that have this in their command line.
+    pub fn processes(&self, part: &str) -> Tree {
+        let folder = self.folder();
+        let is_meant = |process: &Path| {
+            fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd == folder)
+                && fs::read_to_string(process.join("cmdline")).is_ok_and(|line| line.contains(part))
+        };
+        let all = fs::read_dir("/proc").unwrap().flatten().filter(|entry| is_meant(&entry.path()));
+        Tree::of(all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
+    }
+}

@@ -1,0 +1,184 @@
+// Reads or uses the page. `request` is a `Query` or a `Step`, and the result is an `Answer`.
+function (request) {
+  const MAX_TEXT = 16e6, MAX_ELEMENTS = 2000, MAX_MATCHES = 20, MAX_CONTEXT = 4000, MAX_SHORT = 2000;
+  const CONTROLS = "a[href], button, input, select, textarea, summary, [contenteditable], [onclick], " +
+    "[role=button], [role=link], [role=tab], [role=menuitem], [role=checkbox], [role=option]";
+  let isCut = false;
+
+  // A form's fields hide its own properties of the same name, such as `id`.
+  const get = (element, name) => Reflect.get(HTMLFormElement.prototype.isPrototypeOf(element) ? HTMLFormElement.prototype : element, name, element);
+  const use = (element, name, ...args) => get(element, name).apply(element, args);
+  const short = text => String(text ?? "").slice(0, MAX_SHORT).replace(/\s+/g, " ").trim().toWellFormed();
+  const long = text => ((isCut ||= text.length > MAX_TEXT), text.slice(0, MAX_TEXT).toWellFormed());
+  const first = (items, count) => ((isCut ||= items.length > count), items.slice(0, count));
+  const isVisible = element => use(element, "checkVisibility", { visibilityProperty: true }) ||
+    [...get(element, "labels") ?? []].some(label => label.checkVisibility());
+
+  // Looking each up anew would take quadratic time on a long page.
+  const counts = new Map(), positions = new Map();
+  function isUnique(selector) {
+    if (!counts.has(selector)) counts.set(selector, document.querySelectorAll(selector).length);
+    return counts.get(selector) === 1;
+  }
+  function position(element, parent) {
+    if (!positions.has(element)) [...get(parent, "children")].forEach((child, at) => positions.set(child, at + 1));
+    return positions.get(element);
+  }
+  function selectorOf(element) {
+    const tag = CSS.escape(get(element, "localName")), parent = get(element, "parentElement");
+    const [id, name] = ["id", "name"].map(key => use(element, "getAttribute", key));
+    const own = [id && `#${CSS.escape(id)}`, name && `${tag}[name=${CSS.escape(name)}]`, tag]
+      .find(selector => selector && selector.length < 100 && isUnique(selector));
+    return own ?? (parent ? `${selectorOf(parent)}>:nth-child(${position(element, parent)})` : ":root");
+  }
+
+  function describe(element) {
+    const tag = get(element, "localName"), attribute = name => use(element, "getAttribute", name);
+    let kind = attribute("role") ?? tag, value = "", own = get(element, "innerText");
+    if (tag === "a") [kind, value] = ["link", element.href.baseVal ?? element.href];
+    if (tag === "textarea") [value, own] = [element.value, ""];
+    if (tag === "select") {
+      const options = [...element.options].slice(0, 30).map(option => option.label);
+      [value, own] = [`${element.selectedOptions[0]?.label ?? ""} (of: ${options.join(", ")})`, ""];
+    }
+    if (tag === "input") {
+      kind = element.type;
+      if (/^(checkbox|radio)$/.test(kind)) value = element.checked ? "checked" : "";
+      else if (/^(submit|button|reset)$/.test(kind)) own = element.value;
+      else if (!/^(password|hidden)$/.test(kind)) value = element.value;
+    }
+    if (get(element, "disabled")) kind += ", disabled";
+    const label = [attribute("aria-label"), get(element, "labels")?.[0]?.innerText, own, attribute("placeholder"),
+      attribute("title"), use(element, "querySelector", "img")?.alt].map(short).find(Boolean);
+    return { selector: selectorOf(element).toWellFormed(), kind: short(kind), label: label ?? "", value: short(value) };
+  }
+
+  // A copy in a document of its own loads nothing, and runs nothing.
+  function html(element) {
+    const copy = document.implementation.createHTMLDocument().importNode(element, true);
+    for (const field of [copy, ...use(copy, "querySelectorAll", "input")]) {
+      if (use(field, "matches", "input[type=password i], input[type=hidden i]")) field.removeAttribute("value");
+    }
+    return get(copy, "outerHTML");
+  }
+
+  function inContext(matches) {
+    const found = first(matches, MAX_MATCHES);
+    const shown = new Set(found.map(element => {
+      for (let level = 0; level < request.parents; level++) {
+        const parent = get(element, "parentElement");
+        if (!parent || get(parent, "outerHTML").length > MAX_CONTEXT) break;
+        element = parent;
+      }
+      return element;
+    }));
+    const notes = matches.length === 1 ? [] : [`${matches.length} elements were found.`];
+    return { notes, text: long([...shown].map(html).join("\n\n")), elements: found.map(describe) };
+  }
+
+  function having(text) {
+    const wanted = short(text).toLowerCase(), has = text => text?.replace(/\s+/g, " ").toLowerCase().includes(wanted);
+    const found = [], open = [document.body ?? document.documentElement];
+    for (let element; (element = open.pop());) {
+      const inner = [...get(element, "children")].filter(child => has(get(child, "textContent")));
+      if (!inner.length && has(get(element, "textContent"))) found.push(element);
+      inner.reverse().forEach(child => open.push(child));
+    }
+    const isLabelled = control => ["placeholder", "aria-label", "title"].some(name => has(use(control, "getAttribute", name))) ||
+      (control.type === "submit" && has(control.value));
+    return [...new Set([...found, ...select(CONTROLS).filter(isLabelled)])].filter(isVisible);
+  }
+
+  function select(selector) {
+    try {
+      return [...document.querySelectorAll(selector)];
+    } catch {
+      throw { not_found: `\`${short(selector)}\` is no CSS selector. Inspect the page for one.` };
+    }
+  }
+
+  function read() {
+    const root = document.documentElement;
+    if (!root) return {};
+    switch (request.query) {
+      case "summary": {
+        const text = (document.body?.innerText ?? root.textContent).replace(/\n\s*\n/g, "\n").trim();
+        const all = select(CONTROLS), isLink = element => get(element, "localName") === "a";
+        const controls = [...all.filter(element => !isLink(element)), ...all.filter(isLink)].filter(isVisible);
+        const notes = select("iframe, frame").some(isVisible) ? ["The page has frames, which are not read."] : [];
+        if (document.contentType === "application/pdf") notes.push("This is a PDF file, whose text is not read.");
+        return { notes, text: long(text), elements: first(controls, MAX_ELEMENTS).map(describe) };
+      }
+      case "html": return { text: long(html(root)) };
+      case "text": return inContext(having(request.text));
+      case "selector": return inContext(select(request.selector));
+      default: return {};
+    }
+  }
+
+  function target() {
+    const all = select(request.selector), visible = all.filter(isVisible), name = `\`${short(request.selector)}\``;
+    if (!all.length) throw { not_found: `Nothing fits ${name}. Inspect the page for a selector.` };
+    if (!visible.length) throw { unusable: `${name} is not visible.` };
+    if (visible.length > 1) {
+      const some = visible.slice(0, 3).map(selectorOf).join("  ");
+      throw { not_found: `${visible.length} elements fit ${name}. Pick one, such as: ${short(some)}` };
+    }
+    if (use(visible[0], "matches", ":disabled")) throw { unusable: `${name} is disabled.` };
+    return visible[0];
+  }
+
+  function click(element) {
+    // What would open a new window opens here.
+    const opener = use(element, "closest", "a[target], form[target]");
+    if (opener && /^_(blank|new)$/i.test(use(opener, "getAttribute", "target"))) use(opener, "setAttribute", "target", "_self");
+    if (get(element, "localName") === "form") return use(element, "requestSubmit"), "done";
+    // A styled checkbox is often hidden behind its label.
+    const surfaces = [element, ...element.labels ?? []];
+    let cover;
+    for (const surface of surfaces) {
+      surface.scrollIntoView({ block: "center", inline: "center", behavior: "instant" });
+      for (const box of surface.getClientRects()) {
+        const point = [box.x + box.width / 2, box.y + box.height / 2];
+        cover = document.elementFromPoint(...point);
+        if (surface.contains(cover)) return { point };
+      }
+    }
+    throw { unusable: cover ? `The element is covered by \`${short(selectorOf(cover))}\`.` : "The element is out of view." };
+  }
+
+  function set(element, value) {
+    const tag = get(element, "localName"), kind = tag === "input" ? element.type : tag;
+    if (element.readOnly === true) throw { unusable: "The field is read-only." };
+    if (/^(text|search|email|url|tel|password|textarea)$/.test(kind) || get(element, "isContentEditable")) {
+      element.focus();
+      if (element.select) element.select(); else getSelection().selectAllChildren(element);
+      if (!element.matches(":focus") && !get(element, "isContentEditable")) throw { unusable: "The field takes no input." };
+      document.execCommand(value ? "insertText" : "delete", false, value);
+    } else if (tag === "select") {
+      const options = [...element.options].filter(option => !option.disabled);
+      const option = options.find(option => option.value === value) ?? options.find(option => short(option.label) === short(value));
+      if (!option) throw { unusable: `There is no such option. Pick one of: ${short(options.map(option => option.label).join(", "))}` };
+      element.selectedIndex = option.index;
+      element.dispatchEvent(new Event("input", { bubbles: true }));
+    } else if (/^(number|range|date|time|datetime-local|month|week|color)$/.test(kind)) {
+      const trial = Object.assign(document.createElement("input"), { type: kind, value });
+      if (value && !trial.value) throw { unusable: `That is no value for a field of type ${kind}. Write numbers as 1.5, and dates as 2030-12-31.` };
+      element.value = value;
+      element.dispatchEvent(new Event("input", { bubbles: true }));
+    } else {
+      throw { unusable: `This ${short(kind)} element takes no text. Click it, or pick a field.` };
+    }
+    element.dispatchEvent(new Event("change", { bubbles: true }));
+    return "done";
+  }
+
+  try {
+    if (request.action === "click") return click(target());
+    if (request.action) return set(target(), request.value);
+    return { seen: { ...read(), url: location.href.slice(0, 1e5), title: short(document.title), is_cut: isCut } };
+  } catch (fault) {
+    if (fault instanceof Error) throw fault;
+    return fault;
+  }
+}

@@ -1,0 +1,99 @@
+//! Why an operation failed.
+
+use std::fmt;
+
+use haltable::tool::Cancelled;
+use serde::Serialize;
+
+/// A failure, with a code for programs and a message for people and models.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct BrowserError {
+    /// What sort of failure it was.
+    pub code: Code,
+    /// The cause and the remedy.
+    pub message: String,
+}
+
+/// The sorts of failure. In JSON they are in snake case, and do not change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Code {
+    /// The URL cannot be read, is too long, or holds credentials.
+    InvalidUrl,
+    /// The URL is neither http nor https.
+    SchemeDenied,
+    /// The host, or its port, is not listed.
+    HostDenied,
+    /// The host has an address that is neither public nor listed.
+    AddressDenied,
+    /// The page could not be loaded.
+    LoadFailed,
+    /// No page is open.
+    NoPage,
+    /// No element, or more than one, fits the selector.
+    ElementNotFound,
+    /// The element is covered, disabled or of the wrong kind.
+    ElementUnusable,
+    /// The policy's time ran out.
+    TimedOut,
+    /// The call's token fired.
+    Cancelled,
+    /// An action has no steps or too many, or a step lacks its value.
+    InvalidSteps,
+    /// The run has had all the bytes that the policy allows.
+    BudgetExhausted,
+    /// What was extracted does not fit the schema.
+    SchemaMismatch,
+    /// The model that extracts gave no reply.
+    ModelFailed,
+    /// The host issued no grant.
+    GrantMissing,
+    /// The grant has been used.
+    GrantUsed,
+    /// The grant has expired.
+    GrantExpired,
+    /// The grant is for another actor, run, URL or action.
+    GrantMismatch,
+    /// The granted URL led to another host.
+    Redirected,
+    /// The same action ended as `unknown` in this run, and has not been reviewed.
+    NeedsReview,
+    /// The operation store failed.
+    StoreFailed,
+    /// The browser is not installed, or does not start.
+    Unavailable,
+    /// The browser or the page died, or failed in some other way.
+    Crashed,
+}
+
+impl BrowserError {
+    /// An error whose message names the cause and the remedy.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    pub(super) fn no_page() -> Self {
+        Self::new(Code::NoPage, "No page is open. Visit one first.")
+    }
+
+    /// Whether the page may be in the middle of something, and so has to be closed.
+    pub(super) fn is_interruption(&self) -> bool {
+        matches!(self.code, Code::Cancelled | Code::TimedOut | Code::Crashed)
+    }
+}
+
+impl From<Cancelled> for BrowserError {
+    fn from(_: Cancelled) -> Self {
+        Self::new(Code::Cancelled, "It was stopped, and its page is closed.")
+    }
+}
+
+impl fmt::Display for BrowserError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for BrowserError {}

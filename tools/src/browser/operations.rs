@@ -1,0 +1,171 @@
+//! The operations that the host has to review.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use super::{lock, report::Status};
+
+/// The most that wait for review in memory. Beyond it, actions are refused.
+const MAX_OPERATIONS: usize = 10_000;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// An operation whose end is not known. It holds nothing that was typed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Operation {
+    /// The id in its provenance.
+    pub id: String,
+    /// `unknown` or `cleanup_pending`.
+    pub status: Status,
+    /// Who asked for it.
+    pub actor: String,
+    /// In which run.
+    pub run: String,
+    /// The URL, redacted.
+    pub url: String,
+    /// An action's [digest](super::Proposal::digest).
+    pub digest: Option<String>,
+    /// When it began, as RFC 3339 in UTC.
+    pub time: String,
+}
+
+/// Keeps operations until they have been reviewed.
+///
+/// An action is put there as `unknown` before its dispatch, and removed once its end is known. So a
+/// durable store also has those that a crash cut off.
+pub trait OperationStore: Send + Sync + 'static {
+    /// Adds an operation, or replaces the one with its id.
+    fn put(&self, operation: Operation) -> impl Future<Output = io::Result<()>> + Send;
+
+    /// Removes an operation, and says whether it was there.
+    fn remove(&self, id: &str) -> impl Future<Output = io::Result<bool>> + Send;
+
+    /// All operations, the oldest first.
+    fn list(&self) -> impl Future<Output = io::Result<Vec<Operation>>> + Send;
+}
+
+pub(super) trait DynStore: Send + Sync {
+    fn put(&self, operation: Operation) -> BoxFuture<'_, io::Result<()>>;
+    fn remove<'a>(&'a self, id: &'a str) -> BoxFuture<'a, io::Result<bool>>;
+    fn list(&self) -> BoxFuture<'_, io::Result<Vec<Operation>>>;
+}
+
+impl<S: OperationStore> DynStore for S {
+    fn put(&self, operation: Operation) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(OperationStore::put(self, operation))
+    }
+
+    fn remove<'a>(&'a self, id: &'a str) -> BoxFuture<'a, io::Result<bool>> {
+        Box::pin(OperationStore::remove(self, id))
+    }
+
+    fn list(&self) -> BoxFuture<'_, io::Result<Vec<Operation>>> {
+        Box::pin(OperationStore::list(self))
+    }
+}
+
+/// Keeps up to 10,000 operations, for as long as the process lives. It is the default.
+#[derive(Debug, Default)]
+pub struct MemoryOperations(Mutex<BTreeMap<String, Operation>>);
+
+impl OperationStore for MemoryOperations {
+    async fn put(&self, operation: Operation) -> io::Result<()> {
+        let mut all = lock(&self.0);
+        if all.len() >= MAX_OPERATIONS && !all.contains_key(&operation.id) {
+            return Err(io::Error::other("it is full; review and dismiss what it holds"));
+        }
+        all.insert(operation.id.clone(), operation);
+        Ok(())
+    }
+
+    async fn remove(&self, id: &str) -> io::Result<bool> {
+        Ok(lock(&self.0).remove(id).is_some())
+    }
+
+    async fn list(&self) -> io::Result<Vec<Operation>> {
+        Ok(lock(&self.0).values().cloned().collect())
+    }
+}
+
+/// Keeps each operation as a JSON file, synced to disk. Processes can share the folder.
+#[derive(Clone, Debug)]
+pub struct FolderOperations(PathBuf);
+
+impl FolderOperations {
+    /// A store in `folder`, which is made when it is first needed.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self(folder.into())
+    }
+
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let folder = self.0.clone();
+        tokio::task::spawn_blocking(move || work(&folder).map_err(|error| at(&folder, error)))
+            .await?
+    }
+}
+
+impl OperationStore for FolderOperations {
+    async fn put(&self, operation: Operation) -> io::Result<()> {
+        let name = file_name(&operation.id).ok_or(ErrorKind::InvalidInput)?;
+        self.on_disk(move |folder| {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            file.write_all(&serde_json::to_vec(&operation)?)?;
+            file.as_file().sync_all()?;
+            file.persist(folder.join(name))?;
+            File::open(folder)?.sync_all()
+        })
+        .await
+    }
+
+    async fn remove(&self, id: &str) -> io::Result<bool> {
+        let Some(name) = file_name(id) else { return Ok(false) };
+        self.on_disk(move |folder| Ok(found(fs::remove_file(folder.join(name)))?.is_some())).await
+    }
+
+    async fn list(&self) -> io::Result<Vec<Operation>> {
+        self.on_disk(|folder| {
+            let mut all = Vec::<Operation>::new();
+            for entry in found(fs::read_dir(folder))?.into_iter().flatten() {
+                let entry = entry?;
+                if entry.path().extension().is_some_and(|ending| ending == "json")
+                    && let Some(file) = found(File::open(entry.path()))?
+                {
+                    let read =
+                        serde_json::from_reader(io::BufReader::new(file.take(MAX_FILE_BYTES)));
+                    all.push(read.map_err(|error| at(entry.file_name().as_ref(), error.into()))?);
+                }
+            }
+            all.sort_by(|a, b| a.id.cmp(&b.id));
+            Ok(all)
+        })
+        .await
+    }
+}
+
+fn file_name(id: &str) -> Option<String> {
+    uuid::Uuid::try_parse(id).ok().map(|id| format!("{id}.json"))
+}
+
+fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn at(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
