@@ -20,7 +20,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .leads("#buy", "https://shop.example/thanks");
     let browser = Browser::new(driver, Policy::builder().allow("shop.example").build()?);
 
-    let buy = json!({"url": "https://shop.example/", "steps": [{"action": "click", "selector": "#buy"}]});
+    let buy =
+        json!({"url": "https://shop.example/", "steps": [{"action": "click", "selector": "#buy"}]});
     let model = ScriptedModel::new([
         Turn::call("inspect_tool", json!({"url": "https://shop.example/"})),
         // The page has talked the model into this, but not the policy.

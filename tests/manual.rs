@@ -11,6 +11,9 @@ mod tool_library {}
 #[doc = include_str!("../docs/tools/mcp.md")]
 mod mcp {}
 
+#[doc = include_str!("../docs/guarded-browsing.md")]
+mod guarded_browsing {}
+
 #[doc = include_str!("../docs/writing-tools.md")]
 mod writing_tools {}
 

@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand, error::ErrorKind};
 
 use crate::{
     exit::Failure,
-    options::{AgentOptions, ToolOptions},
+    options::{AgentOptions, SessionOptions},
 };
 
 /// Runs a model with tools. Ctrl-C stops all of it.
@@ -23,6 +23,8 @@ pub enum Command {
         image: Vec<PathBuf>,
         #[command(flatten)]
         options: AgentOptions,
+        #[command(flatten)]
+        session: SessionOptions,
     },
     /// Holds a conversation. It heeds the root's AGENTS.md
     Chat {
@@ -31,12 +33,16 @@ pub enum Command {
         go_on: bool,
         #[command(flatten)]
         options: AgentOptions,
+        #[command(flatten)]
+        session: SessionOptions,
     },
     /// Goes on with a run that was interrupted, waits for approval, failed or met a limit
     #[command(mut_arg("session", |session| session.required(true)))]
     Resume {
         #[command(flatten)]
         options: AgentOptions,
+        #[command(flatten)]
+        session: SessionOptions,
     },
     /// Lists, shows, forks, exports, imports and deletes stored sessions
     Sessions {
@@ -57,13 +63,33 @@ pub enum Command {
         #[arg(value_name = "JSON")]
         arguments: String,
         #[command(flatten)]
-        options: ToolOptions,
+        options: AgentOptions,
     },
     /// Finds all faults of an agent file, without running anything
     Check { file: PathBuf },
-    /// Lists the tools with their schemas
+    /// Lists the tools with their schemas, and says which are not usable here and why
+    #[command(mut_arg("json", |json| json.help("Print one JSON object for each tool")))]
     Tools {
-        /// Print one JSON object for each tool
+        #[command(flatten)]
+        options: AgentOptions,
+    },
+    /// Offers the tools, or an agent, to an MCP client on stdin and stdout
+    #[cfg(feature = "all-tools")]
+    #[command(mut_arg("json", |json| json.hide(true)))]
+    Mcp {
+        /// Offer the agent as one tool of this name [default with --agent: the file's name]
+        #[arg(long, value_name = "NAME")]
+        name: Option<String>,
+        #[command(flatten)]
+        options: AgentOptions,
+    },
+    /// Lists what the browser did whose end is not known
+    #[cfg(feature = "all-tools")]
+    Operations {
+        /// Count this operation as reviewed
+        #[arg(long, value_name = "ID")]
+        dismiss: Vec<String>,
+        /// Print one JSON object for each operation
         #[arg(long)]
         json: bool,
     },

@@ -1,12 +1,11 @@
 //! What each subcommand does.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use haltable::{
-    Agent, CallStatus, DynTool, EventKind, Session,
+    Agent, CallStatus, EventKind, Session,
     model::{Part, Reply, ScriptedModel, ToolCall},
 };
-use serde_json::json;
 
 use crate::{
     agent_file::Source,
@@ -17,9 +16,11 @@ use crate::{
     files,
     job::{Job, Mode},
     json,
-    library::Library,
-    options::{AgentOptions, ToolOptions},
-    sessions, setup,
+    kept::Kept,
+    listing,
+    options::{AgentOptions, SessionOptions},
+    sessions,
+    setup::Team,
     signals::Signals,
     state::{Opened, Purpose},
     terminal::Terminal,
@@ -28,21 +29,46 @@ use crate::{
 pub async fn run(command: Command, console: &Console, signals: &Signals) -> Result<Exit, Failure> {
     let program = Program { console, signals };
     match command {
-        Command::Run { prompt, image, options } => program.run(prompt, &image, options).await,
-        Command::Chat { go_on, options } => {
-            program.converse(options, Purpose::Chat { go_on }, None).await
+        Command::Run { prompt, image, options, session } => {
+            let images = image.iter().map(|path| files::image(path));
+            let prompt =
+                haltable::Command::prompt_with(prompt, images.collect::<Result<Vec<_>, _>>()?);
+            program.converse(options, session, Purpose::Run, Some(prompt)).await
         }
-        Command::Resume { options } => {
-            program.converse(options, Purpose::Resume, Some(haltable::Command::resume())).await
+        Command::Chat { go_on, options, session } => {
+            program.converse(options, session, Purpose::Chat { go_on }, None).await
+        }
+        Command::Resume { options, session } => {
+            program
+                .converse(options, session, Purpose::Resume, Some(haltable::Command::resume()))
+                .await
         }
         Command::Sessions { action, store, json } => {
             sessions::run(action, store.as_deref(), json, console).await
         }
         Command::Call { tool, arguments, options } => {
-            program.call(&tool, &arguments, &options).await
+            program
+                .with_team(options, async |team| program.call(team, &tool, &arguments).await)
+                .await
         }
         Command::Check { file } => program.check(&file).await,
-        Command::Tools { json } => program.tools(json).await,
+        Command::Tools { options } => {
+            program.with_team(options, async |team| listing::run(team, console).await).await
+        }
+        #[cfg(feature = "all-tools")]
+        Command::Mcp { name, options } => {
+            let stem = options.agent.as_deref().and_then(Path::file_stem);
+            let legal = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+            let name =
+                name.or(stem.map(|stem| stem.to_string_lossy().chars().map(legal).collect()));
+            program
+                .with_team(options, async |team| crate::mcp::run(team, name, signals).await)
+                .await
+        }
+        #[cfg(feature = "all-tools")]
+        Command::Operations { dismiss, json } => {
+            crate::operations::run(&dismiss, json, console).await
+        }
     }
 }
 
@@ -52,25 +78,19 @@ struct Program<'a> {
 }
 
 impl Program<'_> {
-    async fn run(
-        &self,
-        prompt: String,
-        images: &[PathBuf],
-        options: AgentOptions,
-    ) -> Result<Exit, Failure> {
-        let images = images.iter().map(|path| files::image(path)).collect::<Result<Vec<_>, _>>()?;
-        self.converse(options, Purpose::Run, Some(haltable::Command::prompt_with(prompt, images)))
-            .await
-    }
-
     /// Opens the session, and sees `first` through or else chats.
     async fn converse(
         &self,
         mut options: AgentOptions,
+        session: SessionOptions,
         purpose: Purpose,
         first: Option<haltable::Command>,
     ) -> Result<Exit, Failure> {
-        let opened = Opened::open(&mut options, purpose).await?;
+        let opening = Opened::open(&mut options, &session, purpose);
+        let opened = match self.signals.unless_raised(opening).await {
+            Ok(opened) => opened?,
+            Err(exit) => return Ok(exit),
+        };
         let mode = if first.is_some() { Mode::Run } else { Mode::Chat };
         let job = Job { can_wait: opened.is_named, ..self.job(&opened.session, mode) };
         let exit = match first {
@@ -86,24 +106,18 @@ impl Program<'_> {
     }
 
     /// The call is a run with a scripted model, so that rules and approval work as in any other.
-    async fn call(
-        &self,
-        tool: &str,
-        arguments: &str,
-        options: &ToolOptions,
-    ) -> Result<Exit, Failure> {
-        let library = Library::new(options)?;
-        let tool = library.offered(options).and_then(|_| library.get(tool))?;
+    async fn call(&self, team: &Team, tool: &str, arguments: &str) -> Result<Exit, Failure> {
+        let tool = team.tool(tool)?;
         let reply = Reply::new().part(Part::Call(ToolCall::parse(tool.name(), arguments)));
         let model = ScriptedModel::new([reply.into(), Reply::new().into()]);
-        let agent = setup::caller(model, tool, &library, options)?;
+        let agent = team.caller(model, vec![tool])?;
         let session = agent.spawn();
         let mut events = session.subscribe();
         self.answer(
             self.job(&session, Mode::Call),
             &agent,
             haltable::Command::prompt("Call the tool."),
-            options.json,
+            team.lead.options.tools.json,
         )
         .await?;
         session.close().await;
@@ -148,7 +162,7 @@ impl Program<'_> {
 
     async fn check(&self, file: &Path) -> Result<Exit, Failure> {
         let faults = match Source::read(file)?.parse() {
-            Ok(lead) => Vec::from_iter(setup::rehearse(&lead).err().map(|failure| failure.message)),
+            Ok(lead) => Vec::from_iter(Team::rehearse(lead).err().map(|failure| failure.message)),
             Err(faults) => faults,
         };
         for fault in &faults {
@@ -161,43 +175,19 @@ impl Program<'_> {
         Ok(Exit::Success)
     }
 
-    async fn tools(&self, json: bool) -> Result<Exit, Failure> {
-        for tool in Library::new(&ToolOptions::default())?.all() {
-            self.console.out(if json { as_json(&tool) } else { as_text(&tool) } + "\n").await;
-        }
-        Ok(Exit::Success)
+    /// Does `work` with the team that the options describe, which is not stored.
+    async fn with_team(
+        &self,
+        mut options: AgentOptions,
+        work: impl AsyncFnOnce(&Team) -> Result<Exit, Failure>,
+    ) -> Result<Exit, Failure> {
+        let mut kept = Kept::default();
+        let team = match self.signals.unless_raised(Team::start(&mut options, &mut kept)).await {
+            Ok(team) => team?,
+            Err(exit) => return Ok(exit),
+        };
+        let exit = work(&team).await;
+        team.close().await;
+        exit
     }
-}
-
-fn as_json(tool: &DynTool) -> String {
-    let description = json!({
-        "name": tool.name(),
-        "version": tool.version(),
-        "description": tool.description(),
-        "parameters": tool.parameters(),
-        "output_schema": tool.output_schema(),
-    });
-    description.to_string()
-}
-
-fn as_text(tool: &DynTool) -> String {
-    let schema = tool.parameters();
-    let mut text = format!("{}: {}\n", tool.name(), tool.description());
-    for (name, parameter) in schema["properties"].as_object().into_iter().flatten() {
-        let required = schema["required"]
-            .as_array()
-            .is_some_and(|names| names.iter().any(|listed| listed == name));
-        let kind = format!(
-            "{}{}",
-            parameter["type"].as_str().unwrap_or("any"),
-            if required { ", required" } else { "" }
-        );
-        let values =
-            parameter["enum"].as_array().into_iter().flatten().filter_map(|value| value.as_str());
-        let about = Vec::from_iter(values).join(", ")
-            + parameter["description"].as_str().unwrap_or_default();
-        text += format!("  {name:<13}{kind:<18}{about}").trim_end();
-        text.push('\n');
-    }
-    text
 }

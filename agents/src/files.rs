@@ -1,9 +1,11 @@
 //! Reads the files that options name.
 
 use std::{
+    collections::BTreeMap,
+    env,
     fs::File,
     io::{self, ErrorKind, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use haltable::{Image, store::Archive};
@@ -17,6 +19,16 @@ const MAX_BYTES: usize = 1 << 20;
 const IMAGE_BYTES: u64 = 32 << 20;
 const ARCHIVE_BYTES: usize = 1 << 30;
 const PROJECT_FILE: &str = "AGENTS.md";
+
+/// Where this program keeps what it keeps.
+pub fn state_folder() -> Option<PathBuf> {
+    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(
+        absolute("XDG_STATE_HOME")
+            .or_else(|| Some(absolute("HOME")?.join(".local/state")))?
+            .join("haltable"),
+    )
+}
 
 pub fn instructions(path: &Path) -> Result<String, Failure> {
     Ok(text(path)?.trim().into())
@@ -38,6 +50,14 @@ pub fn archive(path: &Path) -> Result<Archive, Failure> {
 pub fn json(path: &Path) -> Result<Value, Failure> {
     serde_json::from_str(&text(path)?)
         .map_err(|error| unreadable(path, &format!("it is not JSON: {error}")))
+}
+
+/// The servers of a file as other MCP clients have it.
+pub fn mcp_servers(path: &Path) -> Result<BTreeMap<String, Value>, Failure> {
+    let file = json(path)?;
+    let servers = ["mcpServers", "servers"].iter().find_map(|key| file[key].as_object());
+    let servers = servers.ok_or_else(|| unreadable(path, &"it has no `mcpServers` object"))?;
+    Ok(servers.clone().into_iter().collect())
 }
 
 pub fn image(path: &Path) -> Result<Image, Failure> {

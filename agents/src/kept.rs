@@ -1,6 +1,9 @@
 //! The settings that a stored session keeps, in its metadata. Neither `--yes` nor any key is one.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{PathBuf, absolute},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -9,7 +12,7 @@ use crate::{
     agent_file::{Member, Source},
     exit::Failure,
     files,
-    options::{AgentOptions, Api},
+    options::{AgentOptions, Api, ToolSettings, is_postgres},
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -29,6 +32,7 @@ pub struct Kept {
     env: Vec<String>,
     tool_timeout: Option<Duration>,
     approval_expiry: Option<Duration>,
+    settings: ToolSettings,
     model: Option<String>,
     api: Option<Api>,
     base_url: Option<String>,
@@ -57,16 +61,24 @@ impl Kept {
         Ok(())
     }
 
-    /// For a session from elsewhere, whose URL would be sent our key.
-    pub fn without_model(self) -> Self {
+    /// For a session from elsewhere, whose URLs would be sent our keys, and whose programs started.
+    pub fn disarmed(self) -> Self {
         Self {
-            agent: self.agent.map(Source::without_models),
+            agent: self.agent.map(Source::disarmed),
+            settings: ToolSettings { database: None, mcp_config: Vec::new(), ..self.settings },
             model: None,
             api: None,
             base_url: None,
             context_window: None,
             ..self
         }
+    }
+
+    pub fn reset_rules(&mut self) {
+        let Self { allow, ask, deny, halt_on, env, settings, .. } = self;
+        let ToolSettings { allow_host, redact, mcp_config, .. } = settings;
+        [allow, ask, deny, halt_on, env, allow_host, redact].into_iter().for_each(Vec::clear);
+        mcp_config.clear();
     }
 
     /// Fills in the options that were not given, and takes over those that were. Gives what the
@@ -77,7 +89,7 @@ impl Kept {
         if options.agent.is_some() && file.options.model.model.is_some() {
             (self.model, self.api, self.base_url, self.context_window) = Default::default();
         }
-        let AgentOptions { tools, model, session, .. } = options;
+        let AgentOptions { tools, model, .. } = options;
         tools.root = tools.root.take().or(self.root.take());
         let root = tools.root().canonicalize();
         self.root = Some(root.map_err(|error| {
@@ -103,17 +115,12 @@ impl Kept {
         share(&mut tools.approval_expiry, &mut self.approval_expiry);
 
         // One more rule must not lift the others.
-        for (given, kept) in [
-            (&mut tools.allow, &mut self.allow),
-            (&mut tools.ask, &mut self.ask),
-            (&mut tools.deny, &mut self.deny),
-            (&mut tools.halt_on, &mut self.halt_on),
-            (&mut tools.env, &mut self.env),
-        ] {
-            kept.retain(|item| !session.reset_rules && !given.contains(item));
-            kept.append(given);
-            given.clone_from(kept);
-        }
+        join(&mut tools.allow, &mut self.allow);
+        join(&mut tools.ask, &mut self.ask);
+        join(&mut tools.deny, &mut self.deny);
+        join(&mut tools.halt_on, &mut self.halt_on);
+        join(&mut tools.env, &mut self.env);
+        self.merge_settings(&mut tools.settings)?;
 
         // Only an option takes a conversation away from the server that it was given.
         if self.base_url.is_none() && file.options.model.model.is_none() {
@@ -143,8 +150,52 @@ impl Kept {
         }
         Ok(file)
     }
+
+    fn merge_settings(&mut self, given: &mut ToolSettings) -> Result<(), Failure> {
+        // The next process may start in another folder.
+        for path in &mut given.mcp_config {
+            *path = absolute(&*path).unwrap_or_default();
+        }
+        let is_file = |database: &&mut String| !is_postgres(database) && *database != ":memory:";
+        if let Some(path) = given.database.as_mut().filter(is_file) {
+            let whole =
+                absolute(&*path).ok().and_then(|path| path.into_os_string().into_string().ok());
+            *path =
+                whole.ok_or_else(|| Failure::usage("--database takes a file's path or a URL"))?;
+        }
+        let kept = &mut self.settings;
+        join(&mut given.mcp_config, &mut kept.mcp_config);
+        kept.allow_host.retain(|host| !given.allow_host.contains(host));
+        kept.redact.retain(|pattern| !given.redact.contains(pattern));
+        given.fill(kept);
+        *kept = ToolSettings {
+            database: given.database.as_deref().map(without_password),
+            ..given.clone()
+        };
+        Ok(())
+    }
 }
 
 fn share<T: Clone>(given: &mut Option<T>, kept: &mut Option<T>) {
     if given.is_some() { kept.clone_from(given) } else { given.clone_from(kept) }
+}
+
+fn join<T: Clone + PartialEq>(given: &mut Vec<T>, kept: &mut Vec<T>) {
+    kept.retain(|item| !given.contains(item));
+    kept.append(given);
+    given.clone_from(kept);
+}
+
+fn without_password(database: &str) -> String {
+    let Some((scheme, rest)) = database.split_once("://") else { return database.into() };
+    // A password may hold any character that its writer forgot to escape, `@` and `?` too.
+    let (user, place) = match rest.rsplit_once('@') {
+        Some((user, place)) if !user.split(':').next().unwrap_or_default().contains('?') => {
+            (format!("{}@", user.split(':').next().unwrap_or_default()), place)
+        }
+        _ => (String::new(), rest),
+    };
+    let (place, query) = place.split_once('?').unwrap_or((place, ""));
+    let query = Vec::from_iter(query.split('&').filter(|pair| !pair.contains("password=")));
+    format!("{scheme}://{user}{place}?{}", query.join("&")).trim_end_matches('?').into()
 }

@@ -11,8 +11,14 @@ mod job;
 mod json;
 mod kept;
 mod library;
+mod listing;
+#[cfg(feature = "all-tools")]
+mod mcp;
 mod models;
+#[cfg(feature = "all-tools")]
+mod operations;
 mod options;
+mod roster;
 mod sessions;
 mod setup;
 mod signals;

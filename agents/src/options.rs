@@ -22,7 +22,7 @@ pub struct SessionOptions {
     /// Keep nothing of this conversation
     #[arg(long, conflicts_with_all = ["session", "store"])]
     pub no_store: bool,
-    /// Drop the rules and variables that the session had, where otherwise new ones add to them
+    /// Drop the rules, variables, hosts and MCP files that the session had, where otherwise new ones add to them
     #[arg(long)]
     pub reset_rules: bool,
 }
@@ -43,8 +43,6 @@ pub struct AgentOptions {
     pub tool_choice: Option<String>,
     #[command(flatten)]
     pub model: ModelOptions,
-    #[command(flatten)]
-    pub session: SessionOptions,
     #[command(flatten)]
     pub budgets: Budgets,
     #[command(flatten)]
@@ -132,7 +130,7 @@ pub struct Budgets {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Tools")]
 pub struct ToolOptions {
-    /// The tools to offer, or none [default: disk,eval]
+    /// The tools to offer, or none [default: disk, eval, and those whose settings are given]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub tools: Option<Vec<String>>,
     /// Where tools work [default: .]
@@ -144,6 +142,11 @@ pub struct ToolOptions {
     /// The longest that a call may run [default: 600]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     pub tool_timeout: Option<Duration>,
+    /// The browser's program [default: HALTABLE_CHROMIUM, or else the one on PATH]
+    #[arg(long, value_name = "FILE")]
+    pub chromium: Option<PathBuf>,
+    #[command(flatten)]
+    pub settings: ToolSettings,
 
     /// Approve all that would be asked. Deny and halt rules still hold
     #[arg(long, short, help_heading = "Approval")]
@@ -167,6 +170,52 @@ pub struct ToolOptions {
     /// Print events on stdout and read commands from stdin, one JSON object a line
     #[arg(long, help_heading = "Options")]
     pub json: bool,
+}
+
+/// The settings of single tools. A stored session keeps them whole.
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolSettings {
+    /// Run eval's code in a container of this image
+    #[arg(long, value_name = "IMAGE")]
+    pub sandbox: Option<String>,
+    /// The container's memory [default: 1024]
+    #[arg(long, value_name = "MIB")]
+    pub sandbox_memory: Option<u32>,
+    /// The container's CPUs [default: 1]
+    #[arg(long, value_name = "X", value_parser = amount)]
+    pub sandbox_cpus: Option<f64>,
+    /// The container's processes and threads [default: 512]
+    #[arg(long, value_name = "N")]
+    pub sandbox_processes: Option<u32>,
+    /// What the database tool works on. A password can come from PGPASSWORD
+    #[arg(long, value_name = "FILE|postgres://...")]
+    pub database: Option<String>,
+    /// Whether it may be changed [default: read-write]
+    #[arg(long, value_name = "ACCESS")]
+    pub database_access: Option<Access>,
+    /// Where the browser tools may go, such as example.com, '*.example.com' or localhost:3000
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    pub allow_host: Vec<String>,
+    /// Take what this matches out of pages, beside keys, tokens and passwords
+    #[arg(long, value_name = "REGEX")]
+    pub redact: Vec<String>,
+    /// The most bytes from pages in one run [default: 262144]
+    #[arg(long, value_name = "N")]
+    pub browser_run_bytes: Option<usize>,
+    /// A file with the JSON Schema that the extract tool fills in
+    #[arg(long, value_name = "FILE", value_parser = json_file)]
+    pub extract_schema: Option<Value>,
+    /// Offer the tools of the servers in this file's `mcpServers`
+    #[arg(long, value_name = "FILE.json")]
+    pub mcp_config: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    ReadWrite,
+    ReadOnly,
 }
 
 /// Sets each of these fields that is unset, and adds to each of those lists.
@@ -228,11 +277,30 @@ impl ToolOptions {
     /// Takes the tools' settings that it lacks.
     fn fill(&mut self, other: &Self) {
         fill!(self, other; root, tool_timeout; env);
+        self.settings.fill(&other.settings);
     }
 
     pub fn root(&self) -> &Path {
         self.root.as_deref().unwrap_or(Path::new("."))
     }
+}
+
+impl ToolSettings {
+    /// Takes the settings that it lacks. An MCP server is for the one agent that names it.
+    pub fn fill(&mut self, other: &Self) {
+        fill!(self, other; sandbox, sandbox_memory, sandbox_cpus, sandbox_processes;);
+        fill!(self, other; database, database_access;);
+        fill!(self, other; browser_run_bytes, extract_schema; allow_host, redact);
+    }
+}
+
+/// Whether a `--database` is a URL. Any other scheme gets its error from the PostgreSQL driver.
+pub fn is_postgres(database: &str) -> bool {
+    database.contains("://")
+}
+
+fn json_file(path: &str) -> Result<Value, String> {
+    crate::files::json(path.as_ref()).map_err(|failure| failure.message)
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -53,7 +53,7 @@ pub async fn run(
             let mut archive = files::archive(&file)?;
             let metadata = &mut archive.info_mut().metadata;
             if metadata.get("haltable").is_some() {
-                Kept::read(metadata)?.without_model().write(metadata)?;
+                Kept::read(metadata)?.disarmed().write(metadata)?;
             }
             let name = name.or(archive.info().name.clone());
             sessions.restore(archive, name).await?;

@@ -71,6 +71,15 @@ impl Signals {
         self.wait(|state| state.forced).await
     }
 
+    /// Awaits `work`, or drops it on a signal.
+    pub async fn unless_raised<T>(&self, work: impl Future<Output = T>) -> Result<T, Exit> {
+        tokio::select! {
+            biased;
+            done = work => Ok(done),
+            exit = self.raised() => Err(exit),
+        }
+    }
+
     /// Runs `show`. A signal runs `stop` beside it, so that output that nobody reads delays no
     /// cancel, and `show` is given up on soon after that.
     pub async fn guard<T>(

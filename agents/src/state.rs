@@ -1,17 +1,20 @@
 //! Finding the store, and the session in it that a command is about.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::Path, time::Duration};
 
 use haltable::{
     Agent, Error, Runtime, Session, SessionStatus,
     store::{SessionInfo, SqliteStore},
 };
 
-use crate::{console::complain, exit::Failure, kept::Kept, options::AgentOptions, setup};
+use crate::{
+    console::complain,
+    exit::Failure,
+    files,
+    kept::Kept,
+    options::{AgentOptions, SessionOptions},
+    setup::Team,
+};
 
 /// How many sessions are looked through at a time.
 const PAGE: usize = 200;
@@ -24,6 +27,7 @@ pub enum Purpose {
 }
 
 pub struct Opened {
+    team: Team,
     pub agent: Agent,
     pub session: Session,
     /// The user knows how to come back to it.
@@ -32,19 +36,10 @@ pub struct Opened {
     created_in: Option<Runtime>,
 }
 
-/// Where this program keeps what it keeps.
-pub fn folder() -> Option<PathBuf> {
-    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(
-        absolute("XDG_STATE_HOME")
-            .or_else(|| Some(absolute("HOME")?.join(".local/state")))?
-            .join("haltable"),
-    )
-}
-
 /// A runtime on this store or the default one. Unless it is to `create` one, it is `None` for none.
 pub fn runtime(store: Option<&Path>, create: bool) -> Result<Option<Runtime>, Failure> {
-    let path = store.map(Path::to_owned).or_else(|| Some(folder()?.join("sessions.db")));
+    let path =
+        store.map(Path::to_owned).or_else(|| Some(files::state_folder()?.join("sessions.db")));
     let path = path.ok_or_else(|| {
         Failure::usage(
             "there is no place for the store; set HOME or XDG_STATE_HOME, or pass --store FILE",
@@ -78,16 +73,20 @@ pub fn about(key: &str) -> impl Fn(Error) -> Failure {
 
 impl Opened {
     /// Opens the session that the options are about, and fills them in from what it has kept.
-    pub async fn open(options: &mut AgentOptions, purpose: Purpose) -> Result<Self, Failure> {
-        let runtime = choose_runtime(options, purpose)?;
-        let found = match (&runtime, &options.session.session, purpose) {
+    pub async fn open(
+        options: &mut AgentOptions,
+        which: &SessionOptions,
+        purpose: Purpose,
+    ) -> Result<Self, Failure> {
+        let runtime = choose_runtime(which, purpose)?;
+        let found = match (&runtime, &which.session, purpose) {
             (Some(runtime), Some(key), _) => runtime.find(key).await.map_err(about(key))?,
             (Some(runtime), _, Purpose::Chat { go_on: true }) => {
                 last_chat(runtime, options.tools.root()).await?
             }
             _ => None,
         };
-        let (is_new, name) = (found.is_none(), options.session.session.clone());
+        let (is_new, name) = (found.is_none(), which.session.clone());
         let mut info = match (found, purpose) {
             (Some(info), _) => info,
             (None, Purpose::Resume) => return Err(missing(name.as_deref().unwrap_or_default())),
@@ -102,12 +101,15 @@ impl Opened {
         let mut kept = Kept::read(&info.metadata)?;
         let old_root = kept.root.clone();
         kept.is_chat |= matches!(purpose, Purpose::Chat { .. });
-        let file = kept.merge(options)?;
+        if which.reset_rules {
+            kept.reset_rules();
+        }
+        let team = Team::start(options, &mut kept).await?;
         let is_named = name.is_some() || info.name.is_some();
-        let agent = setup::agent(options, file, &kept, is_named)?;
+        let agent = team.agent(is_named)?;
         agent.warning().iter().for_each(|warning| complain(warning));
         let Some(runtime) = runtime else {
-            return Ok(Self { session: agent.spawn(), agent, is_named, created_in: None });
+            return Ok(Self { session: agent.spawn(), team, agent, is_named, created_in: None });
         };
 
         kept.write(&mut info.metadata)?;
@@ -127,13 +129,14 @@ impl Opened {
         if !is_new {
             runtime.save(info).await.map_err(about(&key))?;
         }
-        Ok(Self { agent, session, is_named, created_in: is_new.then_some(runtime) })
+        Ok(Self { team, agent, session, is_named, created_in: is_new.then_some(runtime) })
     }
 
     /// Closes the session, and leaves none behind in which nothing was said.
     pub async fn close(self) {
         let is_empty = self.session.subscribe().cursor() == 0;
         self.session.close().await;
+        self.team.close().await;
         if let Some(runtime) = self.created_in.filter(|_| is_empty) {
             let _ = runtime.delete(self.session.id()).await;
         }
@@ -141,8 +144,8 @@ impl Opened {
 }
 
 /// A chat is always stored, so that it can be continued. A run is only if that is asked for.
-fn choose_runtime(options: &AgentOptions, purpose: Purpose) -> Result<Option<Runtime>, Failure> {
-    let (session, store) = (&options.session, options.session.store.as_deref());
+fn choose_runtime(session: &SessionOptions, purpose: Purpose) -> Result<Option<Runtime>, Failure> {
+    let store = session.store.as_deref();
     let is_asked_for = session.session.is_some() || store.is_some();
     match purpose {
         _ if session.no_store => Ok(None),

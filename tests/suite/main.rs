@@ -53,6 +53,7 @@ mod tools {
 
 mod program {
     mod agent_files;
+    mod browsing;
     mod examples;
     mod local_model;
     mod models;
@@ -60,5 +61,6 @@ mod program {
     mod sessions;
     mod teams;
     mod terminal;
+    mod tools;
     mod usage;
 }

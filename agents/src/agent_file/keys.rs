@@ -3,14 +3,24 @@
 use std::error::Error;
 
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches, error::ContextKind};
+use serde_json::Value;
 
 use crate::{options::AgentOptions, spelling::suggest};
 
 /// Options about one use of an agent, and not about the agent.
-const ONLY_OPTIONS: [&str; 7] =
-    ["session", "store", "no_store", "reset_rules", "root", "yes", "json"];
+const ONLY_OPTIONS: [&str; 9] = [
+    "session",
+    "store",
+    "no_store",
+    "reset_rules",
+    "root",
+    "yes",
+    "json",
+    "chromium",
+    "mcp_config",
+];
 /// Keys that the reader takes itself.
-const OWN: [&str; 4] = ["description", "contain_halt", "agents", "handoffs"];
+const OWN: [&str; 5] = ["description", "contain_halt", "mcp_servers", "agents", "handoffs"];
 const SECRET_WORDS: [&str; 6] = ["key", "token", "secret", "password", "auth", "sig"];
 const NO_SECRETS: &str = "Keys come from the environment, never from the file: set OPENAI_API_KEY or ANTHROPIC_API_KEY, or pass --header.";
 
@@ -42,8 +52,12 @@ impl Keys {
 
     /// The options for these keys with their values, or what is wrong with the first bad one.
     pub fn parse(&mut self, values: &[(String, String)]) -> Result<AgentOptions, String> {
-        if values.iter().any(|(_, value)| holds_secret(value)) {
-            return Err(format!("the URL holds a secret. {NO_SECRETS}"));
+        match values.iter().find(|(key, value)| key != "redact" && holds_secret(value)) {
+            Some((key, _)) if key == "database" => {
+                return Err("the URL holds a password. Leave it out, and set PGPASSWORD.".into());
+            }
+            Some(_) => return Err(format!("the URL holds a secret. {NO_SECRETS}")),
+            None => {}
         }
         let words = values.iter().map(|(key, value)| format!("{}={value}", flag(key)));
         let matches = self.0.try_get_matches_from_mut(words);
@@ -62,6 +76,28 @@ impl Keys {
         suggest(key, known)
             .unwrap_or("Most keys are the options of `haltable run`, with `_` for `-`.".into())
     }
+}
+
+/// Fails if an MCP server's entry spells a secret out, since a stored session keeps the file.
+pub fn refuse_secrets(entry: &Value) -> Result<(), String> {
+    let is_secret = |name: &str| {
+        name.to_lowercase().split(['_', '-']).any(|word| {
+            SECRET_WORDS.iter().any(|secret| word.ends_with(secret))
+                || matches!(word, "authorization" | "cookie")
+        })
+    };
+    let literal =
+        |value: &Value| value.as_str().filter(|text| !text.contains("${")).map(String::from);
+    let mut named = ["env", "headers"].iter().filter_map(|key| entry[key].as_object()).flatten();
+    let mut words = entry["args"].as_array().into_iter().flatten().chain([&entry["url"]]);
+    let place = match named.find(|(name, value)| is_secret(name) && literal(value).is_some()) {
+        Some((name, _)) => format!("`{name}`"),
+        None if words.any(|word| literal(word).is_some_and(|word| holds_secret(&word))) => {
+            "A URL".into()
+        }
+        None => return Ok(()),
+    };
+    Err(format!("{place} holds a secret. Write ${{NAME}} in its place, and set that variable."))
 }
 
 fn flag(key: &str) -> String {

@@ -3,12 +3,12 @@
 mod keys;
 mod reader;
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{exit::Failure, files, options::AgentOptions};
+use crate::{exit::Failure, files, options::AgentOptions, roster::Roster};
 
 /// A file as it was read. A stored session keeps it.
 #[derive(Serialize, Deserialize)]
@@ -16,7 +16,7 @@ pub struct Source {
     name: String,
     text: String,
     #[serde(default)]
-    without_models: bool,
+    is_disarmed: bool,
 }
 
 /// What a file says of one agent.
@@ -29,6 +29,8 @@ pub struct Member {
     pub contain_halt: bool,
     pub is_handoff: bool,
     pub options: AgentOptions,
+    /// Its MCP servers, each as an entry of `mcpServers`.
+    pub servers: BTreeMap<String, Value>,
     pub below: Vec<Member>,
     /// Its file and line.
     pub place: Option<String>,
@@ -36,23 +38,19 @@ pub struct Member {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self, Failure> {
-        Ok(Self {
-            name: path.display().to_string(),
-            text: files::text(path)?,
-            without_models: false,
-        })
+        Ok(Self { name: path.display().to_string(), text: files::text(path)?, is_disarmed: false })
     }
 
-    /// For a file that came with a session from elsewhere, whose URLs would be sent our key.
-    pub fn without_models(self) -> Self {
-        Self { without_models: true, ..self }
+    /// For a file that came with a session from elsewhere. Its servers and programs are left out.
+    pub fn disarmed(self) -> Self {
+        Self { is_disarmed: true, ..self }
     }
 
     /// The first agent, or every fault, each with its file and line.
     pub fn parse(&self) -> Result<Member, Vec<String>> {
         let mut lead = reader::read(&self.name, &self.text)?;
-        if self.without_models {
-            lead.forget_models();
+        if self.is_disarmed {
+            lead.disarm();
         }
         Ok(lead)
     }
@@ -81,14 +79,21 @@ impl Member {
             .fold(failure, |failure, place| Failure::usage(format!("{place}: {}", failure.message)))
     }
 
-    fn tools_below(&self) -> Vec<String> {
-        let with_theirs =
-            |member: &Self| member.tools_below().into_iter().chain([member.tool_name()]);
-        self.below.iter().flat_map(with_theirs).collect()
+    /// Its servers and the agents below it, with theirs.
+    fn roster(&self) -> Roster {
+        let servers = self.servers.keys().map(|name| (name.clone(), None)).collect();
+        let mut roster = Roster { tools: Vec::new(), servers };
+        for (other, theirs) in self.below.iter().map(|other| (other, other.roster())) {
+            roster.tools.extend(theirs.tools.into_iter().chain([other.tool_name()]));
+            roster.servers.extend(theirs.servers);
+        }
+        roster
     }
 
-    fn forget_models(&mut self) {
+    fn disarm(&mut self) {
         self.options.model = Default::default();
-        self.below.iter_mut().for_each(Self::forget_models);
+        self.options.tools.settings.database = None;
+        self.servers.clear();
+        self.below.iter_mut().for_each(Self::disarm);
     }
 }

@@ -10,10 +10,13 @@ use toml::{
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
-use super::{Member, keys::Keys};
+use super::{
+    Member,
+    keys::{Keys, refuse_secrets},
+};
 use crate::{
     exit::Failure,
-    library::{Library, stand_in},
+    library::{self, Shared, stand_in},
     options::{AgentOptions, ToolOptions},
 };
 
@@ -33,16 +36,13 @@ struct Reader<'a> {
     text: &'a str,
     line_ends: Vec<usize>,
     keys: Keys,
-    library: Library,
     /// Each with its line.
     faults: Vec<(usize, String)>,
 }
 
 pub fn read(name: &str, text: &str) -> Result<Member, Vec<String>> {
-    let library = Library::new(&ToolOptions::default()).map_err(|failure| vec![failure.message])?;
     let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-    let mut reader =
-        Reader { name, text, line_ends, keys: Keys::new(), library, faults: Vec::new() };
+    let mut reader = Reader { name, text, line_ends, keys: Keys::new(), faults: Vec::new() };
     let (table, errors) = DeTable::parse_recoverable(text);
     let broken =
         Vec::from_iter(errors.iter().take(MAX_FAULTS).map(|error| reader.bad_syntax(error)));
@@ -97,11 +97,14 @@ impl Reader<'_> {
         {
             member.below.extend(self.members(key.get_ref(), item));
         }
-        let mut values = Vec::new();
+        member
+            .servers
+            .extend(table.get("mcp_servers").into_iter().flat_map(|item| self.servers(item)));
+        let (mut values, mut extract_schema) = (Vec::new(), None);
         for (key, item) in table {
             let (span, key) = (key.span(), &**key.get_ref());
             let read = match (key, item.get_ref()) {
-                ("agents" | "handoffs", _) => Ok(()),
+                ("agents" | "handoffs" | "mcp_servers", _) => Ok(()),
                 ("description", _) => text(key, item).map(|text| member.description = text),
                 ("instructions", _) => text(key, item).map(|text| member.instructions = Some(text)),
                 ("contain_halt", value) => value
@@ -109,7 +112,10 @@ impl Reader<'_> {
                     .map(|contains| member.contain_halt = contains)
                     .ok_or("`contain_halt` takes true or false.".into()),
                 ("output_schema", _) => {
-                    schema(item).map(|schema| member.output_schema = Some(schema))
+                    output_schema(item).map(|schema| member.output_schema = Some(schema))
+                }
+                ("extract_schema", _) => {
+                    schema_to_extract(item).map(|schema| extract_schema = Some(schema))
                 }
                 ("approval_expiry", _) if !is_lead => {
                     Err("Approvals are the first agent's, so set `approval_expiry` at the top."
@@ -124,6 +130,7 @@ impl Reader<'_> {
             read.unwrap_or_else(|fault| self.fault(span, fault));
         }
         member.options = self.keys.parse(&values).unwrap_or_default();
+        member.options.tools.settings.extract_schema = extract_schema;
         if !is_lead || table.contains_key("tools") {
             member.options.tools.tools.get_or_insert_default();
         }
@@ -150,9 +157,7 @@ impl Reader<'_> {
             if member.description.is_empty() {
                 self.fault(name.span(), "This agent needs a `description`, by which the one above it knows when to use it.");
             }
-            if RESERVED.contains(&&*member.name)
-                || self.library.all().iter().any(|tool| tool.name() == member.name)
-            {
+            if RESERVED.contains(&&*member.name) || library::TOOLS.contains(&&*member.name) {
                 self.fault(name.span(), "A tool has this name already. Give the agent another.");
             }
             let alone = stand_in().build();
@@ -163,6 +168,22 @@ impl Reader<'_> {
             members.push(member);
         }
         members
+    }
+
+    fn servers(&mut self, item: &Item<'_>) -> Vec<(String, Value)> {
+        let Some(table) = item.get_ref().as_table() else {
+            self.fault(item.span(), "Write each server as a table of its own: [mcp_servers.NAME].");
+            return Vec::new();
+        };
+        let mut servers = Vec::new();
+        for (name, item) in table {
+            let entry = json(item).unwrap_or_default();
+            if let Err(fault) = refuse_secrets(&entry).and_then(|()| Shared::check_server(&entry)) {
+                self.fault(name.span(), format!("In this MCP server: {fault}"));
+            }
+            servers.push((name.get_ref().to_string(), entry));
+        }
+        servers
     }
 
     /// A key's values as the command line would have them. A bad one is noted, and left out.
@@ -201,9 +222,10 @@ impl Reader<'_> {
                 continue;
             };
             let value = [(key.to_owned(), word)];
-            let checked = self.keys.parse(&value).and_then(|options| {
-                self.check(&options, member).map_err(|failure| failure.message)
-            });
+            let checked = self
+                .keys
+                .parse(&value)
+                .and_then(|options| check(&options, member).map_err(|failure| failure.message));
             match checked {
                 Ok(()) => values.extend(value),
                 Err(fault) => self.fault(span, format!("In `{key}`: {fault}")),
@@ -211,17 +233,21 @@ impl Reader<'_> {
         }
         Ok(values)
     }
+}
 
-    /// What only the tools and the model can tell.
-    fn check(&self, options: &AgentOptions, member: &Member) -> Result<(), Failure> {
-        self.library.offered(&options.tools)?;
-        self.library.rules(&options.tools, &member.tools_below())?;
-        self.library.choice(options, &member.tools_below())?;
-        if let Some(url) = &options.model.base_url {
-            OpenAi::builder("any").base_url(url).api_key("any").build()?;
-        }
-        Ok(())
+/// What only the tools and the model can tell.
+fn check(options: &AgentOptions, member: &Member) -> Result<(), Failure> {
+    let (roster, settings) = (member.roster(), &options.tools.settings);
+    library::offered(&options.tools)?;
+    roster.rules(&options.tools)?;
+    roster.choice(options.tool_choice.as_deref())?;
+    if !(settings.allow_host.is_empty() && settings.redact.is_empty()) {
+        library::sample(library::resolve("inspect")?, &options.tools)?;
     }
+    if let Some(url) = &options.model.base_url {
+        OpenAi::builder("any").base_url(url).api_key("any").build()?;
+    }
+    Ok(())
 }
 
 fn text(key: &str, item: &Item<'_>) -> Result<String, String> {
@@ -246,12 +272,23 @@ fn json(item: &Item<'_>) -> Result<Value, String> {
 
 /// A table, or JSON in a string.
 fn schema(item: &Item<'_>) -> Result<Value, String> {
-    let schema = match json(item)? {
+    match json(item)? {
         Value::String(text) => serde_json::from_str(&text).map_err(|error| {
-            format!("`output_schema` takes a table, or JSON in a string. This is no JSON: {error}.")
-        })?,
-        table => table,
-    };
+            format!("A schema is a table, or JSON in a string. This is no JSON: {error}.")
+        }),
+        table => Ok(table),
+    }
+}
+
+fn output_schema(item: &Item<'_>) -> Result<Value, String> {
+    let schema = schema(item)?;
     stand_in().output_schema(schema.clone()).build().map_err(|error| error.to_string())?;
     Ok(schema)
+}
+
+fn schema_to_extract(item: &Item<'_>) -> Result<Value, String> {
+    let (schema, mut options) = (schema(item)?, ToolOptions::default());
+    options.settings.extract_schema = Some(schema.clone());
+    let built = library::resolve("extract").and_then(|name| library::sample(name, &options));
+    built.map(|_| schema).map_err(|failure| failure.message)
 }

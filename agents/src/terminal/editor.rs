@@ -68,7 +68,7 @@ impl Editor {
 }
 
 fn history_file() -> Option<PathBuf> {
-    let folder = crate::state::folder()?;
+    let folder = crate::files::state_folder()?;
     DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
     Some(folder.join("history"))
 }

@@ -21,6 +21,10 @@ fn each_example_prints_what_it_promises() {
             "Card #### #### was charged twice.\nThe customer saw: I will look into it.\n",
         ),
         ("team", "  forecaster: Cancelled\n"),
+        (
+            "guarded_browsing",
+            "\"error\" \"host_denied\"\nact_tool: \"ok\" \"Your order is number 17.\"\n",
+        ),
         ("custom_driver", "The niceness is 19\n"),
     ] {
         let (code, stdout, _) = complete(example(name));

@@ -1,6 +1,7 @@
 //! The MCP client and server, against the official Python SDK and against peers that misbehave.
 
 mod client;
+mod command;
 mod config;
 mod lifetime;
 mod sdk;

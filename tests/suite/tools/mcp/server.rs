@@ -217,7 +217,7 @@ async fn names_must_be_legal_and_unique() {
     }
 }
 
-fn sdk_client(server: &[PathBuf]) -> Piped {
+pub fn sdk_client(server: &[PathBuf]) -> Piped {
     let mut command = std::process::Command::new(sdk_python());
     command.arg(fixture("sdk_client.py")).args(server);
     Piped::start(command)
