@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     console::complain,
     exit::{Exit, Failure},
+    library,
     setup::Team,
     signals::Signals,
 };
@@ -17,7 +18,12 @@ const UNDESCRIBED: &str = "An agent. Give it a task, and it answers with the res
 pub async fn run(team: &Team, name: Option<String>, signals: &Signals) -> Result<Exit, Failure> {
     let agent = match name {
         Some(_) => team.agent(false)?,
-        None => team.caller(ScriptedModel::new([]), team.tools()?)?,
+        None => {
+            let own = library::offered(&team.lead.options.tools)?;
+            let served = team.servers(&team.lead).flat_map(|server| server.list()).map(Ok);
+            let tools = own.iter().map(|name| team.tool(name)).chain(served);
+            team.caller(ScriptedModel::new([]), tools.collect::<Result<_, _>>()?)?
+        }
     };
     agent.warning().iter().for_each(|warning| complain(warning));
     let server = match (name, &*team.lead.description) {

@@ -72,13 +72,6 @@ impl Team {
         served.map_or_else(|| self.make(library::resolve(name)?, &self.lead.options), Ok)
     }
 
-    /// The first agent's own tools.
-    pub fn tools(&self) -> Result<Vec<DynTool>, Failure> {
-        let served = self.servers(&self.lead).flat_map(|server| server.list()).map(Ok);
-        let own = library::offered(&self.lead.options.tools)?;
-        own.iter().map(|name| self.make(name, &self.lead.options)).chain(served).collect()
-    }
-
     /// An agent that has only these tools, under the first agent's rules.
     pub fn caller(&self, model: ScriptedModel, tools: Vec<DynTool>) -> Result<Agent, Failure> {
         let options = &self.lead.options;
