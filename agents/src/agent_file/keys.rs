@@ -22,6 +22,7 @@ const ONLY_OPTIONS: [&str; 9] = [
 /// Keys that the reader takes itself.
 const OWN: [&str; 5] = ["description", "contain_halt", "mcp_servers", "agents", "handoffs"];
 const SECRET_WORDS: [&str; 6] = ["key", "token", "secret", "password", "auth", "sig"];
+const SECRET_OPTIONS: [&str; 6] = ["api-key", "api_key", "apikey", "token", "secret", "password"];
 const NO_SECRETS: &str = "Keys come from the environment, never from the file: set OPENAI_API_KEY or ANTHROPIC_API_KEY, or pass --header.";
 
 pub struct Keys(Command);
@@ -90,14 +91,27 @@ pub fn refuse_secrets(entry: &Value) -> Result<(), String> {
         |value: &Value| value.as_str().filter(|text| !text.contains("${")).map(String::from);
     let mut named = ["env", "headers"].iter().filter_map(|key| entry[key].as_object()).flatten();
     let mut words = entry["args"].as_array().into_iter().flatten().chain([&entry["url"]]);
-    let place = match named.find(|(name, value)| is_secret(name) && literal(value).is_some()) {
-        Some((name, _)) => format!("`{name}`"),
+    let named = named.find(|(name, value)| is_secret(name) && literal(value).is_some());
+    let place = match named.map(|(name, _)| &**name).or_else(|| secret_option(&entry["args"])) {
+        Some(name) => format!("`{name}`"),
         None if words.any(|word| literal(word).is_some_and(|word| holds_secret(&word))) => {
             "A URL".into()
         }
         None => return Ok(()),
     };
     Err(format!("{place} holds a secret. Write ${{NAME}} in its place, and set that variable."))
+}
+
+/// The first option such as `--api-key` whose value is spelt out.
+fn secret_option(args: &Value) -> Option<&str> {
+    let args = Vec::from_iter(args.as_array()?.iter().filter_map(Value::as_str));
+    args.iter().enumerate().find_map(|(at, arg)| {
+        let (name, value) = arg.split_once('=').or_else(|| Some((arg, args.get(at + 1)?)))?;
+        let is_secret = name.starts_with("--")
+            && !name.starts_with("--no-")
+            && SECRET_OPTIONS.iter().any(|end| name.to_lowercase().ends_with(end));
+        (is_secret && !value.starts_with('-') && !value.contains("${")).then_some(name)
+    })
 }
 
 fn flag(key: &str) -> String {

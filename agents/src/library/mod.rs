@@ -65,9 +65,16 @@ pub fn offered(options: &ToolOptions) -> Result<Vec<&'static str>, Failure> {
 
 /// Fails if the tool lacks a setting without which it is only good for showing its schema.
 pub fn require_settings(name: &str, options: &ToolOptions) -> Result<(), Failure> {
+    let settings = &options.settings;
+    let has_limits = settings.sandbox_memory.or(settings.sandbox_processes).is_some()
+        || settings.sandbox_cpus.is_some();
     let lacking = match name {
-        "database_tool" if options.settings.database.is_none() => "--database",
-        "extract_tool" if options.settings.extract_schema.is_none() => "--extract-schema",
+        // Whoever limits a container does not expect the code to run on the host.
+        "eval_tool" if has_limits && settings.sandbox.is_none() => {
+            "--sandbox IMAGE for a container's limits to hold"
+        }
+        "database_tool" if settings.database.is_none() => "--database",
+        "extract_tool" if settings.extract_schema.is_none() => "--extract-schema",
         _ => return Ok(()),
     };
     Err(Failure::usage(format!("{name} needs {lacking}")))

@@ -9,24 +9,49 @@ const MARK: &str = "[redacted]";
 /// The ends of names whose values are secret.
 const NAMES: &str =
     "(?i-u:pass(?:word|wd|phrase)|secret|token|(?:api|access|private|secret)[ _-]?key)";
+/// Before `token`, these name a place in a list. Without it, no next page could be opened.
+const PAGING: &str = "(?:page|next|continuation)[_-]?";
+
+/// Whether a match is no secret after all. It is also given the text that follows the match.
+type IsHarmless = fn(&Captures<'_>, &str) -> bool;
 
 /// Of a pattern with a group, only the group is taken out.
-static KNOWN: LazyLock<[Regex; 5]> = LazyLock::new(|| {
-    [
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
-        concat!(
-            r"(?-u:\b)(?:eyJ[0-9A-Za-z_-]{8,}\.[0-9A-Za-z_-]{8,}\.[0-9A-Za-z_-]*",
-            r"|(?:AKIA|ASIA)[0-9A-Z]{16}",
-            r"|(?:sk-|[sr]k_live_|[sr]k_test_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)[0-9A-Za-z_-]{16,})",
+static KNOWN: LazyLock<[(Regex, IsHarmless); 6]> = LazyLock::new(|| {
+    let shapes: [(&str, IsHarmless); 6] = [
+        (
+            // A first line with no key below it must not cost the rest of the page.
+            concat!(
+                r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?s:.*?)-----END [A-Z ]*PRIVATE KEY-----",
+                r"|[[:ascii:]]{0,100}[0-9A-Za-z+/]{20}(?s:.*))",
+            ),
+            |_, _| false,
         ),
-        r"(?:Bearer|(?i-u:authorization: *(?:basic|bearer|token))) +([0-9A-Za-z._~+/=-]{12,})",
-        r"://[^\s/:@]*:([^\s/@]+)@",
-        &format!(r#"{NAMES}["']?[ \t]*[:=][ \t]*("[^"\n]+"|'[^'\n]+'|[^\s"'&<>]{{4,}})"#),
-    ]
-    .map(|pattern| Regex::new(pattern).expect("the pattern is fixed"))
+        (
+            concat!(
+                r"(?-u:\b)(?:eyJ[0-9A-Za-z_-]{8,}\.[0-9A-Za-z_-]{8,}\.[0-9A-Za-z_-]*",
+                r"|(?:AKIA|ASIA)[0-9A-Z]{16}",
+                r"|(?:sk-|[sr]k_live_|[sr]k_test_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)[0-9A-Za-z_-]{16,})",
+            ),
+            |found, _| is_words(&found[0]),
+        ),
+        (r"(?i-u:authorization: *(?:basic|bearer|token)) +([0-9A-Za-z._~+/=-]{12,})", |_, _| false),
+        (r"Bearer +([0-9A-Za-z._~+/=-]{12,})", |found, _| is_words(&found[1])),
+        (r#"://[^\s/:@"<>]*:([^\s/@"<>]+)@"#, |_, _| false),
+        (
+            &format!(
+                r#"(?i-u:{PAGING})?{NAMES}["']?[ \t]*[:=][ \t]*("[^"\n]+"|'[^'\n]+'|[^\s"'&<>]{{4,}})"#
+            ),
+            |found, rest| {
+                IS_PAGING.is_match(&found[0])
+                    || is_code(&found[1])
+                    || is_sentence(&found[0], &found[1], rest)
+            },
+        ),
+    ];
+    shapes.map(|(pattern, is_harmless)| (fixed(pattern), is_harmless))
 });
-static SECRET_NAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!("{NAMES}s?$")).expect("the pattern is fixed"));
+static IS_PAGING: LazyLock<Regex> = LazyLock::new(|| fixed(&format!("(?i-u)^{PAGING}token")));
+static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| fixed(&format!("{NAMES}s?$")));
 
 /// The known shapes of keys, tokens and passwords, and the host's own patterns.
 #[derive(Debug, Default)]
@@ -35,11 +60,14 @@ pub(super) struct Redactor(pub Vec<Regex>);
 impl Redactor {
     pub fn text(&self, text: &mut String) {
         for pattern in &self.0 {
-            replace(pattern, text, |found| if found[0].is_empty() { "" } else { MARK }.into());
+            replace(pattern, text, |found, _| if found[0].is_empty() { "" } else { MARK }.into());
         }
-        for pattern in &*KNOWN {
-            replace(pattern, text, |found| {
+        for (pattern, is_harmless) in &*KNOWN {
+            replace(pattern, text, |found, rest| {
                 let whole = found.get_match();
+                if is_harmless(found, rest) {
+                    return whole.as_str().into();
+                }
                 let secret = found.get(1).unwrap_or(whole);
                 let mut kept = whole.as_str().to_owned();
                 let range = secret.start() - whole.start()..secret.end() - whole.start();
@@ -76,8 +104,36 @@ impl Redactor {
     }
 }
 
-fn replace(pattern: &Regex, text: &mut String, with: impl Fn(&Captures<'_>) -> String) {
+fn replace(pattern: &Regex, text: &mut String, with: impl Fn(&Captures<'_>, &str) -> String) {
+    let with = |found: &Captures<'_>| with(found, &text[found.get_match().end()..]);
     if let Cow::Owned(changed) = pattern.replace_all(text, with) {
         *text = changed;
     }
+}
+
+fn fixed(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is fixed")
+}
+
+/// Such as `authentication.` or `sk-telecom-results-2030`.
+fn is_words(text: &str) -> bool {
+    text.trim_end_matches(['.', ',']).split('-').all(|word| match word.as_bytes() {
+        [b'a'..=b'z' | b'A'..=b'Z', rest @ ..] => {
+            rest.len() < 15 && rest.iter().all(u8::is_ascii_lowercase)
+        }
+        number => number.len() <= 4 && number.iter().all(u8::is_ascii_digit),
+    })
+}
+
+/// Such as `Token::new();`, `os.environ[` or `String)`.
+fn is_code(value: &str) -> bool {
+    value.trim_end_matches([';', ',']).ends_with(['(', ')', '['])
+        && value.chars().all(|c| c.is_ascii_alphabetic() || "_.:;,()[]".contains(c))
+}
+
+/// Such as `The secret: always` before ` preheat the oven`.
+fn is_sentence(whole: &str, value: &str, rest: &str) -> bool {
+    let goes_on = matches!(rest.as_bytes(), [b' ', b'a'..=b'z', b'a'..=b'z' | b' ', ..]);
+    let next = rest.split_whitespace().next().unwrap_or_default();
+    whole.contains(": ") && is_words(value) && goes_on && is_words(next)
 }

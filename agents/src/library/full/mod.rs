@@ -44,6 +44,7 @@ pub const TOOLS: [&str; 10] = [
 /// What all agents of a team share.
 pub struct Shared {
     chromium: Chromium,
+    browsers: browsing::Browsers,
     /// Its clones take turns.
     computer: ComputerTool,
     servers: BTreeMap<String, McpClient>,
@@ -55,7 +56,12 @@ impl Shared {
             std::env::var_os("HALTABLE_CHROMIUM").filter(|path| !path.is_empty()).map(Into::into)
         });
         let chromium = program.into_iter().fold(Chromium::new(), Chromium::program);
-        Self { chromium, computer: ComputerTool::new(), servers: BTreeMap::new() }
+        Self {
+            chromium,
+            browsers: Default::default(),
+            computer: ComputerTool::new(),
+            servers: BTreeMap::new(),
+        }
     }
 
     pub fn check_server(entry: &Value) -> Result<(), String> {
@@ -95,7 +101,10 @@ impl Shared {
             "database_tool" => database(options).into_tool()?,
             "doc_tool" => DocTool::new(options.root()).into_tool()?,
             "computer_tool" => self.computer.clone().into_tool()?,
-            _ => browsing::tool(name, &self.chromium, &options.settings, model)?,
+            _ => {
+                let browser = self.browsers.get(&self.chromium, &options.settings)?;
+                browsing::tool(name, &browser, &options.settings, model)?
+            }
         })
     }
 

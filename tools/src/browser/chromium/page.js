@@ -1,8 +1,8 @@
 // Reads or uses the page. `request` is a `Query` or a `Step`, and the result is an `Answer`.
 function (request) {
-  const MAX_TEXT = 16e6, MAX_ELEMENTS = 2000, MAX_MATCHES = 20, MAX_CONTEXT = 4000, MAX_SHORT = 2000;
+  const MAX_TEXT = 16e6, MAX_ELEMENTS = 2000, MAX_MATCHES = 20, MAX_CONTEXT = 4000, MAX_SHORT = 2000, MAX_CELL = 500;
   const CONTROLS = "a[href], button, input, select, textarea, summary, [contenteditable], [onclick], " +
-    "[role=button], [role=link], [role=tab], [role=menuitem], [role=checkbox], [role=option]";
+    "[role=button], [role=link], [role=tab], [role=menuitem], [role=checkbox], [role=option], iframe, frame";
   let isCut = false;
 
   // A form's fields hide its own properties of the same name, such as `id`.
@@ -32,10 +32,61 @@ function (request) {
     return own ?? (parent ? `${selectorOf(parent)}>:nth-child(${position(element, parent)})` : ":root");
   }
 
+  // Any run of these becomes one line break, or else one space.
+  const BREAK = "\0", SPACE = "\x01";
+  const joined = (text, lineBreak) => text.replace(/[\0\x01]+/g, (run, at) =>
+    at === 0 || at + run.length === text.length ? "" : run.includes(BREAK) ? lineBreak : " ");
+
+  // Unlike `innerText`, it keeps a table's row on one line, and it has what is in shadow trees, in
+  // frames of the same origin, and in parts that are laid out only when they are scrolled to.
+  function shown(element) {
+    const style = getComputedStyle(element), tag = get(element, "localName"), { display } = style;
+    if (display !== "contents" && !use(element, "checkVisibility")) return null;
+    if (tag === "br" || style.contentVisibility === "hidden") return BREAK;
+    if (/^(input|textarea|select|video|audio|canvas)$/.test(tag)) return SPACE;
+    if (/^i?frame$/.test(tag)) {
+      const root = element.contentDocument?.documentElement;
+      return BREAK + (root && shown(root) || "") + BREAK;
+    }
+    if (display === "table-row" && get(element, "childElementCount")) {
+      const cells = [...get(element, "children")].map(shown).filter(cell => cell !== null);
+      // A cell with much in it is there for the layout.
+      return BREAK + cells.map(cell => joined(cell, cell.length < MAX_CELL && !cell.includes("\t") ? " " : "\n")).join("\t") + BREAK;
+    }
+    const slotted = tag === "slot" && element.assignedNodes?.() || [];
+    const hasText = style.visibility === "visible" && !(tag === "details" && !element.open);
+    const keepsSpace = /^(pre|break)/.test(style.whiteSpace);
+    let text = "";
+    for (const node of slotted.length ? slotted : get(get(element, "shadowRoot") ?? element, "childNodes")) {
+      const type = get(node, "nodeType");
+      if (type === Node.ELEMENT_NODE) text += shown(node) ?? "";
+      else if (type !== Node.TEXT_NODE || !hasText) continue;
+      else text += keepsSpace ? node.data : node.data.replace(/[ \t\r\n]{2,}|[\t\r\n]/g, " ").replace(/^ | $/g, SPACE);
+    }
+    const edge = tag === "button" ? SPACE : /^(inline|contents|ruby|math)/.test(display) ? "" : BREAK;
+    return edge + text + edge;
+  }
+
+  // For a text file that names no encoding, the browser never guesses UTF-8.
+  function redecoded(text) {
+    if (document.characterSet !== "windows-1252" || /html|xml/.test(document.contentType)) return text;
+    const characters = new TextDecoder("windows-1252").decode(Uint8Array.from({ length: 256 }, (_, byte) => byte));
+    try {
+      return new TextDecoder("utf-8", { fatal: true }).decode(Uint8Array.from(text, character => characters.indexOf(character)));
+    } catch {
+      return text;
+    }
+  }
+
+  // A form that the browser has refused to send looks as if nothing had been clicked.
+  const complaints = () => select(":is(:user-invalid)").slice(0, 3)
+    .map(field => short(`\`${selectorOf(field)}\` is not valid: ${field.validationMessage}`));
+
   function describe(element) {
     const tag = get(element, "localName"), attribute = name => use(element, "getAttribute", name);
     let kind = attribute("role") ?? tag, value = "", own = get(element, "innerText");
     if (tag === "a") [kind, value] = ["link", element.href.baseVal ?? element.href];
+    if (/^i?frame$/.test(tag)) [kind, value] = ["frame", element.src];
     if (tag === "textarea") [value, own] = [element.value, ""];
     if (tag === "select") {
       const options = [...element.options].slice(0, 30).map(option => option.label);
@@ -47,9 +98,11 @@ function (request) {
       else if (/^(submit|button|reset)$/.test(kind)) own = element.value;
       else if (!/^(password|hidden)$/.test(kind)) value = element.value;
     }
+    const name = /^(checkbox|radio)$/.test(kind) ? [attribute("name"), attribute("value")].filter(Boolean).join("=") : attribute("name");
     if (get(element, "disabled")) kind += ", disabled";
-    const label = [attribute("aria-label"), get(element, "labels")?.[0]?.innerText, own, attribute("placeholder"),
-      attribute("title"), use(element, "querySelector", "img")?.alt].map(short).find(Boolean);
+    const named = attribute("aria-labelledby")?.split(/\s+/).map(id => document.getElementById(id)?.textContent).join(" ");
+    const label = [named, attribute("aria-label"), get(element, "labels")?.[0]?.innerText, own, attribute("placeholder"),
+      attribute("title"), use(element, "querySelector", "img")?.alt, tag === "a" ? element.textContent : name].map(short).find(Boolean);
     return { selector: selectorOf(element).toWellFormed(), kind: short(kind), label: label ?? "", value: short(value) };
   }
 
@@ -64,7 +117,7 @@ function (request) {
 
   function inContext(matches) {
     const found = first(matches, MAX_MATCHES);
-    const shown = new Set(found.map(element => {
+    const contexts = new Set(found.map(element => {
       for (let level = 0; level < request.parents; level++) {
         const parent = get(element, "parentElement");
         if (!parent || get(parent, "outerHTML").length > MAX_CONTEXT) break;
@@ -73,7 +126,7 @@ function (request) {
       return element;
     }));
     const notes = matches.length === 1 ? [] : [`${matches.length} elements were found.`];
-    return { notes, text: long([...shown].map(html).join("\n\n")), elements: found.map(describe) };
+    return { notes, text: long([...contexts].map(html).join("\n\n")), elements: found.map(describe) };
   }
 
   function having(text) {
@@ -102,17 +155,18 @@ function (request) {
     if (!root) return {};
     switch (request.query) {
       case "summary": {
-        const text = (document.body?.innerText ?? root.textContent).replace(/\n\s*\n/g, "\n").trim();
+        const text = redecoded(joined(shown(root) ?? "", "\n")).trimEnd();
         const all = select(CONTROLS), isLink = element => get(element, "localName") === "a";
         const controls = [...all.filter(element => !isLink(element)), ...all.filter(isLink)].filter(isVisible);
-        const notes = select("iframe, frame").some(isVisible) ? ["The page has frames, which are not read."] : [];
+        const notes = complaints();
+        if (select("iframe, frame").some(isVisible)) notes.push("To read all of a frame, or to use it, open its URL.");
         if (document.contentType === "application/pdf") notes.push("This is a PDF file, whose text is not read.");
         return { notes, text: long(text), elements: first(controls, MAX_ELEMENTS).map(describe) };
       }
       case "html": return { text: long(html(root)) };
       case "text": return inContext(having(request.text));
       case "selector": return inContext(select(request.selector));
-      default: return {};
+      default: return { notes: complaints() };
     }
   }
 

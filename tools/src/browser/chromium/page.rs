@@ -184,7 +184,9 @@ impl Page {
             return Ok(());
         };
         if let Ok(url) = Url::parse(url) {
-            self.policy.check_place(&url)?;
+            self.policy.check_place(&url).map_err(|BrowserError { code, message }| {
+                BrowserError::new(code, format!("The page led elsewhere. {message}"))
+            })?;
             let place = url.host_str().zip(url.port_or_known_default());
             place.and_then(|(host, port)| self.faults.of(host, port)).map_or(Ok(()), Err)?;
         }
