@@ -1,5 +1,6 @@
 //! What a session can be told.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,7 +21,7 @@ use crate::{
 /// ```
 // A misspelt key must not turn the cancel of one call into that of the run, or drop a correction
 // from an approval.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum Command {
@@ -76,7 +77,19 @@ pub enum Command {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         message: Option<String>,
     },
-    /// Refuses a waiting call, and halts the run.
+    /// Answers a call of a [client's tool](crate::DynTool::client).
+    #[non_exhaustive]
+    Result {
+        /// The call.
+        call: CallId,
+        /// What it gave.
+        #[serde(default, skip_serializing_if = "Value::is_null")]
+        data: Value,
+        /// Or else why it failed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+    /// Refuses a waiting call, or answers a client's, and halts the run.
     #[non_exhaustive]
     Halt {
         /// The call.
@@ -128,6 +141,21 @@ impl Command {
     /// Cancels one call. Its siblings and the run go on.
     pub fn cancel_call(call: CallId) -> Self {
         Self::Cancel { call: Some(call), run: None }
+    }
+
+    /// Answers a call of a client's tool.
+    pub fn result(call: CallId, result: Result<Value, String>) -> Self {
+        match result {
+            Ok(data) => Self::Result { call, data, error: None },
+            Err(error) => Self::Result { call, data: Value::Null, error: Some(error) },
+        }
+    }
+
+    /// FNV-1a of its JSON. It is stored, so it must not change with the standard library.
+    pub(crate) fn digest(&self) -> u32 {
+        let json = serde_json::to_vec(self).unwrap_or_default();
+        json.iter()
+            .fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193))
     }
 
     /// Answers a call that waits for approval.

@@ -15,11 +15,16 @@ use crate::{
 
 /// One fact in a session's journal. A store keeps it whole, as it is or through serde.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry(Arc<(RunId, Fact)>);
+pub struct Entry(Arc<(RunId, Fact, u64)>);
 
 impl Entry {
-    pub(crate) fn new(run: RunId, fact: Fact) -> Self {
-        Self(Arc::new((run, fact)))
+    pub(crate) fn new(run: RunId, fact: Fact, now: Duration) -> Self {
+        Self(Arc::new((run, fact, now.as_millis() as u64)))
+    }
+
+    /// When it was decided, in milliseconds since 1970.
+    pub(crate) fn time(&self) -> u64 {
+        self.0.2
     }
 
     pub(crate) fn run(&self) -> RunId {
@@ -78,7 +83,17 @@ pub(crate) enum Fact {
         question: Option<String>,
         /// Since 1970.
         expires: Option<Duration>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        roles: Vec<String>,
     },
+    /// Who answered that, if it was not the host.
+    Decided {
+        call: CallId,
+        by: Arc<str>,
+        approved: bool,
+    },
+    /// The entries before this came of a command with an idempotency key. Its run id is its own.
+    Received(Arc<Receipt>),
     /// The question of a running call was answered.
     Answered(CallId),
     /// Calls like this need no approval from now on, anywhere in the tree.
@@ -144,4 +159,15 @@ pub(crate) enum Fact {
 pub(crate) enum Changer {
     Hook,
     Approver,
+}
+
+/// A command that is not carried out again.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub by: Arc<str>,
+    pub key: String,
+    /// Tells it from another command with the same key.
+    pub digest: u32,
+    /// Its answer.
+    pub run: Option<RunId>,
 }

@@ -1,16 +1,20 @@
 //! What a session tells its subscribers.
 
+use std::sync::Arc;
+
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     entry::{Entry, Fact},
     id::{CallId, RunId, SessionId},
+    image::Image,
     message::ToolCall,
     outcome::{CallResult, Outcome},
 };
 
 /// Something that happened in a session. Its JSON is what `haltable --json` prints.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Event {
     /// What happened.
@@ -22,13 +26,34 @@ pub struct Event {
     /// In a sub-agent's events, the call that started it. The run is then the sub-agent's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<CallId>,
+    /// When it happened, in milliseconds since 1970, if the journal keeps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<u64>,
 }
 
 /// The kinds of [`Event`]. Only deltas and call output can be missed by a slow subscriber.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventKind {
+    /// A prompt was queued. Only a subscriber [`with_prompts`](crate::Events::with_prompts) hears it.
+    #[non_exhaustive]
+    Prompted {
+        /// What the user said.
+        text: String,
+        /// What the user showed.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
+    },
+    /// A steer waits for the next request. It is heard as a prompt is.
+    #[non_exhaustive]
+    Steered {
+        /// What the user said.
+        text: String,
+    },
+    /// A queued prompt was cancelled. It is heard as a prompt is.
+    #[non_exhaustive]
+    Withdrawn {},
     /// A prompt's turn has come, or a run is resumed.
     #[non_exhaustive]
     RunStarted {
@@ -79,6 +104,19 @@ pub enum EventKind {
         /// What a running tool asks. `None` if the call has not started.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         question: Option<String>,
+        /// The roles that its approver needs.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        roles: Vec<String>,
+    },
+    /// A [`Sender`](crate::Sender) has answered an approval.
+    #[non_exhaustive]
+    ApprovalAnswered {
+        /// The call.
+        call: CallId,
+        /// The sender's name.
+        by: Arc<str>,
+        /// Whether the answer was yes.
+        approved: bool,
     },
     /// A call was handed to its tool.
     #[non_exhaustive]
@@ -132,7 +170,7 @@ pub enum EventKind {
 }
 
 /// A piece of a running call's output.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", content = "data", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Chunk {
@@ -149,7 +187,7 @@ pub enum Chunk {
 /// ```
 /// let progress = haltable::tool::Progress::new("3 of 4 files").phase("upload").percent(75);
 /// ```
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Progress {
     /// What is going on.
@@ -182,11 +220,20 @@ impl Progress {
 impl Event {
     /// The event that reports a bad command to a remote client.
     pub fn error(message: impl Into<String>) -> Self {
-        Self { kind: EventKind::Error { message: message.into() }, run: None, parent: None }
+        Self {
+            kind: EventKind::Error { message: message.into() },
+            run: None,
+            parent: None,
+            time: None,
+        }
     }
 
     pub(crate) fn new(run: RunId, kind: EventKind) -> Self {
-        Self { kind, run: Some(run), parent: None }
+        Self { kind, run: Some(run), parent: None, time: None }
+    }
+
+    fn of(entry: &Entry, kind: EventKind) -> Self {
+        Self { time: Some(entry.time()), ..Self::new(entry.run(), kind) }
     }
 
     fn under(self, call: CallId) -> Self {
@@ -204,6 +251,20 @@ impl Event {
             .map(|text| Self::new(entry.run(), EventKind::TextDelta { text }))
     }
 
+    /// What the user said, if that is what the entry holds.
+    pub(crate) fn said(entry: &Entry) -> Option<Self> {
+        let kind = match entry.fact() {
+            Fact::Queued(prompt) => EventKind::Prompted {
+                text: prompt.text(),
+                images: prompt.images().cloned().collect(),
+            },
+            Fact::Steered(steer) => EventKind::Steered { text: steer.text() },
+            Fact::Withdrawn => EventKind::Withdrawn {},
+            _ => return None,
+        };
+        Some(Self::of(entry, kind))
+    }
+
     /// The lasting event that an entry stands for, if any.
     pub(crate) fn project(session: SessionId, entry: &Entry) -> Option<Self> {
         let kind = match entry.fact() {
@@ -212,8 +273,13 @@ impl Event {
             }
             Fact::RunStarted | Fact::Woken => EventKind::RunStarted { session, resumed: false },
             Fact::Resumed => EventKind::RunStarted { session, resumed: true },
-            Fact::ApprovalRequested { call, question, .. } => {
-                EventKind::ApprovalRequested { call: call.clone(), question: question.clone() }
+            Fact::ApprovalRequested { call, question, roles, .. } => EventKind::ApprovalRequested {
+                call: call.clone(),
+                question: question.clone(),
+                roles: roles.clone(),
+            },
+            Fact::Decided { call, by, approved } => {
+                EventKind::ApprovalAnswered { call: *call, by: by.clone(), approved: *approved }
             }
             Fact::Compacted { compaction, .. } => {
                 EventKind::Compacted { summarised: compaction.keep_from }
@@ -228,6 +294,6 @@ impl Event {
             Fact::RunFinished(outcome) => EventKind::RunFinished((**outcome).clone()),
             _ => return None,
         };
-        Some(Self::new(entry.run(), kind))
+        Some(Self::of(entry, kind))
     }
 }

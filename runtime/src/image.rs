@@ -15,8 +15,9 @@ const MAX_BYTES: usize = 20 << 20;
 /// assert_eq!(image.media_type(), "image/gif");
 /// # Ok::<(), haltable::InvalidImage>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(description = "A PNG, JPEG, GIF or WebP image, as a `data:` URL.")]
 pub struct Image(Arc<str>);
 
 /// Bytes that are no image that a model takes.

@@ -48,6 +48,7 @@ mod pairing;
 mod pattern;
 mod policy;
 mod schema;
+mod sender;
 mod span;
 mod tokens;
 
@@ -87,9 +88,11 @@ pub use event::{Event, EventKind};
 pub use halt::Halt;
 pub use id::{CallId, RunId, SessionId};
 pub use image::{Image, InvalidImage};
+pub use machine::{CallStage, OpenCall};
 pub use outcome::{CallResult, CallStatus, Limit, Outcome, RunStatus, SessionStatus, Usage};
 pub use rule::Rule;
 pub use runtime::Runtime;
+pub use sender::Sender;
 pub use session::{Events, Run, Session};
 pub use tool::{DynTool, SessionTool, Tool, ToolError};
 

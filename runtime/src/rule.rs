@@ -40,6 +40,7 @@ pub struct Rule {
     action: Option<String>,
     pattern: Option<Pattern>,
     predicate: Option<Arc<Predicate>>,
+    pub(crate) role: Option<String>,
 }
 
 impl Rule {
@@ -83,6 +84,12 @@ impl Rule {
         Self { predicate: Some(Arc::new(predicate)), ..self }
     }
 
+    /// Names the role that a [`Sender`](crate::Sender) needs to approve what this rule asks about.
+    /// [`approve_all`](crate::AgentBuilder::approve_all) does not approve it.
+    pub fn role(self, role: impl Into<String>) -> Self {
+        Self { role: Some(role.into()), ..self }
+    }
+
     /// Whether the rule is about this call.
     pub fn matches(&self, call: &ToolCall) -> bool {
         let (arguments, allows) = (&*call.arguments, self.verdict == Verdict::Allow);
@@ -97,7 +104,7 @@ impl Rule {
     }
 
     fn new(verdict: Verdict, tool: String) -> Self {
-        Self { verdict, tool, action: None, pattern: None, predicate: None }
+        Self { verdict, tool, action: None, pattern: None, predicate: None, role: None }
     }
 
     /// The rule that a remembered approval stands for.
@@ -112,7 +119,9 @@ impl Rule {
         rules: impl Iterator<Item = &'a Self>,
         call: &ToolCall,
     ) -> Option<&'a Self> {
-        rules.filter(|rule| rule.matches(call)).max_by_key(|rule| rule.verdict)
+        rules
+            .filter(|rule| rule.matches(call))
+            .max_by_key(|rule| (rule.verdict, rule.role.is_some()))
     }
 
     /// What becomes of a call under its strictest rule, and why if it does not run. It notes in the
@@ -143,6 +152,9 @@ impl Rule {
 
     /// Says why it can match no call of a tool with this schema.
     pub(crate) fn check(&self, schema: &Value) -> Result<(), String> {
+        if self.role.is_some() && self.verdict != Verdict::Ask {
+            return Err("Only a rule that asks can name a role.".into());
+        }
         self.pattern.iter().try_for_each(|pattern| pattern.check(schema))?;
         let Some(action) = &self.action else { return Ok(()) };
         let declared = &schema["properties"]["action"];

@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use dashmap::{DashMap, Entry};
 use futures::future::join_all;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     agent::{Agent, AgentSource, DynSource},
@@ -12,7 +13,7 @@ use crate::{
     id::SessionId,
     outcome::CancelReason,
     session::{Cell, Session, Setup},
-    store::{Archive, DynStore, MemoryStore, SessionInfo, Store, read_all},
+    store::{Archive, DynStore, Filter, MemoryStore, SessionInfo, Store, read_all},
 };
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -41,6 +42,8 @@ pub struct Runtime {
     stop: Stop,
     store: Option<Arc<dyn DynStore>>,
     idle_timeout: Duration,
+    lingers: bool,
+    draining: CancellationToken,
     sessions: Arc<DashMap<SessionId, Arc<Cell>>>,
 }
 
@@ -50,6 +53,8 @@ impl Default for Runtime {
             stop: Stop::default(),
             store: None,
             idle_timeout: IDLE_TIMEOUT,
+            lingers: false,
+            draining: CancellationToken::new(),
             sessions: Arc::default(),
         }
     }
@@ -71,6 +76,13 @@ impl Runtime {
     #[must_use]
     pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
         Self { idle_timeout, ..self }
+    }
+
+    /// Keeps a stored session open without a handle while it has background calls, and while its tools
+    /// have state until the idle timeout. It suits a host that opens a session anew for each request.
+    #[must_use]
+    pub fn linger(self) -> Self {
+        Self { lingers: true, ..self }
     }
 
     /// Starts a session with no name or metadata.
@@ -114,6 +126,13 @@ impl Runtime {
         Err(Error::Closed)
     }
 
+    /// [Closes](Session::close) a session, if this runtime has it.
+    pub async fn close(&self, id: SessionId) {
+        if let Some(cell) = self.sessions.get(&id).map(|cell| cell.clone()) {
+            cell.close().await;
+        }
+    }
+
     /// How many of its sessions are in memory now.
     pub fn loaded_sessions(&self) -> usize {
         self.cells().iter().filter(|cell| cell.is_loaded()).count()
@@ -126,6 +145,15 @@ impl Runtime {
         join_all(self.cells().iter().map(Cell::close)).await;
     }
 
+    /// Ends the runtime so that another can go on from it. No request or call starts any more, and
+    /// those under way get `time` to finish. The rest are then stopped, and the store is left as by
+    /// a crash: [`resume`](Session::resume) takes each run up.
+    pub async fn drain(&self, time: Duration) {
+        self.draining.cancel();
+        let _ = tokio::time::timeout(time, join_all(self.cells().iter().map(Cell::drained))).await;
+        self.shutdown().await;
+    }
+
     fn cells(&self) -> Vec<Arc<Cell>> {
         self.sessions.iter().map(|cell| cell.clone()).collect()
     }
@@ -133,9 +161,15 @@ impl Runtime {
     fn setup(&self, id: SessionId, agent: Agent) -> Setup {
         let registration =
             Some(Box::new(Registration { id, sessions: self.sessions.clone() }) as _);
-        let setup = Setup { registration, ..in_memory(id, agent, self.stop.child()) };
+        let draining = Some(self.draining.clone());
+        let setup = Setup { registration, draining, ..in_memory(id, agent, self.stop.child()) };
         match self.store.clone() {
-            Some(store) => Setup { store, idle_timeout: Some(self.idle_timeout), ..setup },
+            Some(store) => Setup {
+                store,
+                idle_timeout: Some(self.idle_timeout),
+                lingers: self.lingers,
+                ..setup
+            },
             None => setup,
         }
     }
@@ -143,8 +177,8 @@ impl Runtime {
 
 /// The stored sessions. Each of these fails on a runtime with no store.
 impl Runtime {
-    /// Stores a session, to be [opened](Self::open). For one that exists, it sets the name and the
-    /// metadata, from which the agent is made at its next load.
+    /// Stores a session, to be [opened](Self::open). For one that exists, it sets the name, the user
+    /// and the metadata, from which the agent is made at its next load.
     pub async fn save(&self, info: SessionInfo) -> Result<SessionId, Error> {
         info.check().map_err(Error::Refused)?;
         self.store()?.put(&info).await?;
@@ -156,9 +190,14 @@ impl Runtime {
         Ok(self.store()?.find(key).await?)
     }
 
-    /// At most `limit` sessions after the first `skip`, the one that was written last first.
-    pub async fn list(&self, skip: usize, limit: usize) -> Result<Vec<SessionInfo>, Error> {
-        Ok(self.store()?.list(skip, limit).await?)
+    /// At most `limit` of the filter's sessions, the one that was written last first.
+    pub async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, Error> {
+        Ok(self.store()?.list(filter, limit).await?)
+    }
+
+    /// How many sessions the filter picks.
+    pub async fn count(&self, filter: &Filter) -> Result<usize, Error> {
+        Ok(self.store()?.count(filter).await?)
     }
 
     /// A copy of a session as it is now, even if another process has it.
@@ -170,16 +209,17 @@ impl Runtime {
 
     /// Stores an archive as a new session, with a new id and this name.
     pub async fn restore(&self, archive: Archive, name: Option<&str>) -> Result<SessionId, Error> {
-        let (store, contents) = (self.store()?, archive.0);
+        let (store, status, contents) = (self.store()?, archive.fold().listed_status(), archive.0);
         let info = SessionInfo {
             name: name.map(String::from),
+            user: contents.info.user,
             ..SessionInfo::new().metadata(contents.info.metadata)
         };
         info.check().map_err(Error::Refused)?;
         // The name comes last, so that a crash leaves none on a session that is not whole.
         let epoch = store.claim(info.id).await?;
         let write = async {
-            store.append(info.id, epoch, 0, &contents.entries).await?;
+            store.append(info.id, epoch, 0, &contents.entries, status).await?;
             store.put(&info).await
         };
         if let Err(error) = write.await {
@@ -192,9 +232,7 @@ impl Runtime {
 
     /// Closes a session and removes it for good. It fails while another process has it.
     pub async fn delete(&self, id: SessionId) -> Result<(), Error> {
-        if let Some(cell) = self.sessions.get(&id).map(|cell| cell.clone()) {
-            cell.close().await;
-        }
+        self.close(id).await;
         let store = self.store()?;
         let epoch = store.claim(id).await?;
         let deleted = store.delete(id).await;
@@ -239,6 +277,8 @@ fn in_memory(id: SessionId, agent: Agent, stop: Stop) -> Setup {
         is_new: true,
         source: None,
         idle_timeout: None,
+        lingers: false,
+        draining: None,
         registration: None,
     }
 }

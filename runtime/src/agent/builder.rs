@@ -15,6 +15,7 @@ use crate::{
     bound::json_len,
     context::Values,
     error::BuildError,
+    event::Event,
     hook::{Hook, Hooks},
     model::{DynModel, ToolChoice},
     policy::{Limits, MIN_OUTPUT_BYTES},
@@ -37,6 +38,7 @@ const MAX_GRACE: Duration = Duration::from_secs(3600);
 ///     .build()?;
 /// # Ok::<(), haltable::BuildError>(())
 /// ```
+#[derive(Clone)]
 #[must_use]
 pub struct AgentBuilder {
     config: Config,
@@ -64,6 +66,7 @@ impl Agent {
             approvals: Approvals::Nobody,
             values: Values::default(),
             trace_content: false,
+            observer: None,
         };
         AgentBuilder { config, first_fault: None }
     }
@@ -256,6 +259,17 @@ impl AgentBuilder {
     /// Puts each call's arguments and output in its `tracing` span. They may hold private data.
     pub fn trace_content(mut self) -> Self {
         self.config.trace_content = true;
+        self
+    }
+
+    /// Shows `observe` each event that the journal keeps, once the store has it, the team's too. It
+    /// is for metering and logs, and runs inside the session, so it must not block.
+    pub fn on_event(mut self, observe: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        let earlier = self.config.observer.take();
+        self.config.observer = Some(Arc::new(move |event| {
+            earlier.iter().for_each(|earlier| earlier(event));
+            observe(event);
+        }));
         self
     }
 

@@ -1,6 +1,6 @@
 //! What is fixed about an agent, and what it makes of a call.
 
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Arc};
 
 use serde_json::Value;
 
@@ -11,6 +11,7 @@ use super::{
 use crate::{
     approval::{DynApprover, NOBODY_TO_ASK},
     context::Values,
+    event::Event,
     hook::{HookContext, Hooks, Point, Veto},
     machine::{BACKGROUND_TOOL, Gate, Review, Role, Screened, Screening},
     message::ToolCall,
@@ -49,7 +50,10 @@ pub(crate) struct Config {
     pub approvals: Approvals,
     pub values: Values,
     pub trace_content: bool,
+    pub observer: Option<Observer>,
 }
+
+pub(crate) type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
 
 /// Who answers for a call that needs approval.
 #[derive(Clone)]
@@ -122,8 +126,16 @@ impl Gate for Config {
             {
                 Role::Background
             }
+            None if self.tools.iter().any(|own| own.is_clients() && own.name() == tool) => {
+                Role::Client
+            }
             None => Role::Tool,
         }
+    }
+
+    fn roles(&self, call: &ToolCall) -> Vec<String> {
+        let asking = self.rules.iter().filter(|rule| rule.role.is_some() && rule.matches(call));
+        BTreeSet::from_iter(asking.filter_map(|rule| rule.role.clone())).into_iter().collect()
     }
 
     fn reminder(&self) -> Option<&str> {
@@ -152,8 +164,9 @@ impl Gate for Config {
         }
         let rule = Rule::strictest(self.rules.iter().chain(remembered), &call);
         // An approval is for these very arguments, and not for what a changed tool makes of them.
-        let approved =
-            (approved && call == *asked) || matches!(self.approvals, Approvals::AllApproved);
+        let approved = (approved && call == *asked)
+            || (matches!(self.approvals, Approvals::AllApproved)
+                && rule.is_none_or(|rule| rule.role.is_none()));
         match Rule::judge(rule, &mut nature, approved) {
             (Verdict::Allow, _) => Review::Allow(call, nature),
             (Verdict::Ask, _) if matches!(self.approvals, Approvals::Nobody) => {

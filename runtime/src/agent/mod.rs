@@ -11,7 +11,7 @@ mod toolbox;
 
 pub use builder::AgentBuilder;
 pub use config::Agent;
-pub(crate) use config::Approvals;
+pub(crate) use config::{Approvals, Observer};
 pub use source::AgentSource;
 pub(crate) use source::DynSource;
 pub use team::SubAgent;

@@ -9,6 +9,7 @@ use super::config::{Agent, Approvals};
 use crate::{
     id::SessionId,
     machine::{Gate, Role},
+    message::ToolCall,
     tool::{DynTool, Execution, InvalidArguments, Terms},
 };
 
@@ -63,13 +64,16 @@ impl Toolbox {
         let found = tools.iter().find(|known| known.name() == tool);
         let found =
             found.ok_or_else(|| InvalidArguments::new(tool, DynTool::unknown(tool, &tools)))?;
-        Ok(found.execution(arguments)?.under(Terms {
+        let execution = found.execution(arguments)?;
+        let needs_role =
+            !config.roles(&ToolCall::new(tool, execution.arguments().clone())).is_empty();
+        Ok(execution.under(Terms {
             session: self.session,
             turn: self.turn.clone(),
             limits: config.limits.call,
             values: config.values.clone(),
             rules: config.rules.clone(),
-            approves_all: matches!(config.approvals, Approvals::AllApproved),
+            approves_all: matches!(config.approvals, Approvals::AllApproved) && !needs_role,
             approver: if let Approvals::Approver(approver) = &config.approvals {
                 Some(approver.clone())
             } else {

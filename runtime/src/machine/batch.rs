@@ -82,7 +82,7 @@ impl Machine<'_> {
 
     /// Starts every cleared call whose turn has come.
     pub(super) fn start_calls(&mut self) {
-        let Some(run) = self.state.active() else { return };
+        let Some(run) = self.state.active().filter(|_| !self.paused) else { return };
         let batch = self.state.batch();
         let running = batch.iter().filter(|slot| slot.is_running()).count();
         let has_turn = |index: usize| {
@@ -108,6 +108,7 @@ impl Machine<'_> {
                     nature,
                     amended: changed_by == Some(Changer::Approver),
                 }),
+                Role::Client => self.await_client(&call),
                 Role::SubAgent => self.delegate(&call),
                 Role::Background => self.manage(&call),
                 Role::Transfer(successor) => {
@@ -132,6 +133,12 @@ impl Machine<'_> {
     }
 
     pub(super) fn answer(&mut self, id: CallId, decision: Decision) -> Result<(), String> {
+        if let Decision::Halt(message) = &decision
+            && self.state.slot(id).is_some_and(|slot| self.is_with_client(slot))
+        {
+            self.halt(id, message.clone());
+            return Ok(());
+        }
         // A question in mid-call does not outlast its call's process.
         let slot = self
             .state
@@ -262,7 +269,8 @@ impl Machine<'_> {
             question: question.clone(),
             expires_in,
         }));
-        self.record(Fact::ApprovalRequested { call, nature, changed_by, question, expires });
+        let roles = self.gate().roles(&call);
+        self.record(Fact::ApprovalRequested { call, nature, changed_by, question, expires, roles });
     }
 
     fn clear(

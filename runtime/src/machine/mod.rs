@@ -5,12 +5,15 @@
 
 mod background;
 mod batch;
+mod client;
 mod history;
 mod jobs;
+mod open;
 mod recovery;
 mod remembered;
 mod repeats;
 mod run;
+mod senders;
 mod state;
 mod team;
 mod tree;
@@ -22,15 +25,17 @@ use serde_json::Value;
 use crate::{
     approval::Decision,
     compaction::Compaction,
-    entry::{Entry, Fact},
+    entry::{Entry, Fact, Receipt},
     id::{CallId, RunId, SessionId},
     message::{Message, ToolCall},
     outcome::{CallResult, CancelReason, Outcome, RunStatus, Usage},
     policy::{Limits, Nature},
     rule::Rule,
+    sender::Sender,
 };
 pub(crate) use background::BACKGROUND_TOOL;
 pub(crate) use history::History;
+pub use open::{CallStage, OpenCall};
 use remembered::Remembered;
 pub(crate) use state::{Progress, State};
 pub(crate) use tree::Target;
@@ -64,7 +69,12 @@ pub(crate) enum Input {
     Answer {
         call: CallId,
         decision: Decision,
+        /// `None` is the host.
+        by: Option<Sender>,
     },
+    ClientResult(CallId, Result<Value, String>),
+    /// The command that was just taken had an idempotency key. The id is for the entry.
+    Received(RunId, Receipt),
     Replied(RunId, Replied),
     /// In place of a reply: the request is to be made again, with less.
     Compacted(RunId, Compaction, Usage),
@@ -91,6 +101,7 @@ impl Input {
             | Self::Compacted(run, ..) => Some(Target::Run(*run)),
             Self::CancelCall(call)
             | Self::Answer { call, .. }
+            | Self::ClientResult(call, _)
             | Self::Asked { call, .. }
             | Self::CallEnded { call, .. } => Some(Target::Call(*call)),
             _ => None,
@@ -185,6 +196,12 @@ pub(crate) enum Effect {
         job: CallId,
         time: Duration,
     },
+    /// End the client's call if it is cancelled, or not answered within `time`.
+    AwaitClient {
+        run: RunId,
+        call: CallId,
+        time: Duration,
+    },
     CancelCall(RunId, CallId),
     CancelJob(CallId),
     CancelRun(RunId, CancelReason),
@@ -217,14 +234,18 @@ pub(crate) trait Gate {
 
     fn role(&self, tool: &str) -> Role;
 
+    /// The roles that the approver of this call needs.
+    fn roles(&self, call: &ToolCall) -> Vec<String>;
+
     /// What a model is told that answers in words, if a structured answer is wanted.
     fn reminder(&self) -> Option<&str>;
 }
 
-/// Who carries a call out: the tool's own code, or the machine.
+/// Who carries a call out: the tool's own code, the session's client, or the machine.
 #[derive(PartialEq)]
 pub(crate) enum Role {
     Tool,
+    Client,
     SubAgent,
     Transfer(Option<Arc<str>>),
     Background,
@@ -258,11 +279,13 @@ pub(crate) fn decide(
 ) -> Result<Step, String> {
     let mut machine = Machine::new(state, gate, now);
     // An interrupted run is woken by whatever changes it, and by nothing else.
-    let wakes = !matches!(input, Input::Suspend | Input::Reloaded(_) | Input::CancelJobs)
-        && !input.target().is_some_and(|target| machine.is_in_background(target));
+    let wakes = !matches!(
+        input,
+        Input::Suspend | Input::Reloaded(_) | Input::Received(..) | Input::CancelJobs
+    ) && !input.target().is_some_and(|target| machine.is_in_background(target));
     match input {
-        Input::Answer { call, decision: Decision::ApproveAlways(pattern) } => {
-            machine.remember(call, pattern)?
+        Input::Answer { call, decision: Decision::ApproveAlways(pattern), by } => {
+            machine.remember(call, pattern, by)?
         }
         input => machine.take(input)?,
     }
@@ -281,9 +304,9 @@ pub(crate) fn decide(
 }
 
 /// Ends the open run of a copy of a session, for which there is no agent.
-pub(crate) fn abandon(state: &mut State) -> Vec<Entry> {
+pub(crate) fn abandon(state: &mut State, now: Duration) -> Vec<Entry> {
     let gate = &NoAgent::default();
-    let mut machine = Machine::new(state, gate, Duration::ZERO);
+    let mut machine = Machine::new(state, gate, now);
     machine.lose_jobs();
     machine.abandon();
     machine.step.entries
@@ -314,6 +337,10 @@ impl Gate for NoAgent {
         Role::Tool
     }
 
+    fn roles(&self, _: &ToolCall) -> Vec<String> {
+        Vec::new()
+    }
+
     fn reminder(&self) -> Option<&str> {
         None
     }
@@ -331,6 +358,8 @@ struct Machine<'a> {
     remembered: Remembered,
     /// What ends now was cut off by a crash.
     recovering: bool,
+    /// The root's.
+    paused: bool,
     step: Step,
 }
 
@@ -338,6 +367,7 @@ impl<'a> Machine<'a> {
     fn new(state: &'a mut State, first: &'a dyn Gate, now: Duration) -> Self {
         Self {
             remembered: state.remembered.clone(),
+            paused: state.paused,
             state,
             first,
             now,
@@ -370,7 +400,10 @@ impl<'a> Machine<'a> {
             Input::Import(id, messages) => self.import(id, &messages)?,
             Input::CancelRun(run) => self.cancel_run(run),
             Input::CancelCall(call) => self.cancel_call(call)?,
-            Input::Answer { call, decision } => self.answer(call, decision)?,
+            Input::Answer { call, decision, by: None } => self.answer(call, decision)?,
+            Input::Answer { call, decision, by: Some(by) } => self.answer_as(call, decision, by)?,
+            Input::ClientResult(call, result) => self.client_result(call, result)?,
+            Input::Received(id, receipt) => self.received(id, receipt),
             Input::Asked { call, question } => self.asked(call, question)?,
             Input::CallEnded { call, result } => self.call_ended(call, result),
             Input::Steer(run, _)
@@ -397,9 +430,13 @@ impl<'a> Machine<'a> {
     }
 
     fn record_for(&mut self, run: RunId, fact: Fact) {
-        let entry = Entry::new(run, fact);
+        let entry = self.entry(run, fact);
         self.state.apply(&entry);
         self.step.entries.push(entry);
+    }
+
+    fn entry(&self, run: RunId, fact: Fact) -> Entry {
+        Entry::new(run, fact, self.now)
     }
 
     fn effect(&mut self, effect: Effect) {

@@ -54,6 +54,9 @@ impl Machine<'_> {
     }
 
     fn take_up_started(&mut self, slot: Slot) {
+        if self.is_with_client(&slot) && !slot.cancelled && self.state.active().is_some() {
+            return self.await_client(&slot.call);
+        }
         let may_repeat = slot.nature.repeatable
             && !slot.nature.background
             && !slot.cancelled

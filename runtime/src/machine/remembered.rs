@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use super::{Machine, Review, Target, state::Stage};
-use crate::{approval::Decision, entry::Fact, id::CallId, rule::Rule};
+use crate::{approval::Decision, entry::Fact, id::CallId, rule::Rule, sender::Sender};
 
 const MAX_REMEMBERED: usize = 256;
 const MAX_PATTERN_BYTES: usize = 4096;
@@ -23,7 +23,12 @@ impl Remembered {
 
 impl Machine<'_> {
     /// Approves the call, those like it that wait now, and all later ones.
-    pub(super) fn remember(&mut self, id: CallId, pattern: Option<String>) -> Result<(), String> {
+    pub(super) fn remember(
+        &mut self,
+        id: CallId,
+        pattern: Option<String>,
+        by: Option<Sender>,
+    ) -> Result<(), String> {
         let slot = self.state.owner(Target::Call(id)).and_then(|owner| owner.slot(id));
         let call =
             slot.ok_or_else(|| format!("call {id} is not waiting for an answer"))?.call.clone();
@@ -41,7 +46,7 @@ impl Machine<'_> {
         let run = self.state.current().or(self
             .way_to(Target::Call(id))
             .and_then(|call| Some(self.state.jobs.find(call)?.run)));
-        self.take(super::Input::Answer { call: id, decision: Decision::Approve })?;
+        self.take(super::Input::Answer { call: id, decision: Decision::Approve, by })?;
         run.into_iter().for_each(|run| {
             self.record_for(
                 run,

@@ -43,6 +43,7 @@ impl Machine<'_> {
             }
             match self.end_of(run) {
                 Some(outcome) => self.finish(outcome),
+                None if self.paused => return,
                 None => {
                     self.effect(Effect::Request(run.id));
                     self.record(Fact::Requested);

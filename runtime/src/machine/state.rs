@@ -4,7 +4,10 @@ use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{history::History, jobs::Jobs, remembered::Remembered, repeats::Repeats, tree::Child};
+use super::{
+    history::History, jobs::Jobs, remembered::Remembered, repeats::Repeats, senders::Receipts,
+    tree::Child,
+};
 use crate::{
     entry::{Changer, Entry, Fact},
     id::{CallId, RunId},
@@ -27,6 +30,9 @@ pub(crate) struct State {
     pub(super) unbilled: Usage,
     pub(super) spent: Spent,
     pub jobs: Jobs,
+    pub receipts: Receipts,
+    /// No request or call starts, since the process is about to end. No entry says so.
+    pub paused: bool,
     pub(super) remembered: Remembered,
     /// The agent that has taken over, and the one that will have at the next request.
     pub(super) in_charge: Option<Arc<str>>,
@@ -100,6 +106,8 @@ pub(super) struct Slot {
     /// Someone said yes to these very arguments.
     pub approved: bool,
     pub expires: Option<Duration>,
+    /// The question and the roles of its latest approval.
+    pub asked: Option<Box<(Option<String>, Vec<String>)>>,
     pub starts: u32,
     pub cancelled: bool,
 }
@@ -231,6 +239,7 @@ impl State {
             (Fact::Remembered { tool, action, pattern }, _) => {
                 self.remembered.add(Rule::remembered(tool, action.as_deref(), pattern.as_deref()))
             }
+            (Fact::Received(receipt), _) => self.receipts.add(receipt),
             (Fact::HandedOff(successor), _) => self.next_in_charge = successor.clone(),
             (Fact::RunStarted, _) => {
                 *spent = Spent::default();
@@ -261,7 +270,8 @@ impl State {
                 (*run, *dormant) = (None, false);
             }
             (
-                Fact::Delegated { .. }
+                Fact::Decided { .. }
+                | Fact::Delegated { .. }
                 | Fact::Child { .. }
                 | Fact::Backgrounded { .. }
                 | Fact::BackgroundFinished { .. },
@@ -311,15 +321,18 @@ impl State {
             }
             (Fact::Concluded(data), Some(run)) => run.conclusion = Some(data.clone()),
 
-            (Fact::ApprovalRequested { call, question: Some(_), .. }, Some(run)) => {
-                run.change(call.id, |slot| slot.stage = Stage::Running { asking: true })
-            }
-            (Fact::ApprovalRequested { call, nature, changed_by, expires, .. }, Some(run)) => run
-                .change(call.id, |slot| {
-                    slot.review(call, *nature, *changed_by);
-                    (slot.stage, slot.approved, slot.expires) =
-                        (Stage::AwaitingApproval, false, *expires);
-                }),
+            (
+                Fact::ApprovalRequested { call, nature, changed_by, question, expires, roles },
+                Some(run),
+            ) => run.change(call.id, |slot| {
+                slot.asked = Some(Box::new((question.clone(), roles.clone())));
+                if question.is_some() {
+                    return slot.stage = Stage::Running { asking: true };
+                }
+                slot.review(call, *nature, *changed_by);
+                (slot.stage, slot.approved, slot.expires) =
+                    (Stage::AwaitingApproval, false, *expires);
+            }),
             (Fact::Cleared { call, nature, changed_by, approved }, Some(run)) => {
                 run.change(call.id, |slot| {
                     slot.review(call, *nature, *changed_by);
@@ -401,6 +414,7 @@ impl Slot {
             changed_by: None,
             approved: false,
             expires: None,
+            asked: None,
             starts: 0,
             cancelled: false,
         }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Effect, Gate, Machine, NoAgent, Step, Target};
 use crate::{
-    entry::{Entry, Fact},
+    entry::Fact,
     id::{CallId, RunId, SessionId},
     message::{Message, Role, ToolCall},
     outcome::{CallResult, CallStatus, Outcome, RunStatus},
@@ -121,6 +121,7 @@ impl Machine<'_> {
             (child.session, above.member(&child.tool).unwrap_or(&gone));
         let mut machine = Machine {
             exhausted,
+            paused: self.paused,
             remembered: self.remembered.clone(),
             ..Machine::new(&mut child.state, gate, self.now)
         };
@@ -140,7 +141,7 @@ impl Machine<'_> {
         let said = end.as_ref().and_then(|_| last_words(child.state.history().transcript()));
         for entry in entries {
             self.state.roll_up(&entry);
-            self.step.entries.push(Entry::new(id, Fact::Child { call, session, entry }));
+            self.step.entries.push(self.entry(id, Fact::Child { call, session, entry }));
         }
         self.step.effects.extend(effects);
 

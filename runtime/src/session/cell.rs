@@ -95,6 +95,13 @@ impl Cell {
         self.ended().await;
     }
 
+    /// Waits until no request or call is under way.
+    pub async fn drained(self: &Arc<Self>) {
+        let (sender, dropped) = tokio::sync::oneshot::channel();
+        self.send(Mail::Drain(sender));
+        let _ = dropped.await;
+    }
+
     pub async fn ended(&self) {
         self.ended.cancelled().await;
     }
@@ -138,7 +145,8 @@ impl Message<Mail> for SessionActor {
 
         let mut state = lock(&self.cell.state);
         state.unread -= 1;
-        let is_unwanted = self.cell.stop.is_fired() || (state.handles == 0 && state.unread == 0);
+        let is_unwanted = self.cell.stop.is_fired()
+            || (state.handles == 0 && state.unread == 0 && !driver.lingers());
         if is_unwanted && driver.has_only_kept_work() && !self.cell.stop.is_fired() {
             drop(state);
             self.cell.stop.fire(CancelReason::Cancelled);

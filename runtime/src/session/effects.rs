@@ -128,6 +128,7 @@ impl Effects {
                     .for_each(|member| self.begin(place, above, background, member, &tool));
             }
             Effect::Watch { run, call, job, time } => self.watch(run, call, job, time),
+            Effect::AwaitClient { run, call, time } => self.await_client(run, call, time),
             Effect::CancelJob(call) => _ = self.job_stop(call).fire(CancelReason::Cancelled),
             Effect::Settle { call, decision } => {
                 self.approvers.remove(&call);
@@ -194,6 +195,19 @@ impl Effects {
                 ),
                 None => CallResult::new(CallStatus::Cancelled, "The wait was cancelled."),
             };
+            mailbox.send(Mail::Input(Input::CallEnded { call, result }));
+        });
+    }
+
+    /// Once the client has answered, the machine cancels this and ignores its result.
+    fn await_client(&mut self, run: RunId, call: CallId, time: Duration) {
+        let (stop, mailbox) = (self.call_stop(run, call), self.mailbox.clone());
+        tokio::spawn(async move {
+            let cause = tokio::time::timeout(time, stop.fired()).await;
+            let reason = cause.map_or(CancelReason::TimedOut, |cause| cause.reason);
+            let text =
+                format!("{reason}. The client is told to stop it, and it may have had effects.");
+            let result = CallResult::new(reason.status(), text);
             mailbox.send(Mail::Input(Input::CallEnded { call, result }));
         });
     }

@@ -83,6 +83,7 @@ impl Feed {
             only,
             cursor,
             replay_before,
+            with_prompts: false,
             page: Vec::new().into_iter(),
             reading: None,
         }
@@ -137,11 +138,8 @@ impl Inbox {
         {
             *missed += 1;
         } else {
-            let notice = Event {
-                kind: EventKind::Lagged { missed: 1 },
-                run: event.run,
-                parent: event.parent,
-            };
+            let (run, parent) = (event.run, event.parent);
+            let notice = Event { kind: EventKind::Lagged { missed: 1 }, run, parent, time: None };
             self.events.push_back((position, notice));
         }
         self.wake();
@@ -181,6 +179,7 @@ pub struct Events {
     cursor: u64,
     /// The replies before this position were not heard as they streamed.
     replay_before: u64,
+    with_prompts: bool,
     page: std::vec::IntoIter<Entry>,
     /// In a mutex only so that `Events`, and with it `Run`, is `Sync`.
     reading: Option<Mutex<Pending<'static, Vec<Entry>>>>,
@@ -197,6 +196,12 @@ impl Events {
     /// The next event, or `None` at the end. It is safe to cancel.
     pub async fn next(&mut self) -> Option<Event> {
         futures::StreamExt::next(self).await
+    }
+
+    /// Gives the user's prompts and steers too, for a reader who did not send them.
+    pub fn with_prompts(mut self) -> Self {
+        self.with_prompts = true;
+        self
     }
 
     /// How far it has been read, for [`subscribe_from`](crate::Session::subscribe_from) to go on
@@ -265,6 +270,12 @@ impl Stream for Events {
                 Ok(entry)
                     if self.cursor <= self.replay_before
                         && let Some(event) = Event::replay(&entry) =>
+                {
+                    return Poll::Ready(Some(event));
+                }
+                Ok(entry)
+                    if self.with_prompts
+                        && let Some(event) = Event::said(&entry) =>
                 {
                     return Poll::Ready(Some(event));
                 }

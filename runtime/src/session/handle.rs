@@ -16,6 +16,7 @@ use crate::{
     message::{Message, ToolCall},
     model::DynModel,
     outcome::SessionStatus,
+    sender::Sender,
 };
 
 /// One conversation with an agent. Clones are handles to the same one.
@@ -59,7 +60,22 @@ impl Session {
         command: Command,
     ) -> impl Future<Output = Result<Option<RunId>, Error>> + Send + use<> {
         let (sender, reply) = oneshot::channel();
-        self.post(Request::Command(command, sender), reply)
+        self.post(Request::Command(command, None, sender), reply)
+    }
+
+    /// As [`send`](Self::send), for someone other than the host.
+    pub fn send_as(
+        &self,
+        by: Sender,
+        command: Command,
+    ) -> impl Future<Output = Result<Option<RunId>, Error>> + Send + use<> {
+        let (sender, reply) = oneshot::channel();
+        self.post(Request::Command(command, Some(by.into()), sender), reply)
+    }
+
+    /// Whether it has taken a command with this sender's idempotency key.
+    pub async fn has_received(&self, by: &Sender) -> Result<bool, Error> {
+        self.ask(|reply| Request::HasReceived(by.clone().into(), reply)).await
     }
 
     /// Cancels the current run, and drops the prompts queued behind it. The session goes on.

@@ -2,21 +2,24 @@
 
 use std::{
     mem,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     task::{Context, Poll, Waker},
 };
 
 use super::feed::Feed;
 use crate::{
+    agent::Observer,
     entry::{Entry, Fact},
     error::{Error, StoreError},
     event::{Event, EventKind},
     machine::{Effect, Step},
-    outcome::RunStatus,
+    outcome::{RunStatus, SessionStatus},
 };
 
 pub(super) struct Journal {
     feed: Arc<Feed>,
+    pub observer: Option<Observer>,
     epoch: Option<u64>,
     position: u64,
     /// All that was decided while a write was under way. It goes out as one.
@@ -38,9 +41,10 @@ pub(super) struct Written {
 }
 
 impl Journal {
-    pub fn new(feed: Arc<Feed>) -> Self {
+    pub fn new(feed: Arc<Feed>, observer: Option<Observer>) -> Self {
         Self {
             feed,
+            observer,
             epoch: None,
             position: 0,
             waiting: Step::default(),
@@ -53,6 +57,12 @@ impl Journal {
     /// After a failed write nothing more is written, as the journal would have a gap.
     pub fn failure(&self) -> Option<&StoreError> {
         self.failure.as_ref()
+    }
+
+    /// Writes and announces nothing more.
+    pub fn seal(&mut self) {
+        self.feed.end(None);
+        self.failure.get_or_insert_with(|| StoreError::failed("the runtime has been drained"));
     }
 
     pub fn is_idle(&self) -> bool {
@@ -98,7 +108,11 @@ impl Journal {
 
     /// Writes what is waiting. A store that answers at once costs no task; otherwise `later` is
     /// given the outcome, to be passed to [`written`](Self::written).
-    pub fn flush<F>(&mut self, later: impl FnOnce() -> F) -> Option<Vec<Effect>>
+    pub fn flush<F>(
+        &mut self,
+        status: SessionStatus,
+        later: impl FnOnce() -> F,
+    ) -> Option<Vec<Effect>>
     where
         F: FnOnce(Written) + Send + 'static,
     {
@@ -118,9 +132,10 @@ impl Journal {
                 None => feed.store.claim(feed.session).await,
             };
             let epoch = claimed.as_ref().ok().copied();
-            let result =
-                async { feed.store.append(feed.session, claimed?, position, &step.entries).await }
-                    .await;
+            let result = async {
+                feed.store.append(feed.session, claimed?, position, &step.entries, status).await
+            }
+            .await;
             Written { step, acks, epoch, result }
         });
         self.writing = true;
@@ -140,6 +155,7 @@ impl Journal {
                 self.position += step.entries.len() as u64;
                 let ends_reply =
                     step.entries.iter().any(|entry| matches!(entry.fact(), Fact::Replied { .. }));
+                self.observe(&step.entries);
                 self.feed.advance(self.position, ends_reply);
             }
             Err(error) => {
@@ -149,6 +165,14 @@ impl Journal {
         }
         self.acknowledge(acks);
         step.effects
+    }
+
+    fn observe(&self, entries: &[Entry]) {
+        let Some(observer) = &self.observer else { return };
+        for event in entries.iter().filter_map(|entry| Event::project(self.feed.session, entry)) {
+            // This is the host's code, inside the session's actor.
+            let _ = catch_unwind(AssertUnwindSafe(|| observer(&event)));
+        }
     }
 
     fn acknowledge(&self, acks: Vec<Ack>) {

@@ -146,8 +146,11 @@ struct OpenQuestion<'a>(&'a Link);
 
 impl Drop for OpenQuestion<'_> {
     fn drop(&mut self) {
-        let withdrawal =
-            Input::Answer { call: self.0.call.id, decision: Decision::Deny(String::new()) };
+        let withdrawal = Input::Answer {
+            call: self.0.call.id,
+            decision: Decision::Deny(String::new()),
+            by: None,
+        };
         self.0.mailbox.send(Mail::Input(withdrawal));
     }
 }

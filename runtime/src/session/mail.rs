@@ -44,6 +44,8 @@ pub(super) enum Mail {
         ticket: CancellationToken,
     },
     Written(Written),
+    /// The runtime drains. This is dropped once no request or call is under way.
+    Drain(Sender<()>),
 }
 
 /// Mail from a handle.
@@ -55,7 +57,8 @@ pub(super) enum Request {
         stop: Stop,
         waiter: Reply<Outcome>,
     },
-    Command(Command, Reply<Option<RunId>>),
+    Command(Command, Option<Box<crate::sender::Sender>>, Reply<Option<RunId>>),
+    HasReceived(Box<crate::sender::Sender>, Reply<bool>),
     Resume(Reply<Option<Attachment>>),
     Import(Vec<Message>, Reply<()>),
     SetModel(DynModel, Reply<()>),
@@ -86,7 +89,8 @@ impl Request {
                 feed.end(Some(run));
                 let _ = waiter.send(Err(error));
             }
-            Self::Command(_, reply) => _ = reply.send(Err(error)),
+            Self::Command(_, _, reply) => _ = reply.send(Err(error)),
+            Self::HasReceived(_, reply) => _ = reply.send(Err(error)),
             Self::Resume(reply) => _ = reply.send(Err(error)),
             Self::Import(_, reply) | Self::SetModel(_, reply) => _ = reply.send(Err(error)),
             Self::Background(reply) => _ = reply.send(Err(error)),

@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    contract::SessionInfo,
     format::{self, VERSION},
+    info::SessionInfo,
 };
 use crate::{
     entry::Entry,
     error::StoreError,
-    machine::{self, State},
+    machine::{self, OpenCall, State},
     message::Message,
     outcome::SessionStatus,
 };
@@ -90,14 +90,19 @@ impl Archive {
         self.fold().history().transcript().to_vec()
     }
 
+    /// The tree of calls that were open.
+    pub fn open_calls(&self) -> Vec<OpenCall> {
+        self.fold().open_calls()
+    }
+
     /// Ends its open run, if it has one, so that a copy repeats nothing that the original does.
     pub fn fork(mut self) -> Self {
-        let closing = machine::abandon(&mut self.fold());
+        let closing = machine::abandon(&mut self.fold(), crate::clock::now());
         self.0.entries.extend(closing);
         self
     }
 
-    fn fold(&self) -> State {
+    pub(crate) fn fold(&self) -> State {
         let mut state = State::default();
         self.0.entries.iter().for_each(|entry| state.apply(entry));
         state.interrupt();

@@ -5,8 +5,8 @@ use std::{
     time::SystemTime,
 };
 
-use super::contract::{SessionInfo, Store};
-use crate::{entry::Entry, error::StoreError, id::SessionId, unwind::lock};
+use super::{contract::Store, filter::Filter, info::SessionInfo};
+use crate::{entry::Entry, error::StoreError, id::SessionId, outcome::SessionStatus, unwind::lock};
 
 /// Keeps sessions in memory for as long as it lives. Clones share them.
 #[derive(Clone, Debug, Default)]
@@ -48,11 +48,12 @@ impl Store for MemoryStore {
         epoch: u64,
         position: u64,
         entries: &[Entry],
+        status: SessionStatus,
     ) -> Result<(), StoreError> {
         match lock(&self.0).get_mut(&session) {
             Some(kept) if kept.epoch == epoch && kept.entries.len() as u64 == position => {
                 kept.entries.extend_from_slice(entries);
-                kept.info.updated = SystemTime::now();
+                (kept.info.updated, kept.info.status) = (SystemTime::now(), status);
                 Ok(())
             }
             _ => Err(StoreError::Fenced),
@@ -77,8 +78,9 @@ impl Store for MemoryStore {
         {
             return Err(StoreError::NameTaken);
         }
-        sessions.entry(info.id).or_insert_with_key(Kept::new).info =
-            SessionInfo { updated: SystemTime::now(), ..info.clone() };
+        let kept = sessions.entry(info.id).or_insert_with_key(Kept::new);
+        kept.info =
+            SessionInfo { updated: SystemTime::now(), status: kept.info.status, ..info.clone() };
         Ok(())
     }
 
@@ -91,11 +93,16 @@ impl Store for MemoryStore {
         Ok(found.map(|kept| kept.info.clone()))
     }
 
-    async fn list(&self, skip: usize, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+    async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
         let sessions = lock(&self.0);
-        let mut all = Vec::from_iter(sessions.values().map(|kept| &kept.info));
-        all.sort_by_key(|info| Reverse((info.updated, info.id)));
-        Ok(all.into_iter().skip(skip).take(limit).cloned().collect())
+        let all = sessions.values().map(|kept| &kept.info);
+        let mut picked = Vec::from_iter(all.filter(|info| filter.matches(info)));
+        picked.sort_by_key(|info| Reverse((info.updated, info.id)));
+        Ok(picked.into_iter().take(limit).cloned().collect())
+    }
+
+    async fn count(&self, filter: &Filter) -> Result<usize, StoreError> {
+        Ok(lock(&self.0).values().filter(|kept| filter.matches(&kept.info)).count())
     }
 
     async fn delete(&self, session: SessionId) -> Result<(), StoreError> {

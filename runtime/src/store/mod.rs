@@ -5,14 +5,18 @@
 
 mod archive;
 mod contract;
+mod filter;
 mod format;
+mod info;
 mod memory;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
 pub use archive::Archive;
+pub use contract::Store;
 pub(crate) use contract::{DynStore, Pending, read_all};
-pub use contract::{SessionInfo, Store};
+pub use filter::Filter;
+pub use info::SessionInfo;
 pub use memory::MemoryStore;
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteStore;

@@ -39,6 +39,7 @@ pub struct ToolBuilder<A> {
     timeout: Option<Duration>,
     concurrency: Option<usize>,
     background: bool,
+    is_clients: bool,
     factory: Factory,
     validate: Callback<A, Result<(), ToolError>>,
     nature: Callback<A, Nature>,
@@ -126,6 +127,17 @@ impl DynTool {
         let declared = Derived { name: name.into(), description: String::new(), schema };
         ToolBuilder::new(declared, handler.into_factory())
     }
+
+    /// Declares a tool that the session's client runs, in any process and any language.
+    ///
+    /// The client sees a call start, and answers with [`Command::result`](crate::Command::result) or
+    /// a halt within the agent's timeout. It learns of a cancel from the call's end. The wait
+    /// outlasts a restart. Hooks see the call, but not its result.
+    #[track_caller]
+    pub fn client(name: impl Into<String>) -> ToolBuilder<Arguments> {
+        let never = async |_: Arguments| Err::<(), _>("only a session's client can run it".into());
+        ToolBuilder { is_clients: true, ..Self::declare(name, never) }
+    }
 }
 
 impl ToolBuilder<Arguments> {
@@ -162,6 +174,7 @@ impl<A: Args> ToolBuilder<A> {
             timeout: None,
             concurrency: None,
             background: false,
+            is_clients: false,
             factory,
             validate: Box::new(|_| Ok(())),
             nature: Box::new(|_| Nature::default()),
@@ -294,11 +307,12 @@ impl<A: Args> ToolBuilder<A> {
         if self.background {
             let properties = &mut parameters["properties"];
             if self.factory.kind == Kind::PerSession
+                || self.is_clients
                 || !(properties.is_object() || properties.is_null())
                 || BACKGROUND.iter().any(|(key, _)| properties.get(key).is_some())
             {
                 return invalid(
-                    "cannot run in the background: it has state of one session's own, or a parameter `background` or `keep`",
+                    "cannot run in the background: it is a client's, has state of one session's own, or a parameter `background` or `keep`",
                 );
             }
             BACKGROUND.iter().for_each(|(key, description)| {
@@ -329,6 +343,7 @@ impl<A: Args> ToolBuilder<A> {
             timeout: self.timeout,
             concurrency: self.concurrency,
             background: self.background,
+            is_clients: self.is_clients,
             factory: self.factory,
             inspect: Box::new(inspect),
             preview: self.preview,

@@ -118,6 +118,10 @@ impl DynTool {
         self.0.definition.exposures.contains(&exposure)
     }
 
+    pub(crate) fn is_clients(&self) -> bool {
+        self.0.definition.is_clients
+    }
+
     pub(crate) fn allows_background(&self) -> bool {
         self.0.definition.background
     }

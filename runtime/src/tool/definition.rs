@@ -54,6 +54,7 @@ pub(super) struct Definition {
     pub timeout: Option<Duration>,
     pub concurrency: Option<usize>,
     pub background: bool,
+    pub is_clients: bool,
     pub factory: Factory,
     pub inspect: Inspect,
     pub preview: Option<Preview>,

@@ -142,7 +142,7 @@ async fn write_files(fixtures: &Path, folder: &Path) {
 /// All that a reader can learn of each session.
 async fn contents(runtime: &Runtime) -> Value {
     let mut sessions = Vec::new();
-    for info in runtime.list(0, usize::MAX).await.unwrap() {
+    for info in runtime.list(&Default::default(), usize::MAX).await.unwrap() {
         let (archive, session) = (
             runtime.archive(info.id).await.unwrap(),
             runtime

@@ -241,5 +241,5 @@ async fn an_import_keeps_a_pending_approval_and_a_fork_does_not() {
         Err(Error::Store(StoreError::NameTaken))
     ));
     runtime.delete(run.session().id()).await.unwrap();
-    assert_eq!(runtime.list(0, 9).await.unwrap().len(), 2);
+    assert_eq!(runtime.count(&Default::default()).await.unwrap(), 2);
 }

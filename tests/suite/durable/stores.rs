@@ -3,9 +3,9 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use haltable::{
-    Agent, Error, Runtime,
+    Agent, Error, Runtime, SessionStatus,
     model::{ScriptedModel, Turn},
-    store::{Archive, Entry, MemoryStore, SessionInfo, SqliteStore, Store, StoreError},
+    store::{Archive, Entry, Filter, MemoryStore, SessionInfo, SqliteStore, Store, StoreError},
 };
 use rusqlite::Connection;
 use serde_json::json;
@@ -32,16 +32,21 @@ async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
         matches!(store.claim(id).await, Err(StoreError::Busy))
             && matches!(other.claim(id).await, Err(StoreError::Busy))
     );
-    store.append(id, epoch, 0, &entries).await.unwrap();
-    assert!(matches!(store.append(id, epoch, 2, &entries).await, Err(StoreError::Fenced)));
+    store.append(id, epoch, 0, &entries, SessionStatus::Waiting).await.unwrap();
+    assert!(matches!(
+        store.append(id, epoch, 2, &entries, SessionStatus::Waiting).await,
+        Err(StoreError::Fenced)
+    ));
     assert_eq!(json!(other.read(id, 1, 9).await.unwrap()), json!(entries[1..]));
 
     store.release(id, epoch).await.unwrap();
     let later = other.claim(id).await.unwrap();
     store.release(id, epoch).await.unwrap();
     assert!(
-        matches!(store.append(id, epoch, 3, &entries).await, Err(StoreError::Fenced))
-            && matches!(store.claim(id).await, Err(StoreError::Busy))
+        matches!(
+            store.append(id, epoch, 3, &entries, SessionStatus::Waiting).await,
+            Err(StoreError::Fenced)
+        ) && matches!(store.claim(id).await, Err(StoreError::Busy))
     );
 
     store.put(&info).await.unwrap();
@@ -52,12 +57,24 @@ async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
     for key in ["a'; --".into(), id.to_string()] {
         assert_eq!(other.find(&key).await.unwrap().unwrap().metadata, info.metadata);
     }
-    let second = SessionInfo::new();
+    let second = SessionInfo::new().user("o'b");
     store.put(&second).await.unwrap();
-    other.append(id, later, 3, &entries).await.unwrap();
-    let listed =
-        async |skip| Vec::from_iter(store.list(skip, 9).await.unwrap().iter().map(|info| info.id));
-    assert_eq!((listed(0).await, listed(1).await), (vec![id, second.id], vec![second.id]));
+    other.append(id, later, 3, &entries, SessionStatus::Waiting).await.unwrap();
+    let listed = async |filter: Filter| {
+        let listed = store.list(&filter, 9).await.unwrap();
+        assert_eq!(store.count(&filter).await.unwrap(), listed.len());
+        Vec::from_iter(listed.iter().map(|info| info.id))
+    };
+    let first = &store.list(&Filter::new(), 1).await.unwrap()[0];
+    assert_eq!(listed(Filter::new()).await, [id, second.id]);
+    assert_eq!(listed(Filter::new().before(first.updated, first.id)).await, [second.id]);
+    assert_eq!(listed(Filter::new().user("o'b")).await, [second.id]);
+    assert_eq!(listed(Filter::new().user("o'b").unfinished()).await, []);
+    store.put(&info).await.unwrap();
+    assert_eq!(listed(Filter::new().waiting()).await, [id]);
+    other.append(id, later, 6, &entries, SessionStatus::Running).await.unwrap();
+    assert_eq!(listed(Filter::new().waiting()).await, []);
+    assert_eq!(listed(Filter::new().unfinished()).await, [id]);
 
     other.delete(id).await.unwrap();
     assert_eq!(

@@ -1,8 +1,8 @@
 //! Stores that misbehave, and journals cut short.
 
 use haltable::{
-    Session, SessionId,
-    store::{Entry, MemoryStore, SessionInfo, Store, StoreError},
+    Session, SessionId, SessionStatus,
+    store::{Entry, Filter, MemoryStore, SessionInfo, Store, StoreError},
 };
 use serde_json::{Value, json};
 
@@ -20,10 +20,11 @@ where
         epoch: u64,
         position: u64,
         entries: &[Entry],
+        status: SessionStatus,
     ) -> Result<(), StoreError> {
         (self.1)().await?;
         let entries: Vec<Entry> = serde_json::from_value(json!(entries)).unwrap();
-        self.0.append(session, epoch, position, &entries).await
+        self.0.append(session, epoch, position, &entries, status).await
     }
 
     async fn claim(&self, session: SessionId) -> Result<u64, StoreError> {
@@ -51,8 +52,12 @@ where
         self.0.find(key).await
     }
 
-    async fn list(&self, skip: usize, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
-        self.0.list(skip, limit).await
+    async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+        self.0.list(filter, limit).await
+    }
+
+    async fn count(&self, filter: &Filter) -> Result<usize, StoreError> {
+        self.0.count(filter).await
     }
 
     async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
@@ -64,7 +69,7 @@ where
 pub async fn with_entries(id: SessionId, entries: &[Entry]) -> MemoryStore {
     let store = MemoryStore::default();
     let epoch = store.claim(id).await.unwrap();
-    store.append(id, epoch, 0, entries).await.unwrap();
+    store.append(id, epoch, 0, entries, SessionStatus::Running).await.unwrap();
     store.release(id, epoch).await.unwrap();
     store
 }

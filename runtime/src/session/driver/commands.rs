@@ -10,11 +10,15 @@ use crate::{
     approval::Decision,
     command::Command,
     context::Stop,
+    entry::Receipt,
     error::Error,
     id::RunId,
     machine::Input,
     message::{Message, Part, Role},
+    sender::Sender,
 };
+
+const MAX_KEY_BYTES: usize = 200;
 
 impl Driver {
     pub(super) fn request(&mut self, request: Request) {
@@ -29,12 +33,15 @@ impl Driver {
                 }
             }
             // A reply waits for the store too, so that what was acknowledged survives a crash.
-            Request::Command(command, reply) => match self.command(command) {
-                Ok(run) => {
-                    self.journal.when_written(move |written| _ = reply.send(written.map(|()| run)))
+            Request::Command(command, by, reply) => {
+                match self.command_once(command, by.map(|by| *by)) {
+                    Ok(run) => self
+                        .journal
+                        .when_written(move |written| _ = reply.send(written.map(|()| run))),
+                    Err(error) => _ = reply.send(Err(error)),
                 }
-                Err(error) => _ = reply.send(Err(error)),
-            },
+            }
+            Request::HasReceived(by, reply) => _ = reply.send(Ok(self.receipt(&by).is_some())),
             Request::Import(messages, reply) => {
                 match self.admit().and_then(|()| self.step(Input::Import(RunId::new(), messages))) {
                     Ok(()) => self.journal.when_written(move |written| _ = reply.send(written)),
@@ -70,12 +77,40 @@ impl Driver {
         }
     }
 
-    fn command(&mut self, command: Command) -> Result<Option<RunId>, Error> {
+    fn receipt(&self, by: &Sender) -> Option<&Receipt> {
+        self.state.receipts.find(&by.name, by.key.as_ref()?)
+    }
+
+    /// The receipt goes out in one write with what the command led to.
+    fn command_once(
+        &mut self,
+        command: Command,
+        by: Option<Sender>,
+    ) -> Result<Option<RunId>, Error> {
+        let Some(sender @ Sender { key: Some(key), .. }) = &by else {
+            return self.command(command, by);
+        };
+        let refuse = |fault: &str| Err(Error::Refused(format!("the idempotency key {fault}")));
+        let digest = command.digest();
+        match self.receipt(sender) {
+            Some(receipt) if receipt.digest == digest => Ok(receipt.run),
+            Some(_) => refuse("was used for another command; make a new one for each"),
+            None if key.len() > MAX_KEY_BYTES => refuse(&format!("is over {MAX_KEY_BYTES} bytes")),
+            None => {
+                let run = self.command(command, by.clone())?;
+                let receipt = Receipt { by: sender.name.clone(), key: key.clone(), digest, run };
+                self.step(Input::Received(RunId::new(), receipt)).map(|()| run)
+            }
+        }
+    }
+
+    fn command(&mut self, command: Command, by: Option<Sender>) -> Result<Option<RunId>, Error> {
+        let answer = |call, decision| Input::Answer { call, decision, by };
         let input = match command {
             Command::Steer { text, run } if let Some(run) = run.or(self.state.current()) => {
                 Input::Steer(run, text.into())
             }
-            Command::Steer { text, .. } => return self.command(Command::prompt(text)),
+            Command::Steer { text, .. } => return self.command(Command::prompt(text), None),
             Command::Prompt { text, images } => {
                 let parts =
                     [Part::Text(text)].into_iter().chain(images.into_iter().map(Part::Image));
@@ -87,22 +122,25 @@ impl Driver {
             Command::Cancel { call: Some(call), .. } => Input::CancelCall(call),
             Command::Cancel { call: None, run } => Input::CancelRun(run),
             Command::Approve { call, arguments: None, always: true, pattern } => {
-                Input::Answer { call, decision: Decision::ApproveAlways(pattern) }
+                answer(call, Decision::ApproveAlways(pattern))
             }
             Command::Approve { always, pattern, .. } if always || pattern.is_some() => {
                 return Err(Error::Refused(
                     "`pattern` needs `always`, and `always` cannot go with `arguments`".into(),
                 ));
             }
-            Command::Approve { call, arguments, .. } => Input::Answer {
-                call,
-                decision: arguments.map_or(Decision::Approve, Decision::ApproveWith),
-            },
-            Command::Deny { call, message } => {
-                Input::Answer { call, decision: Decision::Deny(message.unwrap_or_default()) }
+            Command::Approve { call, arguments, .. } => {
+                answer(call, arguments.map_or(Decision::Approve, Decision::ApproveWith))
             }
-            Command::Halt { call, message } => {
-                Input::Answer { call, decision: Decision::Halt(message) }
+            Command::Deny { call, message } => {
+                answer(call, Decision::Deny(message.unwrap_or_default()))
+            }
+            Command::Halt { call, message } => answer(call, Decision::Halt(message)),
+            Command::Result { error: Some(_), data, .. } if !data.is_null() => {
+                return Err(Error::Refused("give `data` or `error`, and not both".into()));
+            }
+            Command::Result { call, data, error } => {
+                Input::ClientResult(call, error.map_or(Ok(data), Err))
             }
         };
         if self.state.is_dormant() {

@@ -57,7 +57,7 @@ impl Driver {
 
     pub(super) fn needs_load(&self, mail: &Mail) -> bool {
         let is_for_state = match mail {
-            Mail::Idle => false,
+            Mail::Idle | Mail::Drain(_) => false,
             Mail::Nudge => self.stop.is_fired() && !self.effects.runs.is_empty(),
             _ => true,
         };
@@ -70,6 +70,7 @@ impl Driver {
             let info =
                 feed.store.find(&feed.session.to_string()).await?.ok_or(StoreError::NotFound)?;
             self.effects.agent = source.agent(info).await?;
+            self.journal.observer = self.effects.agent.0.observer.clone();
         }
         // If we have been the writer all along, an open run only waits. Otherwise it was cut off.
         let is_takeover = self.journal.claim().await?;

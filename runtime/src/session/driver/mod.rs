@@ -5,7 +5,11 @@ mod loading;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
+use tokio::sync::oneshot;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::AbortOnDropHandle,
+};
 use tracing::Span;
 
 use super::{
@@ -40,6 +44,10 @@ pub(crate) struct Setup {
     pub source: Option<Arc<dyn DynSource>>,
     /// `None` if the journal ends with the session, which then never leaves memory.
     pub idle_timeout: Option<Duration>,
+    /// Its tools' state and its background calls keep it open without a handle.
+    pub lingers: bool,
+    /// Fires when its runtime drains.
+    pub draining: Option<CancellationToken>,
     /// Dropped at its end, which takes the session off its runtime's list.
     pub registration: Option<Box<dyn Send + Sync>>,
 }
@@ -56,6 +64,9 @@ pub(super) struct Driver {
     /// Each is answered when no work is under way, and with `true` no approval is waited for either.
     waiters: Vec<(bool, Reply<SessionStatus>)>,
     idle_timer: Option<AbortOnDropHandle<()>>,
+    lingers: bool,
+    draining: Option<CancellationToken>,
+    drained: Option<oneshot::Sender<()>>,
     _held: (Option<Box<dyn Send + Sync>>, DropGuard),
 }
 
@@ -64,13 +75,16 @@ impl Driver {
         Self {
             state: State::default(),
             loading: loading::Loading::new(setup.is_new, setup.source, setup.idle_timeout),
-            journal: Journal::new(feed.clone()),
+            journal: Journal::new(feed.clone(), setup.agent.0.observer.clone()),
             effects: Effects::new(setup.agent, mailbox, feed, setup.stop.clone()),
             model: None,
             stop: setup.stop,
             span: span::session(setup.id),
             waiters: Vec::new(),
             idle_timer: None,
+            lingers: setup.lingers,
+            draining: setup.draining,
+            drained: None,
             _held: (setup.registration, ended),
         }
     }
@@ -83,15 +97,20 @@ impl Driver {
             return self.refuse(mail, error);
         }
         let is_timer = matches!(mail, Mail::Idle);
+        self.state.paused = self.draining.as_ref().is_some_and(CancellationToken::is_cancelled);
         self.heed_stop();
         self.receive(mail);
-        while let Some(effects) = self.journal.flush(|| {
+        while let Some(effects) = self.journal.flush(self.state.listed_status(), || {
             let mailbox = self.effects.mailbox.clone();
             move |written| mailbox.send(Mail::Written(written))
         }) {
             self.perform(effects);
         }
 
+        let is_quiet = || self.journal.is_idle() && !self.state.is_at_work(&*self.effects.agent.0);
+        if self.drained.is_some() && is_quiet() {
+            self.drained = None;
+        }
         self.idle_timer = None;
         let status = self.state.status();
         if self.is_loaded() && status != SessionStatus::Running && self.journal.is_idle() {
@@ -115,6 +134,13 @@ impl Driver {
         self.effects.runs.is_empty() && !self.has_live_jobs() && self.journal.is_idle()
     }
 
+    /// Whether it stays open though no handle is left.
+    pub fn lingers(&self) -> bool {
+        self.lingers
+            && !self.loading.is_fresh()
+            && (self.state.has_tool_state() || self.has_live_jobs())
+    }
+
     /// Whether all that is left would run until the session ends.
     pub fn has_only_kept_work(&self) -> bool {
         self.state.current().is_none() && self.state.jobs.are_all_kept()
@@ -129,6 +155,7 @@ impl Driver {
         match mail {
             Mail::Request(request) => self.request(request),
             Mail::Nudge | Mail::Idle => {}
+            Mail::Drain(drained) => self.drained = Some(drained),
             Mail::Input(input) => {
                 if let Input::CallEnded { call, .. } = &input {
                     self.effects.calls.remove(call);
@@ -154,9 +181,12 @@ impl Driver {
             Mail::Decided { ticket, .. } if ticket.is_cancelled() || self.state.is_dormant() => {}
             Mail::Decided { call, decision, .. } => {
                 // An approver is asked once, so an answer that cannot be used is a no.
-                if let Err(fault) = self.step(Input::Answer { call, decision }) {
-                    let _ = self
-                        .step(Input::Answer { call, decision: Decision::Deny(fault.to_string()) });
+                if let Err(fault) = self.step(Input::Answer { call, decision, by: None }) {
+                    let _ = self.step(Input::Answer {
+                        call,
+                        decision: Decision::Deny(fault.to_string()),
+                        by: None,
+                    });
                 }
             }
             Mail::Written(written) => {
@@ -197,6 +227,13 @@ impl Driver {
 
     /// Tells the machine of a fired token or a failed store, before anything can overtake it.
     fn heed_stop(&mut self) {
+        // What a drain cuts off is left as a crash would leave it, and so can be resumed.
+        if self.stop.is_fired()
+            && !self.stop.fired_by_itself()
+            && self.draining.as_ref().is_some_and(CancellationToken::is_cancelled)
+        {
+            self.journal.seal();
+        }
         if self.has_live_jobs() && (self.stop.is_fired() || self.journal.failure().is_some()) {
             let _ = self.step(Input::CancelJobs);
         }

@@ -30,8 +30,12 @@ const SCHEMA: &str = "
         updated INTEGER NOT NULL,
         length INTEGER NOT NULL DEFAULT 0,
         epoch INTEGER NOT NULL DEFAULT 0,
-        owner TEXT
+        owner TEXT,
+        user TEXT,
+        status TEXT NOT NULL DEFAULT 'idle'
     );
+    CREATE INDEX by_user ON sessions (user, updated) WHERE user IS NOT NULL;
+    CREATE INDEX unfinished ON sessions (user, status) WHERE status <> 'idle';
     CREATE TABLE entries (
         session INTEGER NOT NULL,
         position INTEGER NOT NULL,

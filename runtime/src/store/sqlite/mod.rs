@@ -2,6 +2,7 @@
 
 mod file;
 mod owner;
+mod rows;
 mod worker;
 
 use std::{
@@ -9,20 +10,15 @@ use std::{
     fmt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
-    time::{Duration, SystemTime},
 };
 
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
 
-use super::{
-    contract::{SessionInfo, Store},
-    format,
-};
-use crate::{entry::Entry, error::StoreError, id::SessionId, unwind::lock};
+use super::{contract::Store, filter::Filter, format, info::SessionInfo};
+use crate::{entry::Entry, error::StoreError, id::SessionId, outcome::SessionStatus, unwind::lock};
 use owner::Owner;
+use rows::{INFO, condition, info, now, status_name};
 use worker::Worker;
-
-const INFO: &str = "SELECT id, name, metadata, updated FROM sessions";
 
 /// Keeps sessions in one file, which several processes of a machine can share. Clones are one store.
 ///
@@ -117,6 +113,7 @@ impl Store for SqliteStore {
         epoch: u64,
         position: u64,
         entries: &[Entry],
+        status: SessionStatus,
     ) -> Result<(), StoreError> {
         let texts = entries
             .iter()
@@ -137,9 +134,11 @@ impl Store for SqliteStore {
             (first..).zip(&texts).try_for_each(|(position, text)| {
                 insert.execute(params![key, position, text]).map(drop)
             })?;
-            db.prepare_cached("UPDATE sessions SET length = ?, updated = ? WHERE key = ?")?
-                .execute([first + texts.len() as i64, now(), key])
-                .map(Some)
+            db.prepare_cached(
+                "UPDATE sessions SET length = ?, updated = ?, status = ? WHERE key = ?",
+            )?
+            .execute(params![first + texts.len() as i64, now(), status_name(status), key])
+            .map(Some)
         };
         self.0.writer.run(write).await?.map(drop).ok_or(StoreError::Fenced)
     }
@@ -179,8 +178,8 @@ impl Store for SqliteStore {
     }
 
     async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
-        let (id, name, metadata) =
-            (info.id.to_string(), info.name.clone(), info.metadata.to_string());
+        let (id, name, user) = (info.id.to_string(), info.name.clone(), info.user.clone());
+        let metadata = info.metadata.to_string();
         let write = move |db: &Connection| {
             if db
                 .prepare_cached("SELECT 1 FROM sessions WHERE name = ? AND id <> ?")?
@@ -188,9 +187,9 @@ impl Store for SqliteStore {
             {
                 return Ok(None);
             }
-            let sql = "INSERT INTO sessions (id, name, metadata, updated) VALUES (?1, ?2, ?3, ?4)
-                ON CONFLICT (id) DO UPDATE SET name = ?2, metadata = ?3, updated = ?4";
-            db.prepare_cached(sql)?.execute(params![id, name, metadata, now()]).map(Some)
+            let sql = "INSERT INTO sessions (id, name, metadata, updated, user) VALUES (?1, ?2, ?3, ?4, ?5)
+                ON CONFLICT (id) DO UPDATE SET name = ?2, metadata = ?3, updated = ?4, user = ?5";
+            db.prepare_cached(sql)?.execute(params![id, name, metadata, now(), user]).map(Some)
         };
         self.0.writer.run(write).await?.map(drop).ok_or(StoreError::NameTaken)
     }
@@ -212,16 +211,29 @@ impl Store for SqliteStore {
             .transpose()
     }
 
-    async fn list(&self, skip: usize, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
-        let range = [limit, skip].map(|count| i64::try_from(count).unwrap_or(i64::MAX));
+    async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+        let (condition, mut values) = condition(filter);
+        values.push(i64::try_from(limit).unwrap_or(i64::MAX).into());
+        let sql = format!("{INFO} {condition} ORDER BY updated DESC, id DESC LIMIT ?");
         let read = move |db: &Connection| {
-            let mut query = db.prepare_cached(&format!(
-                "{INFO} ORDER BY updated DESC, key DESC LIMIT ? OFFSET ?"
-            ))?;
+            let mut query = db.prepare_cached(&sql)?;
             // A damaged one is listed as far as it can be, so that it can be deleted.
-            Ok(query.query_map(range, info)?.filter_map(|row| row.ok()?.0).collect())
+            Ok(query
+                .query_map(params_from_iter(&values), info)?
+                .filter_map(|row| row.ok()?.0)
+                .collect())
         };
         self.0.reader.run(read).await
+    }
+
+    async fn count(&self, filter: &Filter) -> Result<usize, StoreError> {
+        let (condition, values) = condition(filter);
+        let sql = format!("SELECT count(*) FROM sessions {condition}");
+        let read = move |db: &Connection| {
+            db.prepare_cached(&sql)?
+                .query_row(params_from_iter(&values), |row| row.get::<_, i64>(0))
+        };
+        Ok(self.0.reader.run(read).await? as usize)
     }
 
     async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
@@ -263,27 +275,6 @@ impl Drop for Claim<'_> {
     fn drop(&mut self) {
         lock(self.0).remove(&self.1);
     }
-}
-
-/// The session, if its id can be read, and whether its metadata could be.
-fn info(row: &Row<'_>) -> rusqlite::Result<(Option<SessionInfo>, bool)> {
-    let metadata = format::parse(&row.get::<_, String>(2)?);
-    let (name, whole) = (row.get(1)?, metadata.is_ok());
-    let updated =
-        SystemTime::UNIX_EPOCH + Duration::from_micros(row.get::<_, i64>(3)?.max(0) as u64);
-    Ok((
-        row.get::<_, String>(0)?.parse().ok().map(|id| SessionInfo {
-            id,
-            name,
-            metadata: metadata.unwrap_or_default(),
-            updated,
-        }),
-        whole,
-    ))
-}
-
-fn now() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
 }
 
 impl fmt::Debug for SqliteStore {

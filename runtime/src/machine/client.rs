@@ -1,0 +1,50 @@
+//! Calls that the session's client runs. Waiting for one is state, so it outlasts a crash.
+
+use super::{Effect, Machine, Role, state::Slot};
+use crate::{
+    bound::fit,
+    id::CallId,
+    message::ToolCall,
+    outcome::{CallResult, CallStatus},
+};
+use serde_json::Value;
+
+impl Machine<'_> {
+    pub(super) fn is_with_client(&self, slot: &Slot) -> bool {
+        slot.is_running() && self.gate().role(&slot.call.tool) == Role::Client
+    }
+
+    /// Has the driver watch the call's token and its time.
+    pub(super) fn await_client(&mut self, call: &ToolCall) {
+        let time = self.gate().limits().call.timeout;
+        let wait = self.state.current().map(|run| Effect::AwaitClient { run, call: call.id, time });
+        self.step.effects.extend(wait);
+    }
+
+    pub(super) fn client_result(
+        &mut self,
+        id: CallId,
+        result: Result<Value, String>,
+    ) -> Result<(), String> {
+        let is_wanted = |slot: &&Slot| self.is_with_client(slot) && !slot.cancelled;
+        let run = self.state.slot(id).filter(is_wanted).and(self.state.active());
+        let run = run.ok_or_else(|| format!("call {id} is not waiting for a client's result"))?;
+        let result = match result {
+            Err(error) => CallResult::new(CallStatus::Error, format!("Error: {error}")),
+            Ok(mut data) => {
+                let output = match &data {
+                    Value::String(text) if !text.is_empty() => text.clone(),
+                    Value::Null | Value::String(_) => "(no output)".into(),
+                    data => data.to_string(),
+                };
+                fit(&mut data, self.gate().limits().call.output_bytes);
+                CallResult { data, ..CallResult::new(CallStatus::Ok, output) }
+            }
+        };
+        self.call_ended(id, result);
+        if !self.state.is_dormant() {
+            self.effect(Effect::CancelCall(run, id));
+        }
+        Ok(())
+    }
+}

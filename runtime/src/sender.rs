@@ -1,0 +1,37 @@
+//! Who sends a command, when that is not the host itself.
+
+use std::sync::Arc;
+
+/// The person or program behind a [command](crate::Session::send_as).
+///
+/// The journal records who answered an approval, and a [rule](crate::Rule::role) can ask for a role.
+///
+/// ```
+/// let sender = haltable::Sender::new("mia").role("manager").idempotency_key("request-4711");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Sender {
+    pub(crate) name: Arc<str>,
+    pub(crate) roles: Vec<String>,
+    pub(crate) key: Option<String>,
+}
+
+impl Sender {
+    /// A sender with no role.
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self { name: name.into(), roles: Vec::new(), key: None }
+    }
+
+    /// Adds a role that it holds.
+    pub fn role(mut self, role: impl Into<String>) -> Self {
+        self.roles.push(role.into());
+        self
+    }
+
+    /// Makes the command harmless to repeat: with a key that this sender has used, it gets the first
+    /// one's answer and does nothing. A session remembers its last 1,024 keys, of up to 200 bytes.
+    pub fn idempotency_key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+}
