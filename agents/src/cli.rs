@@ -44,6 +44,15 @@ pub enum Command {
         #[command(flatten)]
         session: SessionOptions,
     },
+    /// Hosts agents over HTTP, with a console
+    #[cfg(feature = "service")]
+    #[command(mut_arg("json", |json| json.hide(true)))]
+    Serve {
+        #[command(flatten)]
+        options: AgentOptions,
+        #[command(flatten)]
+        serve: crate::serve::ServeOptions,
+    },
     /// Lists, shows, forks, exports, imports and deletes stored sessions
     Sessions {
         #[command(subcommand)]

@@ -43,6 +43,10 @@ pub async fn run(command: Command, console: &Console, signals: &Signals) -> Resu
                 .converse(options, session, Purpose::Resume, Some(haltable::Command::resume()))
                 .await
         }
+        #[cfg(feature = "service")]
+        Command::Serve { options, serve } => {
+            crate::serve::run(serve, options, console, signals).await
+        }
         Command::Sessions { action, store, json } => {
             sessions::run(action, store.as_deref(), json, console).await
         }

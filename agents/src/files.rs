@@ -60,6 +60,16 @@ pub fn mcp_servers(path: &Path) -> Result<BTreeMap<String, Value>, Failure> {
     Ok(servers.clone().into_iter().collect())
 }
 
+/// The agent files in a folder, by name.
+#[cfg(feature = "service")]
+pub fn agent_files(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
+    let entries = folder.read_dir().map_err(|error| unreadable(folder, &error))?;
+    let mut paths = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
+    paths.retain(|path| path.extension().is_some_and(|ending| ending == "toml"));
+    paths.sort();
+    if paths.is_empty() { Err(unreadable(folder, &"it has no .toml file")) } else { Ok(paths) }
+}
+
 pub fn image(path: &Path) -> Result<Image, Failure> {
     let mut bytes = Vec::new();
     File::open(path)

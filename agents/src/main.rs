@@ -1,4 +1,4 @@
-//! The `haltable` command: agents in a terminal, or behind a pipe.
+//! The `haltable` command: agents in a terminal, behind a pipe, or as a service.
 
 mod agent_file;
 mod cli;
@@ -12,6 +12,8 @@ mod json;
 mod kept;
 mod library;
 mod listing;
+#[cfg(any(feature = "otlp", feature = "service"))]
+mod logging;
 #[cfg(feature = "all-tools")]
 mod mcp;
 mod models;
@@ -19,6 +21,8 @@ mod models;
 mod operations;
 mod options;
 mod roster;
+#[cfg(feature = "service")]
+mod serve;
 mod sessions;
 mod setup;
 mod signals;
@@ -27,6 +31,8 @@ mod state;
 #[cfg(feature = "otlp")]
 mod telemetry;
 mod terminal;
+#[cfg(feature = "service")]
+mod users;
 
 use std::{
     process::ExitCode,
@@ -53,8 +59,8 @@ fn main() -> ExitCode {
 }
 
 fn run(command: cli::Command) -> Result<Exit, Failure> {
-    #[cfg(feature = "otlp")]
-    let _telemetry = telemetry::Telemetry::start()?;
+    #[cfg(any(feature = "otlp", feature = "service"))]
+    let _logging = logging::start(&command)?;
     let runtime = tokio::runtime::Runtime::new()?;
     let _mode = terminal::SavedMode::save();
     let mut forced = false;

@@ -154,8 +154,8 @@ pub struct ToolOptions {
     /// Run these calls unasked, such as 'eval(cargo test)' or 'disk(src/**)'
     #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)]", help_heading = "Approval")]
     pub allow: Vec<String>,
-    /// Ask about these calls, even if they only read
-    #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)]", help_heading = "Approval")]
+    /// Ask about these calls, even if they only read. In a service, a holder of ROLE must approve
+    #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)][@ROLE]", help_heading = "Approval")]
     pub ask: Vec<String>,
     /// Refuse these calls. The model goes on
     #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)]", help_heading = "Approval")]
@@ -303,7 +303,7 @@ fn json_file(path: &str) -> Result<Value, String> {
     crate::files::json(path.as_ref()).map_err(|failure| failure.message)
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.filter(|duration| !duration.is_zero()).ok_or("give a number of seconds above 0")
 }

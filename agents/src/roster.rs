@@ -42,14 +42,15 @@ impl Roster {
         for (text, kind) in
             kinds.iter().flat_map(|(texts, kind)| texts.iter().map(move |text| (text, kind)))
         {
+            let (text, role) = split_role(text);
             let narrowed = text.trim().strip_suffix(')').and_then(|text| text.split_once('('));
             let (text, pattern) =
-                narrowed.map_or((&**text, None), |(text, pattern)| (text, Some(pattern)));
+                narrowed.map_or((text, None), |(text, pattern)| (text, Some(pattern)));
             let (name, action) =
                 text.split_once(':').map_or((text, None), |(name, action)| (name, Some(action)));
             let rule = |name: &str| {
                 let rule = action.into_iter().fold(kind(name.into()), Rule::action);
-                pattern.into_iter().fold(rule, Rule::pattern)
+                role.into_iter().fold(pattern.into_iter().fold(rule, Rule::pattern), Rule::role)
             };
             let mut meant = self.meant_by(name);
             // A sub-agent called `eval` must not take a rule away from the tool.
@@ -97,4 +98,11 @@ impl Roster {
             server == name || (tools.is_none() && name.starts_with(&prefix(server)))
         })
     }
+}
+
+/// A rule without the `@ROLE` at its end, and that role.
+pub fn split_role(rule: &str) -> (&str, Option<&str>) {
+    let split =
+        rule.trim().rsplit_once('@').filter(|(_, role)| !role.is_empty() && !role.ends_with(')'));
+    split.map_or((rule, None), |(rule, role)| (rule, Some(role)))
 }

@@ -5,7 +5,7 @@ use std::{path::Path, time::SystemTime};
 use haltable::{
     Runtime, SessionId, SessionStatus,
     model::{Message, Part, Role},
-    store::{Archive, SessionInfo},
+    store::{Archive, Filter, SessionInfo},
 };
 use serde_json::json;
 
@@ -77,7 +77,7 @@ impl Sessions<'_> {
             Ok(found) => Ok(found.ok_or_else(|| missing(key))?.id),
             // One whose metadata is damaged is still listed, and must be possible to delete.
             Err(error) => {
-                let all = self.runtime.list(0, usize::MAX).await?;
+                let all = self.runtime.list(&Filter::new(), usize::MAX).await?;
                 let found = all
                     .iter()
                     .find(|info| info.name.as_deref() == Some(key) || info.id.to_string() == key);
@@ -106,7 +106,7 @@ impl Sessions<'_> {
     }
 
     async fn list(&self, limit: usize) -> Result<(), Failure> {
-        let infos = self.runtime.list(0, limit).await?;
+        let infos = self.runtime.list(&Filter::new(), limit).await?;
         let key =
             |info: &SessionInfo| info.name.as_deref().map_or_else(|| info.id.to_string(), one_line);
         let width = infos.iter().map(|info| key(info).chars().count()).max().unwrap_or_default();

@@ -63,7 +63,7 @@ impl Team {
 
     /// The first agent. With `can_wait`, a call that nobody is there to approve stays pending.
     pub fn agent(&self, can_wait: bool) -> Result<Agent, Failure> {
-        self.approving(self.build(&self.lead, &self.lead.options)?, can_wait)
+        Ok(self.approving(self.build(&self.lead, &self.lead.options)?, can_wait).build()?)
     }
 
     /// One tool of the library or of the first agent's MCP servers.
@@ -81,7 +81,7 @@ impl Team {
         let rules = rules.filter(|(name, _)| tools.iter().any(|tool| tool.name() == name));
         let agent = rules.fold(Agent::builder(model), |agent, (_, rule)| agent.rule(rule));
         let agent = options.tools.tool_timeout.into_iter().fold(agent, AgentBuilder::tool_timeout);
-        self.approving(tools.into_iter().fold(agent, AgentBuilder::tool), false)
+        Ok(self.approving(tools.into_iter().fold(agent, AgentBuilder::tool), false).build()?)
     }
 
     pub fn servers<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = Registry> + 'a {
@@ -92,15 +92,14 @@ impl Team {
         self.shared.close().await;
     }
 
-    fn approving(&self, agent: AgentBuilder, can_wait: bool) -> Result<Agent, Failure> {
+    fn approving(&self, agent: AgentBuilder, can_wait: bool) -> AgentBuilder {
         let options = &self.lead.options.tools;
         let agent = options.approval_expiry.into_iter().fold(agent, AgentBuilder::approval_expiry);
-        let agent = match options {
+        match options {
             ToolOptions { yes: true, .. } => agent.approve_all(),
             _ if can_wait || options.json || terminal::is_attended() => agent.approve_by_command(),
             _ => agent,
-        };
-        Ok(agent.build()?)
+        }
     }
 
     fn model(&self, options: &ModelOptions) -> Result<DynModel, Failure> {
@@ -167,6 +166,43 @@ impl Team {
         let agent = budgets.max_time.into_iter().fold(agent, AgentBuilder::max_time);
         let parallel = budgets.max_parallel_calls.map(usize::from);
         Ok(parallel.into_iter().fold(agent, AgentBuilder::max_parallel_calls))
+    }
+}
+
+#[cfg(feature = "service")]
+impl Team {
+    /// The first agent, with another root.
+    pub fn in_folder(&self, root: &std::path::Path) -> Result<AgentBuilder, Failure> {
+        let mut options = self.lead.options.clone();
+        options.tools.root = Some(root.into());
+        Ok(self.approving(self.build(&self.lead, &options)?, true))
+    }
+
+    pub fn runs_code_on_the_host(&self) -> bool {
+        fn does(member: &Member, options: &AgentOptions) -> bool {
+            let has_eval =
+                library::offered(&options.tools).is_ok_and(|all| all.contains(&"eval_tool"));
+            (has_eval && options.tools.settings.sandbox.is_none())
+                || member
+                    .below
+                    .iter()
+                    .any(|other| does(other, &other.options.clone().under(options)))
+        }
+        does(&self.lead, &self.lead.options)
+    }
+
+    /// The roles that its rules ask for.
+    pub fn roles(&self) -> Vec<&str> {
+        fn of(member: &Member) -> Vec<&str> {
+            let own = member
+                .options
+                .tools
+                .ask
+                .iter()
+                .filter_map(|rule| crate::roster::split_role(rule).1);
+            own.chain(member.below.iter().flat_map(of)).collect()
+        }
+        of(&self.lead)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use haltable::{
     Agent, Error, Runtime, Session, SessionStatus,
-    store::{SessionInfo, SqliteStore},
+    store::{Filter, SessionInfo, SqliteStore},
 };
 
 use crate::{
@@ -164,11 +164,11 @@ async fn last_chat(runtime: &Runtime, root: &Path) -> Result<Option<SessionInfo>
     let is_it = |info: &SessionInfo| {
         Kept::read(&info.metadata).is_ok_and(|kept| kept.is_chat && kept.root == root)
     };
-    for skip in (0..).step_by(PAGE) {
-        let page = runtime.list(skip, PAGE).await?;
-        if page.is_empty() {
-            break;
-        }
+    let mut filter = Filter::new();
+    loop {
+        let page = runtime.list(&filter, PAGE).await?;
+        let Some(last) = page.last() else { return Ok(None) };
+        filter = filter.before(last.updated, last.id);
         for info in page.into_iter().filter(is_it) {
             // One in which nothing was said may be open in another terminal. A damaged one is reported.
             if !runtime.archive(info.id).await.is_ok_and(|archive| archive.transcript().is_empty())
@@ -177,5 +177,4 @@ async fn last_chat(runtime: &Runtime, root: &Path) -> Result<Option<SessionInfo>
             }
         }
     }
-    Ok(None)
 }

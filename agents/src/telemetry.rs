@@ -5,7 +5,7 @@ use std::{env, time::Duration};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig};
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
-use tracing_subscriber::{filter::filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{Layer, Registry};
 
 use crate::{console::complain, exit::Failure};
 
@@ -16,7 +16,7 @@ const FLUSH: Duration = Duration::from_secs(3);
 pub struct Telemetry(SdkTracerProvider);
 
 impl Telemetry {
-    pub fn start() -> Result<Option<Self>, Failure> {
+    pub fn start() -> Result<Option<(Self, impl Layer<Registry> + Send + Sync)>, Failure> {
         let read = |name: &str| {
             env::var(format!("OTEL_{name}"))
                 .ok()
@@ -64,12 +64,7 @@ impl Telemetry {
             .with_location(false)
             .with_threads(false)
             .with_tracked_inactivity(false);
-        // Other crates' events may quote a server's reply.
-        tracing_subscriber::registry()
-            .with(layer)
-            .with(filter_fn(|item| item.target().starts_with("haltable")))
-            .init();
-        Ok(Some(Self(provider)))
+        Ok(Some((Self(provider), layer)))
     }
 }
 

@@ -51,6 +51,8 @@ mod tools {
     mod sandbox;
 }
 
+mod service;
+
 mod program {
     mod agent_files;
     mod browsing;

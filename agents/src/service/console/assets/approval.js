@@ -1,0 +1,125 @@
+// A call that waits for an answer: all that it would do, and approve, edit and deny.
+
+import { button, h, keepingFocus } from "./dom.js";
+import { icon } from "./icons.js";
+import { argumentList, diff, exact } from "./values.js";
+import { brief, editable } from "./words.js";
+
+export class ApprovalCard {
+  #body = h("div.approval-body", {
+    tabindex: 0,
+    role: "group",
+    "aria-label": "What the call would do",
+  });
+  #fault = h("p.fault", { role: "alert" });
+  #actions = h("div.actions");
+  #isBusy = false;
+  #editor;
+  #approval;
+  #mayApprove;
+  #send;
+  #preview;
+
+  /** `origin` says whose call it is, `user` is who looks at it, and `send` commands its session. */
+  constructor(approval, { origin, user, send }) {
+    [this.#approval, this.#send] = [approval, send];
+    this.#mayApprove = approval.roles.every((role) => user.roles.includes(role));
+    const { tool, question, preview } = approval;
+    const title = `${brief(tool)} ${question ? "asks" : "needs approval"}`;
+    const onkeydown = (event) => event.key === "Escape" && this.#change(() => this.#offer());
+    this.element = h(
+      "section.approval",
+      { tabindex: -1, "aria-label": title, onkeydown },
+      h("header", icon("shield"), h("h2.clip", title), h("span.note.clip", origin)),
+      this.#body,
+      this.#fault,
+      this.#actions,
+    );
+    this.#preview = preview;
+    this.#offer();
+  }
+
+  showPreview(preview) {
+    this.#preview = preview;
+    if (!this.#editor) keepingFocus(() => this.#describe());
+  }
+
+  #describe() {
+    const { question, arguments: values } = this.#approval;
+    this.#body.replaceChildren(argumentList(values, Boolean(this.#preview)));
+    if (question) this.#body.prepend(exact("p.question", question));
+    if (this.#preview) this.#body.append(diff(this.#preview));
+  }
+
+  #change(step) {
+    if (this.#isBusy) return;
+    this.#fault.replaceChildren();
+    keepingFocus(step);
+  }
+
+  #offer() {
+    this.#editor = undefined;
+    this.#describe();
+    const { roles, question } = this.#approval;
+    const deny = button(".deny", () => this.#change(() => this.#askWhy()), "Deny…");
+    if (!this.#mayApprove) {
+      const who = h("span.note", `It waits for someone with the role ${roles.join(" and ")}.`);
+      return this.#actions.replaceChildren(deny, who);
+    }
+    this.#actions.replaceChildren(
+      this.#approveButton("Approve", () => ({})),
+      deny,
+    );
+    // A call that asks a question is already running with its arguments.
+    if (!question) deny.before(button(".edit", () => this.#change(() => this.#edit()), "Edit…"));
+  }
+
+  #approveButton(label, fields) {
+    // The second click of a double click may land on the next call's card.
+    const approve = (event) => event.detail < 2 && this.#answer("approve", fields);
+    return button(".primary.approve", approve, icon("check"), label);
+  }
+
+  #back() {
+    return button(".quiet", () => this.#change(() => this.#offer()), "Back");
+  }
+
+  #edit() {
+    const json = editable(this.#approval.arguments);
+    const rows = Math.min(10, json.split("\n").length + 1);
+    const editor = h(
+      "textarea.editor",
+      { rows, spellcheck: false, "aria-label": "Arguments, as JSON" },
+      json,
+    );
+    this.#body.replaceChildren((this.#editor = editor));
+    const approve = this.#approveButton("Approve as edited", () => ({
+      arguments: JSON.parse(editor.value),
+    }));
+    this.#actions.replaceChildren(approve, this.#back());
+    editor.focus();
+  }
+
+  #askWhy() {
+    const deny = () => this.#answer("deny", () => ({ message: why.value.trim() || undefined }));
+    const label = "Tell the model why (optional)";
+    const onkeydown = (event) =>
+      event.key === "Enter" && !event.isComposing && !event.repeat && deny();
+    const why = h("input", { placeholder: label, "aria-label": label, onkeydown });
+    this.#actions.replaceChildren(why, button(".danger", deny, "Deny"), this.#back());
+    why.focus();
+  }
+
+  /** Once an answer is taken, the card stays busy until its owner removes it. */
+  async #answer(type, fields) {
+    if (this.#isBusy) return;
+    this.element.ariaBusy = this.#isBusy = true;
+    try {
+      await this.#send({ type, call: this.#approval.call, ...fields() });
+    } catch (error) {
+      const what = error instanceof SyntaxError ? "That is not JSON. " : "";
+      this.#fault.textContent = what + error.message;
+      this.element.ariaBusy = this.#isBusy = false;
+    }
+  }
+}

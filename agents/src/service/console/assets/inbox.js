@@ -1,0 +1,92 @@
+// The page of all approvals that wait: the user's own, and those that name one of the user's roles.
+
+import * as api from "./api.js";
+import { ApprovalCard } from "./approval.js";
+import { arrange, button, empty, h, header, keepingFocus, setText } from "./dom.js";
+
+const PAGE = 25;
+const POLL = 3000;
+
+export class InboxPage {
+  #list = h("div.column", { tabindex: -1 });
+  #link = h("p.banner", { role: "status" });
+  #empty = empty(
+    "shield",
+    "Nothing waits for you",
+    "Calls that need your approval appear here, from all sessions.",
+  );
+  #more = button(".quiet", () => this.#load(++this.#pages), "Show more");
+  element = h(
+    "div.page",
+    header(h("h1", "Approvals")),
+    this.#link,
+    h("div.scroll.inbox", this.#list),
+  );
+  #cards = new Map();
+  #pages = 1;
+  #loads = 0;
+  #user;
+  #sidebar;
+  #timer;
+
+  constructor(user, sidebar) {
+    [this.#user, this.#sidebar] = [user, sidebar];
+    this.#timer = setInterval(() => document.hidden || this.#load(), POLL);
+    this.#load();
+    document.title = "Approvals · haltable";
+  }
+
+  close() {
+    clearInterval(this.#timer);
+  }
+
+  focus() {
+    this.#list.focus();
+  }
+
+  focusApproval() {
+    this.#list.querySelector(".approval")?.focus();
+  }
+
+  async #load() {
+    const load = ++this.#loads;
+    try {
+      let [all, after] = [[], undefined];
+      for (let page = 0; page < this.#pages && after !== null; page++) {
+        const { approvals, next } = await api.approvals({ limit: PAGE, after });
+        [all, after] = [[...all, ...approvals], next ?? null];
+      }
+      setText(this.#link, "");
+      if (load === this.#loads) keepingFocus(() => this.#show(all, after !== null));
+    } catch (error) {
+      setText(this.#link, `${error.message} Trying again…`);
+    }
+  }
+
+  /** New cards go to the end, so that none slips under the pointer. */
+  #show(approvals, hasMore) {
+    const key = ({ call, question, arguments: values }) => JSON.stringify([call, question, values]);
+    const pending = new Map(approvals.map((approval) => [key(approval), approval]));
+    for (const known of this.#cards.keys()) if (!pending.has(known)) this.#cards.delete(known);
+    for (const [name, approval] of pending) {
+      if (!this.#cards.has(name)) this.#cards.set(name, this.#card(approval, name));
+    }
+    const cards = [...this.#cards.values()].map((card) => card.element);
+    arrange(this.#list, hasMore ? [...cards, this.#more] : cards.length ? cards : [this.#empty]);
+  }
+
+  #card(approval, name) {
+    const { session, user } = approval;
+    const isOwn = user === this.#user.name;
+    return new ApprovalCard(approval, {
+      origin: isOwn ? h("a", { href: `#/sessions/${session}` }, "in your session") : `for ${user}`,
+      user: this.#user,
+      send: async (command) => {
+        await api.command(session, command);
+        this.#cards.delete(name);
+        this.#load();
+        this.#sidebar.refresh();
+      },
+    });
+  }
+}

@@ -1,0 +1,291 @@
+// The page of one session.
+
+import * as api from "./api.js";
+import { Composer } from "./composer.js";
+import { Dock } from "./dock.js";
+import {
+  announce,
+  arrange,
+  button,
+  byId,
+  empty,
+  h,
+  header,
+  iconButton,
+  isAtEnd,
+  keepingFocus,
+  setText,
+  toast,
+} from "./dom.js";
+import { icon } from "./icons.js";
+import { Story, stateOf, touch } from "./story.js";
+import { ThreadView } from "./thread.js";
+import { Timeline } from "./timeline.js";
+import { Usage } from "./usage.js";
+import { brief, describe } from "./words.js";
+
+/** Events are drawn in batches, this many milliseconds apart. Bars grow by the slower tick. */
+const [FRAME, TICK] = [40, 200];
+/** Below this width, as in layout.css, the timeline takes the conversation's place. */
+const narrow = matchMedia("(width < 1100px)");
+
+const pathTo = (call) => (call ? [...pathTo(call.parent), call] : []);
+
+export class SessionPage {
+  #story = new Story();
+  #closed = new AbortController();
+  #title = h("h1.clip");
+  #agent = h("span.tag");
+  #state = h("span.pill", { id: "state" });
+  #link = h("p.banner", { role: "status" });
+  #toggle = iconButton("bars", "Timeline and usage", () =>
+    this.#showActivity(this.#activity.hidden),
+  );
+  #thread = new ThreadView(this.#story.thread, (call) => this.#stop(call));
+  #blank = empty("up", "No messages yet", "Send a prompt to start the first run.");
+  #working = h("p.working", { "aria-hidden": true }, h("i"), h("i"), h("i"));
+  #queue = h("div.queue");
+  #column = h("div.column", this.#thread.element, this.#working, this.#queue);
+  #scroller = h(
+    "div.scroll.transcript",
+    { tabindex: 0, role: "region", "aria-label": "Conversation" },
+    this.#column,
+  );
+  #jump = button(".jump", () => keepingFocus(() => this.#follow(true)), icon("down"), "Latest");
+  #usage = new Usage();
+  #timeline = new Timeline(this.#story, {
+    stop: (span) => this.#stop(span),
+    reveal: (call) => call && this.#reveal(call),
+    agent: () => this.#agent.textContent || "agent",
+  });
+  #activity = h("aside.activity", this.#timeline.element, this.#usage.element);
+  #resizes = new ResizeObserver(() => this.#follow(this.#follows));
+  #queued = new WeakMap();
+  #follows = true;
+  #id;
+  #sidebar;
+  #dock;
+  #composer;
+  #frame;
+  #ticker;
+  #lastState;
+  #scrolled;
+
+  constructor(id, user, sidebar) {
+    [this.#id, this.#sidebar] = [id, sidebar];
+    this.#dock = new Dock(id, user);
+    this.#composer = new Composer(id, {
+      send: (text, queues) => this.#send(text, queues),
+      stop: () => this.stopRun(),
+      resume: () => this.#command({ type: "resume" }),
+    });
+    const remove = iconButton("trash", "Delete this session", () => this.#confirmDelete());
+    const foot = h(
+      "div.column.foot",
+      { tabindex: -1 },
+      this.#jump,
+      this.#dock.element,
+      this.#composer.element,
+    );
+    this.element = h(
+      "div.page",
+      header(this.#title, this.#agent, this.#state, h("span.spacer"), this.#toggle, remove),
+      this.#link,
+      h("div.panes", h("div.conversation", this.#scroller, foot), this.#activity),
+    );
+    this.#showActivity(!narrow.matches);
+    narrow.addEventListener("change", () => this.#showActivity(!narrow.matches), this.#closed);
+    this.#scroller.addEventListener("scroll", () => this.#onScroll());
+    // Whoever unfolds something wants it to stay where it is.
+    this.#thread.element.addEventListener("click", ({ target }) => {
+      if (target.closest(".call-line, summary, .earlier")) this.#follows = false;
+    });
+    for (const element of [this.#column, this.#scroller]) this.#resizes.observe(element);
+    this.#ticker = setInterval(() => this.#tick(), TICK);
+    this.#draw();
+    this.#listen().catch((error) => this.#fail(error));
+  }
+
+  close() {
+    this.#closed.abort();
+    this.#resizes.disconnect();
+    clearInterval(this.#ticker);
+    clearTimeout(this.#frame);
+  }
+
+  focus() {
+    this.#showConversation();
+    this.#composer.focus();
+  }
+
+  focusApproval() {
+    this.#showConversation();
+    this.#dock.focus();
+  }
+
+  focusTimeline() {
+    this.#showActivity(true);
+    this.#timeline.focus();
+  }
+
+  stopRun() {
+    if (this.#story.run) this.#stop(this.#story.run);
+  }
+
+  async #listen() {
+    const { agent, title } = await api.session(this.#id);
+    if (this.#closed.signal.aborted) return;
+    setText(this.#agent, agent);
+    if (!title) this.#column.prepend(this.#blank);
+    const onEvent = (event) => {
+      this.#story.hear(event);
+      this.#redraw();
+    };
+    const onLink = (fault) => setText(this.#link, fault ? `${fault.message} Trying again…` : "");
+    await api.follow(this.#id, this.#closed.signal, onEvent, onLink);
+  }
+
+  #fail({ status, message }) {
+    this.close();
+    const fault =
+      status === 404
+        ? empty(
+            "ban",
+            "No such session",
+            "It was deleted, has expired, or is someone else's.",
+            h("a.button", { href: "#/" }, "New session"),
+          )
+        : empty(
+            "alert",
+            "The session cannot be shown",
+            message,
+            button("", () => location.reload(), "Try again"),
+          );
+    keepingFocus(() => this.element.replaceChildren(header(), fault));
+  }
+
+  #redraw() {
+    this.#frame ??= setTimeout(() => keepingFocus(() => this.#draw()), FRAME);
+  }
+
+  #draw() {
+    this.#frame = undefined;
+    const story = this.#story;
+    const { run, asking, thread } = story;
+    const last = story.runs.at(-1);
+    const mayResume = !run && ["failed", "limit"].includes(last?.status);
+    if (last) this.#blank.remove();
+    this.#thread.update(this.#follows);
+    const isThinking =
+      run && !thread.reply.length && [...story.open].every((call) => pathTo(call)[0].background);
+    this.#working.hidden = !isThinking;
+    arrange(
+      this.#queue,
+      [...story.queued.values()].map((prompt) => this.#queuedView(prompt)),
+    );
+    this.#dock.update(asking);
+    this.#composer.update({ isRunning: Boolean(run), mayResume });
+    this.#timeline.update();
+    this.#usage.update(story);
+    const title = brief(thread.items[0]?.text ?? "") || "Session";
+    setText(this.#title, title);
+    document.title = `${asking.length ? `(${asking.length}) ` : ""}${title} · haltable`;
+    this.#showState(asking.length ? "waiting" : run || mayResume ? stateOf(last) : "idle");
+  }
+
+  #showState(state) {
+    if (state === this.#lastState) return;
+    const { word, tone } = describe(state);
+    this.#state.dataset.tone = tone;
+    setText(this.#state, word);
+    if (this.#lastState && state !== "waiting") announce(word);
+    this.#lastState = state;
+    this.#sidebar.refresh();
+  }
+
+  #tick() {
+    const isLive = this.#story.run || this.#story.open.size;
+    if (isLive && !document.hidden && !this.#activity.hidden)
+      keepingFocus(() => this.#timeline.update());
+  }
+
+  #queuedView(prompt) {
+    if (!this.#queued.has(prompt)) {
+      const withdraw = iconButton("cross", "Withdraw this prompt", () =>
+        this.#command({ type: "cancel", run: prompt.run }),
+      );
+      this.#queued.set(
+        prompt,
+        h("div.prompt.queued", h("span.caption", "Queued"), h("p", prompt.text), withdraw),
+      );
+    }
+    return this.#queued.get(prompt);
+  }
+
+  /** Only a move upward lets go of the end: growth alone moves nothing. */
+  #onScroll() {
+    if (isAtEnd(this.#scroller)) this.#follows = true;
+    else if (this.#scroller.scrollTop < this.#scrolled) this.#follows = false;
+    this.#scrolled = this.#scroller.scrollTop;
+    this.#jump.hidden = this.#follows;
+  }
+
+  #follow(follows) {
+    if (follows) this.#scroller.scrollTop = this.#scroller.scrollHeight;
+    this.#jump.hidden = this.#follows = follows || isAtEnd(this.#scroller);
+    this.#scrolled = this.#scroller.scrollTop;
+  }
+
+  #showActivity(isShown) {
+    this.#activity.hidden = !isShown;
+    this.#toggle.ariaPressed = isShown;
+    this.#timeline.update();
+  }
+
+  #showConversation() {
+    if (narrow.matches) this.#showActivity(false);
+  }
+
+  #reveal(call) {
+    this.#showConversation();
+    this.#follows = false;
+    this.#thread.reveal(pathTo(call));
+  }
+
+  async #send(text, queues) {
+    await api.command(this.#id, { type: this.#story.run && !queues ? "steer" : "prompt", text });
+    this.#follow(true);
+  }
+
+  /** Whether the service took it. */
+  #command(command) {
+    return api.command(this.#id, command).then(
+      () => true,
+      (error) => toast(error.message),
+    );
+  }
+
+  /** A call or a run is `stopping` until the service says that its work is over. */
+  async #stop(span) {
+    const isCall = span.kind === "call";
+    span.stopping = await this.#command({ type: "cancel", [isCall ? "call" : "run"]: span.id });
+    if (isCall) touch(span);
+    if (!this.#closed.signal.aborted) this.#redraw();
+  }
+
+  #confirmDelete() {
+    const dialog = byId("confirm-delete");
+    dialog.returnValue = "";
+    dialog.onclose = async () => {
+      if (dialog.returnValue !== "delete") return;
+      try {
+        await api.remove(this.#id);
+        this.#sidebar.forget(this.#id);
+        location.hash = "#/";
+      } catch (error) {
+        toast(`Not deleted. ${error.message}`);
+      }
+    };
+    dialog.showModal();
+  }
+}

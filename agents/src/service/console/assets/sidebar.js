@@ -1,0 +1,110 @@
+// The list of sessions, and the count of approvals that wait.
+
+import * as api from "./api.js";
+import { arrange, arrowKeys, byId, h, keepingFocus, setText, toast } from "./dom.js";
+import { ago, brief, describe } from "./words.js";
+
+const PAGE = 30;
+const POLL = 5000;
+/** Refreshes that are asked for within this many milliseconds become one. */
+const SETTLE = 250;
+
+class Entry {
+  #title = h("span.clip");
+  #note = h("span.note.clip");
+
+  constructor(id) {
+    this.link = h("a.session", { href: `#/sessions/${id}` }, this.#title, this.#note);
+    this.element = h("li", this.link);
+  }
+
+  show({ title, agent, status, updated }) {
+    const { word, tone } = describe(status);
+    setText(this.#title, brief(title ?? "") || "Empty session");
+    setText(this.#note, `${agent} · ${status === "idle" ? ago(updated, api.now()) : word}`);
+    this.link.dataset.tone = tone;
+  }
+}
+
+export class Sidebar {
+  #sessions = [];
+  #entries = new Map();
+  /** The cursor after the last page that was asked for, and whether that is not the first. */
+  #next = null;
+  #isPaged = false;
+  #timer;
+
+  constructor() {
+    byId("more-sessions").onclick = () => this.#loadOlder().catch((error) => toast(error.message));
+    arrowKeys(byId("sessions"), "a");
+    setInterval(() => document.hidden || this.refresh(), POLL);
+    document.addEventListener("visibilitychange", () => this.refresh());
+    this.#load();
+  }
+
+  refresh() {
+    this.#timer ??= setTimeout(() => this.#load(), SETTLE);
+  }
+
+  forget(id) {
+    this.#sessions = this.#sessions.filter((session) => session.id !== id);
+    this.#draw();
+  }
+
+  focus() {
+    const list = byId("sessions");
+    (list.querySelector("[aria-current]") ?? list.querySelector("a") ?? byId("to-new")).focus();
+  }
+
+  markCurrent() {
+    for (const link of byId("sidebar").querySelectorAll("a")) {
+      link.ariaCurrent = link.hash === (location.hash || "#/") ? "page" : null;
+    }
+  }
+
+  async #load() {
+    this.#timer = undefined;
+    if (byId("app").hidden) return;
+    try {
+      const [{ sessions, next }, inbox] = await Promise.all([
+        api.sessions({ limit: PAGE }),
+        api.approvals({ limit: PAGE }),
+      ]);
+      // Older pages stay as they were read.
+      const isOlder = ({ id, updated }) =>
+        updated <= sessions.at(-1).updated && !sessions.some((other) => other.id === id);
+      this.#isPaged &&= Boolean(next);
+      this.#sessions = [...sessions, ...(this.#isPaged ? this.#sessions.filter(isOlder) : [])];
+      if (!this.#isPaged) this.#next = next;
+      setText(byId("inbox-count"), `${inbox.approvals.length || ""}${inbox.next ? "+" : ""}`);
+      this.#draw();
+    } catch (error) {
+      setText(byId("sessions-note"), error.message);
+    }
+  }
+
+  async #loadOlder() {
+    const { sessions, next } = await api.sessions({ limit: PAGE, after: this.#next });
+    const older = sessions.filter(({ id }) => !this.#entries.has(id));
+    this.#sessions.push(...older);
+    [this.#next, this.#isPaged] = [next, true];
+    this.#draw();
+    this.#entries.get(older[0]?.id)?.link.focus();
+  }
+
+  #draw() {
+    this.#entries = new Map(
+      this.#sessions.map(({ id }) => [id, this.#entries.get(id) ?? new Entry(id)]),
+    );
+    for (const session of this.#sessions) this.#entries.get(session.id).show(session);
+    keepingFocus(() => {
+      arrange(
+        byId("sessions"),
+        [...this.#entries.values()].map((entry) => entry.element),
+      );
+      byId("more-sessions").hidden = !this.#next;
+    });
+    setText(byId("sessions-note"), this.#sessions.length ? "" : "None yet.");
+    this.markCurrent();
+  }
+}

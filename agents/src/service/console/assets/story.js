@@ -1,0 +1,198 @@
+// What a session's events add up to. It knows nothing of the page.
+//
+// The session and each sub-agent's call have a thread: a list of items, each of which is a prompt,
+// text, reasoning, a call or a notice. An item's `version` grows whenever it, or one below it, changes.
+
+import { counted, duration } from "./words.js";
+
+/** How many characters of a running call's output are kept: its last. */
+const OUTPUT = 20_000;
+
+/** `reply` has the items of the model's current request, which a retry takes back. */
+const newThread = () => ({ items: [], reply: [] });
+
+export const isOver = (span) => span.ended !== undefined;
+
+export function stateOf(span) {
+  if (isOver(span)) return span.status;
+  if (span.stopping) return "stopping";
+  if (span.approval) return "waiting";
+  return span.started === undefined ? "approved" : "running";
+}
+
+export function touch(item) {
+  for (let at = item; at; at = at.parent) at.version++;
+}
+
+export class Story {
+  thread = newThread();
+  /** The root's runs in order, each with its top calls. */
+  runs = [];
+  calls = new Map();
+  /** The calls that are not over. */
+  open = new Set();
+  /** Prompts that wait for their turn, by run. */
+  queued = new Map();
+
+  /** The run that is going on, if any. */
+  get run() {
+    const last = this.runs.at(-1);
+    return last && !isOver(last) ? last : undefined;
+  }
+
+  get asking() {
+    return [...this.open].filter((call) => call.approval);
+  }
+
+  hear(event) {
+    const parent = this.calls.get(event.parent);
+    const thread = parent ? (parent.thread ??= newThread()) : this.thread;
+    this[`on_${event.type}`]?.(event, thread, parent);
+    touch(this.calls.get(event.call) ?? parent);
+  }
+
+  on_prompted({ run, text, images }) {
+    this.queued.set(run, { kind: "prompt", run, text, images });
+  }
+
+  on_withdrawn({ run }) {
+    this.queued.delete(run);
+  }
+
+  on_steered({ text }, thread) {
+    this.#add(thread, { kind: "prompt", text, steer: true });
+  }
+
+  on_run_started({ run: id, resumed, time }, thread, parent) {
+    thread.reply = [];
+    if (parent) return;
+    const prompt = this.queued.get(id);
+    this.queued.delete(id);
+    if (prompt) this.#add(thread, prompt);
+    else this.#notice(thread, "plain", resumed ? "Resumed" : "Woken by a background call");
+    if (this.runs.at(-1)?.id !== id) this.runs.push({ id, started: time, calls: [] });
+    this.runs.at(-1).ended = undefined;
+  }
+
+  on_text_delta({ text }, thread) {
+    this.#stream(thread, "text", text);
+  }
+
+  on_reasoning_delta({ text }, thread) {
+    this.#stream(thread, "reasoning", text);
+  }
+
+  on_attempt_discarded({ reason, wait_ms }, thread) {
+    thread.items = thread.items.filter((item) => !thread.reply.includes(item));
+    const title = wait_ms ? `Trying again in ${duration(wait_ms)}` : "A reply was discarded";
+    this.#notice(thread, "warn", title, reason);
+  }
+
+  on_compacted({ summarised }, thread) {
+    const how = summarised ? `Summarised ${counted(summarised, "message")}.` : "Shortened results.";
+    this.#notice(thread, "plain", "The context was nearly full", how);
+  }
+
+  on_warning({ message }, thread) {
+    this.#notice(thread, "warn", "Warning", message);
+  }
+
+  on_error({ message }, thread) {
+    this.#notice(thread, "bad", "Error", message);
+  }
+
+  on_lagged(_, thread) {
+    this.#notice(thread, "plain", "Some live output was skipped", "Reload to see the whole text.");
+  }
+
+  on_approval_requested(event, thread, parent) {
+    const call = this.#call(event, thread, parent);
+    const { tool, question, roles = [] } = event;
+    const approval = { call: call.id, tool, arguments: event.arguments, question, roles };
+    // The same question after a restart must not wipe a half-written answer.
+    if (JSON.stringify(approval) !== JSON.stringify(call.approval)) call.approval = approval;
+  }
+
+  on_approval_answered({ call: id, by, approved }) {
+    const call = this.calls.get(id);
+    if (call) Object.assign(call, { approval: undefined, answer: { by, approved } });
+  }
+
+  on_call_started(event, thread, parent) {
+    Object.assign(this.#call(event, thread, parent), { started: event.time, approval: undefined });
+  }
+
+  on_call_output({ call: id, kind, data }) {
+    const call = this.calls.get(id);
+    if (!call) return;
+    if (kind === "status") call.progress = data;
+    else call.live = (call.live + data).slice(-OUTPUT);
+  }
+
+  on_call_finished(event, thread, parent) {
+    const call = this.#call(event, thread, parent);
+    const isHandle = event.status === "ok" && event.data?.handle !== undefined;
+    if (isHandle && (event.arguments.background || event.arguments.keep)) call.background = true;
+    else this.#finish(call, event);
+  }
+
+  on_background_finished(event) {
+    const call = this.calls.get(event.call);
+    if (call) this.#finish(call, event);
+  }
+
+  on_run_finished({ run: id, status, text, usage, unsent = [], time }, thread, parent) {
+    if (status === "waiting") return;
+    // An answer that a hook or a tool gave was never streamed.
+    const wasHeard = thread.items.findLast((item) => item.kind !== "prompt")?.kind === "text";
+    if (status === "completed" && text && !wasHeard) this.#stream(thread, "text", text);
+    thread.reply = [];
+    if (parent) return;
+    this.queued.delete(id);
+    if (this.run?.id === id) Object.assign(this.run, { ended: time, status, usage });
+    const why = wasHeard && status === "limit" && text === thread.items.at(-1).text ? "" : text;
+    if (status === "cancelled") this.#notice(thread, "plain", "Stopped");
+    if (status === "halted") this.#notice(thread, "bad", "Halted", text);
+    if (status === "failed") this.#notice(thread, "bad", "The run failed", text);
+    if (status === "limit") this.#notice(thread, "warn", "A limit was reached", why);
+    for (const lost of unsent) this.#notice(thread, "warn", "The model never saw this", lost);
+  }
+
+  #add(thread, item) {
+    thread.reply = [];
+    thread.items.push(Object.assign(item, { version: 0 }));
+  }
+
+  #notice(thread, tone, title, text) {
+    this.#add(thread, { kind: "notice", tone, title, text });
+  }
+
+  #stream(thread, kind, text) {
+    if (thread.reply.at(-1)?.kind !== kind) {
+      const item = { kind, text: "", version: 0 };
+      thread.items.push(item);
+      thread.reply.push(item);
+    }
+    thread.reply.at(-1).text += text;
+    touch(thread.reply.at(-1));
+  }
+
+  /** The event's call, which is new if this is the first that is heard of it. */
+  #call({ call: id, tool, arguments: values, time }, thread, parent) {
+    let call = this.calls.get(id);
+    if (!call) {
+      call = { kind: "call", id, tool, parent, seen: time, calls: [], live: "" };
+      this.calls.set(id, call);
+      this.open.add(call);
+      this.#add(thread, call);
+      (parent ?? this.runs.at(-1))?.calls.push(call);
+    }
+    return Object.assign(call, { arguments: values });
+  }
+
+  #finish(call, { status, output, images, metadata = {}, time }) {
+    Object.assign(call, { ended: time, status, output, images, metadata });
+    Object.assign(call, { approval: undefined, progress: undefined, live: "" });
+    this.open.delete(call);
+  }
+}

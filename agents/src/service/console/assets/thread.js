@@ -1,0 +1,85 @@
+// One agent's part of the conversation. Only its latest items are in the page.
+
+import { CallView } from "./call.js";
+import { arrange, button, h, keepingFocus, setText } from "./dom.js";
+import { Markdown } from "./markdown.js";
+import { pictures } from "./values.js";
+
+const WINDOW = 120;
+
+function prompt({ text, images, steer }) {
+  const label = steer ? h("span.caption", "Steer") : h("span.unseen", "You:");
+  return {
+    element: h("div.prompt", label, h("p", text), pictures(images, "An image in the prompt")),
+  };
+}
+
+function text(item) {
+  const markdown = new Markdown();
+  return { element: markdown.element, update: () => markdown.show(item.text) };
+}
+
+function reasoning(item) {
+  const body = h("p");
+  const update = () => element.open && setText(body, item.text);
+  const element = h("details.reasoning", { ontoggle: update }, h("summary", "Reasoning"), body);
+  return { element, update };
+}
+
+function notice({ tone, title, text }) {
+  return { element: h("p.notice", { "data-tone": tone }, h("strong", title), " ", text) };
+}
+
+export class ThreadView {
+  element = h("div.thread", { tabindex: -1 });
+  #earlier = button(".quiet.earlier", () => this.#showEarlier(), "Show earlier");
+  #views = new Map();
+  #start = 0;
+  #size = WINDOW;
+  #thread;
+  #stop;
+
+  constructor(thread, stop) {
+    [this.#thread, this.#stop] = [thread, stop];
+  }
+
+  /** Old items leave the page only if `slides`, and never from under the focus. */
+  update(slides = true) {
+    const { items } = this.#thread;
+    const hasFocus = (item) => this.#views.get(item)?.element.contains(document.activeElement);
+    while (slides && this.#start < items.length - this.#size && !hasFocus(items[this.#start])) {
+      this.#start++;
+    }
+    const shown = items.slice(this.#start);
+    this.#views = new Map(shown.map((item) => [item, this.#views.get(item) ?? this.#view(item)]));
+    const elements = [...this.#views.values()].map((view) => view.element);
+    arrange(this.element, this.#start ? [this.#earlier, ...elements] : elements);
+    for (const [item, view] of this.#views) {
+      if (view.version !== item.version) view.update?.();
+      view.version = item.version;
+    }
+  }
+
+  /** Shows the last of `path`, whose first is a call of this thread. */
+  reveal([call, ...below]) {
+    this.#reach(this.#thread.items.indexOf(call));
+    this.#views.get(call).reveal(below);
+  }
+
+  #reach(index) {
+    this.#start = Math.max(0, Math.min(this.#start, index));
+    this.#size = Math.max(WINDOW, this.#thread.items.length - this.#start);
+    this.update(false);
+  }
+
+  #showEarlier() {
+    const first = this.#earlier.nextElementSibling;
+    keepingFocus(() => this.#reach(this.#start - WINDOW));
+    first.scrollIntoView({ block: "center" });
+  }
+
+  #view(item) {
+    if (item.kind !== "call") return { prompt, text, reasoning, notice }[item.kind](item);
+    return new CallView(item, this.#stop, (thread) => new ThreadView(thread, this.#stop));
+  }
+}

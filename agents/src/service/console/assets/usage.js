@@ -1,0 +1,36 @@
+// What a session has used. A run is counted when it ends, with all its sub-agents.
+
+import { h, setText } from "./dom.js";
+
+const compact = new Intl.NumberFormat(undefined, { notation: "compact", maximumFractionDigits: 1 });
+const amount = (count) => (count < 100_000 ? count.toLocaleString() : compact.format(count));
+
+export class Usage {
+  #figures = h("dl");
+  #note = h("span.note");
+  element = h(
+    "section.usage",
+    { "aria-label": "Usage" },
+    h("header", h("h2", "Usage"), this.#note),
+    this.#figures,
+  );
+  #shown;
+
+  update({ runs, calls, run }) {
+    const key = `${runs.length} ${calls.size} ${run?.id}`;
+    if (key === this.#shown) return;
+    this.#shown = key;
+    const sum = (name) => runs.reduce((sum, { usage }) => sum + (usage?.[name] ?? 0), 0);
+    const part = (name, word) => sum(name) > 0 && `${amount(sum(name))} ${word}`;
+    const figure = (name, value, note) =>
+      h("div", h("dt", name), h("dd", value), note && h("dd.note", note));
+    this.#figures.replaceChildren(
+      figure("Tokens in", amount(sum("input_tokens")), part("cached_tokens", "cached")),
+      figure("Tokens out", amount(sum("output_tokens")), part("reasoning_tokens", "reasoning")),
+      figure("Calls", amount(calls.size)),
+    );
+    if (sum("cost")) this.#figures.append(figure("Cost", sum("cost").toFixed(4)));
+    const gap = sum("incomplete") ? "Some requests went uncounted" : "";
+    setText(this.#note, run ? "Tokens are added when the run ends" : gap);
+  }
+}

@@ -1,0 +1,84 @@
+// How values are put into words.
+
+// The joiners U+200C and U+200D stay: emoji and several scripts need them.
+const HIDDEN = /((?![\n\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/gu;
+const spell = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
+
+/** Splits a text so that each odd piece is a control, bidirectional or hidden character, spelt out. */
+export function spelt(text) {
+  return text.split(HIDDEN).map((piece, index) => (index % 2 ? spell(piece) : piece));
+}
+
+/** JSON for a person to edit, in which those characters are escapes. */
+export function editable(value) {
+  const unit = (half) => `\\u${half.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(value, null, 2).replace(HIDDEN, (found) =>
+    found.split("").map(unit).join(""),
+  );
+}
+
+export function plain(value) {
+  return typeof value === "string" ? value : JSON.stringify(value, null, 2);
+}
+
+/** The start of a text of any length, on one line. */
+export function brief(text, width = 160) {
+  return text.trimStart().slice(0, width).replace(/\s+/g, " ").replace(HIDDEN, spell);
+}
+
+/** A call's arguments as pairs. Those of a call that was invalid may be no object. */
+export function fields(values) {
+  return values?.constructor === Object ? Object.entries(values) : [["arguments", values]];
+}
+
+export function summary(values) {
+  // A bare `true` would say nothing.
+  const said = fields(values).filter(([, value]) => typeof value !== "boolean" && value !== null);
+  return brief(said.map(([, value]) => brief(plain(value))).join(" "));
+}
+
+export function duration(ms) {
+  const seconds = Math.floor(ms / 1000);
+  const two = (number) => String(Math.floor(number) % 60).padStart(2, "0");
+  if (ms < 1000) return `${Math.max(0, Math.round(ms))}ms`;
+  if (seconds < 60) return `${Math.floor(ms / 100) / 10}s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)}m ${two(seconds)}s`;
+  return `${Math.floor(seconds / 3600)}h ${two(seconds / 60)}m`;
+}
+
+export function ago(time, now) {
+  const minutes = Math.floor((now - time) / 60_000);
+  if (minutes < 1) return "now";
+  if (minutes < 60) return `${minutes}m ago`;
+  if (minutes < 24 * 60) return `${Math.floor(minutes / 60)}h ago`;
+  return new Date(time).toLocaleDateString(undefined, { month: "short", day: "numeric" });
+}
+
+export function counted(count, noun) {
+  return `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** For each state of a session, run or call: its word, its icon and its colour. */
+const STATES = {
+  idle: ["Idle", "check", "plain"],
+  running: ["Running", "spinner", "busy"],
+  stopping: ["Stopping", "spinner", "bad"],
+  waiting: ["Needs approval", "shield", "warn"],
+  approved: ["Approved", "clock", "busy"],
+  ok: ["Done", "check", "good"],
+  completed: ["Done", "check", "good"],
+  error: ["Error", "alert", "bad"],
+  failed: ["Failed", "alert", "bad"],
+  denied: ["Denied", "ban", "plain"],
+  cancelled: ["Stopped", "stop", "plain"],
+  timed_out: ["Timed out", "clock", "bad"],
+  limit: ["Limit reached", "alert", "warn"],
+  halted: ["Halted", "ban", "bad"],
+  interrupted: ["Interrupted", "alert", "warn"],
+  unknown: ["Outcome unknown", "alert", "warn"],
+};
+
+export function describe(state) {
+  const [word, icon, tone] = STATES[state] ?? STATES.unknown;
+  return { word, icon, tone };
+}

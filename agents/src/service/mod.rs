@@ -1,0 +1,148 @@
+//! The HTTP service, as an axum router.
+//!
+//! ```no_run
+//! use haltable::{Agent, Runtime, model::OpenAi, store::SqliteStore};
+//! use haltable_agents::service::{Service, User};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let support = Agent::builder(OpenAi::from_env("gpt-4o")?).approve_by_command();
+//! let service = Service::builder(Runtime::with_store(SqliteStore::open("sessions.db")?))
+//!     .agent("support", "Answers customers.", move |_| Ok(support.clone()))
+//!     .token(&std::env::var("TOKEN")?, User::new("ann"))
+//!     .build()?;
+//!
+//! let app = axum::Router::new().nest("/agents", service.router());
+//! axum::serve(tokio::net::TcpListener::bind("127.0.0.1:8080").await?, app).await?;
+//! # Ok(()) }
+//! ```
+
+// Each module imports only from the groups above its own.
+mod console;
+mod error;
+mod metrics;
+mod record;
+mod user;
+
+mod limits;
+
+mod host;
+
+mod extract;
+mod gate;
+mod upkeep;
+
+mod openapi;
+
+mod routes;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use haltable::{AgentBuilder, BuildError, Runtime};
+
+use host::{Host, Offered};
+pub use limits::Limits;
+use user::Tokens;
+pub use user::{Owner, User};
+
+/// Hosts agents for many users. Clones are one service.
+#[derive(Clone)]
+pub struct Service(Arc<Host>);
+
+/// Sets a [`Service`] up.
+#[must_use]
+pub struct ServiceBuilder {
+    runtime: Runtime,
+    agents: Vec<Offered>,
+    tokens: Tokens,
+    limits: Limits,
+    expiry: Option<Duration>,
+    first_fault: Option<BuildError>,
+}
+
+impl Service {
+    /// Starts a service on a runtime with a store. It takes up that store's unfinished runs.
+    pub fn builder(runtime: Runtime) -> ServiceBuilder {
+        let (agents, tokens, limits) = Default::default();
+        ServiceBuilder { runtime, agents, tokens, limits, expiry: None, first_fault: None }
+    }
+
+    /// The routes and the console, to serve or to nest.
+    ///
+    /// A request is of the [`User`] that your middleware has put among its extensions, or else of
+    /// the one whose token it bears. Any other is refused.
+    pub fn router(&self) -> axum::Router {
+        routes::router(self.0.clone())
+    }
+
+    /// Turns `/readyz` off and refuses new runs, gives calls `time` to finish, and leaves the rest
+    /// for the next service on this store. Event streams end with it.
+    pub async fn drain(&self, time: Duration) {
+        self.0.draining.cancel();
+        self.0.runtime.drain(time).await;
+    }
+}
+
+impl ServiceBuilder {
+    /// Offers an agent. The first is the default.
+    ///
+    /// `make` is called whenever a session comes into memory, so it should clone a builder that is
+    /// at hand. With [`approve_by_command`](AgentBuilder::approve_by_command), users approve calls.
+    pub fn agent(
+        mut self,
+        name: impl Into<String>,
+        description: impl Into<String>,
+        make: impl Fn(&Owner) -> Result<AgentBuilder, BuildError> + Send + Sync + 'static,
+    ) -> Self {
+        let (name, description) = (name.into(), description.into());
+        if self.agents.iter().any(|known| known.name == name) {
+            let fault = BuildError::new(format!("two agents are called `{name}`; rename one"));
+            self.first_fault.get_or_insert(fault);
+        }
+        self.agents.push(Offered { name, description, make: Box::new(make) });
+        self
+    }
+
+    /// Lets the bearer of this token in as `user`. Only its digest is kept.
+    pub fn token(mut self, token: &str, user: User) -> Self {
+        self.first_fault = self.first_fault.or(self.tokens.add(token, user).err());
+        self
+    }
+
+    /// Sets what each user may have.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Deletes a session that nothing has been written to for this long. By default none is.
+    pub fn expire_after(self, time: Duration) -> Self {
+        Self { expiry: Some(time), ..self }
+    }
+
+    /// Checks the settings, and starts resuming and expiring in the background.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn build(self) -> Result<Service, BuildError> {
+        self.first_fault.map_or(Ok(()), Err)?;
+        if self.agents.is_empty() {
+            return Err(BuildError::new("a service needs an agent"));
+        }
+        let host =
+            Arc::new(Host::new(self.runtime.linger(), self.agents, self.tokens, self.limits));
+        upkeep::start(&host, self.expiry);
+        Ok(Service(host))
+    }
+}
+
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Service").field(&self.0.runtime).finish()
+    }
+}
+
+impl fmt::Debug for ServiceBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServiceBuilder").field("limits", &self.limits).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,131 @@
+//! The calls that wait for a user: in their own sessions, and in any that asks for their roles.
+
+use std::sync::Arc;
+
+use axum::{Extension, extract::State};
+use haltable::{
+    CallStage, Error, OpenCall, RunId, SessionId,
+    model::ToolCall,
+    store::{SessionInfo, StoreError},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::service::{
+    error::Refusal,
+    extract::{Found, Page, Params, Reply},
+    host::Host,
+    user::User,
+};
+
+/// How many sessions are read from the store at a time.
+const BATCH: usize = 100;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Only {
+    /// Only those of this session.
+    session: Option<SessionId>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Approvals {
+    /// A page ends with the last of a session's, and so may have more than `limit`.
+    approvals: Vec<Approval>,
+    /// For `after`, if there may be more.
+    next: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Approval {
+    session: SessionId,
+    /// Whose session it is.
+    user: String,
+    run: RunId,
+    #[serde(flatten)]
+    call: ToolCall,
+    /// What a running tool asks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    question: Option<String>,
+    /// The roles that its approver needs.
+    roles: Vec<String>,
+    /// What the call would do, such as a diff.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    preview: Option<String>,
+}
+
+pub async fn list_approvals(
+    State(host): State<Arc<Host>>,
+    Extension(user): Extension<User>,
+    Params(only): Params<Only>,
+    Params(page): Params<Page>,
+) -> Result<Reply<Approvals>, Refusal> {
+    let (limit, mut filter, mut all) =
+        (page.limit()?, page.filter()?.waiting(), Approvals::default());
+    if let Some(id) = only.session {
+        let found = Found::by_id(&host, id).await?;
+        all.approvals = of_session(&host, &user, &found.0).await?;
+        let may_know = found.is_of(&user) || !all.approvals.is_empty();
+        return may_know.then_some(Reply(all)).ok_or_else(Refusal::no_session);
+    }
+    if user.roles.is_empty() {
+        filter = filter.user(&user.name);
+    }
+    loop {
+        let sessions = host.runtime.list(&filter, BATCH).await?;
+        let Some(last) = sessions.last() else { return Ok(Reply(all)) };
+        filter = filter.before(last.updated, last.id);
+        for info in sessions.iter().filter(|info| info.user.is_some()) {
+            all.approvals.extend(of_session(&host, &user, info).await?);
+            // So the cursor names a session that the caller has been shown.
+            if all.approvals.len() >= limit {
+                all.next = Some(Page::next_after(info));
+                return Ok(Reply(all));
+            }
+        }
+    }
+}
+
+/// A session's calls that wait for approval, at any depth.
+pub async fn waiting(host: &Host, session: SessionId) -> Result<Vec<OpenCall>, Refusal> {
+    let mut all = match host.runtime.archive(session).await {
+        // One session that has gone, or is damaged, must not hide the others' approvals.
+        Err(Error::Store(StoreError::NotFound | StoreError::Damaged(_))) => Vec::new(),
+        archive => archive?.open_calls(),
+    };
+    let mut next = 0;
+    while let Some(call) = all.get_mut(next) {
+        let below = std::mem::take(&mut call.calls);
+        all.extend(below);
+        next += 1;
+    }
+    all.retain(|call| call.stage == CallStage::Waiting);
+    Ok(all)
+}
+
+async fn of_session(
+    host: &Host,
+    user: &User,
+    info: &SessionInfo,
+) -> Result<Vec<Approval>, Refusal> {
+    let owner = info.user.clone().unwrap_or_default();
+    let mut calls = waiting(host, info.id).await?;
+    calls.retain(|call| owner == user.name || user.is_approver_for(&call.roles));
+    let (agent, mut approvals) = (calls.first().and_then(|_| host.agent(info).ok()), Vec::new());
+    for OpenCall { call, run, question, roles, .. } in calls {
+        let tool = agent.as_ref().and_then(|agent| agent.tool(&call.tool));
+        let preview = match tool.filter(|_| question.is_none()) {
+            Some(tool) => tool.preview(&call.arguments).await,
+            None => None,
+        };
+        approvals.push(Approval {
+            session: info.id,
+            user: owner.clone(),
+            run,
+            call,
+            question,
+            roles,
+            preview,
+        });
+    }
+    Ok(approvals)
+}

@@ -1,0 +1,134 @@
+//! One command for one session: who may send it, and whether there is room for it.
+
+use std::sync::Arc;
+
+use axum::{Extension, extract::State};
+use haltable::{CallId, Command, RunId, Sender, SessionId, SessionStatus, store::Filter};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::approvals::waiting;
+use crate::service::{
+    error::{Code, Refusal},
+    extract::{Body, Found, IdempotencyKey, Reply},
+    host::Host,
+    record::Record,
+    user::User,
+};
+
+const TITLE_CHARS: usize = 80;
+
+/// The command is durable.
+#[derive(Serialize, JsonSchema)]
+pub struct Accepted {
+    /// The run that it started, queued or resumed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<RunId>,
+}
+
+pub async fn send_command(
+    State(host): State<Arc<Host>>,
+    Extension(user): Extension<User>,
+    IdempotencyKey(key): IdempotencyKey,
+    // Its refusal waits for the body, or a bad body would tell another's session from none.
+    found: Result<Found, Refusal>,
+    Body(command): Body<Command>,
+) -> Result<Reply<Accepted, 202>, Refusal> {
+    let (found, sender) = (found?, user.sender(key.as_deref()));
+    let id = found.0.id;
+    let is_repeat = async || match key {
+        Some(_) => host.open(id).await?.has_received(&sender).await,
+        None => Ok(false),
+    };
+    if let Err(refusal) = authorize(&host, &user, &found, &command).await {
+        // An approver's second try finds the call answered.
+        let may_have_sent = !user.roles.is_empty() && answered(&command).is_some();
+        if !(may_have_sent && is_repeat().await.unwrap_or(false)) {
+            return Err(refusal);
+        }
+    }
+    let may_start_run =
+        matches!(command, Command::Prompt { .. } | Command::Steer { .. } | Command::Resume { .. });
+    let run = if may_start_run && !is_repeat().await? {
+        start(&host, &user, id, sender, command).await?
+    } else {
+        host.open(id).await?.send_as(sender, command).await?
+    };
+    Ok(Reply(Accepted { run }))
+}
+
+fn answered(command: &Command) -> Option<CallId> {
+    match command {
+        Command::Approve { call, .. } | Command::Deny { call, .. } | Command::Halt { call, .. } => {
+            Some(*call)
+        }
+        _ => None,
+    }
+}
+
+/// Another's session takes only the answer to an approval that asks for the user's roles.
+async fn authorize(
+    host: &Host,
+    user: &User,
+    found: &Found,
+    command: &Command,
+) -> Result<(), Refusal> {
+    let is_own = found.is_of(user);
+    let needs_a_look =
+        if is_own { matches!(command, Command::Approve { .. }) } else { !user.roles.is_empty() };
+    let roles = match answered(command).filter(|_| needs_a_look) {
+        Some(id) => waiting(host, found.0.id).await?.into_iter().find(|open| open.call.id == id),
+        None => None,
+    };
+    let roles = roles.map(|open| open.roles).unwrap_or_default();
+    let forbidden = |message: String| Err(Refusal::new(Code::Forbidden, message));
+    match (is_own, user.is_approver_for(&roles)) {
+        (false, false) => Err(Refusal::no_session()),
+        (false, true) if matches!(command, Command::Approve { always: true, .. }) => {
+            forbidden("only the session's owner can approve `always`".into())
+        }
+        (true, false) if !roles.is_empty() => forbidden(format!(
+            "only a holder of the role `{}` can approve that",
+            roles.join("` and `")
+        )),
+        _ => Ok(()),
+    }
+}
+
+async fn start(
+    host: &Arc<Host>,
+    user: &User,
+    id: SessionId,
+    sender: Sender,
+    command: Command,
+) -> Result<Option<RunId>, Refusal> {
+    if host.draining.is_cancelled() {
+        return Err(Refusal::draining());
+    }
+    let account = host.account(&user.name);
+    account.check_tokens(&host.limits)?;
+    let session = host.open(id).await?;
+
+    let _turn = account.sessions.lock().await;
+    let Found(info, record) = Found::by_id(host, id).await?;
+    if info.status == SessionStatus::Idle {
+        let runs = host.runtime.count(&Filter::new().user(&user.name).unfinished()).await?;
+        if runs >= host.limits.runs {
+            let message = format!("you have {runs} runs already; wait for one, or cancel it");
+            return Err(Refusal::new(Code::TooManyRuns, message));
+        }
+    }
+    let title = match &command {
+        Command::Prompt { text, .. } | Command::Steer { text, .. } if record.title.is_none() => {
+            let words = Vec::from_iter(text.split_whitespace().take(TITLE_CHARS));
+            Some(words.join(" ").chars().take(TITLE_CHARS).collect())
+        }
+        _ => None,
+    };
+    let run = session.send_as(sender, command).await?;
+    // The command is durable, so it must not seem to have failed for want of a title.
+    if title.is_some() {
+        let _ = host.runtime.save(Record { title, ..record }.put_into(info)).await;
+    }
+    Ok(run)
+}

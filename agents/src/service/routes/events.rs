@@ -1,0 +1,130 @@
+//! A session's events, as server-sent events.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{
+    Extension,
+    extract::State,
+    response::{
+        IntoResponse, Response, Sse,
+        sse::{self, KeepAlive},
+    },
+};
+use haltable::{Event, EventKind, Events, Session};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::position::{Overlap, Position};
+use crate::service::{
+    error::{Code, Refusal},
+    extract::{LastEventId, Owned, Params},
+    host::Host,
+    limits::Account,
+    openapi::{Describe, Operation},
+    user::User,
+};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Wanted {
+    /// Whether to add the user's own words: `prompted`, `steered` and `withdrawn`.
+    prompts: Option<bool>,
+}
+
+/// It is read only as fast as its client reads, and so takes no more memory for a slow one.
+pub struct Subscriber {
+    events: Events,
+    position: Position,
+    /// It has not found out yet how much of a reply the client has.
+    is_joining: bool,
+    next: Option<Event>,
+    host: Arc<Host>,
+    _held: (Session, Arc<Account>, OwnedSemaphorePermit),
+}
+
+pub async fn get_events(
+    State(host): State<Arc<Host>>,
+    Extension(user): Extension<User>,
+    Owned(info, _): Owned,
+    LastEventId(last): LastEventId,
+    Params(wanted): Params<Wanted>,
+) -> Result<Subscriber, Refusal> {
+    let position = last.map_or(Ok(Position::default()), |id| id.parse());
+    let position =
+        position.map_err(|()| Refusal::invalid("Last-Event-ID must be an event's `id`"))?;
+    let account = host.account(&user.name);
+    let place = account.subscribers.clone().try_acquire_owned().map_err(|_| {
+        let message = format!("you have {} event streams open already", host.limits.subscribers);
+        Refusal::new(Code::TooManySubscribers, message)
+    })?;
+    let session = host.open(info.id).await?;
+    let events = session.subscribe_from(position.cursor);
+    let events = if wanted.prompts == Some(true) { events.with_prompts() } else { events };
+    host.metrics.subscribers.inc();
+    Ok(Subscriber {
+        events,
+        position,
+        is_joining: true,
+        next: None,
+        host,
+        _held: (session, account, place),
+    })
+}
+
+impl Subscriber {
+    async fn next(&mut self) -> Option<sse::Event> {
+        let (event, cursor) = match self.next.take() {
+            Some(event) => (event, self.events.cursor()),
+            None => self.fresh().await?,
+        };
+        self.position.advance(cursor, &event);
+        let data = serde_json::to_string(&event).ok()?;
+        Some(sse::Event::default().id(self.position.to_string()).data(data))
+    }
+
+    /// The next event that the client has not had, with the cursor after it.
+    async fn fresh(&mut self) -> Option<(Event, u64)> {
+        loop {
+            let mut event = self.events.next().await?;
+            match self.is_joining.then(|| self.position.trim(&mut event)) {
+                Some(Overlap::None) => self.is_joining = false,
+                Some(Overlap::Stale) => {
+                    let reason = "It was given up while the stream was closed.";
+                    let notice = json!({"type": "attempt_discarded", "reason": reason, "wait_ms": 0, "run": event.run});
+                    (self.is_joining, self.next) = (false, Some(event));
+                    return Some((Event::deserialize(notice).ok()?, self.position.cursor));
+                }
+                Some(Overlap::Unknown) | None => {}
+            }
+            if !matches!(&event.kind, EventKind::TextDelta { text, .. } if text.is_empty()) {
+                return Some((event, self.events.cursor()));
+            }
+        }
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.host.metrics.subscribers.dec();
+    }
+}
+
+impl IntoResponse for Subscriber {
+    fn into_response(self) -> Response {
+        let stream = futures::stream::unfold(self, async |mut subscriber| {
+            Some((Ok::<_, Infallible>(subscriber.next().await?), subscriber))
+        });
+        // The header keeps nginx from holding events back.
+        ([("x-accel-buffering", "no")], Sse::new(stream).keep_alive(KeepAlive::new()))
+            .into_response()
+    }
+}
+
+impl Describe for Subscriber {
+    fn describe(operation: &mut Operation<'_>) {
+        let schema = operation.schema::<Event>();
+        let description = "Server-sent events, each with an `id` and one event as its `data`.";
+        operation.responds("200", description, Some(("text/event-stream", schema)));
+    }
+}

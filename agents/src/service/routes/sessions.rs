@@ -1,0 +1,179 @@
+//! Making, listing, reading and deleting sessions.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{Extension, extract::State, response::NoContent};
+use haltable::{
+    OpenCall, SessionId, SessionStatus,
+    model::Message,
+    store::{Filter, SessionInfo},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::service::{
+    error::{Code, Refusal},
+    extract::{Body, IdempotencyKey, Owned, Page, Params, Reply, since_1970},
+    host::Host,
+    record::{ClientTool, Record},
+    user::User,
+};
+
+const MAX_METADATA_BYTES: usize = 16 << 10;
+const MAX_TOOLS: usize = 128;
+const MAX_TOOLS_BYTES: usize = 256 << 10;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSession {
+    /// By default the first.
+    agent: Option<String>,
+    /// The client's own, up to 16 KiB.
+    #[serde(default)]
+    metadata: Value,
+    /// Up to 128, in 256 KiB.
+    tools: Option<Vec<ClientTool>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Session {
+    id: SessionId,
+    agent: String,
+    /// The start of its first prompt.
+    title: Option<String>,
+    /// `waiting` if any call waits for approval, `running` if there is a run, and otherwise `idle`.
+    status: SessionStatus,
+    /// Milliseconds since 1970.
+    updated: u64,
+    metadata: Value,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Sessions {
+    /// The one that was written last first.
+    sessions: Vec<Session>,
+    /// For `after`, unless this is the last page.
+    next: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Transcript {
+    messages: Vec<Message>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Calls {
+    calls: Vec<OpenCall>,
+}
+
+impl Session {
+    fn new(info: &SessionInfo, Record { agent, title, metadata, .. }: Record) -> Self {
+        let updated = since_1970(info.updated).as_millis() as u64;
+        Self { id: info.id, agent, title, status: info.status, updated, metadata }
+    }
+}
+
+pub async fn create_session(
+    State(host): State<Arc<Host>>,
+    Extension(user): Extension<User>,
+    IdempotencyKey(key): IdempotencyKey,
+    Body(new): Body<NewSession>,
+) -> Result<Reply<Session, 201>, Refusal> {
+    let record = new.into_record(&host)?;
+    let mut info = record.put_into(SessionInfo::new().user(&user.name));
+    // A store keeps names unique, so a repeat finds the first one's session.
+    info.name = key.map(|key| {
+        let digest = Sha256::digest(json!([user.name, key]).to_string());
+        digest.iter().map(|byte| format!("{byte:02x}")).collect()
+    });
+    host.agent(&info).map_err(|error| Refusal::new(Code::Refused, error.to_string()))?;
+
+    let account = host.account(&user.name);
+    let mut sessions = account.sessions.lock().await;
+    if let Some(name) = &info.name
+        && let Some(first) = host.runtime.find(name).await?
+    {
+        let wish = |record: &Record| json!([record.agent, record.metadata, record.tools]);
+        let same = Record::of(&first).filter(|first| wish(first) == wish(&record));
+        let reused =
+            || Refusal::new(Code::Refused, "the idempotency key was used for another session");
+        return Ok(Reply(Session::new(&first, same.ok_or_else(reused)?)));
+    }
+    if host.draining.is_cancelled() {
+        return Err(Refusal::draining());
+    }
+    let count = match *sessions {
+        Some(count) => count,
+        None => *sessions.insert(host.runtime.count(&Filter::new().user(&user.name)).await?),
+    };
+    if count >= host.limits.sessions {
+        let message = format!("you have {count} sessions already; delete one");
+        return Err(
+            Refusal::new(Code::TooManySessions, message).retry_after(Duration::from_secs(60))
+        );
+    }
+    host.runtime.save(info.clone()).await?;
+    *sessions = Some(count + 1);
+    Ok(Reply(Session::new(&info, record)))
+}
+
+impl NewSession {
+    fn into_record(self, host: &Host) -> Result<Record, Refusal> {
+        let tools = self.tools.unwrap_or_default();
+        let fault = if self.metadata.to_string().len() > MAX_METADATA_BYTES {
+            format!("`metadata` may take {MAX_METADATA_BYTES} bytes")
+        } else if tools.len() > MAX_TOOLS || json!(tools).to_string().len() > MAX_TOOLS_BYTES {
+            format!("`tools` may be {MAX_TOOLS}, and take {MAX_TOOLS_BYTES} bytes")
+        } else {
+            let agent = self.agent.or_else(|| Some(host.agents.first()?.name.clone()));
+            return Ok(Record {
+                agent: agent.unwrap_or_default(),
+                title: None,
+                metadata: self.metadata,
+                tools,
+            });
+        };
+        Err(Refusal::new(Code::TooLarge, fault))
+    }
+}
+
+pub async fn list_sessions(
+    State(host): State<Arc<Host>>,
+    Extension(user): Extension<User>,
+    Params(page): Params<Page>,
+) -> Result<Reply<Sessions>, Refusal> {
+    let limit = page.limit()?;
+    let all = host.runtime.list(&page.filter()?.user(user.name), limit + 1).await?;
+    let next = all.get(limit).map(|_| Page::next_after(&all[limit - 1]));
+    let sessions =
+        all.iter().take(limit).filter_map(|info| Some(Session::new(info, Record::of(info)?)));
+    Ok(Reply(Sessions { sessions: sessions.collect(), next }))
+}
+
+pub async fn get_session(Owned(info, record): Owned) -> Reply<Session> {
+    Reply(Session::new(&info, record))
+}
+
+pub async fn delete_session(
+    State(host): State<Arc<Host>>,
+    Owned(info, _): Owned,
+) -> Result<NoContent, Refusal> {
+    host.delete(&info).await?;
+    Ok(NoContent)
+}
+
+pub async fn get_transcript(
+    State(host): State<Arc<Host>>,
+    Owned(info, _): Owned,
+) -> Result<Reply<Transcript>, Refusal> {
+    Ok(Reply(Transcript { messages: host.runtime.archive(info.id).await?.transcript() }))
+}
+
+pub async fn get_calls(
+    State(host): State<Arc<Host>>,
+    Owned(info, _): Owned,
+) -> Result<Reply<Calls>, Refusal> {
+    Ok(Reply(Calls { calls: host.runtime.archive(info.id).await?.open_calls() }))
+}

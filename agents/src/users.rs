@@ -1,0 +1,116 @@
+//! The users of `haltable serve`.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Path, PathBuf},
+};
+
+use haltable_agents::service::User;
+use serde::Deserialize;
+
+use crate::{exit::Failure, files};
+
+const MAX_NAME_BYTES: usize = 64;
+
+pub struct Account {
+    pub user: User,
+    pub token: String,
+    pub folder: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    users: BTreeMap<String, toml::Spanned<Entry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    token: Option<String>,
+    token_env: Option<String>,
+    #[serde(default)]
+    roles: Vec<String>,
+    folder: Option<PathBuf>,
+}
+
+/// The users, and the token if it had to be made.
+pub fn load(file: Option<&Path>, root: &Path) -> Result<(Vec<Account>, Option<String>), Failure> {
+    if let Some(file) = file {
+        return Ok((read(file, root)?, None));
+    }
+    let given = variable("HALTABLE_TOKEN");
+    let token = given.clone().unwrap_or_else(|| uuid::Uuid::new_v4().simple().to_string());
+    let made = given.is_none().then(|| token.clone());
+    Ok((
+        vec![Account { user: User::new("owner").role("operator"), token, folder: root.into() }],
+        made,
+    ))
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn read(path: &Path, root: &Path) -> Result<Vec<Account>, Failure> {
+    let text = files::text(path)?;
+    let fault = |at: usize, fault: &str| {
+        let line = 1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count();
+        Failure::usage(format!("{}:{line}: {fault}", path.display()))
+    };
+    let file: File = toml::from_str(&text).map_err(|error| {
+        // Any other message may quote a value, and so a token.
+        let said = Some(error.message()).filter(|said| !said.starts_with("invalid"));
+        let said = said.unwrap_or("a value is of the wrong kind");
+        fault(
+            error.span().unwrap_or_default().start,
+            &format!("{said}; write each user as [users.NAME], with a `token`"),
+        )
+    })?;
+    let mut accounts = Vec::new();
+    for (name, entry) in file.users {
+        let at = entry.span().start;
+        let account =
+            entry.into_inner().into_account(name, root).map_err(|said| fault(at, &said))?;
+        let holds = |file: &Path| {
+            Some(file.canonicalize().ok()?.starts_with(account.folder.canonicalize().ok()?))
+        };
+        if holds(path) == Some(true) {
+            return Err(fault(at, "this file is in that user's folder, with all tokens; move it"));
+        }
+        accounts.push(account);
+    }
+    if accounts.is_empty() {
+        Err(fault(0, "there is no user; add a [users.NAME]"))
+    } else {
+        Ok(accounts)
+    }
+}
+
+impl Entry {
+    fn into_account(self, name: String, root: &Path) -> Result<Account, String> {
+        let is_plain = |c: char| c.is_alphanumeric() || "._-@+".contains(c);
+        if !(1..=MAX_NAME_BYTES).contains(&name.len())
+            || name.starts_with('.')
+            || !name.chars().all(is_plain)
+        {
+            return Err(
+                "a name is also a folder's, so use up to 64 letters, digits and ._-@+".into()
+            );
+        }
+        let token = match (self.token, self.token_env) {
+            (Some(token), None) => token,
+            (None, Some(name)) => {
+                variable(&name).ok_or("the variable of its `token_env` is not set")?
+            }
+            _ => return Err("give this user either `token` or `token_env`".into()),
+        };
+        let folder = root.join(self.folder.unwrap_or_else(|| name.clone().into()));
+        Ok(Account {
+            user: self.roles.into_iter().fold(User::new(name), User::role),
+            token,
+            folder,
+        })
+    }
+}
