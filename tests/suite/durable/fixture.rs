@@ -7,7 +7,7 @@ use std::{fs, path::Path, time::Duration};
 
 use futures::StreamExt;
 use haltable::{
-    Agent, CallStatus, Command, Decision, ExecuteContext, Image, Runtime, SessionStatus,
+    Agent, CallStatus, Command, Decision, ExecuteContext, Image, Runtime, Sender, SessionStatus,
     SessionTool, ToolError, Usage,
     hook::{Draft, Hook, HookContext, Veto},
     model::{DynModel, Message, Opaque, Part, Prices, Reply, ScriptedModel, Turn},
@@ -69,21 +69,23 @@ async fn write(runtime: &Runtime) {
     let open = async |id| runtime.open(agent.clone(), id).await.unwrap();
 
     let id = runtime
-        .save(SessionInfo::new().name("everything").metadata(json!({"tenant": 7})))
+        .save(SessionInfo::new().name("everything").user("ada").metadata(json!({"tenant": 7})))
         .await
         .unwrap();
     let session = open(id).await;
     let mut run = session.run(Message::user("Look.").with_image(Image::new(PNG).unwrap()));
     let asker = asking(&mut run).await;
     let slow = session.transcript().await.unwrap()[1].calls().last().unwrap().id;
-    let queued = session.send(Command::prompt("Never mind.")).await.unwrap().unwrap();
+    let ada = || Sender::new("ada");
+    let queued = session.send_as(ada().idempotency_key("k"), Command::prompt("Never mind."));
+    let queued = queued.await.unwrap().unwrap();
     for command in [
         Command::cancel_run(queued),
         Command::steer("Turn."),
         Command::answer(asker, Decision::ApproveAlways(None)),
         Command::cancel_call(slow),
     ] {
-        session.send(command).await.unwrap();
+        session.send_as(ada(), command).await.unwrap();
     }
     next(&mut run, |event| (json!(event)["text"] == "Well").then_some(())).await;
     run.cancel();

@@ -158,7 +158,9 @@ fn a_kill_and_resume_repeats_nothing_and_reaches_the_same_approval() {
     // The session has kept its agent file.
     std::fs::remove_file(place.root().join("team.toml")).unwrap();
     let mut program = Piped::start(place.against(&server, &["resume", "--json", "--session", "s"]));
-    assert_eq!(program.event("approval_requested"), pending);
+    let again = program.event("approval_requested");
+    pending["time"] = again["time"].clone();
+    assert_eq!(again, pending);
     program.send(json!({"type": "approve", "call": pending["call"]}));
     let (end, requests) = (last(&program), server.requests());
     assert_eq!(

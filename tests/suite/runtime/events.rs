@@ -32,7 +32,7 @@ async fn events_come_in_order_in_the_documented_shape() {
     let json = Vec::from_iter(events.iter().map(|event| json!(event)));
     let (run, session, call) = (&json[0]["run"], &json[0]["session"], &json[1]["call"]);
     let usage = json!({"input_tokens": 0, "output_tokens": 0, "cached_tokens": 0, "cache_write_tokens": 0, "reasoning_tokens": 0, "incomplete": false});
-    let expected = json!([
+    let mut expected = json!([
         {"type": "run_started", "run": run, "session": session},
         {"type": "call_started", "run": run, "call": call, "tool": "tool", "arguments": {}},
         {"type": "call_output", "run": run, "call": call, "kind": "stderr", "data": "careful"},
@@ -42,6 +42,9 @@ async fn events_come_in_order_in_the_documented_shape() {
         {"type": "text_delta", "run": run, "text": "Done."},
         {"type": "run_finished", "run": run, "status": "completed", "text": "Done.", "data": null, "usage": usage, "unsent": []},
     ]);
+    for lasting in [0, 1, 4, 6] {
+        expected[lasting]["time"] = events[lasting].time.unwrap().into();
+    }
     assert_eq!(Value::from(json), expected);
     assert_eq!(serde_json::from_value::<Vec<Event>>(expected).unwrap(), events);
 }
