@@ -19,6 +19,7 @@ use crate::{
     hook::{Hook, Hooks},
     model::{DynModel, ToolChoice},
     policy::{Limits, MIN_OUTPUT_BYTES},
+    quota::{Quota, Quotas},
     rule::Rule,
     tokens,
     tool::{Args, DynTool, IntoTool, Registry},
@@ -57,6 +58,7 @@ impl Agent {
             answer: None,
             overhead_tokens: 0,
             hooks: Hooks::default(),
+            quotas: Quotas::default(),
             without_deltas: false,
             instructions: String::new(),
             tools: Vec::new(),
@@ -210,6 +212,12 @@ impl AgentBuilder {
     /// Sets the tokens, in and out, after which a run makes no more requests.
     pub fn max_tokens(mut self, tokens: u64) -> Self {
         self.config.limits.tokens = tokens;
+        self
+    }
+
+    /// Adds a quota, on which it and all of its team draw.
+    pub fn quota(mut self, quota: impl Quota) -> Self {
+        self.config.quotas.add(&(Arc::new(quota) as _));
         self
     }
 

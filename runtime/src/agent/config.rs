@@ -17,6 +17,7 @@ use crate::{
     message::ToolCall,
     model::{DynModel, ToolChoice},
     policy::Limits,
+    quota::Quotas,
     rule::{Rule, Verdict},
     tool::{DynTool, Registry},
 };
@@ -47,6 +48,7 @@ pub(crate) struct Config {
     pub without_deltas: bool,
     pub rules: Vec<Rule>,
     pub limits: Limits,
+    pub quotas: Quotas,
     pub approvals: Approvals,
     pub values: Values,
     pub trace_content: bool,
@@ -107,6 +109,10 @@ impl Config {
 impl Gate for Config {
     fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    fn check_quotas(&self) -> Result<(), String> {
+        self.quotas.check()
     }
 
     fn member(&self, tool: &str) -> Option<&dyn Gate> {

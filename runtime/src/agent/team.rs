@@ -74,6 +74,7 @@ impl SubAgent {
         // would still spare a call the approval that its parent needs.
         config.rules.retain(|rule| rule.verdict != Verdict::Allow);
         config.rules.extend(parent.rules.iter().cloned());
+        config.quotas.inherit(&parent.quotas);
         config.values = parent.values.overlaid(&config.values);
         (config.approvals, config.limits.approval) =
             (parent.approvals.clone(), parent.limits.approval);

@@ -223,6 +223,11 @@ impl Effect {
 pub(crate) trait Gate {
     fn limits(&self) -> &Limits;
 
+    /// Whether the quotas that it shares with other sessions allow another request.
+    fn check_quotas(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Validates a call and applies the rules. One that is `approved` is not asked about again.
     fn review(&self, call: &ToolCall, approved: bool, remembered: &[Rule]) -> Review;
 

@@ -109,6 +109,8 @@ impl Machine<'_> {
             (Limit::Tokens, format!("{} tokens", limits.tokens))
         } else if let Some(cost) = limits.cost.filter(|limit| spent.cost >= *limit) {
             (Limit::Cost, format!("{cost} in cost"))
+        } else if let Err(text) = self.gate().check_quotas() {
+            return Some(Outcome::at_limit(Limit::Tokens, text));
         } else {
             return self.exhausted.clone();
         };

@@ -194,6 +194,10 @@ impl State {
         self.children.iter().try_for_each(|child| child.state.check())
     }
 
+    pub fn run_usage(&self) -> Option<Usage> {
+        self.run.as_ref().map(|run| run.usage)
+    }
+
     pub(super) fn run(&self) -> Option<&Run> {
         self.run.as_deref()
     }

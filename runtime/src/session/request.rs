@@ -56,6 +56,7 @@ impl Turn {
         let publish = |kind| self.feed.send(self.place.root, self.place.event(kind));
         let mut deltas = Deltas::new(&publish);
         let step = self.stop.token().run_until_cancelled(self.step(&mut deltas)).await;
+        self.agent.0.quotas.spend(self.used_tokens(&step, &deltas));
         let mut replied = Replied {
             message: None,
             usage: deltas.spent,
@@ -310,6 +311,17 @@ impl Turn {
             }
         }
         Ok(work.into_text())
+    }
+
+    /// A guess stands in for a count that is not whole, or a cancelled request would be free.
+    fn used_tokens(&self, step: &Option<Result<Step, Setback>>, deltas: &Deltas<'_>) -> u64 {
+        let counted = deltas.spent.total_tokens();
+        let said = match step {
+            _ if !deltas.spent.incomplete => return counted,
+            Some(Ok(Step::Replied(reply, _))) => reply.parts.iter().map(tokens::of_part).sum(),
+            _ => deltas.text.len() / tokens::BYTES,
+        };
+        counted.max((self.likely_tokens() + said) as u64)
     }
 
     fn likely_tokens(&self) -> usize {

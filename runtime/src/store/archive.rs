@@ -11,7 +11,7 @@ use crate::{
     error::StoreError,
     machine::{self, OpenCall, State},
     message::Message,
-    outcome::SessionStatus,
+    outcome::{SessionStatus, Usage},
 };
 
 /// A copy of a session, to look at, to keep in a file, or to restore as a new session.
@@ -93,6 +93,11 @@ impl Archive {
     /// The tree of calls that were open.
     pub fn open_calls(&self) -> Vec<OpenCall> {
         self.fold().open_calls()
+    }
+
+    /// What the run that was open had used, with its sub-agents.
+    pub fn open_usage(&self) -> Option<Usage> {
+        self.fold().run_usage()
     }
 
     /// Ends its open run, if it has one, so that a copy repeats nothing that the original does.

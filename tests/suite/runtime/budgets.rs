@@ -1,9 +1,15 @@
 //! Budgets, and a model that repeats itself.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use haltable::{
-    Agent, CallStatus, Limit, RunStatus, Usage,
+    Agent, CallStatus, EventKind, Limit, Quota, RunStatus, SubAgent, Usage,
     model::{Deltas, DynModel, Model, ModelError, Prices, Reply, Request, ScriptedModel, Turn},
 };
 use serde_json::json;
@@ -45,6 +51,42 @@ async fn a_server_that_counts_nothing_still_meets_the_budget() {
     }
     let outcome = go(Agent::builder(Silent).tool(probe()).max_tokens(5000)).await.unwrap();
     assert_eq!((outcome.limit, outcome.usage.incomplete), (Some(Limit::Tokens), true));
+}
+
+/// Two million tokens, and how many of them are spent.
+#[derive(Clone, Default)]
+struct Pool(Arc<AtomicU64>);
+
+impl Quota for Pool {
+    fn spend(&self, tokens: u64) {
+        self.0.fetch_add(tokens, Relaxed);
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.0.load(Relaxed) < 2_000_000 { Ok(()) } else { Err("None left.".into()) }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_holds_for_the_team_and_a_run_goes_on_once_it_is_filled() {
+    let (pool, member) = (Pool::default(), Agent::builder(spender()).tool(probe()));
+    let hired = SubAgent::new("a", "Helps.", member.build().unwrap());
+    let lead = Agent::builder(ScriptedModel::new([task("a"), Turn::text("Done.")]));
+    let session = lead.sub_agent(hired).quota(pool.clone()).build().unwrap().spawn();
+    let outcome = session.run("Go.").await.unwrap();
+    assert_eq!((outcome.limit, &*outcome.text), (Some(Limit::Tokens), "None left."));
+    assert_eq!(pool.0.swap(0, Relaxed) / 1_000_000, 2);
+    assert_eq!(session.resume().await.unwrap().unwrap().await.unwrap().text, "Done.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_request_draws_on_a_quota() {
+    let (pool, model) = (Pool::default(), ScriptedModel::new([Turn::hang("word ".repeat(600))]));
+    let mut run = go(Agent::builder(model).quota(pool.clone()));
+    next(&mut run, |event| matches!(event, EventKind::TextDelta { .. }).then_some(())).await;
+    run.cancel();
+    run.await.unwrap();
+    assert!((1000..1100).contains(&pool.0.load(Relaxed)));
 }
 
 #[tokio::test(start_paused = true)]
