@@ -11,6 +11,8 @@ mod job;
 mod json;
 mod kept;
 mod library;
+#[cfg(feature = "service")]
+mod listener;
 mod listing;
 #[cfg(any(feature = "otlp", feature = "service"))]
 mod logging;

@@ -8,18 +8,17 @@ use std::{
     time::Duration,
 };
 
-use axum::serve::ListenerExt;
-use clap::Args;
+use clap::{Args, builder::RangedU64ValueParser};
 use haltable::{AgentBuilder, BuildError};
 use haltable_agents::service::{Limits, Service, ServiceBuilder};
-use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::net::TcpSocket;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     console::Console,
     exit::{Exit, Failure},
     files,
     kept::Kept,
+    listener,
     options::{AgentOptions, seconds},
     setup::Team,
     signals::Signals,
@@ -32,7 +31,9 @@ const DRAIN: Duration = Duration::from_secs(7);
 /// How long responses that are still being sent may hold up the exit.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 const IDLE: Duration = Duration::from_secs(300);
-const BACKLOG: u32 = 4096;
+/// Longer than the minute for which load balancers keep an idle connection, so that they close first.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
+const LIMITS: &str = "Limits of each user";
 
 #[derive(Args)]
 #[command(next_help_heading = "Service")]
@@ -55,28 +56,36 @@ pub struct ServeOptions {
     /// How long calls get to finish after SIGTERM [default: 7]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     drain_timeout: Option<Duration>,
+    /// Close a connection that takes longer to send the head of its next request [default: 75]
+    #[arg(long, value_name = "SECS", value_parser = seconds)]
+    header_timeout: Option<Duration>,
     /// Delete a session that has not been written to for this long
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     expire_after: Option<Duration>,
 
     /// The bytes of a request's body [default: 4194304]
-    #[arg(long, value_name = "N", help_heading = "Limits of each user")]
+    #[arg(long, value_name = "N", value_parser = at_least(1024), help_heading = LIMITS)]
     max_body_bytes: Option<usize>,
     /// Requests at once [default: 128]
-    #[arg(long, value_name = "N", help_heading = "Limits of each user")]
+    #[arg(long, value_name = "N", value_parser = at_least(1), help_heading = LIMITS)]
     max_requests: Option<usize>,
     /// Stored sessions [default: 10000]
-    #[arg(long, value_name = "N", help_heading = "Limits of each user")]
+    #[arg(long, value_name = "N", value_parser = at_least(1), help_heading = LIMITS)]
     max_sessions: Option<usize>,
     /// Runs at once [default: 256]
-    #[arg(long, value_name = "N", help_heading = "Limits of each user")]
+    #[arg(long, value_name = "N", value_parser = at_least(1), help_heading = LIMITS)]
     max_runs: Option<usize>,
     /// Open event streams [default: 512]
-    #[arg(long, value_name = "N", help_heading = "Limits of each user")]
+    #[arg(long, value_name = "N", value_parser = at_least(1), help_heading = LIMITS)]
     max_subscribers: Option<usize>,
     /// Tokens in 24 hours
-    #[arg(long, value_name = "N", help_heading = "Limits of each user")]
+    #[arg(long, value_name = "N", help_heading = LIMITS)]
     max_tokens_a_day: Option<u64>,
+}
+
+/// Nobody means a limit that refuses everything, and 0 could be taken for none.
+fn at_least(least: u64) -> RangedU64ValueParser<usize> {
+    (least..).into()
 }
 
 pub async fn run(
@@ -86,17 +95,21 @@ pub async fn run(
     signals: &Signals,
 ) -> Result<Exit, Failure> {
     let (accounts, made_token) = users::load(serve.users.as_deref(), options.tools.root())?;
-    let teams = match signals.unless_raised(start_teams(&serve, &options)).await {
+    let agent_files = agent_files(&serve, &options)?;
+    let teams = match signals.unless_raised(start_teams(&agent_files, &options)).await {
         Ok(teams) => teams?,
         Err(exit) => return Ok(exit),
     };
     let agents =
         teams.iter().map(|(name, team)| Ok((name, team, for_each_user(team, &accounts, &serve)?)));
     let agents = agents.collect::<Result<Vec<_>, Failure>>()?;
-    let listener = listen(&serve.listen).await?;
+    let listener = listener::bind(&serve.listen).await?;
 
     let store = serve.store.clone().or_else(|| Some(files::state_folder()?.join("service.db")));
     let runtime = state::runtime(store.as_deref(), true)?.unwrap_or_default().idle_timeout(IDLE);
+    if let Some(users) = &serve.users {
+        users::keep_out(&accounts, store.iter().chain([users]).chain(&agent_files))?;
+    }
     let service = Service::builder(runtime).limits(serve.limits());
     let service = serve.expire_after.into_iter().fold(service, ServiceBuilder::expire_after);
     let service =
@@ -111,18 +124,21 @@ pub async fn run(
     let address = listener.local_addr()?;
     tracing::info!(%address, "the service is listening");
     if let Some(token) = made_token {
+        // Browsers refuse to open 0.0.0.0.
+        let is_any = address.ip().is_unspecified();
+        let address =
+            if is_any { format!("localhost:{}", address.port()) } else { address.to_string() };
         console.out(format!("Token: {token}\nConsole: http://{address}/#token={token}\n")).await;
     }
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    let (drained, is_drained) = tokio::sync::oneshot::channel::<()>();
-    let serving = axum::serve(listener, service.router())
-        .with_graceful_shutdown(async { _ = is_drained.await });
-    let serving = tokio::spawn(serving.into_future());
+    let (drained, header_timeout) =
+        (CancellationToken::new(), serve.header_timeout.unwrap_or(HEADER_TIMEOUT));
+    let serving = listener::serve(listener, service.router(), header_timeout, drained.clone());
+    let serving = tokio::spawn(serving);
 
     signals.raised().await;
     tracing::info!("the service is draining");
     service.drain(serve.drain_timeout.unwrap_or(DRAIN)).await;
-    drop(drained);
+    drained.cancel();
     let _ = tokio::time::timeout(LAST_WORDS, serving).await;
     futures::future::join_all(teams.into_iter().map(|(_, team)| team.close())).await;
     tracing::info!("the service has stopped");
@@ -142,18 +158,24 @@ impl ServeOptions {
     }
 }
 
-/// That of `--agent` comes first. With no file at all, the options alone make one.
-async fn start_teams(
-    serve: &ServeOptions,
-    options: &AgentOptions,
-) -> Result<Vec<(String, Team)>, Failure> {
+/// That of `--agent` comes first.
+fn agent_files(serve: &ServeOptions, options: &AgentOptions) -> Result<Vec<PathBuf>, Failure> {
     let mut paths =
         serve.agents.as_deref().map(files::agent_files).transpose()?.unwrap_or_default();
     if let Some(first) = &options.agent {
         paths.retain(|path| path.canonicalize().ok() != first.canonicalize().ok());
         paths.insert(0, first.clone());
     }
-    let paths = if paths.is_empty() { vec![None] } else { paths.into_iter().map(Some).collect() };
+    Ok(paths)
+}
+
+/// With no file at all, the options alone make one.
+async fn start_teams(
+    paths: &[PathBuf],
+    options: &AgentOptions,
+) -> Result<Vec<(String, Team)>, Failure> {
+    let paths =
+        if paths.is_empty() { vec![None] } else { paths.iter().cloned().map(Some).collect() };
     let mut teams = Vec::new();
     for agent in paths {
         let name = agent.as_deref().and_then(Path::file_stem).unwrap_or("default".as_ref());
@@ -192,22 +214,4 @@ fn for_each_user(
         builders.insert(user.name.clone(), builder);
     }
     Ok(builders)
-}
-
-async fn listen(address: &str) -> Result<tokio::net::TcpListener, Failure> {
-    // Each session that streams takes two descriptors, and the usual limit is 1,024.
-    let limit = getrlimit(Resource::Nofile);
-    let _ =
-        setrlimit(Resource::Nofile, rustix::process::Rlimit { current: limit.maximum, ..limit });
-    let bind = async {
-        let address =
-            tokio::net::lookup_host(address).await?.next().ok_or(std::io::ErrorKind::NotFound)?;
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
-    };
-    bind.await.map_err(|error: std::io::Error| {
-        Failure::usage(format!("cannot listen on {address}: {error}; pass --listen HOST:PORT"))
-    })
 }

@@ -1,4 +1,13 @@
-//! Suggests what a misspelt name was meant to be.
+//! Suggests what a misspelt name, or a stray character, was meant to be.
+
+use std::ops::Range;
+
+/// What comes along when text is copied from a word processor or a web page.
+const LOOKALIKES: [(&str, &str); 3] = [
+    ("“”„‘’‚«»", "a typographic quote. Write a plain \" in its place"),
+    ("\u{a0}\u{202f}\u{200b}", "a no-break or invisible space. Write a plain space in its place"),
+    ("`", "a backtick, as of a Markdown fence. Leave it out"),
+];
 
 /// A question that names the nearest of `known`, if any is near.
 pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
@@ -6,4 +15,14 @@ pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&given, name), name));
     let (score, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
     (score > 0.8).then(|| format!("Did you mean `{nearest}`?"))
+}
+
+/// Such a character where a parser has stumbled, with the remedy.
+pub fn lookalike(text: &str, span: &Range<usize>) -> Option<&'static str> {
+    // With the character on either side, since a quote that is not one leaves no span of its own.
+    let around = text.floor_char_boundary(span.start.saturating_sub(1))
+        ..text.ceil_char_boundary(span.end + 1);
+    let found =
+        LOOKALIKES.iter().find(|(marks, _)| text[around.clone()].contains(|c| marks.contains(c)));
+    found.map(|(_, cause)| *cause)
 }

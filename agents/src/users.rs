@@ -9,9 +9,11 @@ use std::{
 use haltable_agents::service::User;
 use serde::Deserialize;
 
-use crate::{exit::Failure, files};
+use crate::{exit::Failure, files, spelling::lookalike};
 
 const MAX_NAME_BYTES: usize = 64;
+const FORM: &str =
+    r#"write each user as [users."NAME"], with token = "TOKEN" and perhaps roles = ["ROLE"]"#;
 
 pub struct Account {
     pub user: User,
@@ -49,6 +51,31 @@ pub fn load(file: Option<&Path>, root: &Path) -> Result<(Vec<Account>, Option<St
     ))
 }
 
+/// Fails if a user's tools could reach a file that is about all users. The folders must exist.
+pub fn keep_out<'a>(
+    accounts: &[Account],
+    files: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<(), Failure> {
+    for file in files {
+        // A link can be replaced, and what it leads to can be changed.
+        let places = [
+            std::path::absolute(file).ok().and_then(|file| file.parent()?.canonicalize().ok()),
+            file.canonicalize().ok(),
+        ];
+        let holds = |account: &&Account| {
+            let folder = account.folder.canonicalize();
+            folder.is_ok_and(|folder| places.iter().flatten().any(|at| at.starts_with(&folder)))
+        };
+        if let Some(Account { user, .. }) = accounts.iter().find(holds) {
+            let (file, name) = (file.display(), &user.name);
+            return Err(Failure::usage(format!(
+                "{file} is in the folder of `{name}`, who could read and change it; move it"
+            )));
+        }
+    }
+    Ok(())
+}
+
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
@@ -60,26 +87,22 @@ fn read(path: &Path, root: &Path) -> Result<Vec<Account>, Failure> {
         Failure::usage(format!("{}:{line}: {fault}", path.display()))
     };
     let file: File = toml::from_str(&text).map_err(|error| {
-        // Any other message may quote a value, and so a token.
-        let said = Some(error.message()).filter(|said| !said.starts_with("invalid"));
-        let said = said.unwrap_or("a value is of the wrong kind");
-        fault(
-            error.span().unwrap_or_default().start,
-            &format!("{said}; write each user as [users.NAME], with a `token`"),
-        )
+        let span = error.span().unwrap_or_default();
+        let said = match (lookalike(&text, &span), error.message()) {
+            (Some(cause), _) => format!("this line has {cause}"),
+            // These quote the value, which may be a token.
+            (_, said) if said.starts_with("invalid type") || said.starts_with("invalid value") => {
+                format!("a value is of the wrong kind; {FORM}")
+            }
+            (_, said) => format!("{said}; {FORM}"),
+        };
+        fault(span.start, &said)
     })?;
     let mut accounts = Vec::new();
     for (name, entry) in file.users {
         let at = entry.span().start;
-        let account =
-            entry.into_inner().into_account(name, root).map_err(|said| fault(at, &said))?;
-        let holds = |file: &Path| {
-            Some(file.canonicalize().ok()?.starts_with(account.folder.canonicalize().ok()?))
-        };
-        if holds(path) == Some(true) {
-            return Err(fault(at, "this file is in that user's folder, with all tokens; move it"));
-        }
-        accounts.push(account);
+        accounts
+            .push(entry.into_inner().into_account(name, root).map_err(|said| fault(at, &said))?);
     }
     if accounts.is_empty() {
         Err(fault(0, "there is no user; add a [users.NAME]"))
@@ -106,6 +129,9 @@ impl Entry {
             }
             _ => return Err("give this user either `token` or `token_env`".into()),
         };
+        if self.folder.as_ref().is_some_and(|folder| folder.starts_with("~")) {
+            return Err("no shell reads this file, so write the folder's whole path for `~`".into());
+        }
         let folder = root.join(self.folder.unwrap_or_else(|| name.clone().into()));
         Ok(Account {
             user: self.roles.into_iter().fold(User::new(name), User::role),

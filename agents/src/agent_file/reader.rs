@@ -18,16 +18,11 @@ use crate::{
     exit::Failure,
     library::{self, Shared, stand_in},
     options::{AgentOptions, ToolOptions},
+    spelling::lookalike,
 };
 
 const RESERVED: [&str; 3] = ["background", "final_answer", "transfer_back"];
 const MAX_FAULTS: usize = 100;
-/// What comes along when text is copied from a word processor or a web page.
-const LOOKALIKES: [(&str, &str); 3] = [
-    ("“”„‘’‚«»", "a typographic quote. Write a plain \" in its place"),
-    ("\u{a0}\u{202f}\u{200b}", "a no-break or invisible space. Write a plain space in its place"),
-    ("`", "a backtick, as of a Markdown fence. Leave it out"),
-];
 
 type Item<'a> = Spanned<DeValue<'a>>;
 
@@ -74,14 +69,8 @@ impl Reader<'_> {
     /// Gives the number of the line. Its text is not quoted, as it may hold a key.
     fn bad_syntax(&mut self, error: &toml::de::Error) -> usize {
         let span = error.span().unwrap_or_default();
-        // With the character on either side, since a quote that is not one leaves no span of its own.
-        let around = self.text.floor_char_boundary(span.start.saturating_sub(1))
-            ..self.text.ceil_char_boundary(span.end + 1);
-        let fault = match LOOKALIKES
-            .iter()
-            .find(|(marks, _)| self.text[around.clone()].contains(|c| marks.contains(c)))
-        {
-            Some((_, cause)) => format!("This line has {cause}."),
+        let fault = match lookalike(self.text, &span) {
+            Some(cause) => format!("This line has {cause}."),
             None => format!("This is not TOML: {}.", error.message()),
         };
         self.fault(span.clone(), fault);

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     error::{Code, Refusal},
     host::Host,
-    record::Record,
+    record::{Record, since_1970},
     user::User,
 };
 
@@ -78,10 +78,6 @@ impl Page {
     pub fn next_after(last: &SessionInfo) -> String {
         format!("{}.{}", since_1970(last.updated).as_nanos(), last.id)
     }
-}
-
-pub(super) fn since_1970(time: SystemTime) -> Duration {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
 impl Found {

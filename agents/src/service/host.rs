@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use haltable::{
     Agent, AgentBuilder, BuildError, DynTool, Error, Event, EventKind, Runtime, Session, SessionId,
-    store::SessionInfo,
+    store::{Archive, SessionInfo},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -40,12 +40,20 @@ impl Host {
     }
 
     pub fn account(&self, user: &str) -> Arc<Account> {
-        self.accounts.of(user, &self.limits)
+        self.accounts.of(user, &self.limits, &self.runtime)
     }
 
-    pub async fn open(self: &Arc<Self>, id: SessionId) -> Result<Session, Error> {
-        let host = self.clone();
-        self.runtime.open(move |info| std::future::ready(host.agent(&info)), id).await
+    pub async fn open(self: &Arc<Self>, info: &SessionInfo) -> Result<Session, Error> {
+        let (host, account) = (self.clone(), self.account(owner_of(info)));
+        if let Some(tokens) = &account.tokens {
+            tokens.load().await?;
+        }
+        let agent = move |info| {
+            // The account is not forgotten, with what was loaded, while the session can come back.
+            let _held = &account;
+            std::future::ready(host.agent(&info))
+        };
+        self.runtime.open(agent, info.id).await
     }
 
     /// The agent of a session, with its client's tools, and metered to its owner.
@@ -56,8 +64,7 @@ impl Host {
             let name = &record.agent;
             BuildError::new(format!("there is no agent `{name:.80}`; /v1/agents lists them"))
         })?;
-        let owner =
-            Owner { name: info.user.clone().unwrap_or_default(), metadata: record.metadata };
+        let owner = Owner { name: owner_of(info).into(), metadata: record.metadata };
         let agent = record.tools.into_iter().fold((offered.make)(&owner)?, |agent, declared| {
             let tool = DynTool::client(declared.name).description(declared.description);
             agent.tool(
@@ -67,27 +74,34 @@ impl Host {
                     .fold(tool, |tool, schema| tool.schema(schema.into())),
             )
         });
+        let agent =
+            self.account(&owner.name).tokens.iter().cloned().fold(agent, AgentBuilder::quota);
         agent.on_event(self.observer(info.id, &owner.name)).value(owner).build()
+    }
+
+    /// A store has one queue for all users' reads, so each owner's journals take turns to join it.
+    pub async fn archive(&self, info: &SessionInfo) -> Result<Archive, Error> {
+        let account = self.account(owner_of(info));
+        let _turn = account.reading.lock().await;
+        self.runtime.archive(info.id).await
     }
 
     pub async fn delete(&self, info: &SessionInfo) -> Result<(), Error> {
         // Its calls may take their time to stop, which must not hold up the owner's other requests.
         self.runtime.close(info.id).await;
-        let account = self.account(info.user.as_deref().unwrap_or_default());
+        let account = self.account(owner_of(info));
         let mut sessions = account.sessions.lock().await;
         *sessions = None;
         self.runtime.delete(info.id).await
     }
 
     fn observer(&self, session: SessionId, user: &str) -> impl Fn(&Event) + use<> {
-        let (metrics, account, user) = (self.metrics.clone(), self.account(user), user.to_owned());
-        let is_metered = self.limits.tokens_a_day.is_some();
+        let (metrics, user) = (self.metrics.clone(), user.to_owned());
         move |event| {
             metrics.event(event);
             match &event.kind {
                 EventKind::RunFinished(outcome) if event.parent.is_none() => {
                     let (status, tokens) = (word(outcome.status), outcome.usage.total_tokens());
-                    account.spend(if is_metered { tokens } else { 0 });
                     let run = event.run.map(tracing::field::display);
                     tracing::info!(%session, user, run, status, tokens, "a run ended");
                 }
@@ -98,4 +112,8 @@ impl Host {
             }
         }
     }
+}
+
+fn owner_of(info: &SessionInfo) -> &str {
+    info.user.as_deref().unwrap_or_default()
 }

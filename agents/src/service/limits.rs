@@ -2,15 +2,15 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use tokio::{sync::Semaphore, time::Instant};
+use futures::future::join_all;
+use haltable::Runtime;
+use tokio::sync::Semaphore;
 
-use super::error::{Code, Refusal};
+use super::allowance::Allowance;
 
-const DAY: Duration = Duration::from_secs(24 * 3600);
 /// A user's cancels that are handled at once beyond the limit on requests. More wait their turn.
 const CANCELS: usize = 16;
 
@@ -33,7 +33,7 @@ pub struct Limits {
     pub runs: usize,
     /// Open event streams: 512.
     pub subscribers: usize,
-    /// Tokens, in and out, in 24 hours. Those of a run count when it ends, and a restart forgets them.
+    /// Tokens, in and out, in 24 hours. Once they are used, runs end as `limit` at their next request.
     pub tokens_a_day: Option<u64>,
 }
 
@@ -52,52 +52,42 @@ pub(super) struct Account {
     /// The number of its sessions, once they have been counted. It is held while one is made,
     /// deleted or given a run, so that two requests cannot both take the last place.
     pub sessions: tokio::sync::Mutex<Option<usize>>,
-    /// Since when, and how many.
-    tokens: Mutex<(Instant, u64)>,
+    /// It is held while one of its journals is read whole.
+    pub reading: tokio::sync::Mutex<()>,
+    pub tokens: Option<Allowance>,
 }
 
 #[derive(Default)]
 pub(super) struct Accounts(Mutex<HashMap<String, Arc<Account>>>);
 
 impl Accounts {
-    pub fn of(&self, user: &str, limits: &Limits) -> Arc<Account> {
+    pub fn of(&self, user: &str, limits: &Limits, runtime: &Runtime) -> Arc<Account> {
         let places = |count: usize| Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
         let open = || Account {
             requests: places(limits.requests),
             cancels: places(CANCELS),
             subscribers: places(limits.subscribers),
             sessions: None.into(),
-            tokens: Mutex::new((Instant::now(), 0)),
+            reading: ().into(),
+            tokens: limits.tokens_a_day.map(|limit| Allowance::new(user, limit, runtime.clone())),
         };
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.entry(user.into()).or_insert_with(|| open().into()).clone()
+        self.all().entry(user.into()).or_insert_with(|| open().into()).clone()
     }
 
-    /// Forgets those that nothing uses, and that have nothing to remember.
+    /// Forgets those that nothing uses.
     pub fn prune(&self) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.retain(|_, account| Arc::strong_count(account) > 1 || account.spend(0).1 > 0);
-    }
-}
-
-impl Account {
-    /// Counts tokens, and gives the day's start and total. A day starts with its first token.
-    pub fn spend(&self, tokens: u64) -> (Instant, u64) {
-        let mut day = self.tokens.lock().unwrap_or_else(PoisonError::into_inner);
-        if day.1 == 0 || day.0.elapsed() >= DAY {
-            *day = (Instant::now(), 0);
-        }
-        day.1 = day.1.saturating_add(tokens);
-        *day
+        self.all().retain(|_, account| {
+            Arc::strong_count(account) > 1 || account.tokens.iter().any(Allowance::is_in_use)
+        });
     }
 
-    pub fn check_tokens(&self, limits: &Limits) -> Result<(), Refusal> {
-        let (since, spent) = self.spend(0);
-        let Some(limit) = limits.tokens_a_day.filter(|limit| spent >= *limit) else {
-            return Ok(());
-        };
-        let message = format!("you have used your {limit} tokens for the day");
-        Err(Refusal::new(Code::TooManyTokens, message)
-            .retry_after(DAY.saturating_sub(since.elapsed())))
+    /// Waits until the store has all the tokens that were spent.
+    pub async fn save(&self) {
+        let all = Vec::from_iter(self.all().values().filter_map(|account| account.tokens.clone()));
+        join_all(all.into_iter().map(Allowance::save)).await;
+    }
+
+    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Account>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -21,7 +21,10 @@ mod console;
 mod error;
 mod metrics;
 mod record;
+mod schemas;
 mod user;
+
+mod allowance;
 
 mod limits;
 
@@ -79,6 +82,7 @@ impl Service {
     pub async fn drain(&self, time: Duration) {
         self.0.draining.cancel();
         self.0.runtime.drain(time).await;
+        self.0.accounts.save().await;
     }
 }
 

@@ -1,9 +1,12 @@
 //! What the service keeps in a session's metadata.
 
+use std::time::{Duration, SystemTime};
+
 use haltable::store::SessionInfo;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {
@@ -22,7 +25,8 @@ pub(super) struct ClientTool {
     /// What the model is told that it does.
     #[serde(default)]
     pub description: String,
-    /// The JSON Schema of its arguments, which are an object. Without it, it takes none.
+    /// The JSON Schema of its arguments, which are an object. Without it, it takes none. A `$ref`
+    /// must point into it, and must not be recursive.
     #[serde(alias = "input_schema", alias = "schema")]
     pub parameters: Option<Map<String, Value>>,
 }
@@ -36,4 +40,13 @@ impl Record {
     pub fn put_into(&self, info: SessionInfo) -> SessionInfo {
         info.metadata(json!({"service": self}))
     }
+}
+
+/// A name for the store that stands for this text, whatever its length.
+pub(super) fn digest(text: &str) -> String {
+    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(super) fn since_1970(time: SystemTime) -> Duration {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }

@@ -50,9 +50,11 @@ async fn resume(host: Arc<Host>) {
 /// Gives the id back if it is worth another try.
 async fn try_resume(host: Arc<Host>, session: SessionId) -> Option<SessionId> {
     let resumed = async {
-        let handle = host.open(session).await?;
+        let id = session.to_string();
+        let Some(info) = host.runtime.find(&id).await? else { return Ok(None) };
+        let handle = host.open(&info).await?;
         // It may have been finished meanwhile, and one that failed is not to be started again.
-        match host.runtime.find(&session.to_string()).await? {
+        match host.runtime.find(&id).await? {
             Some(info) if info.status != SessionStatus::Idle => {
                 handle.send(Command::resume()).await
             }

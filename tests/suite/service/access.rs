@@ -95,6 +95,9 @@ async fn only_a_roles_holder_approves_and_the_journal_says_who() {
         assert_eq!(mia.command(&session, json!({"type": "cancel"})).await.status, 404);
         let always = json!({"type": "approve", "call": call["call"], "always": true});
         assert_eq!(mia.command(&session, always).await.status, 403);
+        let other =
+            json!({"type": "approve", "call": call["call"], "arguments": {"action": "fail"}});
+        assert_has(&mia.command(&session, other).await.body.to_string(), "a call's `action`");
         for _ in 0..2 {
             let request = mia.request(Method::POST, &format!("{session}/commands"));
             assert_eq!(
@@ -192,17 +195,47 @@ fn a_fault_in_the_users_names_its_line_and_no_token() {
     for (users, fault) in [
         ("[users]\nann = 'hidden-hidden-hidden'", "users.toml:2: a value is of the wrong kind"),
         ("[users.ann]\ntoken = hidden-hidden-hidden", "users.toml:2: "),
+        (
+            "[users.ann]\ntoken\u{a0}= 'hidden-hidden-hidden'",
+            "users.toml:2: this line has a no-break",
+        ),
+        (
+            "[users.ann]\ntoken = “hidden-hidden-hidden”",
+            "users.toml:2: this line has a typographic",
+        ),
+        ("[users.ann@example.org]\ntoken = 'hidden-hidden-hidden'", r#"as [users."NAME"]"#),
+        ("[users.ann]\ntoken = 'hidden-hidden-hidden'\nroles = 'boss'", r#"roles = ["ROLE"]"#),
+        (
+            "[users.ann]\ntoken = 'hidden-hidden-hidden'\nfolder = '~/ann'",
+            "write the folder's whole path",
+        ),
         ("[users.ann]\ntoken = 'hidden'", "the token of `ann` is too short"),
         (
             "[users.'../x']\ntoken = 'hidden-hidden-hidden'",
             "users.toml:1: a name is also a folder's",
         ),
-        ("[users.ann]\ntoken = 'hidden-hidden-hidden'\nfolder = '.'", "in that user's folder"),
+        (
+            "[users.ann]\ntoken = 'hidden-hidden-hidden'\nfolder = '.'",
+            "users.toml is in the folder of `ann`",
+        ),
     ] {
         place.write("users.toml", users);
         let options = ["serve", "--model", "m", "--users", "users.toml", "--listen", "127.0.0.1:0"];
         let (code, _, stderr) = complete(place.haltable(&options));
         assert!(code == 2 && stderr.contains(fault) && !stderr.contains("hidden"), "{stderr}");
+    }
+}
+
+#[test]
+fn no_users_folder_may_hold_the_store_or_an_agent_file() {
+    let place = Place::new();
+    place.write("users.toml", format!("[users.ann]\ntoken = '{}'", token("ann")));
+    place.write("ann/agents/main.toml", "tools = ['disk']");
+    for (option, path) in [("--store", "ann/all.db"), ("--agents", "ann/agents")] {
+        let options = ["serve", "--model", "m", "--users", "users.toml", "--listen", "127.0.0.1:0"];
+        let (code, _, stderr) = complete(place.haltable(&[&options[..], &[option, path]].concat()));
+        assert!(code == 2 && stderr.contains(path), "{stderr}");
+        assert_has(&stderr, "is in the folder of `ann`");
     }
 }
 

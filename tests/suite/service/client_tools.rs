@@ -84,7 +84,7 @@ async fn a_clients_call_outlasts_a_restart() {
 async fn a_bad_declaration_is_refused_with_its_fault() {
     let ann = start(prober()).await;
     for (tool, fault) in [
-        (json!({"name": "probe"}), "probe"),
+        (json!({"name": "probe"}), "two tools are named `probe`; rename yours"),
         (json!({"name": "a b"}), "ASCII letters"),
         (json!({"name": "a", "parameters": {"type": "string"}}), "must take an object"),
         (json!({"name": "a", "parameters": {"type": "object", "properties": 7}}), "not valid"),
@@ -93,6 +93,38 @@ async fn a_bad_declaration_is_refused_with_its_fault() {
         assert_eq!(answer.status, 422);
         assert_has(answer.body["error"]["message"].as_str().unwrap(), fault);
     }
+}
+
+#[tokio::test]
+async fn a_schema_whose_references_could_end_the_service_is_refused() {
+    let chain = |length: usize, link: fn(Value) -> Value| {
+        let to = |at: usize| json!({"$ref": format!("#/$defs/{at}")});
+        let links = (0..length).map(|at| (at.to_string(), link(to(at + 1))));
+        let end = (length.to_string(), json!({"type": "integer"}));
+        json!({"type": "object", "properties": {"days": to(0)}, "$defs": Value::from_iter(links.chain([end]))})
+    };
+    let declare = |schema| json!({"tools": [{"name": "weather", "parameters": schema}]});
+    let ann = start(forecaster()).await;
+    for (schema, fault) in [
+        (chain(5000, |next| next), "over 64 levels deep"),
+        (chain(18, |next| json!({"allOf": [next, next]})), "over 100000 values"),
+        (
+            chain(18, |next| json!({"allOf": [next], "unevaluatedItems": false})),
+            "over 100000 values",
+        ),
+        (json!({"type": "object", "properties": {"next": {"$ref": "#"}}}), "refers to itself"),
+        (chain(1, |next| json!({"$id": "part", "allOf": [next]})), "under no `$id`"),
+        (chain(1, |_| json!({"$dynamicRef": "#/$defs/1"})), "use a `$ref`"),
+    ] {
+        let answer = ann.post("/v1/sessions", declare(schema)).await;
+        assert_eq!(answer.refusal(), (422, "refused"));
+        assert_has(answer.body["error"]["message"].as_str().unwrap(), fault);
+    }
+
+    let session = ann.session_with(declare(chain(60, |next| next))).await;
+    ann.send(&session, prompt("many")).await;
+    let result = ann.events(&session, "").await.event("call_finished").await;
+    assert_has(result["output"].as_str().unwrap(), "integer");
 }
 
 #[test]

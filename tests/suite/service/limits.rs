@@ -1,12 +1,24 @@
 //! What one user may have.
 
-use haltable::{Usage, model::Reply, store::MemoryStore};
+use haltable::{
+    Usage,
+    model::Reply,
+    store::{Filter, MemoryStore},
+};
 use haltable_agents::service::Limits;
 use reqwest::Method;
 use serde_json::json;
-use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use super::*;
+use crate::support::{
+    assert_has,
+    program::*,
+    server::{Server, says},
+};
 
 async fn limited(agent: AgentBuilder, set: impl FnOnce(&mut Limits)) -> Client {
     let mut limits = Limits::default();
@@ -78,6 +90,96 @@ async fn tokens_are_limited_for_each_user() {
     }
     assert_limited(ann.command(&ann.session().await, prompt("Hello.")).await, "too_many_tokens");
     ann.of("bob").run("Hello.").await.1.event("run_finished").await;
+}
+
+/// Each request takes 60 tokens of the day's 100. It calls the probe for as long as a prompt says.
+fn metered(store: &MemoryStore) -> Service {
+    let model = ScriptedModel::from_fn(|request| {
+        let reply = match request.messages[0].text().parse::<u64>() {
+            Ok(seconds) => Reply::new().call("probe", json!({"seconds": seconds})),
+            Err(_) => Reply::new().text("Done."),
+        };
+        reply.usage(Usage::new(50, 10)).into()
+    });
+    let mut limits = Limits::default();
+    limits.tokens_a_day = Some(100);
+    builder(store, Agent::builder(model).tool(probe())).limits(limits).build().unwrap()
+}
+
+#[tokio::test]
+async fn the_days_tokens_end_a_run_midway_and_the_prompts_that_were_queued() {
+    let ann = host(metered(&MemoryStore::default()).router()).await;
+    let (session, mut events) = ann.run(600).await;
+    let call = events.event("call_started").await["call"].clone();
+    ann.send(&session, prompt("And then this.")).await;
+    ann.run("Hello.").await.1.event("run_finished").await;
+
+    ann.send(&session, json!({"type": "cancel", "call": call})).await;
+    for used in [50, 0] {
+        let end = events.event("run_finished").await;
+        assert_eq!(json!([end["status"], end["usage"]["input_tokens"]]), json!(["limit", used]));
+        assert_has(end["text"].as_str().unwrap(), "your 100 tokens for the day");
+    }
+    assert_limited(ann.command(&session, json!({"type": "resume"})).await, "too_many_tokens");
+}
+
+#[tokio::test]
+async fn neither_a_deletion_nor_a_restart_gives_tokens_back_but_the_days_end_does() {
+    let store = MemoryStore::default();
+    let first = metered(&store);
+    let ann = host(first.router()).await;
+    let (session, mut events) = ann.run(0).await;
+    assert_eq!(events.event("run_finished").await["status"], "limit");
+    assert_eq!(Answer::to(ann.request(Method::DELETE, &session)).await.status, 204);
+    first.drain(PATIENCE).await;
+
+    let ann = host(metered(&store).router()).await;
+    assert_eq!(ann.get("/v1/sessions").await.body["sessions"], json!([]));
+    let runtime = Runtime::with_store(store.clone());
+    let mut day = runtime.list(&Filter::new(), 1).await.unwrap().remove(0);
+    assert_limited(ann.command(&ann.session().await, prompt("Hello.")).await, "too_many_tokens");
+
+    day.metadata["day"]["ends"] = 1.into();
+    runtime.save(day).await.unwrap();
+    let mut events = host(metered(&store).router()).await.run("Hello.").await.1;
+    assert_eq!(events.event("run_finished").await["status"], "completed");
+}
+
+#[tokio::test]
+async fn a_connection_that_brings_no_request_is_closed_but_a_quiet_stream_is_not() {
+    let (place, server) = (Place::new(), Server::new([says("Done.")]));
+    let mut command = place.against(&server, &["serve", "--header-timeout", "2"]);
+    command.env("HALTABLE_TOKEN", token("ann"));
+    let served = Served::start(command);
+    let ann = Client::new(&served.address, &token("ann"));
+    let session = ann.session().await;
+    let mut events = ann.events(&session, "").await;
+
+    let closes = async |sent: String| {
+        let mut connection = TcpStream::connect(&served.address).await.unwrap();
+        let _ = connection.write_all(sent.as_bytes()).await;
+        let mut answer = Vec::new();
+        let _ = timeout(PATIENCE, connection.read_to_end(&mut answer)).await.unwrap();
+        String::from_utf8(answer).unwrap()
+    };
+    let start = "GET /healthz HTTP/1.1\r\nHost: x\r\n";
+    let sent = ["".into(), start.into(), format!("{start}\r\n")];
+    let answers = futures::future::join_all(sent.map(closes)).await;
+    assert_eq!(
+        Vec::from_iter(answers.iter().map(|all| all.contains("200 OK"))),
+        [false, false, true]
+    );
+
+    Client::new(&served.address, &token("ann")).send(&session, prompt("Hello.")).await;
+    assert_eq!(events.event("run_finished").await["text"], "Done.");
+}
+
+#[test]
+fn a_limit_that_would_refuse_everything_is_itself_refused() {
+    for option in ["--max-runs", "--max-requests", "--max-body-bytes"] {
+        let (code, _, stderr) = complete(Place::new().haltable(&["serve", option, "0"]));
+        assert!(code == 2 && stderr.contains(option), "{stderr}");
+    }
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod access;
 mod client_tools;
+mod fairness;
 mod limits;
 mod operation;
 mod routes;

@@ -160,6 +160,8 @@ async fn each_bad_request_gets_json_with_a_code() {
         (post("/v1/sessions", r#"{"tool": []}"#), 400, "invalid_request", "`tool`"),
         (post("/v1/sessions/%ff/commands", r#"{"type": "cancel"}"#), 404, "not_found", "session"),
         (post("/v1/nothing", "{}"), 404, "not_found", "route"),
+        (post("/nothing", "{}"), 404, "not_found", "route"),
+        (post("/healthz", "{}"), 405, "method_not_allowed", "method"),
         (post("/v1/agents", "{}"), 405, "method_not_allowed", "method"),
         (ann.request(Method::GET, "/v1/sessions?limit=0"), 400, "invalid_request", "`limit`"),
         (ann.request(Method::GET, "/v1/approvals?after=x"), 400, "invalid_request", "`after`"),

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use axum::{Extension, extract::State};
-use haltable::{CallId, Command, RunId, Sender, SessionId, SessionStatus, store::Filter};
+use haltable::{
+    CallId, Command, RunId, Sender, SessionStatus,
+    store::{Filter, SessionInfo},
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::approvals::waiting;
 use crate::service::{
+    allowance::Allowance,
     error::{Code, Refusal},
     extract::{Body, Found, IdempotencyKey, Reply},
     host::Host,
@@ -35,9 +39,9 @@ pub async fn send_command(
     Body(command): Body<Command>,
 ) -> Result<Reply<Accepted, 202>, Refusal> {
     let (found, sender) = (found?, user.sender(key.as_deref()));
-    let id = found.0.id;
+    let Found(info, _) = &found;
     let is_repeat = async || match key {
-        Some(_) => host.open(id).await?.has_received(&sender).await,
+        Some(_) => host.open(info).await?.has_received(&sender).await,
         None => Ok(false),
     };
     if let Err(refusal) = authorize(&host, &user, &found, &command).await {
@@ -50,9 +54,9 @@ pub async fn send_command(
     let may_start_run =
         matches!(command, Command::Prompt { .. } | Command::Steer { .. } | Command::Resume { .. });
     let run = if may_start_run && !is_repeat().await? {
-        start(&host, &user, id, sender, command).await?
+        start(&host, &user, info, sender, command).await?
     } else {
-        host.open(id).await?.send_as(sender, command).await?
+        host.open(info).await?.send_as(sender, command).await?
     };
     Ok(Reply(Accepted { run }))
 }
@@ -76,16 +80,26 @@ async fn authorize(
     let is_own = found.is_of(user);
     let needs_a_look =
         if is_own { matches!(command, Command::Approve { .. }) } else { !user.roles.is_empty() };
-    let roles = match answered(command).filter(|_| needs_a_look) {
-        Some(id) => waiting(host, found.0.id).await?.into_iter().find(|open| open.call.id == id),
+    let open = match answered(command).filter(|_| needs_a_look) {
+        Some(id) => waiting(host, &found.0).await?.into_iter().find(|open| open.call.id == id),
         None => None,
     };
-    let roles = roles.map(|open| open.roles).unwrap_or_default();
+    let is_other_action = match (command, &open) {
+        (Command::Approve { arguments: Some(new), .. }, Some(open)) => {
+            new["action"] != open.call.arguments["action"]
+        }
+        _ => false,
+    };
+    let roles = open.map(|open| open.roles).unwrap_or_default();
     let forbidden = |message: String| Err(Refusal::new(Code::Forbidden, message));
     match (is_own, user.is_approver_for(&roles)) {
         (false, false) => Err(Refusal::no_session()),
         (false, true) if matches!(command, Command::Approve { always: true, .. }) => {
             forbidden("only the session's owner can approve `always`".into())
+        }
+        // Whoever may approve a refund must not get the rest of the owner's tool with it.
+        (false, true) if is_other_action => {
+            forbidden("only the session's owner can change a call's `action`".into())
         }
         (true, false) if !roles.is_empty() => forbidden(format!(
             "only a holder of the role `{}` can approve that",
@@ -98,7 +112,7 @@ async fn authorize(
 async fn start(
     host: &Arc<Host>,
     user: &User,
-    id: SessionId,
+    info: &SessionInfo,
     sender: Sender,
     command: Command,
 ) -> Result<Option<RunId>, Refusal> {
@@ -106,11 +120,11 @@ async fn start(
         return Err(Refusal::draining());
     }
     let account = host.account(&user.name);
-    account.check_tokens(&host.limits)?;
-    let session = host.open(id).await?;
+    let session = host.open(info).await?;
+    account.tokens.iter().try_for_each(Allowance::admit)?;
 
     let _turn = account.sessions.lock().await;
-    let Found(info, record) = Found::by_id(host, id).await?;
+    let Found(info, record) = Found::by_id(host, info.id).await?;
     if info.status == SessionStatus::Idle {
         let runs = host.runtime.count(&Filter::new().user(&user.name).unfinished()).await?;
         if runs >= host.limits.runs {

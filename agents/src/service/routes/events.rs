@@ -58,7 +58,7 @@ pub async fn get_events(
         let message = format!("you have {} event streams open already", host.limits.subscribers);
         Refusal::new(Code::TooManySubscribers, message)
     })?;
-    let session = host.open(info.id).await?;
+    let session = host.open(&info).await?;
     let events = session.subscribe_from(position.cursor);
     let events = if wanted.prompts == Some(true) { events.with_prompts() } else { events };
     host.metrics.subscribers.inc();

@@ -13,7 +13,7 @@ use axum::{
     Router,
     http::{Method, header},
     middleware::from_fn_with_state,
-    routing::get,
+    routing::{any, get},
 };
 
 use super::{
@@ -46,12 +46,15 @@ pub(super) fn router(host: Arc<Host>) -> Router {
     let no_method = async || Refusal::new(Code::MethodNotAllowed, "the route has no such method");
     api.route("/metrics", get(status::metrics))
         .method_not_allowed_fallback(no_method)
-        .route("/v1/{*other}", axum::routing::any(no_route))
+        .route("/v1/{*other}", any(no_route))
         .route_layer(from_fn_with_state(host.clone(), gate::admit))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(status::ready))
         .route("/openapi.json", get(document))
         .merge(console::router())
+        .method_not_allowed_fallback(no_method)
+        // With a fallback, axum could not nest it under a prefix that has a parameter.
+        .route("/{*other}", any(no_route))
         .layer(from_fn_with_state(host.clone(), gate::observe))
         .with_state(host)
 }

@@ -4,20 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{Extension, extract::State, response::NoContent};
 use haltable::{
-    OpenCall, SessionId, SessionStatus,
+    OpenCall, SessionId, SessionStatus, Usage,
     model::Message,
     store::{Filter, SessionInfo},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::service::{
     error::{Code, Refusal},
-    extract::{Body, IdempotencyKey, Owned, Page, Params, Reply, since_1970},
+    extract::{Body, IdempotencyKey, Owned, Page, Params, Reply},
     host::Host,
-    record::{ClientTool, Record},
+    record::{ClientTool, Record, digest, since_1970},
+    schemas::Room,
     user::User,
 };
 
@@ -66,6 +66,9 @@ pub struct Transcript {
 #[derive(Serialize, JsonSchema)]
 pub struct Calls {
     calls: Vec<OpenCall>,
+    /// What the run has used so far, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage: Option<Usage>,
 }
 
 impl Session {
@@ -84,11 +87,16 @@ pub async fn create_session(
     let record = new.into_record(&host)?;
     let mut info = record.put_into(SessionInfo::new().user(&user.name));
     // A store keeps names unique, so a repeat finds the first one's session.
-    info.name = key.map(|key| {
-        let digest = Sha256::digest(json!([user.name, key]).to_string());
-        digest.iter().map(|byte| format!("{byte:02x}")).collect()
-    });
-    host.agent(&info).map_err(|error| Refusal::new(Code::Refused, error.to_string()))?;
+    info.name = key.map(|key| digest(&json!([user.name, key]).to_string()));
+    host.agent(&info).map_err(|error| {
+        // Where the host's code declares a tool means nothing to a client.
+        let message = error.to_string();
+        let clash = message.split_once(": one declared at ").map(|(clash, _)| clash);
+        Refusal::new(
+            Code::Refused,
+            clash.map_or(message.clone(), |clash| format!("{clash}; rename yours")),
+        )
+    })?;
 
     let account = host.account(&user.name);
     let mut sessions = account.sessions.lock().await;
@@ -127,6 +135,7 @@ impl NewSession {
         } else if tools.len() > MAX_TOOLS || json!(tools).to_string().len() > MAX_TOOLS_BYTES {
             format!("`tools` may be {MAX_TOOLS}, and take {MAX_TOOLS_BYTES} bytes")
         } else {
+            check_schemas(&tools)?;
             let agent = self.agent.or_else(|| Some(host.agents.first()?.name.clone()));
             return Ok(Record {
                 agent: agent.unwrap_or_default(),
@@ -137,6 +146,15 @@ impl NewSession {
         };
         Err(Refusal::new(Code::TooLarge, fault))
     }
+}
+
+fn check_schemas(tools: &[ClientTool]) -> Result<(), Refusal> {
+    let mut room = Room::new();
+    tools.iter().try_for_each(|ClientTool { name, parameters, .. }| {
+        let fault =
+            |fault| Refusal::new(Code::Refused, format!("the schema of `{name:.80}` {fault}"));
+        room.take(&json!(parameters)).map_err(fault)
+    })
 }
 
 pub async fn list_sessions(
@@ -168,12 +186,13 @@ pub async fn get_transcript(
     State(host): State<Arc<Host>>,
     Owned(info, _): Owned,
 ) -> Result<Reply<Transcript>, Refusal> {
-    Ok(Reply(Transcript { messages: host.runtime.archive(info.id).await?.transcript() }))
+    Ok(Reply(Transcript { messages: host.archive(&info).await?.transcript() }))
 }
 
 pub async fn get_calls(
     State(host): State<Arc<Host>>,
     Owned(info, _): Owned,
 ) -> Result<Reply<Calls>, Refusal> {
-    Ok(Reply(Calls { calls: host.runtime.archive(info.id).await?.open_calls() }))
+    let archive = host.archive(&info).await?;
+    Ok(Reply(Calls { calls: archive.open_calls(), usage: archive.open_usage() }))
 }

@@ -1,0 +1,70 @@
+//! One user's reading does not fill the store's queue.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use haltable::{
+    SessionId, SessionStatus,
+    store::{Entry, Filter, SessionInfo, Store, StoreError},
+};
+
+use super::*;
+
+/// Its reads take many turns, and it notes the most that were under way at once.
+#[derive(Default)]
+struct Slow {
+    store: MemoryStore,
+    reading: AtomicUsize,
+    most: Arc<AtomicUsize>,
+}
+
+macro_rules! passed_on {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        async fn $name(&self, $($argument: $type),*) -> Result<$output, StoreError> {
+            self.store.$name($($argument),*).await
+        }
+    )*};
+}
+
+impl Store for Slow {
+    async fn read(&self, id: SessionId, at: u64, limit: usize) -> Result<Vec<Entry>, StoreError> {
+        self.most.fetch_max(self.reading.fetch_add(1, Relaxed) + 1, Relaxed);
+        for _ in 0..1000 {
+            tokio::task::yield_now().await;
+        }
+        self.reading.fetch_sub(1, Relaxed);
+        self.store.read(id, at, limit).await
+    }
+
+    passed_on! {
+        fn claim(id: SessionId) -> u64;
+        fn release(id: SessionId, epoch: u64) -> ();
+        fn append(id: SessionId, epoch: u64, at: u64, new: &[Entry], status: SessionStatus) -> ();
+        fn put(info: &SessionInfo) -> ();
+        fn find(key: &str) -> Option<SessionInfo>;
+        fn list(filter: &Filter, limit: usize) -> Vec<SessionInfo>;
+        fn count(filter: &Filter) -> usize;
+        fn delete(id: SessionId) -> ();
+    }
+}
+
+#[tokio::test]
+async fn each_user_has_one_whole_journal_read_at_a_time() {
+    let store = Slow::default();
+    let most = store.most.clone();
+    let service = Service::builder(Runtime::with_store(store)).agent("main", "", |_| Ok(prober()));
+    let service =
+        service.token(&token("ann"), User::new("ann")).token(&token("bob"), User::new("bob"));
+    let ann = host(service.build().unwrap().router()).await;
+    let mut reads = Vec::new();
+    for user in [ann.of("bob"), ann] {
+        let session = user.session().await;
+        let paths = ["transcript", "calls"].map(|part| format!("{session}/{part}"));
+        let paths = paths.iter().cycle().take(10);
+        reads.extend(paths.map(|path| Answer::to(user.request(Method::GET, path))));
+    }
+    assert!(futures::future::join_all(reads).await.iter().all(|answer| answer.status == 200));
+    assert_eq!(most.load(Relaxed), 2);
+}
