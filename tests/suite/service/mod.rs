@@ -2,6 +2,7 @@
 
 mod access;
 mod client_tools;
+mod console;
 mod fairness;
 mod limits;
 mod operation;

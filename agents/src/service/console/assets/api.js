@@ -53,6 +53,7 @@ export const agents = async () => (await get("agents")).agents;
 export const approvals = (query) => get("approvals", query);
 export const sessions = (query) => get("sessions", query);
 export const session = (id) => get(at(id));
+export const calls = (id) => get(`${at(id)}/calls`);
 export const create = async (agent) => (await send("POST", "sessions", { body: { agent } })).json();
 export const remove = (id) => send("DELETE", at(id));
 
@@ -90,13 +91,31 @@ async function read(body, heard) {
   }
 }
 
+/** Settles when the tab is next shown or hidden, or `signal` fires. */
+function turned(signal) {
+  return new Promise((resolve) => {
+    document.addEventListener("visibilitychange", resolve, { signal });
+    signal.addEventListener("abort", resolve);
+  });
+}
+
 /**
  * Follows a session's events from its start, across broken connections, until `signal` fires.
  * `onLink` is told of each break, and with no argument of each connection. A refusal is thrown.
+ *
+ * A hidden tab lets go of its stream. A browser has six connections to a host, and once streams
+ * held them all, not even a cancel would be sent.
  */
-export async function follow(id, signal, onEvent, onLink) {
+export async function follow(id, closed, onEvent, onLink) {
   const headers = {};
-  for (let wait = 500; !signal.aborted; wait = Math.min(2 * wait, 8000)) {
+  for (let wait = 500; !closed.aborted; ) {
+    const attempt = new AbortController();
+    const signal = AbortSignal.any([closed, attempt.signal]);
+    const change = turned(signal).then(() => attempt.abort());
+    if (document.hidden) {
+      await change;
+      continue;
+    }
     let cause = fault(0, "The connection was lost.");
     try {
       const response = await send("GET", `${at(id)}/events?prompts=true`, { headers, signal });
@@ -110,7 +129,10 @@ export async function follow(id, signal, onEvent, onLink) {
       if (!(error.status === 0 || error.status === 429 || error.status >= 500)) throw error;
       cause = error;
     }
-    if (!signal.aborted) onLink(cause);
+    if (signal.aborted) continue;
+    attempt.abort();
+    onLink(cause);
     await pause(wait);
+    wait = Math.min(2 * wait, 8000);
   }
 }

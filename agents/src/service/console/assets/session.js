@@ -26,6 +26,8 @@ import { brief, describe } from "./words.js";
 
 /** Events are drawn in batches, this many milliseconds apart. Bars grow by the slower tick. */
 const [FRAME, TICK] = [40, 200];
+/** How often the service is asked for what no event tells. */
+const POLL = 3000;
 /** Below this width, as in layout.css, the timeline takes the conversation's place. */
 const narrow = matchMedia("(width < 1100px)");
 
@@ -67,7 +69,9 @@ export class SessionPage {
   #dock;
   #composer;
   #frame;
-  #ticker;
+  #tickers;
+  /** How many calls there were when the usage was last read. */
+  #counted = 0;
   #lastState;
   #scrolled;
 
@@ -101,7 +105,11 @@ export class SessionPage {
       if (target.closest(".call-line, summary, .earlier")) this.#follows = false;
     });
     for (const element of [this.#column, this.#scroller]) this.#resizes.observe(element);
-    this.#ticker = setInterval(() => this.#tick(), TICK);
+    this.#tickers = [
+      setInterval(() => this.#tick(), TICK),
+      // The stream's banner reports a service that does not answer.
+      setInterval(() => this.#poll().catch(() => {}), POLL),
+    ];
     this.#draw();
     this.#listen().catch((error) => this.#fail(error));
   }
@@ -109,7 +117,7 @@ export class SessionPage {
   close() {
     this.#closed.abort();
     this.#resizes.disconnect();
-    clearInterval(this.#ticker);
+    this.#tickers.forEach(clearInterval);
     clearTimeout(this.#frame);
   }
 
@@ -141,7 +149,10 @@ export class SessionPage {
       this.#story.hear(event);
       this.#redraw();
     };
-    const onLink = (fault) => setText(this.#link, fault ? `${fault.message} Trying again…` : "");
+    const onLink = (fault) => {
+      setText(this.#link, fault ? `${fault.message} Trying again…` : "");
+      if (!fault) this.#story.rejoin();
+    };
     await api.follow(this.#id, this.#closed.signal, onEvent, onLink);
   }
 
@@ -170,6 +181,7 @@ export class SessionPage {
 
   #draw() {
     this.#frame = undefined;
+    this.#onScroll();
     const story = this.#story;
     const { run, asking, thread } = story;
     const last = story.runs.at(-1);
@@ -187,10 +199,29 @@ export class SessionPage {
     this.#composer.update({ isRunning: Boolean(run), mayResume });
     this.#timeline.update();
     this.#usage.update(story);
-    const title = brief(thread.items[0]?.text ?? "") || "Session";
-    setText(this.#title, title);
-    document.title = `${asking.length ? `(${asking.length}) ` : ""}${title} · haltable`;
+    setText(this.#title, brief(thread.items[0]?.text ?? "") || "Session");
+    this.#nameTab(asking.length > 0);
+    // When old items leave the page the browser scrolls up, which must not pass for the reader.
+    this.#follow(this.#follows);
     this.#showState(asking.length ? "waiting" : run || mayResume ? stateOf(last) : "idle");
+  }
+
+  #nameTab(isWaiting) {
+    document.title = `${isWaiting ? "● " : ""}${this.#title.textContent} · haltable`;
+  }
+
+  /** A hidden tab hears no events, and a run's usage comes with none before its end. */
+  async #poll() {
+    const { run, calls } = this.#story;
+    if (document.hidden) {
+      const { status } = await api.session(this.#id);
+      if (!this.#closed.signal.aborted) this.#nameTab(status === "waiting");
+    } else if (run && calls.size !== this.#counted) {
+      this.#counted = calls.size;
+      const { usage } = await api.calls(this.#id);
+      if (usage && run === this.#story.run) run.usage = usage;
+      this.#usage.update(this.#story);
+    }
   }
 
   #showState(state) {

@@ -51,6 +51,14 @@ export class Story {
     touch(this.calls.get(event.call) ?? parent);
   }
 
+  /** A new stream goes on with the session's own reply, but may give a sub-agent's from its start. */
+  rejoin() {
+    for (const call of this.open) {
+      if (call.thread) this.#takeBack(call.thread);
+      touch(call);
+    }
+  }
+
   on_prompted({ run, text, images }) {
     this.queued.set(run, { kind: "prompt", run, text, images });
   }
@@ -83,7 +91,7 @@ export class Story {
   }
 
   on_attempt_discarded({ reason, wait_ms }, thread) {
-    thread.items = thread.items.filter((item) => !thread.reply.includes(item));
+    this.#takeBack(thread);
     const title = wait_ms ? `Trying again in ${duration(wait_ms)}` : "A reply was discarded";
     this.#notice(thread, "warn", title, reason);
   }
@@ -111,6 +119,7 @@ export class Story {
     const approval = { call: call.id, tool, arguments: event.arguments, question, roles };
     // The same question after a restart must not wipe a half-written answer.
     if (JSON.stringify(approval) !== JSON.stringify(call.approval)) call.approval = approval;
+    call.wasAsked = true;
   }
 
   on_approval_answered({ call: id, by, approved }) {
@@ -143,6 +152,10 @@ export class Story {
 
   on_run_finished({ run: id, status, text, usage, unsent = [], time }, thread, parent) {
     if (status === "waiting") return;
+    // Part of an answer is missed by a stream that lagged, or that joined a sub-agent's midway.
+    const said = thread.reply.filter((item) => item.kind === "text");
+    const isWhole = !said.length || said.map((item) => item.text).join("") === text;
+    if (status === "completed" && !isWhole) this.#takeBack(thread, said);
     // An answer that a hook or a tool gave was never streamed.
     const wasHeard = thread.items.findLast((item) => item.kind !== "prompt")?.kind === "text";
     if (status === "completed" && text && !wasHeard) this.#stream(thread, "text", text);
@@ -156,11 +169,21 @@ export class Story {
     if (status === "failed") this.#notice(thread, "bad", "The run failed", text);
     if (status === "limit") this.#notice(thread, "warn", "A limit was reached", why);
     for (const lost of unsent) this.#notice(thread, "warn", "The model never saw this", lost);
+    // A stop drops the prompts that were queued, and only `unsent` tells which.
+    if (status !== "cancelled" && status !== "halted") return;
+    for (const lost of unsent) {
+      this.queued.delete([...this.queued.values()].find(({ text }) => text === lost)?.run);
+    }
   }
 
   #add(thread, item) {
     thread.reply = [];
     thread.items.push(Object.assign(item, { version: 0 }));
+  }
+
+  #takeBack(thread, items = thread.reply) {
+    thread.items = thread.items.filter((item) => !items.includes(item));
+    thread.reply = [];
   }
 
   #notice(thread, tone, title, text) {

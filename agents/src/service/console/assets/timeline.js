@@ -64,8 +64,8 @@ class Row {
     const isTimed = state === "running" || state === "completed";
     setText(this.#outcome, isTimed ? duration(end - span.started) : outcome(span));
     this.#stop.hidden = isOver(span);
-    this.#wait.hidden = span.kind !== "call" || span.seen === span.started;
-    this.#work.hidden = span.started === undefined;
+    this.#wait.hidden = !span.wasAsked;
+    this.#work.hidden = span.started === undefined && !isOver(span);
     place(this.#wait, span.seen ?? end, span.started ?? end);
     place(this.#work, span.started ?? end, end);
   }
@@ -100,6 +100,7 @@ export class Timeline {
   #rows = new Map();
   /** The index of the run that was turned to. Without one, the latest is shown. */
   #chosen;
+  #wasLive = false;
   #story;
   #actions;
 
@@ -122,6 +123,10 @@ export class Timeline {
     setText(this.#position, `Run ${index + 1} of ${runs.length}`);
     this.#previous.ariaDisabled = index === 0;
     this.#next.ariaDisabled = index === runs.length - 1;
+
+    const follows =
+      this.#wasLive && isAtEnd(this.#chart) && !this.#list.matches(":hover, :focus-within");
+    this.#wasLive = !isOver(run);
 
     // What other runs left going is always in reach of its stop button.
     const others = [...open].filter((call) => !call.parent && !run.calls.includes(call));
@@ -146,8 +151,6 @@ export class Timeline {
       bar.style.width = `${share(to) - share(from)}%`;
     };
     const row = (span) => [span, this.#rows.get(span) ?? new Row(span, this.#actions)];
-    const follows =
-      !isOver(run) && isAtEnd(this.#chart) && !this.#list.matches(":hover, :focus-within");
     this.#rows = new Map([run, ...calls].map(row));
     arrange(
       this.#list,

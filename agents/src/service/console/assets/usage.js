@@ -1,4 +1,4 @@
-// What a session has used. A run is counted when it ends, with all its sub-agents.
+// What a session has used. A run's figures include its sub-agents'.
 
 import { h, setText } from "./dom.js";
 
@@ -16,8 +16,8 @@ export class Usage {
   );
   #shown;
 
-  update({ runs, calls, run }) {
-    const key = `${runs.length} ${calls.size} ${run?.id}`;
+  update({ runs, calls }) {
+    const key = JSON.stringify([runs.length, calls.size, runs.at(-1)?.usage]);
     if (key === this.#shown) return;
     this.#shown = key;
     const sum = (name) => runs.reduce((sum, { usage }) => sum + (usage?.[name] ?? 0), 0);
@@ -30,7 +30,6 @@ export class Usage {
       figure("Calls", amount(calls.size)),
     );
     if (sum("cost")) this.#figures.append(figure("Cost", sum("cost").toFixed(4)));
-    const gap = sum("incomplete") ? "Some requests went uncounted" : "";
-    setText(this.#note, run ? "Tokens are added when the run ends" : gap);
+    setText(this.#note, sum("incomplete") ? "Some requests went uncounted" : "");
   }
 }

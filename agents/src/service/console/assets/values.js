@@ -19,7 +19,7 @@ export function argumentList(values, foldsLong = false) {
   const list = h("dl.arguments");
   for (const [name, value] of fields(values)) {
     const text = plain(value);
-    const lines = text.split("\n").length;
+    const lines = text.replace(/\n$/, "").split("\n").length;
     let shown = exact("pre", text);
     // The count gives away what is pushed out of sight by blank lines.
     if (lines > 3 || (foldsLong && (lines > 1 || text.length > 160))) {

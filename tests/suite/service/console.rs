@@ -1,0 +1,121 @@
+//! The console.
+
+use std::{collections::BTreeSet, fs};
+
+use haltable_tools::browser::{BrowserDriver, Chromium, ChromiumTab, Policy, Query, Step, Tab};
+
+use super::*;
+use crate::support::{assert_has, program::*, server::*};
+
+/// It would show a picture and change the title, if it were ever taken for HTML.
+const MARKUP: &str = "<img id=planted src=x onerror=document.title=1><b id=planted>bold</b>";
+
+/// Somebody at a browser. Each step waits for its element, however slow the machine.
+struct Visitor(ChromiumTab);
+
+impl Visitor {
+    async fn at(url: &str) -> Self {
+        let host = url.split('/').nth(2).unwrap();
+        let policy = Policy::builder().timeout(PATIENCE).allow(host).build().unwrap();
+        let mut tab = Chromium::new().tab(&policy);
+        tab.visit(url).await.unwrap();
+        Self(tab)
+    }
+
+    async fn count(&mut self, selector: &str) -> usize {
+        let query = Query::Selector { selector: selector.into(), parents: 0 };
+        self.0.read(&query).await.unwrap().elements.len()
+    }
+
+    async fn text(&mut self) -> String {
+        self.0.read(&Query::Summary).await.unwrap().text
+    }
+
+    async fn sees(&mut self, part: &str) {
+        let seen = timeout(PATIENCE, async { while !self.text().await.contains(part) {} }).await;
+        assert!(seen.is_ok(), "{part:?} is not in:\n{}", self.text().await);
+    }
+
+    async fn click(&mut self, selector: &str) {
+        self.0.perform(&Step::click(selector)).await.unwrap();
+    }
+
+    async fn write(&mut self, selector: &str, text: &str) {
+        self.0.perform(&Step::set(selector, text)).await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
+async fn a_person_sends_a_prompt_approves_one_call_and_stops_another() {
+    let place = Place::new();
+    place.write("page.html", MARKUP);
+    let write = json!({"action": "file_write", "path": "note", "text": MARKUP});
+    let server = Server::new([
+        calls(&[("disk_tool", write), shell("cat page.html; echo; exec sleep 600")]),
+        says(&format!("All done. {MARKUP}")),
+    ]);
+    let mut command = place.against(&server, &["serve", "--allow", "eval"]);
+    command.env("HALTABLE_TOKEN", token("ann"));
+    let served = Served::start(command);
+
+    let mut ann = Visitor::at(&format!("http://{}/", served.address)).await;
+    ann.sees("Sign in to haltable").await;
+    ann.write("#token", &token("eve")).await;
+    ann.click("#sign-in button").await;
+    ann.sees("does not accept that token").await;
+    ann.write("#token", &token("ann")).await;
+    ann.click("#sign-in button").await;
+    ann.sees("What should be done?").await;
+    ann.write("#message", "Write a note.").await;
+    ann.click("#send").await;
+
+    ann.sees("disk_tool needs approval").await;
+    ann.sees("Tokens in\n10\n").await;
+    assert_has(&ann.text().await, MARKUP);
+    assert_eq!((ann.count("#planted").await, place.read("note")), (0, None));
+    ann.click(".approve").await;
+
+    // The command waits for the file's change, and its last line shows while it runs.
+    ann.sees(&format!("Running\n{MARKUP}")).await;
+    assert_eq!(place.read("note").as_deref(), Some(MARKUP));
+    ann.click(".timeline [aria-label='Stop eval_tool']").await;
+    ann.sees("Tokens in\n20\nTokens out\n4\nCalls\n2").await;
+
+    ann.click(".timeline [data-state=cancelled] .call-line").await;
+    ann.sees(&format!("All done. {MARKUP}")).await;
+    assert_eq!((ann.count(".output:not(:empty)").await, ann.count("#planted").await), (1, 0));
+    let told = server.told("tool").pop().unwrap();
+    assert!(told.contains("cancelled") && told.contains(MARKUP), "{told}");
+    ann.sees(told.trim()).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
+async fn it_works_in_a_nested_router_and_takes_a_token_out_of_the_address() {
+    let service = builder(&MemoryStore::default(), prober()).build().unwrap();
+    let url = host(axum::Router::new().nest("/blue/agents", service.router())).await.url;
+    let mut mia = Visitor::at(&format!("{url}/blue/agents#token={}", token("mia"))).await;
+    mia.sees("manager, operator").await;
+    assert_eq!(mia.0.read(&Query::Place).await.unwrap().url, format!("{url}/blue/agents"));
+}
+
+#[tokio::test]
+async fn each_file_is_served_with_no_token_under_a_strict_policy() {
+    let stranger = start(prober()).await.of("eve");
+    let files = fs::read_dir(repository().join("agents/src/service/console/assets")).unwrap();
+    let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
+    let mut kinds = BTreeSet::new();
+    for name in names {
+        let path = if name == "index.html" { "/".into() } else { format!("/console/{name}") };
+        let Answer { status, headers, .. } = stranger.get(&path).await;
+        assert_eq!(status, 200, "{path}");
+        let policy = headers["content-security-policy"].to_str().unwrap();
+        assert!(policy.starts_with("default-src 'none';") && !policy.contains("unsafe"));
+        assert_has(policy, "trusted-types 'none'");
+        let kind = headers["content-type"].to_str().unwrap().split(';').next().unwrap();
+        kinds.insert(format!("{} {kind}", name.rsplit('.').next().unwrap()));
+    }
+    let expected = ["css text/css", "html text/html", "js text/javascript", "svg image/svg+xml"];
+    assert_eq!(Vec::from_iter(kinds), expected);
+}
