@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::exit::Failure;
 
 const BACKLOG: u32 = 4096;
-/// The most that a connection buffers each way, and so the longest head.
+/// What a connection buffers each way. A head that does not end within about as much is refused.
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub async fn bind(address: &str) -> Result<TcpListener, Failure> {

@@ -79,9 +79,9 @@ impl Host {
         agent.on_event(self.observer(info.id, &owner.name)).value(owner).build()
     }
 
-    /// A store has one queue for all users' reads, so each owner's journals take turns to join it.
-    pub async fn archive(&self, info: &SessionInfo) -> Result<Archive, Error> {
-        let account = self.account(owner_of(info));
+    /// A store has one queue for all users' reads, so those of each user take turns to join it.
+    pub async fn archive(&self, reader: &str, info: &SessionInfo) -> Result<Archive, Error> {
+        let account = self.account(reader);
         let _turn = account.reading.lock().await;
         self.runtime.archive(info.id).await
     }

@@ -52,7 +52,7 @@ pub(super) struct Account {
     /// The number of its sessions, once they have been counted. It is held while one is made,
     /// deleted or given a run, so that two requests cannot both take the last place.
     pub sessions: tokio::sync::Mutex<Option<usize>>,
-    /// It is held while one of its journals is read whole.
+    /// It is held while a journal is read for it, whole or as past events.
     pub reading: tokio::sync::Mutex<()>,
     pub tokens: Option<Allowance>,
 }

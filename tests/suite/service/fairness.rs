@@ -51,20 +51,38 @@ impl Store for Slow {
 }
 
 #[tokio::test]
-async fn each_user_has_one_whole_journal_read_at_a_time() {
+async fn each_user_has_one_journal_read_at_a_time() {
     let store = Slow::default();
     let most = store.most.clone();
     let service = Service::builder(Runtime::with_store(store)).agent("main", "", |_| Ok(prober()));
     let service =
         service.token(&token("ann"), User::new("ann")).token(&token("bob"), User::new("bob"));
     let ann = host(service.build().unwrap().router()).await;
-    let mut reads = Vec::new();
+    // Their streams keep the sessions in memory, since loading one reads its journal too.
+    let mut users = Vec::new();
     for user in [ann.of("bob"), ann] {
-        let session = user.session().await;
-        let paths = ["transcript", "calls"].map(|part| format!("{session}/{part}"));
-        let paths = paths.iter().cycle().take(10);
-        reads.extend(paths.map(|path| Answer::to(user.request(Method::GET, path))));
+        let (session, mut events) = user.run("Hello.").await;
+        events.event("run_finished").await;
+        users.push((user, session, events));
     }
-    assert!(futures::future::join_all(reads).await.iter().all(|answer| answer.status == 200));
+    most.store(0, Relaxed);
+
+    let read = async |(user, session, _): &(Client, String, Stream)| {
+        let (transcript, calls) = (format!("{session}/transcript"), format!("{session}/calls"));
+        let replay = async { user.events(session, "").await.event("run_finished").await };
+        let (transcript, calls, _) = tokio::join!(user.get(&transcript), user.get(&calls), replay);
+        assert_eq!((transcript.status, calls.status), (200, 200));
+    };
+    let all = futures::future::join_all(users.iter().cycle().take(10).map(read));
+    timeout(PATIENCE, all).await.unwrap();
     assert_eq!(most.load(Relaxed), 2);
+}
+
+#[tokio::test]
+async fn a_stream_that_has_caught_up_holds_no_turn() {
+    let ann = start(Agent::builder(ScriptedModel::new([Turn::hang("")]))).await;
+    let (session, mut events) = ann.run("Hello.").await;
+    events.event("run_started").await;
+    let transcript = timeout(PATIENCE, ann.get(&format!("{session}/transcript"))).await.unwrap();
+    assert_eq!(transcript.body["messages"][0]["parts"][0]["text"], "Hello.");
 }

@@ -86,8 +86,12 @@ pub async fn list_approvals(
 }
 
 /// A session's calls that wait for approval, at any depth.
-pub async fn waiting(host: &Host, info: &SessionInfo) -> Result<Vec<OpenCall>, Refusal> {
-    let mut all = match host.archive(info).await {
+pub async fn waiting(
+    host: &Host,
+    user: &User,
+    info: &SessionInfo,
+) -> Result<Vec<OpenCall>, Refusal> {
+    let mut all = match host.archive(&user.name, info).await {
         // One session that has gone, or is damaged, must not hide the others' approvals.
         Err(Error::Store(StoreError::NotFound | StoreError::Damaged(_))) => Vec::new(),
         archive => archive?.open_calls(),
@@ -108,7 +112,7 @@ async fn of_session(
     info: &SessionInfo,
 ) -> Result<Vec<Approval>, Refusal> {
     let owner = info.user.clone().unwrap_or_default();
-    let mut calls = waiting(host, info).await?;
+    let mut calls = waiting(host, user, info).await?;
     calls.retain(|call| owner == user.name || user.is_approver_for(&call.roles));
     let (agent, mut approvals) = (calls.first().and_then(|_| host.agent(info).ok()), Vec::new());
     for OpenCall { call, run, question, roles, .. } in calls {

@@ -81,7 +81,9 @@ async fn authorize(
     let needs_a_look =
         if is_own { matches!(command, Command::Approve { .. }) } else { !user.roles.is_empty() };
     let open = match answered(command).filter(|_| needs_a_look) {
-        Some(id) => waiting(host, &found.0).await?.into_iter().find(|open| open.call.id == id),
+        Some(id) => {
+            waiting(host, user, &found.0).await?.into_iter().find(|open| open.call.id == id)
+        }
         None => None,
     };
     let is_other_action = match (command, &open) {

@@ -1,6 +1,6 @@
 //! A session's events, as server-sent events.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, future::poll_fn, sync::Arc};
 
 use axum::{
     Extension,
@@ -10,6 +10,7 @@ use axum::{
         sse::{self, KeepAlive},
     },
 };
+use futures::StreamExt;
 use haltable::{Event, EventKind, Events, Session};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -35,12 +36,15 @@ pub struct Wanted {
 /// It is read only as fast as its client reads, and so takes no more memory for a slow one.
 pub struct Subscriber {
     events: Events,
+    /// The journal's length when it joined.
+    backlog: u64,
     position: Position,
     /// It has not found out yet how much of a reply the client has.
     is_joining: bool,
     next: Option<Event>,
     host: Arc<Host>,
-    _held: (Session, Arc<Account>, OwnedSemaphorePermit),
+    account: Arc<Account>,
+    _held: (Session, OwnedSemaphorePermit),
 }
 
 pub async fn get_events(
@@ -59,16 +63,19 @@ pub async fn get_events(
         Refusal::new(Code::TooManySubscribers, message)
     })?;
     let session = host.open(&info).await?;
+    let backlog = session.subscribe().cursor();
     let events = session.subscribe_from(position.cursor);
     let events = if wanted.prompts == Some(true) { events.with_prompts() } else { events };
     host.metrics.subscribers.inc();
     Ok(Subscriber {
         events,
+        backlog,
         position,
         is_joining: true,
         next: None,
         host,
-        _held: (session, account, place),
+        account,
+        _held: (session, place),
     })
 }
 
@@ -83,10 +90,26 @@ impl Subscriber {
         Some(sse::Event::default().id(self.position.to_string()).data(data))
     }
 
+    /// Past events are read in turn with the user's other reads. Live ones wait for nothing.
+    async fn read(&mut self) -> Option<Event> {
+        let Self { events, backlog, account, .. } = self;
+        if events.cursor() >= *backlog {
+            return events.next().await;
+        }
+        let mut turn = Some(account.reading.lock().await);
+        poll_fn(|context| {
+            let polled = events.poll_next_unpin(context);
+            // The last entries may stand for no event, and the next may be hours away.
+            turn.take_if(|_| events.cursor() >= *backlog);
+            polled
+        })
+        .await
+    }
+
     /// The next event that the client has not had, with the cursor after it.
     async fn fresh(&mut self) -> Option<(Event, u64)> {
         loop {
-            let mut event = self.events.next().await?;
+            let mut event = self.read().await?;
             match self.is_joining.then(|| self.position.trim(&mut event)) {
                 Some(Overlap::None) => self.is_joining = false,
                 Some(Overlap::Stale) => {

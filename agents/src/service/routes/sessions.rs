@@ -184,15 +184,17 @@ pub async fn delete_session(
 
 pub async fn get_transcript(
     State(host): State<Arc<Host>>,
+    Extension(user): Extension<User>,
     Owned(info, _): Owned,
 ) -> Result<Reply<Transcript>, Refusal> {
-    Ok(Reply(Transcript { messages: host.archive(&info).await?.transcript() }))
+    Ok(Reply(Transcript { messages: host.archive(&user.name, &info).await?.transcript() }))
 }
 
 pub async fn get_calls(
     State(host): State<Arc<Host>>,
+    Extension(user): Extension<User>,
     Owned(info, _): Owned,
 ) -> Result<Reply<Calls>, Refusal> {
-    let archive = host.archive(&info).await?;
+    let archive = host.archive(&user.name, &info).await?;
     Ok(Reply(Calls { calls: archive.open_calls(), usage: archive.open_usage() }))
 }
