@@ -60,7 +60,9 @@ def main() -> None:
 
     running: dict[str, tuple[threading.Thread, threading.Event]] = {}
     for line in request(f"{session}/events"):
-        event = json.loads(line[5:]) if line.startswith(b"data:") else {"type": None}
+        if not line.startswith(b"data:"):
+            continue
+        event = json.loads(line[5:])
         if event["type"] == "call_started" and event["tool"] in TOOLS:
             stop = threading.Event()
             thread = threading.Thread(target=answer, args=(session, event, stop))

@@ -23,6 +23,9 @@ mod models {}
 #[doc = include_str!("../docs/runs.md")]
 mod runs {}
 
+#[doc = include_str!("../docs/service.md")]
+mod service {}
+
 #[doc = include_str!("../docs/sessions.md")]
 mod sessions {}
 

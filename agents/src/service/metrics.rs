@@ -28,6 +28,7 @@ pub(super) struct Metrics {
     pub loaded_sessions: Gauge,
     pub open_runs: Gauge,
     pub waiting_sessions: Gauge,
+    pub tasks: Gauge,
 }
 
 impl Metrics {
@@ -49,6 +50,7 @@ impl Metrics {
             loaded_sessions: add(all, "loaded_sessions", "Sessions in memory", Gauge::default()),
             open_runs: add(all, "open_runs", "Sessions with a run", Gauge::default()),
             waiting_sessions: add(all, "waiting_sessions", "Sessions that ask", Gauge::default()),
+            tasks: add(all, "tasks", "Tasks of the tokio runtime", Gauge::default()),
             registry,
         }
     }

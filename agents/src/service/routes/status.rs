@@ -57,6 +57,7 @@ pub async fn metrics(
     }
     let Host { metrics, runtime, .. } = &*host;
     metrics.loaded_sessions.set(runtime.loaded_sessions() as i64);
+    metrics.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
     metrics.open_runs.set(runtime.count(&Filter::new().unfinished()).await? as i64);
     metrics.waiting_sessions.set(runtime.count(&Filter::new().waiting()).await? as i64);
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.text()))

@@ -1,0 +1,46 @@
+//! `haltable serve` under load, against a mock model. See docs/benchmarks.md.
+//!
+//! `streams [SESSIONS] [SECONDS]`, `idle [SESSIONS]` or `soak [MINUTES]`; by default the first two.
+//! Each fails if its target is missed. `HALTABLE_BINARY` names a binary that is built already.
+
+mod client;
+mod idle;
+mod model;
+mod proc;
+mod server;
+mod soak;
+mod streams;
+
+use std::{env, process::ExitCode};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// One thread for the model and all clients, so that they take at most one core from the service.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let arguments = Vec::from_iter(env::args().skip(1).filter(|argument| argument != "--bench"));
+    let size = |at: usize, default| {
+        arguments.get(at).map_or(default, |size| size.parse().expect("a size is a whole number"))
+    };
+    let streams = async || streams::measure(size(1, 2000), size(2, 60)).await;
+    let idle = async || idle::measure(size(1, 100_000)).await;
+    let is_met = match arguments.first().map(String::as_str) {
+        None => streams().await & idle().await,
+        Some("streams") => streams().await,
+        Some("idle") => idle().await,
+        Some("soak") => soak::run(size(1, 30)).await,
+        Some(other) => {
+            eprintln!("there is no measure `{other}`; name streams, idle or soak");
+            false
+        }
+    };
+    if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Says whether a target was met.
+fn verdict(target: &str, is_met: bool) -> bool {
+    println!("{}: {target}", if is_met { "met" } else { "MISSED" });
+    is_met
+}

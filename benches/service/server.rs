@@ -1,0 +1,116 @@
+//! The real binary, with its default limits, its log and a store on disk.
+
+use std::{
+    env, fs,
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::LazyLock,
+    thread::{self, JoinHandle},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{client::Client, model::Model};
+
+/// Enough that each stays within the default limits.
+pub const USERS: usize = 20;
+
+static BINARY: LazyLock<PathBuf> =
+    LazyLock::new(|| env::var_os("HALTABLE_BINARY").map_or_else(build, PathBuf::from));
+
+/// The store, the users and their folders.
+pub struct Home(TempDir);
+
+pub struct Server {
+    process: Child,
+    url: String,
+    /// Gives the number of lines that told of a fault.
+    log: Option<JoinHandle<usize>>,
+}
+
+impl Home {
+    /// On the disk that holds the build, since the temporary folder may be in memory.
+    pub fn new() -> Self {
+        LazyLock::force(&BINARY);
+        let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let users = (0..USERS).map(|user| {
+            format!("[users.u{user}]\ntoken = '{}'\nroles = ['operator']\n", token(user))
+        });
+        fs::write(home.path().join("users.toml"), String::from_iter(users)).unwrap();
+        fs::create_dir(home.path().join("root")).unwrap();
+        Self(home)
+    }
+}
+
+impl Server {
+    /// Returns once it listens.
+    pub fn start(home: &Home, model: &Model, options: &[&str]) -> Self {
+        let mut process = Command::new(&*BINARY)
+            .args(["serve", "--listen", "127.0.0.1:0", "--store", "store.db", "--root", "root"])
+            .args(["--users", "users.toml", "--unconfined-eval"])
+            .args(["--model", "mock", "--base-url", &model.url])
+            .args(options)
+            .current_dir(home.0.path())
+            .env_clear()
+            .envs(env::var_os("PATH").map(|path| ("PATH", path)))
+            .stdin(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map(Result::unwrap);
+        let address = lines.find_map(|line| {
+            let line: Value = serde_json::from_str(&line).expect(&line);
+            line["address"].as_str().map(String::from)
+        });
+        let url = format!("http://{}", address.expect("the service did not start"));
+        let faults = lines.filter(|line| !line.contains(r#""level":"INFO""#));
+        let log = thread::spawn(|| faults.inspect(|line| eprintln!("{line}")).count());
+        Self { process, url, log: Some(log) }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// With connections of its own.
+    pub fn client(&self, user: usize) -> Client {
+        Client::new(&self.url, token(user % USERS))
+    }
+
+    pub async fn stop(mut self) {
+        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
+        // The clients go on meanwhile, to close their connections.
+        let log = self.log.take().unwrap();
+        let faults = tokio::task::spawn_blocking(|| log.join().unwrap()).await.unwrap();
+        assert!(self.process.wait().unwrap().success());
+        assert_eq!(faults, 0, "the service logged faults");
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+    }
+}
+
+fn token(user: usize) -> String {
+    format!("the-token-of-user-{user}")
+}
+
+/// Cargo builds no other package's binary for a benchmark.
+fn build() -> PathBuf {
+    // Build scripts that watch these would run again.
+    let is_ours =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    let built = Command::new(env!("CARGO"))
+        .args(["build", "--release", "--package", "haltable-agents"])
+        .args(["--no-default-features", "--features", "service"])
+        .env_clear()
+        .envs(env::vars().filter(|(name, _)| !is_ours(name)))
+        .status();
+    assert!(built.unwrap().success());
+    PathBuf::from(env!("CARGO_TARGET_TMPDIR")).with_file_name("release/haltable")
+}

@@ -1,0 +1,202 @@
+//! Users who come and go, change their minds and read slowly. Each checks how its runs end.
+
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+
+use fastrand::Rng;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    client::{Client, Events, Session},
+    model::Script,
+    verdict,
+};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const QUICK: &str = "echo ping";
+/// A child, one in a session of its own, and an orphan.
+const TREE: &str = "sleep 600 & setsid sleep 600 & (sleep 600 &); wait";
+const STUBBORN: &str = "trap '' TERM; setsid sleep 600 & sleep 600";
+/// More than the sockets and a subscriber's buffer hold together.
+const FLOOD: &str = "yes 0123456789012345678901234567890123456789 | head -c 10000000";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Answer,
+    Reconnect,
+    Command,
+    LeaveProcesses,
+    Deny,
+    TimeOut,
+    CancelCall,
+    CancelRun,
+    ReadSlowly,
+    Delete,
+    WalkAway,
+}
+
+/// Each with its weight.
+const TURNS: [(Turn, usize); 11] = [
+    (Turn::Answer, 6),
+    (Turn::Reconnect, 3),
+    (Turn::Command, 6),
+    (Turn::LeaveProcesses, 2),
+    (Turn::Deny, 2),
+    (Turn::TimeOut, 2),
+    (Turn::CancelCall, 6),
+    (Turn::CancelRun, 8),
+    (Turn::ReadSlowly, 1),
+    (Turn::Delete, 2),
+    (Turn::WalkAway, 2),
+];
+
+static TALLY: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
+
+pub async fn until(end: Instant, client: Client, seed: u64) {
+    let mut random = Rng::with_seed(seed);
+    let turns = Vec::from_iter(TURNS.iter().flat_map(|(turn, weight)| vec![*turn; *weight]));
+    while Instant::now() < end {
+        let session = client.create().await;
+        let mut user = User { events: session.events("").await, session, random: random.fork() };
+        count("sessions");
+        // The others are left to expire.
+        let mut deletes = random.bool();
+        for _ in 0..random.usize(1..=4) {
+            let turn = *random.choice(&turns).unwrap();
+            let taken = timeout(PATIENCE, user.take(turn)).await;
+            taken.unwrap_or_else(|_| panic!("{turn:?} has hung, with the seed {seed}"));
+            count("runs");
+            count(&format!("{turn:?}"));
+            if matches!(turn, Turn::Delete | Turn::WalkAway) {
+                deletes = turn == Turn::Delete;
+                break;
+            }
+            user.dither().await;
+        }
+        if deletes {
+            user.session.delete().await;
+        }
+    }
+}
+
+pub fn report() -> bool {
+    let tally = TALLY.lock().unwrap();
+    println!("{tally:?}");
+    verdict("slow subscribers fell behind", tally.contains_key("lagged"))
+}
+
+fn count(what: &str) {
+    *TALLY.lock().unwrap().entry(what.into()).or_default() += 1;
+}
+
+struct User {
+    session: Session,
+    events: Events,
+    random: Rng,
+}
+
+impl User {
+    async fn take(&mut self, turn: Turn) {
+        let long = if self.random.u8(..4) == 0 { STUBBORN } else { TREE };
+        match turn {
+            Turn::Answer => {
+                self.ask(&[], 10).await;
+                self.expect(&[], "completed").await;
+            }
+            Turn::Reconnect => {
+                self.ask(&[], 10).await;
+                self.events.until("text_delta").await;
+                self.events = self.session.events(&self.events.id).await;
+                self.expect(&[], "completed").await;
+            }
+            Turn::Command | Turn::LeaveProcesses => {
+                let code = if turn == Turn::Command { QUICK } else { "setsid sleep 600 &" };
+                self.start(code, 600).await;
+                self.expect(&["ok"], "completed").await;
+            }
+            Turn::Deny => {
+                self.ask(&[(QUICK, 600)], 2).await;
+                self.answer("deny").await;
+                self.expect(&["denied"], "completed").await;
+            }
+            Turn::TimeOut => {
+                self.start(long, 1).await;
+                self.expect(&["timed_out"], "completed").await;
+            }
+            Turn::CancelCall => {
+                let call = self.start(long, 600).await;
+                self.dither().await;
+                self.session.command(json!({"type": "cancel", "call": call})).await;
+                self.expect(&["cancelled"], "completed").await;
+            }
+            Turn::CancelRun => {
+                // In mid-reply, or with one call that runs and one that waits for approval.
+                let calls = &[(long, 600); 2][..2 * self.random.usize(..2)];
+                self.ask(calls, 6000).await;
+                if !calls.is_empty() {
+                    self.answer("approve").await;
+                }
+                self.dither().await;
+                self.session.command(json!({"type": "cancel"})).await;
+                self.expect(&vec!["cancelled"; calls.len()], "cancelled").await;
+            }
+            Turn::ReadSlowly => {
+                self.start(FLOOD, 600).await;
+                sleep(Duration::from_secs(5)).await;
+                self.expect(&["ok"], "completed").await;
+            }
+            Turn::Delete => {
+                self.start(long, 600).await;
+                self.dither().await;
+            }
+            Turn::WalkAway if self.random.bool() => _ = self.start(TREE, 1).await,
+            // Nobody will answer this.
+            Turn::WalkAway => {
+                self.ask(&[(QUICK, 600)], 2).await;
+                self.events.until("approval_requested").await;
+            }
+        }
+    }
+
+    /// Each call is shell code, with its timeout.
+    async fn ask(&self, calls: &[(&str, u32)], deltas: usize) {
+        let calls = calls.iter().map(|(code, timeout)| {
+            ("eval_tool".into(), json!({"action": "shell", "code": code, "timeout": timeout}))
+        });
+        let pause = Duration::from_millis(100);
+        self.session.prompt(&Script { calls: calls.collect(), deltas, pause }).await;
+    }
+
+    async fn answer(&mut self, command: &str) -> String {
+        let call = self.events.until("approval_requested").await.call;
+        self.session.command(json!({"type": command, "call": call})).await;
+        call
+    }
+
+    async fn start(&mut self, code: &str, timeout: u32) -> String {
+        self.ask(&[(code, timeout)], 2).await;
+        self.answer("approve").await
+    }
+
+    /// Most waits are short, to meet a call or a request that is only just starting.
+    async fn dither(&mut self) {
+        sleep(Duration::from_secs_f64(2.0 * self.random.f64().powi(3))).await;
+    }
+
+    /// Reads to the run's end, and checks its status and those of its calls.
+    async fn expect(&mut self, calls: &[&str], run: &str) {
+        let mut ended = Vec::new();
+        loop {
+            let event = self.events.next().await;
+            match &*event.kind {
+                "call_finished" => ended.push(event.status),
+                "lagged" => count("lagged"),
+                "run_finished" => {
+                    assert_eq!(ended, calls, "{event:?}");
+                    return assert_eq!(event.status, run, "{event:?}");
+                }
+                _ => {}
+            }
+        }
+    }
+}

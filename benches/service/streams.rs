@@ -1,0 +1,88 @@
+//! Many sessions that stream at once: whether each delta arrives, and how late.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep_until, timeout},
+};
+
+use crate::{
+    client::Client,
+    model::{EPOCH, Model, Script},
+    proc,
+    server::{Home, Server, USERS},
+    verdict,
+};
+
+const DELTAS_A_SECOND: usize = 10;
+/// The sessions arrive evenly over this time.
+const RAMP: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+static STREAMING: AtomicUsize = AtomicUsize::new(0);
+static MOST_STREAMING: AtomicUsize = AtomicUsize::new(0);
+
+pub async fn measure(sessions: usize, seconds: usize) -> bool {
+    let (home, model) = (Home::new(), Model::start());
+    let server = Server::start(&home, &model, &[]);
+    let clients = Vec::from_iter((0..USERS).map(|user| server.client(user)));
+    let (started, deltas, mut all) = (Instant::now(), seconds * DELTAS_A_SECOND, JoinSet::new());
+    for (number, client) in clients.iter().cycle().take(sessions).enumerate() {
+        let arrival = started + RAMP.mul_f64(number as f64 / sessions as f64);
+        all.spawn(follow(client.clone(), arrival, deltas));
+    }
+    let mut delays = all.join_all().await.concat();
+    let cores = proc::cpu_seconds(server.pid()) / seconds as f64;
+    let peak = proc::megabytes(server.pid(), "VmHWM");
+    server.stop().await;
+
+    delays.sort_unstable();
+    let (lost, at_once) = (sessions * deltas - delays.len(), MOST_STREAMING.load(Relaxed));
+    let [median, p99, most] =
+        [50, 99, 100].map(|percent| delays[(delays.len() - 1) * percent / 100].as_secs_f64() * 1e3);
+    println!("| Sessions at once | Deltas | Lost | Median, ms | p99, ms | Most, ms | Cores | MB |");
+    println!(
+        "| {at_once} | {} | {lost} | {median:.1} | {p99:.1} | {most:.0} | {cores:.2} | {peak:.0} |",
+        sessions * deltas
+    );
+    verdict("all sessions stream at once", at_once == sessions)
+        & verdict("no event is lost", lost == 0)
+        & verdict("the delay is under 250 ms at the 99th percentile", p99 < 250.0)
+}
+
+/// For each delta that came, the time from when the model was due to send it.
+async fn follow(client: Client, arrival: Instant, deltas: usize) -> Vec<Duration> {
+    sleep_until(arrival).await;
+    let session = client.create().await;
+    let mut events = session.events("").await;
+    let pause = Duration::from_secs(1) / DELTAS_A_SECOND as u32;
+    session.prompt(&Script { deltas, pause, ..Script::default() }).await;
+    events.until("run_started").await;
+
+    let (mut delays, mut last) = (Vec::with_capacity(deltas), None);
+    loop {
+        let event = timeout(PATIENCE, events.next()).await.expect("a stream has stalled");
+        match &*event.kind {
+            "text_delta" => {}
+            "lagged" => continue,
+            _ => {
+                assert_eq!((&*event.kind, &*event.status), ("run_finished", "completed"));
+                STREAMING.fetch_sub(1, Relaxed);
+                return delays;
+            }
+        }
+        if last.is_none() {
+            MOST_STREAMING.fetch_max(STREAMING.fetch_add(1, Relaxed) + 1, Relaxed);
+        }
+        for (index, due) in event.text.split_whitespace().filter_map(|one| one.split_once(':')) {
+            let index = index.parse::<usize>().ok();
+            assert!(index > last, "delta {index:?} came after {last:?}");
+            last = index;
+            delays.push(EPOCH.elapsed() - Duration::from_micros(due.parse().unwrap()));
+        }
+    }
+}

@@ -1,0 +1,42 @@
+"""A schemathesis hook. Made-up ids only meet 404, so it puts in those of a session in mid-run."""
+
+import json
+import os
+import urllib.request
+import zlib
+from typing import Any
+
+import schemathesis
+
+
+def request(path: str, body: Any = None) -> Any:
+    headers = {"Authorization": f"Bearer {os.environ['HALTABLE_TOKEN']}"}
+    data = None if body is None else json.dumps(body).encode()
+    url = os.environ["HALTABLE_URL"] + path
+    return urllib.request.urlopen(urllib.request.Request(url, data, headers), timeout=30)
+
+
+def open_calls(session: str) -> list[Any]:
+    """The events of the two calls that the mock model makes."""
+    request(f"/v1/sessions/{session}/commands", {"type": "prompt", "text": "Go."}).close()
+    calls: list[Any] = []
+    with request(f"/v1/sessions/{session}/events") as lines:
+        while len(calls) < 2:
+            line = next(lines)
+            if line.startswith(b"data:") and "call" in (event := json.loads(line[5:])):
+                calls.append(event)
+    return calls
+
+
+def before_call(_context: Any, case: Any, _arguments: Any) -> None:
+    with request("/v1/sessions", {"tools": [{"name": "lookup"}]}) as made:
+        session = json.load(made)["id"]
+    calls = open_calls(session)
+    case.path_parameters = {"id": session}
+    if isinstance(case.body, dict):
+        # By the body, so that a failure repeats.
+        call = calls[zlib.crc32(ascii(case.body).encode()) % len(calls)]
+        case.body |= {key: call[key] for key in ("call", "run") if case.body.get(key)}
+
+
+schemathesis.hook(before_call)
