@@ -154,8 +154,12 @@ impl Runtime {
         self.shutdown().await;
     }
 
+    /// The oldest first: the map's own order would differ from one process to the next.
     fn cells(&self) -> Vec<Arc<Cell>> {
-        self.sessions.iter().map(|cell| cell.clone()).collect()
+        let mut cells =
+            Vec::from_iter(self.sessions.iter().map(|cell| (*cell.key(), cell.clone())));
+        cells.sort_unstable_by_key(|(id, _)| *id);
+        cells.into_iter().map(|(_, cell)| cell).collect()
     }
 
     fn setup(&self, id: SessionId, agent: Agent) -> Setup {

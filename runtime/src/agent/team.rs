@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use futures::{FutureExt, future::join_all};
+
 use super::config::{Agent, Approvals, Config};
 use crate::{
     approval::Approver,
     error::BuildError,
+    id::SessionId,
     machine::{BACKGROUND_TOOL, Gate, Role},
     rule::Verdict,
     tool::{Arguments, DynTool, ParamType},
@@ -184,6 +187,12 @@ impl Config {
             );
         }
         team
+    }
+
+    /// Has what the team's tools hold for a session closed. The future is ready when it is.
+    pub fn release_tools(&self, session: SessionId) -> impl Future<Output = ()> + use<> {
+        let tools = self.team().into_iter().flat_map(|(_, member)| member.offered().into_owned());
+        join_all(Vec::from_iter(tools.map(|tool| tool.release(session)))).map(drop)
     }
 
     pub(super) fn check_team(&self) -> Result<(), BuildError> {

@@ -189,8 +189,13 @@ impl Machine<'_> {
             self.manage(&watcher);
         }
         if let Some(text) = halt {
-            self.stop(RunStatus::Halted, text);
-            self.cancel_jobs(true);
+            self.halt_from_background(text);
         }
+    }
+
+    /// The run that started the call may be long over, so this stops whatever is under way now.
+    pub(super) fn halt_from_background(&mut self, text: String) {
+        self.stop(RunStatus::Halted, text);
+        self.cancel_jobs(true);
     }
 }

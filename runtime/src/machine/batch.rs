@@ -41,7 +41,9 @@ impl Machine<'_> {
             }
         };
         let mut reviews = Vec::from_iter(self.state.batch().iter().map(|slot| review(&slot.call)));
-        if let Some((_, review, _)) = reviews.last_mut().filter(|_| last_is_cut) {
+        if let Some((_, review, _)) = reviews.last_mut().filter(|_| last_is_cut)
+            && !matches!(review, Review::Halt(_))
+        {
             *review = Review::Invalid(CUT_CALL.into());
         }
         let halt = reviews.iter().find_map(|(_, review, _)| match review {

@@ -83,6 +83,8 @@ pub(crate) enum Input {
         call: CallId,
         question: String,
     },
+    /// A running call, or a hook on its result, has raised a halt. Its end is still to come.
+    Halted(CallId, String),
     /// A call's work is over.
     CallEnded {
         call: CallId,
@@ -102,6 +104,7 @@ impl Input {
             Self::CancelCall(call)
             | Self::Answer { call, .. }
             | Self::ClientResult(call, _)
+            | Self::Halted(call, _)
             | Self::Asked { call, .. }
             | Self::CallEnded { call, .. } => Some(Target::Call(*call)),
             _ => None,
@@ -410,6 +413,10 @@ impl<'a> Machine<'a> {
             Input::ClientResult(call, result) => self.client_result(call, result)?,
             Input::Received(id, receipt) => self.received(id, receipt),
             Input::Asked { call, question } => self.asked(call, question)?,
+            Input::Halted(call, text) if self.state.jobs.find(call).is_some() => {
+                self.halt_from_background(text)
+            }
+            Input::Halted(_, text) => self.stop(RunStatus::Halted, text),
             Input::CallEnded { call, result } => self.call_ended(call, result),
             Input::Steer(run, _)
             | Input::Stop { run, .. }

@@ -96,7 +96,13 @@ impl Machine<'_> {
     }
 
     pub(super) fn stop_child(&mut self, call: CallId) {
-        self.in_child(call, |child| child.stop(RunStatus::Cancelled, String::new()));
+        self.in_child(call, |child| {
+            // One that got its task in this very step has no run yet that could be stopped.
+            if let (None, Some(&(run, _))) = (child.state.current(), child.state.queue().front()) {
+                child.record_for(run, Fact::RunStarted);
+            }
+            child.stop(RunStatus::Cancelled, String::new());
+        });
     }
 
     /// The call under which the target's owner works, if that is not this session itself.
@@ -156,8 +162,12 @@ impl Machine<'_> {
             self.call_ended(call, result(end, said, contains_halt, by_user));
         }
         // At once, so that the child's siblings do not wait for its clean-up.
-        if let Some(text) = halt.filter(|_| !contains_halt && self.state.active().is_some()) {
-            self.stop(RunStatus::Halted, text);
+        if let Some(text) = halt.filter(|_| !contains_halt) {
+            if self.state.jobs.find(call).is_some_and(|job| !job.cancelled) {
+                self.halt_from_background(text);
+            } else if self.state.active().is_some() {
+                self.stop(RunStatus::Halted, text);
+            }
         }
         Some(output)
     }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::oneshot::Sender;
+use tokio::{sync::oneshot::Sender, task::JoinHandle};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::AbortOnDropHandle,
@@ -54,6 +54,8 @@ pub(super) struct Effects {
     approvers: HashMap<CallId, DropGuard>,
     /// Running calls that wait for an answer.
     pub questions: HashMap<CallId, Sender<Decision>>,
+    /// Each is ready when the tools of a sub-agent that has finished are closed.
+    pub closing: Vec<JoinHandle<()>>,
 }
 
 /// A run that is queued or under way.
@@ -71,27 +73,10 @@ pub(super) struct LiveRun {
     pub timer: Option<AbortOnDropHandle<()>>,
 }
 
-impl LiveRun {
-    /// A sub-agent's tools keep their state for one run.
-    fn close_tools(&self) {
-        let Some((member, session)) =
-            self.member.clone().map(|member| (member, self.place.session))
-        else {
-            return;
-        };
-        member
-            .0
-            .team()
-            .iter()
-            .flat_map(|(_, member)| member.offered().into_owned())
-            .for_each(|tool| drop(tool.release(session)));
-    }
-}
-
 impl Effects {
     pub fn new(agent: Agent, mailbox: Mailbox, feed: Arc<Feed>, stop: Stop) -> Self {
-        let (calls, outputs, approvers, questions) = Default::default();
-        Self { agent, mailbox, feed, runs: Vec::new(), stop, calls, outputs, approvers, questions }
+        let (runs, calls, outputs, approvers, questions, closing) = Default::default();
+        Self { agent, mailbox, feed, runs, stop, calls, outputs, approvers, questions, closing }
     }
 
     pub fn run(&mut self, id: RunId) -> Option<&mut LiveRun> {
@@ -361,11 +346,14 @@ impl Effects {
         self.feed.end(Some(id));
         let run = self.runs.extract_if(.., |run| run.place.run == id).next();
         // Sub-agents are left only if the run is let go of while one of them waits.
-        for child in self.runs.extract_if(.., |run| run.place.root == id) {
-            child.close_tools();
+        let children = Vec::from_iter(self.runs.extract_if(.., |run| run.place.root == id));
+        // A sub-agent's tools keep their state for one run.
+        for LiveRun { member, place, .. } in children.iter().chain(&run) {
+            let Some(member) = member else { continue };
+            self.closing.retain(|task| !task.is_finished());
+            self.closing.push(tokio::spawn(member.0.release_tools(place.session)));
         }
         let Some(run) = run else { return };
-        run.close_tools();
         span::end_run(&run.span, &outcome);
         let unanswered = || {
             (outcome.status == RunStatus::Failed).then(|| Error::Unanswered(outcome.text.clone()))

@@ -26,7 +26,7 @@ use crate::{
     hook::{HookContext, Point, Veto},
     machine::{Input, Screened, Screening},
     message::ToolCall,
-    outcome::{CallResult, CallStatus, RunStatus},
+    outcome::{CallResult, CallStatus},
     span,
     tool::{Dispatch, DynTool, Job, Reporter},
     unwind::lock,
@@ -171,9 +171,7 @@ impl Report {
 
 impl Reporter for Report {
     fn halted(&self, message: &str) {
-        let halt =
-            Input::Stop { run: self.0.place.run, status: RunStatus::Halted, text: message.into() };
-        self.0.mailbox.send(Mail::Input(halt));
+        self.0.mailbox.send(Mail::Input(Input::Halted(self.0.call.id, message.into())));
     }
 
     fn ended(self: Box<Self>, mut result: CallResult) {

@@ -143,14 +143,11 @@ impl ToolActor {
         let session = job.caller.session;
         let (tool, instance) = (self.tool.clone(), self.instances.lend(&self.tool, session));
         let supervise = async move {
-            let ended = execute(&tool, instance.clone(), job, Standing::Session, |message| {
-                reporter.halted(message)
-            })
-            .await;
+            let halt = |message: &str| reporter.halted(message);
             // This is in the mailbox before any call that follows from the result or the slot.
-            if ended.instance_lost {
-                let _ = me.tell(Order::Retire(instance, session)).try_send();
-            }
+            let retire = || _ = me.tell(Order::Retire(instance.clone(), session)).try_send();
+            let ended =
+                execute(&tool, instance.clone(), job, Standing::Session, halt, retire).await;
             // A thread that outlives its call keeps the slot, or stuck threads would pile up.
             let stuck = slot.zip(ended.survivors);
             reporter.ended(ended.result);

@@ -43,8 +43,6 @@ pub(super) enum Standing {
 
 pub(super) struct Ended {
     pub result: CallResult,
-    /// The instance must not be used again.
-    pub instance_lost: bool,
     /// The scope, if some of its work still runs.
     pub survivors: Option<Arc<Scope>>,
 }
@@ -59,17 +57,19 @@ enum Exit {
 
 /// Runs the call, and returns only when all that it started has ended or is given up on.
 ///
-/// `on_halt` hears of a halt before the clean-up, so that siblings need not wait for that.
+/// `on_halt` hears of a halt, and `on_loss` that the instance must not be used again. Both come
+/// before the clean-up, since other calls go on meanwhile.
 pub(super) async fn execute(
     tool: &Definition,
     instance: Arc<dyn Instance>,
     Job { call, nature, mut caller }: Job,
     standing: Standing,
     on_halt: impl FnOnce(&str),
+    on_loss: impl FnOnce(),
 ) -> Ended {
     if let Some(cause) = caller.stop.cause() {
         let result = CallResult::never_started(cause.reason);
-        return Ended { result, instance_lost: false, survivors: None };
+        return Ended { result, survivors: None };
     }
     let (kind, limits, started) = (tool.factory.kind, caller.limits, Instant::now());
     let timeout =
@@ -119,6 +119,9 @@ pub(super) async fn execute(
         Exit::Dropped => kind == Kind::PerSession,
         Exit::Returned(_) | Exit::Failed(_) => false,
     };
+    if instance_lost {
+        on_loss();
+    }
     let scope = cx.scope();
     if kind == Kind::PerSession && (instance_lost || standing == Standing::Alone) {
         scope.defer(instance.close());
@@ -134,7 +137,7 @@ pub(super) async fn execute(
         report.unconfirmed(&survivors);
     }
     let result = report.finish(&cx, started.elapsed());
-    Ended { result, instance_lost, survivors: (!survivors.is_empty()).then(|| scope.clone()) }
+    Ended { result, survivors: (!survivors.is_empty()).then(|| scope.clone()) }
 }
 
 impl From<Result<Result<Output, ToolError>, JoinError>> for Exit {

@@ -152,10 +152,9 @@ impl Execution {
             let (built, job) = (&tool.0, Job { call, nature, caller });
             let instance = lock(&built.standalone).lend(&built.definition, session);
             let standing = if session.is_some() { Standing::Toolbox } else { Standing::Alone };
-            let ended = execute(&built.definition, instance.clone(), job, standing, |_| {}).await;
-            if ended.instance_lost {
-                lock(&built.standalone).retire(&instance, session);
-            }
+            let retire = || lock(&built.standalone).retire(&instance, session);
+            let ended =
+                execute(&built.definition, instance.clone(), job, standing, |_| {}, retire).await;
             drop(turn);
             if let Some(member) = member.filter(|_| ended.survivors.is_some()) {
                 member.lose("the work of another tool");

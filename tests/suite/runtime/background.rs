@@ -217,3 +217,33 @@ async fn their_end_does_not_wake_a_run_that_was_left_waiting() {
         (1, vec![json!("cancelled"); 2])
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sub_agent_can_be_cancelled_by_the_reply_that_starts_it() {
+    let reply = Reply::new()
+        .call("helper", json!({"task": "Go.", "background": true}))
+        .call("background", json!({"action": "cancel", "handle": 1}));
+    let (agent, _, log) = agent([reply.into(), Turn::text("Done.")]);
+    let session = agent.spawn();
+    let mut events = session.subscribe();
+    session.run("Go.").await.unwrap();
+    assert_eq!((ended(&mut events).await, &*log.read()), (CallStatus::Cancelled, ""));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_halt_after_its_run_does_not_wait_for_its_own_clean_up() {
+    let halts = json!({"name": "halts", "seconds": 10, "action": "halt", "cleanup": 4});
+    let mut own = halts.clone();
+    own["background"] = true.into();
+    for first in [Turn::call("probe", own), in_background()] {
+        let turns = [first, start("other", "keep", 12), Turn::text("Started.")];
+        let (model, log) = (ScriptedModel::new(turns), Log::default());
+        let agent = Agent::builder(model.clone()).tool(probe().background()).value(log.clone());
+        let run = go(agent.sub_agent(helper("helper", json!([halts]))));
+        let _session = run.session().clone();
+        run.await.unwrap();
+        sleep(DAY).await;
+        assert!(log.read().ends_with(" halts"), "{}", log.read());
+        assert_eq!(model.requests().len(), 3);
+    }
+}

@@ -111,3 +111,11 @@ async fn a_failed_request_is_a_typed_error_and_the_session_goes_on() {
     );
     assert_eq!(session.run("Again.").await.unwrap().text, "Back.");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_panicked_gets_no_call_during_the_clean_up() {
+    let calls = json!([{"action": "panic", "cleanup": 4}, {"seconds": 1}, {}]);
+    let model = ScriptedModel::new([batch("probe", calls), Turn::text("Done.")]);
+    let agent = Agent::builder(model).tool(Shared::default).max_parallel_calls(2);
+    assert_eq!(results_of(agent).await.1[1..], ["2", "1"]);
+}

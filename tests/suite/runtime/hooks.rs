@@ -191,3 +191,26 @@ async fn a_result_is_changed_or_withheld_also_on_a_halt_or_a_cancel() {
         assert_eq!(*text, format!("The call ran, but its result was withheld. {reason}"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_halt_holds_on_a_call_that_was_cut() {
+    let cut = Reply::new().call("probe", json!({"name": "halt"})).cut();
+    let model = ScriptedModel::new([cut.into(), Turn::text("Done.")]);
+    let outcome = go(Agent::builder(model).tool(probe()).hook(At("call"))).await.unwrap();
+    assert_eq!((outcome.status, &*outcome.text), (RunStatus::Halted, "Enough."));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_halt_on_a_background_result_stops_a_later_run() {
+    let model = ScriptedModel::new([
+        Turn::call("probe", json!({"name": "halt", "seconds": 10, "background": true})),
+        Turn::text("Started."),
+        Turn::call("probe", json!({"seconds": 60})),
+        Turn::text("Done."),
+    ]);
+    let agent = Agent::builder(model).tool(probe().background()).hook(At("result"));
+    let session = agent.build().unwrap().spawn();
+    session.run("Start.").await.unwrap();
+    let outcome = session.run("Wait.").await.unwrap();
+    assert_eq!((outcome.status, &*outcome.text), (RunStatus::Halted, "Enough."));
+}

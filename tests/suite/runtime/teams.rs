@@ -208,3 +208,31 @@ async fn a_parent_is_told_that_the_user_stopped_its_child() {
     );
     assert_eq!(run.await.unwrap().text, "Done.");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_close_waits_for_the_tools_of_a_child_that_it_stops() {
+    let log = Log::default();
+    let closed = log.clone();
+    let tool = probe().on_session_end(move |session| {
+        let log = closed.clone();
+        async move {
+            // Only the child's session has used the tool.
+            if log.read().contains(&session.to_string()) {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                log.add("closed");
+            }
+        }
+    });
+    let model = ScriptedModel::new([Turn::call("probe", json!({"seconds": 60}))]);
+    let mut run =
+        go(lead([task("a")], &log).sub_agent(hire("a", Agent::builder(model).tool(tool))));
+    let root = run.session().clone();
+    let child = next(&mut run, |event| match event {
+        EventKind::RunStarted { session, .. } if session != root.id() => Some(session),
+        _ => None,
+    });
+    log.add(child.await.to_string());
+    running(&mut run).await;
+    root.close().await;
+    assert_has(&log.read(), "closed");
+}

@@ -24,6 +24,8 @@ pub struct Probe {
     pub action: String,
     /// It does not look at its token.
     pub deaf: bool,
+    /// How many seconds its clean-up takes.
+    pub cleanup: u64,
     pub changes: bool,
     pub exclusive: bool,
     pub uninterruptible: bool,
@@ -49,6 +51,9 @@ impl Probe {
         let log = cx.value::<Log>().cloned().unwrap_or_default();
         log.add(format!("+{}", self.name));
         cx.stdout(&self.name);
+        if let seconds @ 1.. = self.cleanup {
+            cx.defer(move |_| tokio::time::sleep(Duration::from_secs(seconds)));
+        }
         let wait = tokio::time::sleep(Duration::from_secs(self.seconds));
         if self.deaf {
             wait.await

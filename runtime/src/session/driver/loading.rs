@@ -127,14 +127,8 @@ impl Driver {
         self.effects.feed.end(None);
     }
 
-    async fn close_tools(&self) {
-        let tools = self
-            .effects
-            .agent
-            .0
-            .team()
-            .into_iter()
-            .flat_map(|(_, member)| member.offered().into_owned());
-        join_all(Vec::from_iter(tools.map(|tool| tool.release(self.effects.feed.session)))).await;
+    async fn close_tools(&mut self) {
+        self.effects.agent.0.release_tools(self.effects.feed.session).await;
+        join_all(mem::take(&mut self.effects.closing)).await;
     }
 }

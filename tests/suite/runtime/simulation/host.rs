@@ -1,0 +1,198 @@
+//! The user of one session, who prompts, steers, answers, cancels and closes at random.
+
+use std::sync::{Arc, Mutex};
+
+use haltable::{
+    CallId, Command, Decision, Error, EventKind, Events, Run, RunId, Session, SessionStatus,
+    model::ToolCall,
+};
+use tokio::task::JoinSet;
+
+use super::{
+    team::decide,
+    trace::{Halter, Note, Seat, Target},
+    world::World,
+};
+
+#[derive(Clone)]
+pub struct Host {
+    world: World,
+    seat: Seat,
+    session: Session,
+    /// The runs and the calls that it has heard of, at any depth.
+    known: Arc<Mutex<(Vec<RunId>, Vec<CallId>)>>,
+}
+
+impl Host {
+    pub fn new(world: &World, seat: Seat, session: Session) -> Self {
+        Self { world: world.clone(), seat, session, known: Arc::default() }
+    }
+
+    /// Uses the session for a while, and says whether it has closed it.
+    pub async fn meddle(&self, errands: &mut JoinSet<()>) -> bool {
+        let (world, session) = (&self.world, &self.session);
+        errands.spawn(self.clone().follow(session.subscribe()));
+        let mut held = Vec::new();
+        let mut choice = world.pick(&[0, 3, 3, 4]);
+        for _ in 0..=world.below(14) {
+            match choice {
+                0 | 1 => _ = errands.spawn(self.clone().await_run(self.prompt())),
+                2 => held.push(self.prompt()),
+                3 => self.resume_or_prompt(errands).await,
+                4 => self.say(Command::steer("Turn.")),
+                5 => self
+                    .run()
+                    .into_iter()
+                    .for_each(|run| self.say(Command::steer_run(run, "Turn."))),
+                6 => held.pop().into_iter().for_each(|run| {
+                    self.note(Note::Cancel(Target::Run(run.id())));
+                    drop(run);
+                }),
+                7 => {
+                    self.note(Note::Cancel(Target::CurrentRun));
+                    session.cancel();
+                }
+                8 => self.run().into_iter().for_each(|run| {
+                    errands.spawn(self.cancel(Target::Run(run), Command::cancel_run(run)));
+                }),
+                9..=12 => self.call().into_iter().for_each(|call| {
+                    errands.spawn(self.cancel(Target::Call(call), Command::cancel_call(call)));
+                }),
+                _ => world.pause().await,
+            }
+            world.pause().await;
+            choice = world.below(16);
+        }
+        held.into_iter().for_each(|run| _ = errands.spawn(self.clone().await_run(run)));
+        if world.plan.store && world.one_in(4) {
+            self.note(Note::Cancel(Target::Session));
+            session.close().await;
+            self.note(Note::Closed);
+            return true;
+        }
+        self.settle().await;
+        false
+    }
+
+    /// Brings whatever an earlier process has left open to its end.
+    pub async fn finish(&self, errands: &mut JoinSet<()>) {
+        errands.spawn(self.clone().follow(self.session.subscribe()));
+        self.note(Note::Spoke);
+        self.session.send(Command::resume()).await.unwrap();
+        self.settle().await;
+    }
+
+    /// Looks at the transcript, at a moment when no background call has woken the session.
+    async fn settle(&self) {
+        loop {
+            self.session.idle().await;
+            let (transcript, status) =
+                tokio::join!(biased; self.session.transcript(), self.session.status());
+            match (transcript, status) {
+                (Ok(transcript), Ok(SessionStatus::Idle)) => {
+                    return self.world.show(self.seat, &transcript);
+                }
+                (_, Ok(SessionStatus::Running)) => {}
+                _ => return,
+            }
+        }
+    }
+
+    fn note(&self, note: Note) {
+        self.world.note(self.seat, note);
+    }
+
+    fn prompt(&self) -> Run {
+        self.note(Note::Spoke);
+        self.session.run("Go.")
+    }
+
+    fn say(&self, command: Command) {
+        self.note(Note::Spoke);
+        drop(self.session.send(command));
+    }
+
+    async fn resume_or_prompt(&self, errands: &mut JoinSet<()>) {
+        self.note(Note::Spoke);
+        let run = self.session.resume().await.ok().flatten().unwrap_or_else(|| self.prompt());
+        errands.spawn(self.clone().await_run(run));
+    }
+
+    async fn await_run(self, run: Run) {
+        let id = run.id();
+        self.note(Note::Awaited(id, run.await));
+    }
+
+    fn cancel(&self, target: Target, command: Command) -> impl Future<Output = ()> + use<> {
+        self.note(Note::Cancel(target));
+        let (host, sent) = (self.clone(), self.session.send(command));
+        async move {
+            if sent.await.is_ok() {
+                host.note(Note::Acknowledged(target));
+            }
+        }
+    }
+
+    fn run(&self) -> Option<RunId> {
+        self.recent(&self.known.lock().unwrap().0)
+    }
+
+    fn call(&self) -> Option<CallId> {
+        self.recent(&self.known.lock().unwrap().1)
+    }
+
+    fn recent<T: Copy>(&self, all: &[T]) -> Option<T> {
+        (!all.is_empty()).then(|| self.world.pick(&all[all.len().saturating_sub(4)..]))
+    }
+
+    /// Reads the session's events until it ends, and answers what is asked.
+    async fn follow(self, mut events: Events) {
+        let mut answers = JoinSet::new();
+        while let Some(event) = events.next().await {
+            match event.kind {
+                EventKind::RunStarted { .. } => self.known.lock().unwrap().0.extend(event.run),
+                EventKind::ApprovalRequested { call, .. } => {
+                    self.known.lock().unwrap().1.push(call.id);
+                    if self.world.plan.by_command {
+                        answers.spawn(self.clone().approve(call));
+                    }
+                }
+                EventKind::CallStarted { call, .. } => {
+                    self.known.lock().unwrap().1.push(call.id);
+                    if &*call.tool == "client" {
+                        answers.spawn(self.clone().serve(call.id));
+                    }
+                }
+                EventKind::CallFinished { result, .. } if result.data["handle"].is_u64() => {}
+                EventKind::CallFinished { call: ToolCall { id: call, .. }, result, .. }
+                | EventKind::BackgroundFinished { call, result, .. } => {
+                    self.note(Note::Heard(call, result.status));
+                }
+                EventKind::Error { .. } => events = self.session.subscribe_from(events.cursor()),
+                _ => {}
+            }
+        }
+    }
+
+    async fn approve(self, call: ToolCall) {
+        let id = call.id;
+        let decision = decide(self.world.clone(), self.seat, call).await;
+        if let Err(Error::Refused(_)) = self.session.send(Command::answer(id, decision)).await {
+            let _ = self.session.send(Command::answer(id, Decision::Deny(String::new()))).await;
+        }
+    }
+
+    /// Runs a call of the client's tool.
+    async fn serve(self, call: CallId) {
+        self.world.pause().await;
+        let command = match self.world.below(16) {
+            0 if self.world.plan.halts => {
+                let halt = self.world.halt(self.seat, Halter::Person(call));
+                Command::answer(call, Decision::Halt(halt.message().into()))
+            }
+            1 | 2 => Command::result(call, Err("tool fault".into())),
+            _ => Command::result(call, Ok("Done.".into())),
+        };
+        let _ = self.session.send(command).await;
+    }
+}

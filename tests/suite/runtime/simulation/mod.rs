@@ -1,0 +1,130 @@
+//! Seeded runs of trees of agents on paused time, with every kind of stop and fault at random
+//! points. The six promises are checked after each. See docs/testing.md.
+
+mod host;
+mod model;
+mod process;
+mod promises;
+mod store;
+mod story;
+mod team;
+mod tools;
+mod trace;
+mod world;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    panic::catch_unwind,
+};
+
+use haltable::{EventKind, RunStatus};
+
+use process::play;
+use story::Story;
+use trace::{Note, Target, render};
+use world::World;
+
+const SEEDS: Range<u64> = 0..300;
+const COMMAND: &str = "cargo test --workspace --test suite simulation -- --nocapture";
+/// How many different ones [`situations`] tells of.
+const SITUATIONS: usize = 26;
+
+/// `HALTABLE_SEEDS` is one seed, or a range such as `0..100000`.
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("HALTABLE_SEEDS").ok()?;
+    let number = |text: &str| text.parse::<u64>().expect("HALTABLE_SEEDS must be N or A..B");
+    Some(match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    })
+}
+
+#[test]
+fn the_six_promises_hold() {
+    let (seeds, mut met) = (chosen_seeds().unwrap_or(SEEDS), BTreeMap::<_, u64>::new());
+    let mut failed = Vec::new();
+    for seed in seeds.clone() {
+        let (broken, situations) = catch_unwind(|| judge(seed, seeds.end - seeds.start == 1))
+            .unwrap_or_else(|_| (vec!["the simulation itself".into()], BTreeSet::new()));
+        broken.iter().for_each(|how| println!("Seed {seed} breaks {how}"));
+        failed.extend(broken.first().map(|_| seed));
+        situations.into_iter().for_each(|situation| *met.entry(situation).or_default() += 1);
+    }
+    println!("Seeds that met each situation: {met:#?}");
+    if let Some(seed) = failed.first() {
+        panic!("{} seeds fail. For a trace: HALTABLE_SEEDS={seed} {COMMAND}", failed.len());
+    }
+    // A simulation that no longer got anywhere would keep every promise.
+    assert!(seeds != SEEDS || met.len() == SITUATIONS, "a situation is no longer met");
+}
+
+#[test]
+fn a_seed_plays_out_alike_each_time() {
+    for seed in chosen_seeds().unwrap_or(0..30) {
+        let [first, second] = [(); 2].map(|()| render(&play(&World::new(seed))));
+        let difference = first.lines().zip(second.lines()).find(|(first, second)| first != second);
+        assert!(first == second, "{difference:#?}\nTo repeat: HALTABLE_SEEDS={seed} {COMMAND}");
+    }
+}
+
+/// Plays a seed, and gives the promises that it breaks and the situations that it meets.
+fn judge(seed: u64, shows_trace: bool) -> (Vec<String>, BTreeSet<String>) {
+    let world = World::new(seed);
+    let lines = play(&world);
+    if shows_trace {
+        println!("{:?}\n{}", world.plan, render(&lines));
+    }
+    let story = Story::new(world.plan, &lines);
+    (promises::broken(&story), situations(&story))
+}
+
+fn situations(story: &Story<'_>) -> BTreeSet<String> {
+    let mut met = BTreeSet::new();
+    for (at, seat, note) in story.notes() {
+        let at_work = |target| {
+            story.pieces.iter().any(|piece| {
+                piece.span.start < at
+                    && piece.span.end >= at
+                    && piece.body().is_some()
+                    && story.is_under(piece, seat, target)
+            })
+        };
+        met.insert(match note {
+            Note::Stored(event) => match &event.kind {
+                EventKind::CallFinished { result, .. } => format!("a call is {:?}", result.status),
+                EventKind::RunFinished(outcome) => format!("a run is {:?}", outcome.status),
+                EventKind::BackgroundFinished { .. } => "a background call ends".into(),
+                EventKind::Compacted { .. } => "a compaction".into(),
+                EventKind::RunStarted { resumed: true, .. } if event.parent.is_some() => {
+                    "a sub-agent resumes".into()
+                }
+                _ => continue,
+            },
+            Note::Cancel(target) if at_work(*target) => match target {
+                Target::Call(_) => "a cancel of a call at work",
+                Target::Run(_) | Target::CurrentRun => "a cancel of a run at work",
+                Target::Session => "a close or shutdown at work",
+            }
+            .into(),
+            Note::Crashed | Note::StoreFailed | Note::Draining if at_work(Target::Session) => {
+                format!("{note:?} at work")
+            }
+            Note::Ended(_, trace::Exit::Panicked) => "a tool panics".into(),
+            _ => continue,
+        });
+    }
+    for call in &story.calls {
+        met.extend((story.bodies(call).len() > 1).then(|| "a call is run again".into()));
+    }
+    for run in &story.runs {
+        let grandparent = story.parent(run).and_then(|call| story.parent(story.run_of(call)));
+        met.extend(
+            grandparent
+                .and(run.status())
+                .filter(|status| matches!(status, RunStatus::Cancelled | RunStatus::Halted))
+                .map(|status| format!("a run two levels down is {status:?}")),
+        );
+    }
+    met
+}

@@ -1,0 +1,28 @@
+//! The six promises, each as a check of a seed's story. Numbers in their messages are lines of it.
+
+mod failure;
+mod halt;
+mod once;
+mod results;
+mod scope;
+mod stopped;
+
+use super::story::Story;
+
+type Check = fn(&Story<'_>) -> anyhow::Result<()>;
+
+const PROMISES: [(&str, Check); 6] = [
+    ("1. Stopped means stopped", stopped::check),
+    ("2. Stop as little as you like", scope::check),
+    ("3. Every call has exactly one result", results::check),
+    ("4. Halt stops the whole loop", halt::check),
+    ("5. A failure stays where it happened", failure::check),
+    ("6. Nothing is done twice", once::check),
+];
+
+/// Each promise that is broken, with the first sign of it.
+pub fn broken(story: &Story<'_>) -> Vec<String> {
+    let verdict =
+        |(promise, check): &(&str, Check)| Some(format!("{promise}: {}", check(story).err()?));
+    PROMISES.iter().filter_map(verdict).collect()
+}

@@ -1,0 +1,48 @@
+//! A tool runs only once the store knows it, and again only if that is safe and a crash cut it off.
+
+use anyhow::{Result, ensure};
+use haltable::CallStatus;
+
+use super::super::{story::Story, tools::is_repeatable, trace::Exit};
+
+pub fn check(story: &Story<'_>) -> Result<()> {
+    for piece in story.pieces.iter().filter(|piece| piece.body().is_some()) {
+        ensure!(
+            piece.call.is_some(),
+            "the tool runs at {} before the store knows its call",
+            piece.span.start
+        );
+    }
+    for call in &story.calls {
+        let (bodies, first) = (story.bodies(call), call.span.start);
+        ensure!(call.starts.len() <= 3, "the call of {first} is started over three times");
+        for (earlier, (piece, body)) in bodies.iter().enumerate() {
+            let at = piece.span.start;
+            let starts = call.starts.iter().filter(|start| **start < at).count();
+            ensure!(starts > earlier, "the tool runs at {at} before the store has its start");
+            ensure!(at < call.span.end, "the call of {first} is run at {at}, after its result");
+            ensure!(
+                earlier == 0 || is_repeatable(body.tag),
+                "the call of {first} is run again at {at}, which is not safe"
+            );
+            ensure!(body.key == bodies[0].1.key, "the call of {first} has another key at {at}");
+        }
+        for pair in call.starts.windows(2) {
+            ensure!(
+                story.is_interrupted(call.seat, pair[0]..pair[1]),
+                "the call of {first} is started again at {} with no crash",
+                pair[1]
+            );
+        }
+        if bodies.last().is_some_and(|(piece, _)| piece.exit == Some(Exit::Killed)) {
+            let status = call.end().map(|result| result.status);
+            ensure!(
+                status == Some(CallStatus::Unknown),
+                "the call of {first} was cut off, but is {status:?}"
+            );
+        }
+        let children = story.runs.iter().filter(|run| run.parent == Some(call.id)).count();
+        ensure!(children <= 1, "the task of {first} is given to {children} sub-agents");
+    }
+    Ok(())
+}

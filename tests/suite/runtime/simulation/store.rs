@@ -1,0 +1,158 @@
+//! A store that is slow, fails, panics and loses its answers, and that outlives its process.
+
+use std::{
+    future::pending,
+    panic::resume_unwind,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::FutureExt;
+use haltable::{
+    Agent, Error, Event, EventKind, Runtime, SessionId, SessionStatus,
+    model::ScriptedModel,
+    store::{Entry, Filter, MemoryStore, SessionInfo, Store, StoreError},
+};
+
+use super::{
+    trace::{Note, Seat},
+    world::World,
+};
+
+/// The longest from a command to the storing of what it led to: an unload, a load and two writes.
+pub const LAG: Duration = Duration::from_millis(2000);
+
+/// What outlasts a crash.
+#[derive(Clone)]
+pub struct Disk {
+    memory: MemoryStore,
+    pub sessions: Vec<SessionId>,
+    claims: Arc<Mutex<Vec<(SessionId, u64)>>>,
+}
+
+impl Disk {
+    pub async fn new(seats: usize) -> Self {
+        let (memory, mut sessions) = (MemoryStore::default(), Vec::new());
+        for info in (0..seats).map(|_| SessionInfo::new()) {
+            memory.put(&info).await.unwrap();
+            sessions.push(info.id);
+        }
+        Self { memory, sessions, claims: Arc::default() }
+    }
+
+    /// The store for a new process.
+    pub async fn mount(&self, world: &World, fails: bool) -> RandomStore {
+        self.release_all().await;
+        RandomStore { world: world.clone(), disk: self.clone(), fails }
+    }
+
+    async fn release_all(&self) {
+        let claims = std::mem::take(&mut *self.claims.lock().unwrap());
+        for (session, epoch) in claims {
+            self.memory.release(session, epoch).await.unwrap();
+        }
+    }
+
+    /// The lasting events of a session, each with the position of its entry.
+    pub async fn events(&self, seat: Seat) -> Result<Vec<(u64, Event)>, Error> {
+        self.release_all().await;
+        let agent = Agent::builder(ScriptedModel::new([])).build().unwrap();
+        let session =
+            Runtime::with_store(self.memory.clone()).open(agent, self.sessions[seat]).await?;
+        let mut events = session.subscribe_from(0);
+        let next = || events.next().now_or_never()?.map(|event| (events.cursor() - 1, event));
+        let is_lasting = |event: &Event| !matches!(event.kind, EventKind::TextDelta { .. });
+        Ok(std::iter::from_fn(next).filter(|(_, event)| is_lasting(event)).collect())
+    }
+}
+
+pub struct RandomStore {
+    world: World,
+    disk: Disk,
+    fails: bool,
+}
+
+impl RandomStore {
+    fn seat(&self, session: SessionId) -> Seat {
+        self.disk.sessions.iter().position(|id| *id == session).unwrap()
+    }
+
+    /// Takes its time, and fails about once in `odds`.
+    async fn falter(&self, session: SessionId, odds: u64) -> Result<(), StoreError> {
+        if self.world.plan.slow_store {
+            self.world.wait(&[100, 100, 200]).await;
+        }
+        if !self.world.is_on() {
+            return pending().await;
+        }
+        if !(self.fails && self.world.one_in(odds)) {
+            return Ok(());
+        }
+        self.world.note(self.seat(session), Note::StoreFailed);
+        if self.world.one_in(4) {
+            resume_unwind(Box::new("store fault"));
+        }
+        Err(StoreError::failed("store fault"))
+    }
+}
+
+impl Store for RandomStore {
+    async fn claim(&self, session: SessionId) -> Result<u64, StoreError> {
+        self.falter(session, 20).await?;
+        let epoch = self.disk.memory.claim(session).await?;
+        self.disk.claims.lock().unwrap().push((session, epoch));
+        Ok(epoch)
+    }
+
+    async fn release(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
+        self.disk.memory.release(session, epoch).await
+    }
+
+    async fn append(
+        &self,
+        session: SessionId,
+        epoch: u64,
+        position: u64,
+        entries: &[Entry],
+        status: SessionStatus,
+    ) -> Result<(), StoreError> {
+        self.falter(session, 40).await?;
+        // Through serde, as a store on disk would keep them.
+        let entries: Vec<Entry> =
+            serde_json::from_slice(&serde_json::to_vec(entries).unwrap()).unwrap();
+        self.disk.memory.append(session, epoch, position, &entries, status).await?;
+        self.world
+            .note(self.seat(session), Note::Landed(position..position + entries.len() as u64));
+        self.falter(session, 40).await
+    }
+
+    async fn read(
+        &self,
+        session: SessionId,
+        position: u64,
+        limit: usize,
+    ) -> Result<Vec<Entry>, StoreError> {
+        self.falter(session, if position == 0 { 20 } else { 200 }).await?;
+        self.disk.memory.read(session, position, limit).await
+    }
+
+    async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
+        self.disk.memory.put(info).await
+    }
+
+    async fn find(&self, key: &str) -> Result<Option<SessionInfo>, StoreError> {
+        self.disk.memory.find(key).await
+    }
+
+    async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+        self.disk.memory.list(filter, limit).await
+    }
+
+    async fn count(&self, filter: &Filter) -> Result<usize, StoreError> {
+        self.disk.memory.count(filter).await
+    }
+
+    async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
+        self.disk.memory.delete(session).await
+    }
+}
