@@ -1,15 +1,15 @@
 //! What durability costs: rounds a second on SQLite, and the time to resume. See docs/benchmarks.md.
 
-use std::{
-    io::Write,
-    time::{Duration, Instant},
-};
+mod measure;
+
+use std::{io::Write, time::Instant};
 
 use haltable::{
     Agent, Runtime,
     model::{ScriptedModel, Turn},
     store::{MemoryStore, SqliteStore, Store},
 };
+use measure::{milliseconds, spread};
 use serde_json::json;
 
 const REPEATS: usize = 5;
@@ -82,15 +82,8 @@ fn sync_times() -> Vec<f64> {
     (0..101).map(sync).collect()
 }
 
-fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1000.0
-}
-
-fn report(what: &str, mut samples: Vec<f64>, digits: usize) {
-    samples.sort_by(f64::total_cmp);
-    let (least, median, most) =
-        (samples[0], samples[samples.len() / 2], samples[samples.len() - 1]);
-    println!("| {what} | {median:.digits$} ({least:.digits$} to {most:.digits$}) |");
+fn report(what: &str, samples: Vec<f64>, digits: usize) {
+    println!("| {what} | {} |", spread(&samples, digits));
 }
 
 #[tokio::main]

@@ -1,9 +1,12 @@
 //! What a container adds to a call of `eval_tool`. See docs/benchmarks.md.
 
+mod measure;
+
 use std::time::Instant;
 
 use haltable::{Agent, Toolbox, model::ScriptedModel, tool::IntoTool};
 use haltable_tools::eval::{ContainerEval, EvalTool};
+use measure::{milliseconds, spread};
 use serde_json::json;
 
 /// `scripts/services/docker` makes it.
@@ -20,7 +23,7 @@ async fn call(session: &Toolbox) -> f64 {
     let (arguments, started) = (json!({"action": "shell", "code": "echo ping"}), Instant::now());
     let result = session.execution("eval_tool", arguments).unwrap().run().await;
     assert_eq!(&*result.output, "ping\n");
-    started.elapsed().as_secs_f64() * 1000.0
+    milliseconds(started.elapsed())
 }
 
 async fn first_calls(agent: &Agent) -> Vec<f64> {
@@ -43,11 +46,8 @@ async fn warm_calls(agent: &Agent) -> Vec<f64> {
     times
 }
 
-fn report(what: &str, mut samples: Vec<f64>) {
-    samples.sort_by(f64::total_cmp);
-    let (least, median, most) =
-        (samples[0], samples[samples.len() / 2], samples[samples.len() - 1]);
-    println!("| {what} | {median:.0} ({least:.0} to {most:.0}) |");
+fn report(what: &str, samples: Vec<f64>) {
+    println!("| {what} | {} |", spread(&samples, 0));
 }
 
 #[tokio::main]

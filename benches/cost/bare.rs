@@ -74,7 +74,8 @@ impl Client {
             if id.is_empty() {
                 return text;
             }
-            let result = crate::echo(serde_json::from_str::<Echo>(&arguments).unwrap().text).await;
+            let result =
+                crate::workload::echo(serde_json::from_str::<Echo>(&arguments).unwrap().text).await;
             let call = json!({"id": id, "type": "function", "function": {"name": "echo", "arguments": arguments}});
             messages.push(json!({"role": "assistant", "tool_calls": [call]}));
             messages.push(json!({"role": "tool", "tool_call_id": id, "content": result}));

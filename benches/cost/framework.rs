@@ -10,7 +10,8 @@ struct Echo {
 
 pub fn agent(url: &str) -> Agent {
     let model = OpenAi::builder("mock").base_url(url).build().unwrap();
-    Agent::builder(model).tool(async |args: Echo| Ok(crate::echo(args.text).await)).build().unwrap()
+    let echo = async |args: Echo| Ok(crate::workload::echo(args.text).await);
+    Agent::builder(model).tool(echo).build().unwrap()
 }
 
 pub async fn run(agent: Agent, prompt: String) -> String {

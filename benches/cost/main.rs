@@ -1,45 +1,35 @@
 //! What a round and a session cost, beside a loop with no framework. See docs/benchmarks.md.
 //!
 //! The server and each measurement are processes of their own, so that none is charged for another.
+//! `HALTABLE_PEERS` names the program of benches/peers, which adds other frameworks.
 
 mod bare;
+mod chart;
 mod framework;
+#[path = "../measure.rs"]
+mod measure;
 mod server;
+mod workload;
 
 use std::{
     env,
     io::{BufRead, BufReader},
+    path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::atomic::{AtomicUsize, Ordering},
-    time::Duration,
 };
 
-use rustix::{
-    process::{Resource, getrlimit, setrlimit},
-    time::{ClockId, clock_gettime},
-};
-use tokio::{sync::Notify, task::JoinSet};
+use measure::{percentile, spread};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use workload::{LONG, PARK, SHORT, Workload};
 
-const CLIENTS: [&str; 2] = ["bare", "haltable"];
-const REPEATS: usize = 7;
-const W1_SESSIONS: usize = 200;
-const W1_ROUNDS: usize = 10;
-const W3_SESSIONS: usize = 2000;
-/// The prompt is the number of rounds to ask for. With this one, the tool never returns.
-const PARK: usize = 0;
+const REPEATS: usize = 9;
+const MEASURES: [&str; 3] =
+    ["W1, µs of CPU a round", "W2, µs of CPU a round", "W3, KiB a parked session"];
 
-static PARKED: AtomicUsize = AtomicUsize::new(0);
-static ALL_PARKED: Notify = Notify::const_new();
-
-/// The one tool of every client.
-async fn echo(text: String) -> String {
-    if text == "park" {
-        if PARKED.fetch_add(1, Ordering::Relaxed) + 1 == W3_SESSIONS {
-            ALL_PARKED.notify_one();
-        }
-        std::future::pending::<()>().await;
-    }
-    text
+struct Client {
+    name: &'static str,
+    program: PathBuf,
+    samples: [Vec<f64>; MEASURES.len()],
 }
 
 fn main() {
@@ -48,75 +38,73 @@ fn main() {
     setrlimit(Resource::Nofile, files).expect("the limit on open files can be raised");
     match &Vec::from_iter(env::args().skip(1))[..] {
         [role] if role == "server" => server::serve(),
-        [client, url, rounds] if CLIENTS.contains(&&**client) => {
-            println!("{}", measure(client, url, rounds.parse().unwrap()));
-            std::process::exit(0);
-        }
+        [client, url, workload] => work(client, url, workload.parse().unwrap()),
         _ => compare(),
     }
 }
 
-fn compare() {
-    let this = || Command::new(env::current_exe().unwrap());
-    let mut server =
-        this().arg("server").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let url = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let run = |client: &str, rounds: usize| -> f64 {
-        let output = this()
-            .args([client, &url, &rounds.to_string()])
-            .stderr(Stdio::inherit())
-            .output()
-            .unwrap();
-        String::from_utf8(output.stdout).unwrap().trim().parse().expect("the client failed")
-    };
-
-    // Clients take turns, so that a busy moment on the machine falls on both.
-    let mut samples = CLIENTS.map(|_| (Vec::new(), Vec::new()));
-    for _ in 0..REPEATS {
-        for (client, (cpu, memory)) in CLIENTS.iter().zip(&mut samples) {
-            cpu.push(
-                (run(client, W1_ROUNDS) - run(client, 1)) / (W1_SESSIONS * (W1_ROUNDS - 1)) as f64,
-            );
-            memory.push(run(client, PARK));
-        }
+#[tokio::main]
+async fn work(client: &str, url: &str, workload: Workload) {
+    if client == "haltable" {
+        let agent = framework::agent(url);
+        workload.measure(|prompt| framework::run(agent.clone(), prompt)).await
+    } else {
+        let bare = bare::Client::new(url);
+        workload.measure(|prompt| bare.clone().run(prompt)).await
     }
-    println!("| | W1, µs of CPU a round | W3, KiB a parked session |\n|---|--:|--:|");
-    for (client, (cpu, memory)) in CLIENTS.iter().zip(samples) {
-        println!("| {client} | {} | {} |", spread(cpu), spread(memory));
+}
+
+fn compare() {
+    let (this, peers) = (env::current_exe().ok(), env::var_os("HALTABLE_PEERS").map(PathBuf::from));
+    let clients =
+        [("bare loop", &this), ("haltable", &this), ("autoagents", &peers), ("rig", &peers)];
+    let mut clients = Vec::from_iter(clients.into_iter().filter_map(|(name, program)| {
+        Some(Client { name, program: program.clone()?, samples: Default::default() })
+    }));
+    let mut server = Command::new(this.unwrap());
+    let mut server =
+        server.arg("server").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let url = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+
+    // Clients take turns, so that a busy moment on the machine falls on all.
+    for _ in 0..REPEATS {
+        clients.iter_mut().for_each(|client| client.sample(&url));
     }
     server.wait().unwrap();
+
+    println!("| | {} |\n|---|--:|--:|--:|", MEASURES.join(" | "));
+    for Client { name, samples, .. } in &clients {
+        println!(
+            "| {name} | {} |",
+            samples.each_ref().map(|samples| spread(samples, 0)).join(" | ")
+        );
+    }
+    let medians = Vec::from_iter(clients.iter().map(|Client { name, samples, .. }| {
+        (*name, samples.each_ref().map(|samples| percentile(samples, 50)))
+    }));
+    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cost.svg");
+    std::fs::write(&file, chart::draw(MEASURES, &medians)).unwrap();
+    println!("\nThe chart is {}.", file.display());
 }
 
-/// The median, with the range.
-fn spread(mut samples: Vec<f64>) -> String {
-    samples.sort_by(f64::total_cmp);
-    format!("{:.0} ({:.0} to {:.0})", samples[REPEATS / 2], samples[0], samples[REPEATS - 1])
-}
-
-/// The process's CPU in microseconds, or for parked sessions the KiB that each takes.
-#[tokio::main]
-async fn measure(client: &str, url: &str, rounds: usize) -> f64 {
-    let (bare, agent) = (bare::Client::new(url), framework::agent(url));
-    let before = resident_kib();
-    let mut sessions = JoinSet::new();
-    for _ in 0..if rounds == PARK { W3_SESSIONS } else { W1_SESSIONS } {
-        match client {
-            "bare" => sessions.spawn(bare.clone().run(rounds.to_string())),
-            _ => sessions.spawn(framework::run(agent.clone(), rounds.to_string())),
+impl Client {
+    fn sample(&mut self, url: &str) {
+        let run = |sessions, rounds, text: &str| -> f64 {
+            let workload = Workload { sessions, rounds, text: text.into() }.to_string();
+            let mut command = Command::new(&self.program);
+            let output =
+                command.args([self.name, url, &workload]).stderr(Stdio::inherit()).output();
+            String::from_utf8(output.unwrap().stdout)
+                .unwrap()
+                .trim()
+                .parse()
+                .expect("the client failed")
         };
+        let per_round = |sessions, rounds, text| {
+            (run(sessions, rounds, text) - run(sessions, 1, text))
+                / (sessions * (rounds - 1)) as f64
+        };
+        let sample = [per_round(200, 10, SHORT), per_round(1, 200, LONG), run(2000, 1, PARK)];
+        self.samples.iter_mut().zip(sample).for_each(|(samples, new)| samples.push(new));
     }
-    if rounds == PARK {
-        tokio::select! {
-            () = ALL_PARKED.notified() => return (resident_kib() - before) / W3_SESSIONS as f64,
-            ended = sessions.join_next() => panic!("a session did not park: {ended:?}"),
-        }
-    }
-    assert!(sessions.join_all().await.iter().all(|answer| *answer == format!("{rounds} echoes")));
-    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap().as_micros() as f64
-}
-
-fn resident_kib() -> f64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim_end_matches("kB").trim().parse().unwrap()
 }

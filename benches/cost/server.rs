@@ -1,13 +1,20 @@
 //! A Chat Completions server that asks for as many calls as the prompt says, and then answers.
 
-use std::io;
+use std::{io, sync::OnceLock};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpSocket, TcpStream},
+    sync::Barrier,
 };
+
+use crate::workload::{PARK, Workload};
+
+/// Sessions that will park are answered only when all have asked, so that every client's pool
+/// ends up with one connection for each.
+static ALL_ASKED: OnceLock<Barrier> = OnceLock::new();
 
 #[derive(Deserialize)]
 struct Request {
@@ -17,7 +24,14 @@ struct Request {
 #[derive(Deserialize)]
 struct Message {
     role: String,
-    content: Option<String>,
+    #[serde(default)]
+    content: Value,
+}
+
+impl Message {
+    fn text(&self) -> &str {
+        self.content.as_str().or(self.content[0]["text"].as_str()).unwrap_or_default()
+    }
 }
 
 /// Prints its URL, and serves until its stdin ends.
@@ -48,13 +62,20 @@ async fn converse(stream: TcpStream) -> io::Result<()> {
         let mut body = vec![0; length.ok_or(io::ErrorKind::UnexpectedEof)?];
         stream.read_exact(&mut body).await?;
 
+        let Request { messages } = serde_json::from_slice(&body)?;
+        let prompt = messages.iter().find(|message| message.role == "user").unwrap();
+        let workload: Workload = prompt.text().parse().unwrap();
+        let is_echo =
+            |message: &&Message| message.role == "tool" && message.text().contains(&workload.text);
+        let echoed = messages.iter().filter(is_echo).count();
+        if workload.text == PARK {
+            ALL_ASKED.get_or_init(|| Barrier::new(workload.sessions)).wait().await;
+        }
+
         let mut response = String::from(
             "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n",
         );
-        for data in chunks(serde_json::from_slice(&body)?)
-            .iter()
-            .map(Value::to_string)
-            .chain(["[DONE]".into()])
+        for data in chunks(&workload, echoed).iter().map(Value::to_string).chain(["[DONE]".into()])
         {
             response += &format!("{:x}\r\ndata: {data}\n\n\r\n", data.len() + 8);
         }
@@ -63,21 +84,15 @@ async fn converse(stream: TcpStream) -> io::Result<()> {
 }
 
 /// A call takes eight chunks: its name, five pieces of arguments, the finish reason and the usage.
-fn chunks(Request { messages }: Request) -> Vec<Value> {
+fn chunks(workload: &Workload, echoed: usize) -> Vec<Value> {
     let chunk = |choices: Value| json!({"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "mock", "choices": choices});
     let delta = |delta: Value, finish: Option<&str>| {
         chunk(json!([{"index": 0, "delta": delta, "finish_reason": finish}]))
     };
-    let rounds: usize = messages[0].content.as_deref().unwrap().parse().unwrap();
-    let echoed = messages
-        .iter()
-        .filter(|message| message.role == "tool" && message.content.as_deref() == Some("ping"))
-        .count();
 
-    let mut chunks = if rounds == crate::PARK || echoed < rounds {
+    let mut chunks = if echoed < workload.rounds {
         let call = json!({"index": 0, "id": format!("call_{echoed:024}"), "type": "function", "function": {"name": "echo", "arguments": ""}});
-        let pieces =
-            ["{\"", "text", "\":\"", if rounds == crate::PARK { "park" } else { "ping" }, "\"}"];
+        let pieces = ["{\"", "text", "\":\"", &workload.text, "\"}"];
         let pieces = pieces.map(|piece| {
             delta(json!({"tool_calls": [{"index": 0, "function": {"arguments": piece}}]}), None)
         });
