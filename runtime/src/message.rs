@@ -1,10 +1,13 @@
 //! The transcript: shared, immutable messages, each a list of parts.
 
-use std::sync::Arc;
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, value::RawValue};
 
 use crate::{id::CallId, image::Image, outcome::CallStatus};
 
@@ -22,21 +25,41 @@ pub enum Role {
 }
 
 /// One message of a transcript. Clones share it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Message(Arc<Body>);
 
-#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Message")]
 struct Body {
     role: Role,
     parts: Box<[Part]>,
+    #[serde(skip)]
+    encoding: OnceLock<Option<Encoding>>,
+}
+
+/// A message as it is sent to the models that take this `form`.
+pub(crate) struct Encoding {
+    pub form: Arc<str>,
+    pub items: Box<[Box<RawValue>]>,
+}
+
+impl PartialEq for Message {
+    fn eq(&self, other: &Self) -> bool {
+        self.role() == other.role() && self.parts() == other.parts()
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message").field("role", &self.role()).field("parts", &self.parts()).finish()
+    }
 }
 
 impl Message {
     /// A message with these parts, for a transcript that the host kept in its own form.
     pub fn new(role: Role, parts: impl Into<Box<[Part]>>) -> Self {
-        Self(Arc::new(Body { role, parts: parts.into() }))
+        Self(Arc::new(Body { role, parts: parts.into(), encoding: OnceLock::new() }))
     }
 
     /// A message from the user.
@@ -106,6 +129,11 @@ impl Message {
             [Part::Result(result), ..] => Some(result),
             _ => None,
         }
+    }
+
+    /// The encoding that was made first.
+    pub(crate) fn encoding(&self, make: impl FnOnce() -> Option<Encoding>) -> Option<&Encoding> {
+        self.0.encoding.get_or_init(make).as_ref()
     }
 }
 

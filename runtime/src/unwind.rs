@@ -6,7 +6,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 
 /// Locks without poisoning: no lock in this crate is held across a half-made change.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -14,8 +14,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Runs the host's code, and gives the message of its panic as the error.
-pub(crate) async fn contain<T>(work: impl Future<Output = T>) -> Result<T, String> {
-    AssertUnwindSafe(work).catch_unwind().await.map_err(panic_message)
+pub(crate) fn contain<T>(work: impl Future<Output = T>) -> impl Future<Output = Result<T, String>> {
+    // An `async fn` would hold room for `work` twice.
+    AssertUnwindSafe(work).catch_unwind().map_err(panic_message)
 }
 
 pub(crate) fn panic_message(panic: Box<dyn Any + Send>) -> String {

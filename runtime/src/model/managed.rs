@@ -222,7 +222,7 @@ impl DynModel {
                 .ok_or(())
         };
         if !window.initialized()
-            && timeout(WINDOW_TIMEOUT, window.get_or_try_init(ask)).await.is_err()
+            && Box::pin(timeout(WINDOW_TIMEOUT, window.get_or_try_init(ask))).await.is_err()
             && warm
         {
             let _ = window.set(None);

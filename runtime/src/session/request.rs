@@ -1,6 +1,8 @@
 //! One turn at the model, in a task of its own: make room if need be, ask, and let the hooks look.
+//!
+//! What is seldom needed is boxed, so that each turn's task need not hold room for it.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use super::{
     feed::Feed,
@@ -55,7 +57,10 @@ impl Turn {
     pub async fn take(self) -> (Input, Option<Error>) {
         let publish = |kind| self.feed.send(self.place.root, self.place.event(kind));
         let mut deltas = Deltas::new(&publish);
-        let step = self.stop.token().run_until_cancelled(self.step(&mut deltas)).await;
+        let step = {
+            let step = pin!(self.step(&mut deltas));
+            self.stop.token().run_until_cancelled(step).await
+        };
         self.agent.0.quotas.spend(self.used_tokens(&step, &deltas));
         let mut replied = Replied {
             message: None,
@@ -104,18 +109,15 @@ impl Turn {
     async fn step(&self, deltas: &mut Deltas<'_>) -> Result<Step, Setback> {
         let (config, size) = (&*self.agent.0, self.likely_tokens());
         if size > ALWAYS_FITS {
-            self.model
-                .learn_window(
-                    self.history.view().iter().any(|message| message.role() == Role::Assistant),
-                )
-                .await;
+            let warm = self.history.view().iter().any(|message| message.role() == Role::Assistant);
+            self.model.learn_window(warm).await;
         }
         // The last fifth is for the reply.
         if let Some(window) = self
             .model
             .window()
             .filter(|window| size > window / 5 * 4 && self.progress.compactions == 0)
-            && let Some(compaction) = self.compact(window, false, deltas).await?
+            && let Some(compaction) = Box::pin(self.compact(window, false, deltas)).await?
         {
             return Ok(Step::Compacted(compaction));
         }
@@ -147,7 +149,7 @@ impl Turn {
         );
         match self.model.respond(request, deltas).await {
             Err(error) if error.kind() == ModelErrorKind::ContextExceeded => {
-                self.make_room(error, deltas).await
+                Box::pin(self.make_room(error, deltas)).await
             }
             reply => self.accept(reply.map_err(Setback::Model)?, deltas).await,
         }

@@ -1,11 +1,9 @@
 //! One exchange with a model: encode, send, read.
 
-use std::{fmt, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use async_openai::error::OpenAIError;
-use futures::{Stream, StreamExt, TryStreamExt};
-use serde_json::Value;
-use tokio::time::timeout;
+use reqwest::Response;
+use tokio::{task::yield_now, time::timeout};
 
 use super::{
     super::{
@@ -16,15 +14,21 @@ use super::{
     dialect::Dialect,
     endpoint::{Config, Endpoint, Wire},
     messages,
-    reading::{Reader, Reading, garbled},
-    responses, transport,
+    reading::{Reader, Reading},
+    responses,
+    sse::End,
+    transport,
 };
 use crate::{
-    error::{BuildError, ModelError, ModelErrorKind},
+    error::{BuildError, ModelError},
     message::Part,
 };
 
 const AFTER_FINISH: Duration = Duration::from_secs(5);
+/// How long a body may take to end after its last event. Only then can its connection be used again.
+const AFTER_LAST_EVENT: Duration = Duration::from_millis(20);
+/// How much is read before subscribers get a turn to take their deltas.
+const BYTES_PER_TURN: usize = 8 << 10;
 /// No text takes fewer tokens than one for this many bytes, white space aside.
 const MAX_BYTES_PER_TOKEN: u64 = 6;
 const USUAL_BYTES_PER_TOKEN: u64 = 4;
@@ -75,68 +79,57 @@ impl Client {
         let endpoint = &*self.endpoint;
         match endpoint.wire {
             Wire::Chat => {
-                let events =
-                    self.openai.chat().create_stream_byot(chat::body(request, endpoint)).await;
-                self.read::<chat::Reader>(events.map_err(convert)?.map_err(convert), deltas).await
+                let body = chat::body(request, endpoint);
+                let called = self.openai.chat().create_stream_byot(body).await;
+                self.read::<chat::Reader>(transport::response_of(called)?, deltas).await
             }
             Wire::Responses => {
-                let events = self
-                    .openai
-                    .responses()
-                    .create_stream_byot(responses::body(request, endpoint))
-                    .await;
-                self.read::<responses::Reader>(events.map_err(convert)?.map_err(convert), deltas)
-                    .await
+                let body = responses::body(request, endpoint);
+                let called = self.openai.responses().create_stream_byot(body).await;
+                self.read::<responses::Reader>(transport::response_of(called)?, deltas).await
             }
             Wire::Messages => {
                 let post =
                     self.http.post(endpoint.url_of("/messages")).headers(endpoint.headers.clone());
-                let post = post
-                    .json(&messages::body(request, endpoint))
-                    .build()
-                    .map_err(|error| convert(error.without_url().into()))?;
-                let events = transport::events(transport::send(&self.http, post).await?);
-                self.read::<messages::Reader>(
-                    events.map(|event| serde_json::from_str(&event).map_err(|_| garbled(&event))),
-                    deltas,
-                )
-                .await
+                let post = post.json(&messages::body(request, endpoint)).build();
+                let post = post.map_err(|error| transport::unsent(&error.without_url()))?;
+                let response = transport::send(&self.http, post).await?;
+                self.read::<messages::Reader>(response, deltas).await
             }
         }
     }
 
     async fn read<R: Reader>(
         &self,
-        events: impl Stream<Item = Result<Value, ModelError>>,
+        mut response: Response,
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
-        let (mut events, mut reading) = (pin!(events), Reading::<R>::default());
-        loop {
+        let mut reading = Reading::<R>::default();
+        while !reading.is_over() {
             // All that can follow a finish reason is the usage, which is not worth a stall.
-            let event = if reading.has_finish_reason() {
+            let next = if reading.has_finish_reason() {
                 deltas.progress();
-                timeout(AFTER_FINISH.min(deltas.stall_timeout / 2), events.try_next())
-                    .await
-                    .unwrap_or(Ok(None))
+                let patience = AFTER_FINISH.min(deltas.stall_timeout / 2);
+                timeout(patience, response.chunk()).await.unwrap_or(Ok(None))
             } else {
-                events.try_next().await
+                response.chunk().await
             };
-            // An empty array stands for a stream that ended without saying how.
-            if reading.add(event?.unwrap_or(Value::Array(Vec::new())), deltas)? {
-                break;
+            match next {
+                Ok(Some(bytes)) => {
+                    for piece in bytes.chunks(BYTES_PER_TURN) {
+                        reading.push(piece, deltas);
+                        if piece.len() == BYTES_PER_TURN {
+                            yield_now().await;
+                        }
+                    }
+                }
+                Ok(None) => reading.close(End::Closed, deltas),
+                Err(error) => reading.close(End::Broke(transport::root_cause(&error)), deltas),
             }
         }
-        reading.into_reply(&self.endpoint.origin, deltas)
-    }
-}
-
-fn convert(error: OpenAIError) -> ModelError {
-    match &error {
-        OpenAIError::Boxed(error) if let Some(ours) = error.downcast_ref::<ModelError>() => {
-            ours.clone()
-        }
-        OpenAIError::JSONDeserialize(_, event) => garbled(event),
-        other => ModelError::new(ModelErrorKind::Malformed, format!("the request failed: {other}")),
+        let reply = reading.into_reply(&self.endpoint.origin, deltas)?;
+        _ = timeout(AFTER_LAST_EVENT, transport::read(&mut response, BYTES_PER_TURN)).await;
+        Ok(reply)
     }
 }
 

@@ -57,6 +57,8 @@ pub(super) struct Endpoint {
     pub max_output_tokens: Option<u64>,
     /// Marks opaque data as this model's, which no other is sent.
     pub origin: Arc<str>,
+    /// Is the same for two endpoints only if they encode each message alike.
+    pub form: Arc<str>,
     key: SecretString,
 }
 
@@ -86,10 +88,12 @@ impl Endpoint {
         let key = api_key.as_deref().unwrap_or_default().trim();
         let fields = fields(&settings, quirks);
         let limits = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+        let origin = format!("{wire:?} {} {model}", url.host_str().unwrap_or_default());
         Ok(Self {
             headers: headers(&settings, quirks, key)?,
             max_output_tokens: limits.iter().find_map(|name| fields.get(*name)?.as_u64()),
-            origin: format!("{wire:?} {} {model}", url.host_str().unwrap_or_default()).into(),
+            form: format!("{:?} {origin}", quirks.dialect).into(),
+            origin: origin.into(),
             key: key.into(),
             model: settings.model,
             wire: settings.wire,

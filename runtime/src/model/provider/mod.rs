@@ -7,9 +7,11 @@ mod builder;
 mod chat;
 mod client;
 mod dialect;
+mod encoded;
 mod endpoint;
 mod fault;
 mod history;
+mod json;
 mod messages;
 mod reading;
 #[cfg(any(test, fuzzing))]

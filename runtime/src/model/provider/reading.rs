@@ -3,15 +3,15 @@
 //! Events are read as plain JSON, so that a field that is missing, null or of another type only
 //! ever means that there is nothing new.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     super::{deltas::Deltas, protocol::Reply},
     fault,
-    sse::End,
+    json::Json,
+    sse::{End, Framer},
 };
 use crate::{
     error::{ModelError, ModelErrorKind},
@@ -25,7 +25,7 @@ pub(super) const MAX_PIECES: usize = 2048;
 
 /// Puts the parts of a reply together from the events of one wire format.
 pub(super) trait Reader: Default {
-    fn read(&mut self, event: &mut Value, status: &mut Status, deltas: &mut Deltas<'_>);
+    fn read(&mut self, event: &Json<'_>, status: &mut Status, deltas: &mut Deltas<'_>);
 
     /// How many calls, blocks or items it holds.
     fn pieces(&self) -> usize;
@@ -46,39 +46,31 @@ pub(super) struct Status {
 }
 
 impl Status {
-    pub fn finish(&mut self, reason: &Value) {
-        self.finish_reason = filled(reason).map(String::from).or(self.finish_reason.take());
+    pub fn finish(&mut self, reason: Option<&str>) {
+        self.finish_reason = reason.map(String::from).or(self.finish_reason.take());
     }
 
-    pub fn count(&mut self, usage: &Value) {
-        if !usage.is_object() {
+    pub fn count(&mut self, usage: &Json<'_>) {
+        if usage.is_null() {
             return;
         }
-        let first = |names: &[&str]| {
-            names
-                .iter()
-                .find_map(|name| number(name.split('.').fold(usage, |inner, key| &inner[key])))
+        let either = |name: &str, other: &str| {
+            if usage[name].is_null() { &usage[other] } else { &usage[name] }
         };
+        let input = either("prompt_tokens_details", "input_tokens_details");
+        let output = either("completion_tokens_details", "output_tokens_details");
+        let count = |name: &str| usage[name].number();
+        // Only beside Anthropic's `input_tokens` are cached tokens not part of the input's count.
+        let apart = |name: &str| count(name).filter(|_| usage["prompt_tokens"].is_null());
         let found = [
-            first(&["prompt_tokens", "input_tokens"]),
-            first(&["completion_tokens", "output_tokens"]),
-            first(&["total_tokens"]),
-            first(&[
-                "prompt_tokens_details.cached_tokens",
-                "input_tokens_details.cached_tokens",
-                "prompt_cache_hit_tokens",
-            ]),
-            first(&[
-                "prompt_tokens_details.cache_write_tokens",
-                "input_tokens_details.cache_write_tokens",
-            ]),
-            first(&[
-                "completion_tokens_details.reasoning_tokens",
-                "output_tokens_details.reasoning_tokens",
-            ]),
-            // Only beside Anthropic's `input_tokens` are these two not part of the input's count.
-            first(&["cache_read_input_tokens"]).filter(|_| usage["prompt_tokens"].is_null()),
-            first(&["cache_creation_input_tokens"]).filter(|_| usage["prompt_tokens"].is_null()),
+            count("prompt_tokens").or(count("input_tokens")),
+            count("completion_tokens").or(count("output_tokens")),
+            count("total_tokens"),
+            input["cached_tokens"].number().or(count("prompt_cache_hit_tokens")),
+            input["cache_write_tokens"].number(),
+            output["reasoning_tokens"].number(),
+            apart("cache_read_input_tokens"),
+            apart("cache_creation_input_tokens"),
         ];
         // A zero after a real count is a field that the server filled in for form's sake.
         for (count, new) in self.counts.iter_mut().zip(found) {
@@ -105,76 +97,105 @@ impl Status {
 /// One reply being read.
 #[derive(Default)]
 pub(super) struct Reading<R> {
+    framer: Framer,
+    draft: Draft<R>,
+}
+
+/// What the events so far come to.
+#[derive(Default)]
+struct Draft<R> {
     reader: R,
     status: Status,
+    failure: Option<ModelError>,
+}
+
+impl<R: Reader> Draft<R> {
+    fn is_over(&self) -> bool {
+        self.status.over || self.failure.is_some()
+    }
+
+    fn add(&mut self, event: &str, deltas: &mut Deltas<'_>) {
+        if self.is_over() {
+            return;
+        }
+        let mended;
+        let parsed = match serde_json::from_str(event) {
+            Err(_) => {
+                mended = without_half_characters(event);
+                serde_json::from_str(&mended)
+            }
+            parsed => parsed,
+        };
+        self.failure = match parsed {
+            Ok(event) => self.read(&event, deltas),
+            Err(_) => Some(unusable(&format!("an event is no valid JSON: {}", brief(event)))),
+        };
+        self.status.usage().into_iter().for_each(|usage| deltas.usage(usage));
+    }
+
+    fn read(&mut self, event: &Json<'_>, deltas: &mut Deltas<'_>) -> Option<ModelError> {
+        if let Some(error) = error_in(event) {
+            self.status.count(&event["usage"]);
+            self.status.count(&event["response"]["usage"]);
+            return Some(fault::in_stream(&error.to_value()));
+        }
+        self.reader.read(event, &mut self.status, deltas);
+        (self.reader.pieces() > MAX_PIECES)
+            .then(|| unusable(&format!("it has more than {MAX_PIECES} parts")))
+    }
 }
 
 impl<R: Reader> Reading<R> {
-    /// Takes one of the framer's events, and says whether the reply is whole.
-    pub fn add(&mut self, mut event: Value, deltas: &mut Deltas<'_>) -> Result<bool, ModelError> {
-        if event.is_array() {
-            return self.end(End::deserialize(&event[0]).unwrap_or(End::Closed)).map(|()| true);
-        }
-        let places = [
-            &event["error"],
-            &event["response"]["error"],
-            &event["x_groq"]["error"],
-            &event["choices"][0]["error"],
-        ];
-        let is_error = |error: &&Value| {
-            filled(error).is_some()
-                || error.get(0).is_some()
-                || error.as_object().is_some_and(|fields| !fields.is_empty())
-        };
-        if let Some(error) = places
-            .into_iter()
-            .find(is_error)
-            .or((event["type"] == "error" || event["object"] == "error").then_some(&event))
-        {
-            [&event["usage"], &event["response"]["usage"]]
-                .into_iter()
-                .for_each(|usage| self.status.count(usage));
-            self.status.usage().into_iter().for_each(|usage| deltas.usage(usage));
-            return Err(fault::in_stream(error));
-        }
-        self.reader.read(&mut event, &mut self.status, deltas);
-        self.status.usage().into_iter().for_each(|usage| deltas.usage(usage));
-        if self.reader.pieces() > MAX_PIECES {
-            return Err(unusable(&format!("it has more than {MAX_PIECES} parts")));
-        }
-        Ok(self.status.over)
+    /// Takes the next bytes of the body.
+    pub fn push(&mut self, bytes: &[u8], deltas: &mut Deltas<'_>) {
+        self.framer.push(bytes, &mut |event| self.draft.add(event, deltas));
+    }
+
+    /// There are no more bytes.
+    pub fn close(&mut self, end: End, deltas: &mut Deltas<'_>) {
+        self.framer.close(end, &mut |event| self.draft.add(event, deltas));
+    }
+
+    /// Whether more bytes would change nothing.
+    pub fn is_over(&self) -> bool {
+        self.draft.is_over() || self.framer.end().is_some()
     }
 
     pub fn has_finish_reason(&self) -> bool {
-        self.status.finish_reason.is_some()
+        self.draft.status.finish_reason.is_some()
     }
 
-    fn end(&self, end: End) -> Result<(), ModelError> {
+    fn check_end(&mut self) -> Result<(), ModelError> {
+        let Draft { status, failure, .. } = &mut self.draft;
+        failure.take().map_or(Ok(()), Err)?;
         let broke = |how| {
             Err(ModelError::new(
                 ModelErrorKind::Interrupted,
                 format!("the model's reply broke off: {how}"),
             ))
         };
-        match end {
-            End::Unusable(fault) => Err(unusable(&fault)),
-            _ if self.status.finish_reason.is_some() => Ok(()),
-            End::Marked if self.status.recognised => Ok(()),
+        match self.framer.end().unwrap_or(&End::Closed) {
+            _ if status.over => Ok(()),
+            End::Unusable(fault) => Err(unusable(fault)),
+            _ if status.finish_reason.is_some() => Ok(()),
+            End::Marked if status.recognised => Ok(()),
             End::Marked => Err(unusable(
                 "it is empty or of another kind; check the base URL and the wire format",
             )),
             End::Closed => broke("the server ended it early"),
-            End::Broke(how) => broke(&how),
+            End::Broke(how) => broke(how),
         }
     }
 
     pub fn into_reply(
-        self,
+        mut self,
         origin: &Arc<str>,
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
-        let (usage, finish_reason) = (self.status.usage(), self.status.finish_reason);
-        let parts = self.reader.into_parts(|data| Opaque::new(origin.clone(), data));
+        self.check_end()?;
+        let Draft { reader, status, .. } = self.draft;
+        let (usage, finish_reason) = (status.usage(), status.finish_reason);
+        let parts = reader.into_parts(|data| Opaque::new(origin.clone(), data));
         let reason = brief(finish_reason.as_deref().unwrap_or_default());
         let stopped = |kind, why| {
             Err(ModelError::new(kind, format!("the reply was stopped by {why} ({reason})")))
@@ -214,9 +235,30 @@ impl<R: Reader> Reading<R> {
     }
 }
 
-/// The error for an event that begins like JSON, and is none.
-pub(super) fn garbled(event: &str) -> ModelError {
-    unusable(&format!("an event is no valid JSON: {}", brief(event)))
+fn error_in<'e, 'a>(event: &'e Json<'a>) -> Option<&'e Json<'a>> {
+    let places = [event, &event["response"], &event["x_groq"], &event["choices"][0]];
+    let mut errors = places.into_iter().map(|place| &place["error"]);
+    let is_error = |error: &&Json<'_>| match error {
+        Json::Object(fields) => !fields.is_empty(),
+        other => other.filled().is_some() || !other.items().is_empty(),
+    };
+    let is_one = event["type"] == *"error" || event["object"] == *"error";
+    errors.find(is_error).or(is_one.then_some(event))
+}
+
+/// Servers that count in UTF-16 can split a character between two events, and neither half is JSON
+/// to a strict parser. Each becomes U+FFFD.
+fn without_half_characters(event: &str) -> String {
+    let mut pieces = event.split("\\u");
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |mended, piece| match piece.split_at_checked(4) {
+        Some((code, rest))
+            if u16::from_str_radix(code, 16).is_ok_and(|code| (0xd800..0xe000).contains(&code)) =>
+        {
+            mended + "\\ufffd" + rest
+        }
+        _ => mended + "\\u" + piece,
+    })
 }
 
 fn unusable(fault: &str) -> ModelError {
@@ -226,44 +268,18 @@ fn unusable(fault: &str) -> ModelError {
     )
 }
 
-/// The text, unless there is none: an empty string means nothing new, as null does.
-pub(super) fn filled(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
-}
-
-/// A whole number, also as `3.0` or `"3"`. It is capped so that sums of a few cannot overflow.
-pub(super) fn number(value: &Value) -> Option<u64> {
-    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
-    (0.0..1e15).contains(&number).then_some(number as u64)
-}
-
-/// The items of an array, or none.
-pub(super) fn items(value: &mut Value) -> impl Iterator<Item = &mut Value> {
-    value.as_array_mut().into_iter().flatten()
-}
-
-/// A field to change or take, if the value is an object that has it.
-pub(super) fn take(value: &mut Value, key: &str) -> Value {
-    value.get_mut(key).map(Value::take).unwrap_or_default()
-}
-
 /// The text of a string, or of an array of parts, where each has it under `text` or `refusal`.
-pub(super) fn text_of(content: &Value) -> String {
-    match content {
-        Value::String(text) => text.clone(),
-        Value::Array(parts) => parts
-            .iter()
-            .filter_map(|part| filled(&part["text"]).or(part["refusal"].as_str()))
-            .collect(),
-        _ => String::new(),
-    }
+pub(super) fn text_of(content: &Json<'_>) -> String {
+    let parts = content.items().iter();
+    let texts = parts.filter_map(|part| part["text"].filled().or(part["refusal"].text()));
+    content.text().into_iter().chain(texts).collect()
 }
 
 /// A call's arguments as text, though they may have come as an object.
-pub(super) fn arguments_of(arguments: &Value) -> String {
+pub(super) fn arguments_of<'a>(arguments: &'a Json<'_>) -> Cow<'a, str> {
     match arguments {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        whole => whole.to_string(),
+        Json::Null => "".into(),
+        Json::Text(text) => text.as_ref().into(),
+        whole => whole.to_value().to_string().into(),
     }
 }

@@ -5,36 +5,26 @@ use std::sync::Mutex;
 use super::{
     super::deltas::Deltas,
     chat, messages,
-    reading::{Reader, Reading, garbled},
+    reading::{Reader, Reading},
     responses,
-    sse::{End, Framer},
+    sse::End,
 };
 use crate::{message::Part, unwind::lock};
 
 /// All that a caller can learn of a body that comes in these pieces.
 fn read<'a, R: Reader>(pieces: impl Iterator<Item = &'a [u8]>) -> String {
-    let (mut framer, mut events) = (Framer::default(), Vec::new());
-    let mut emit = |event: &str| events.push(event.to_owned());
-    pieces.for_each(|piece| framer.push(piece, &mut emit));
-    framer.end(End::Closed, &mut emit);
-    // async-openai is handed each as one line.
-    assert!(events.iter().all(|event| !event.contains(['\r', '\n'])));
-
     let heard = Mutex::new(Vec::new());
     let publish = |event| lock(&heard).push(event);
     let (mut deltas, mut reading) = (Deltas::new(&publish), Reading::<R>::default());
-    let mut steps = events.iter().map(|event| {
-        reading.add(serde_json::from_str(event).map_err(|_| garbled(event))?, &mut deltas)
-    });
-    let ended = steps.find(|step| !matches!(step, Ok(false))).expect("the last event is an end");
-    let reply =
-        ended.and_then(|_| reading.into_reply(&"origin".into(), &mut deltas)).map(|reply| {
-            let without_ids = reply.parts.iter().map(|part| match part {
-                Part::Call(call) => format!("{}({})", call.tool, call.arguments),
-                part => format!("{part:?}"),
-            });
-            (Vec::from_iter(without_ids), reply.usage, reply.cut)
+    pieces.for_each(|piece| reading.push(piece, &mut deltas));
+    reading.close(End::Closed, &mut deltas);
+    let reply = reading.into_reply(&"origin".into(), &mut deltas).map(|reply| {
+        let without_ids = reply.parts.iter().map(|part| match part {
+            Part::Call(call) => format!("{}({})", call.tool, call.arguments),
+            part => format!("{part:?}"),
         });
+        (Vec::from_iter(without_ids), reply.usage, reply.cut)
+    });
     format!("{reply:?} after {:?}", lock(&heard))
 }
 

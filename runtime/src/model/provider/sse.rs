@@ -1,19 +1,18 @@
 //! Cuts a body into its events, however it arrives and however loosely it follows the format.
 
-use std::{borrow::Cow, mem};
+use std::mem;
 
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::spelling::brief;
 
-/// The most of one reply that is read. It also bounds async-openai's queue of events.
+/// The most of one reply that is read.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 /// The longest line, and the longest event.
 const MAX_LINE_BYTES: usize = 16 << 20;
 
 /// How a body ended.
-#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum End {
     /// With `[DONE]`, or it was one JSON document.
     Marked,
@@ -22,8 +21,7 @@ pub(super) enum End {
     Unusable(String),
 }
 
-/// Gives each event as one line of text that begins with `{`. The last is the [`End`] in an array,
-/// which lets it pass through async-openai, whose streams otherwise all end alike.
+/// Gives the data of each event, which begins with `{`.
 #[derive(Default)]
 pub(super) struct Framer {
     line: Vec<u8>,
@@ -34,51 +32,48 @@ pub(super) struct Framer {
     held_lines: usize,
     is_error: bool,
     streaming: bool,
-    ended: bool,
+    end: Option<End>,
 }
 
 impl Framer {
-    pub fn has_ended(&self) -> bool {
-        self.ended
+    /// How the body ended, once it has. No event comes after that.
+    pub fn end(&self) -> Option<&End> {
+        self.end.as_ref()
     }
 
     pub fn push(&mut self, bytes: &[u8], emit: &mut impl FnMut(&str)) {
         let allowed = bytes.len().min(MAX_REPLY_BYTES - self.total);
         self.total += allowed;
-        for piece in bytes[..allowed].split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
-            if self.ended
-                || (mem::replace(&mut self.after_cr, piece.ends_with(b"\r")) && piece == b"\n")
-            {
+        let mut rest = &bytes[..allowed];
+        while self.end.is_none() && !rest.is_empty() {
+            let line_end = memchr::memchr2(b'\r', b'\n', rest);
+            let piece;
+            (piece, rest) = rest.split_at(line_end.map_or(rest.len(), |at| at + 1));
+            if mem::replace(&mut self.after_cr, piece.ends_with(b"\r")) && piece == b"\n" {
                 continue;
             }
-            self.line.extend_from_slice(piece);
-            if self.line.len() + self.held.len() > MAX_LINE_BYTES {
-                self.finish(
-                    End::Unusable(format!(
-                        "an event is over the limit of {} MiB",
-                        MAX_LINE_BYTES >> 20
-                    )),
-                    emit,
-                );
-            } else if matches!(piece.last(), Some(b'\r' | b'\n')) {
-                self.take_line(emit);
+            if self.line.len() + piece.len() + self.held.len() > MAX_LINE_BYTES {
+                let limit = MAX_LINE_BYTES >> 20;
+                self.finish(End::Unusable(format!("an event is over the limit of {limit} MiB")));
+            } else if line_end.is_some() {
+                self.take_line(piece, emit);
+            } else {
+                self.line.extend_from_slice(piece);
             }
         }
         if allowed < bytes.len() {
-            self.finish(
-                End::Unusable(format!("it is over the limit of {} MiB", MAX_REPLY_BYTES >> 20)),
-                emit,
-            );
+            let limit = MAX_REPLY_BYTES >> 20;
+            self.finish(End::Unusable(format!("it is over the limit of {limit} MiB")));
         }
     }
 
     /// There are no more bytes.
-    pub fn end(&mut self, end: End, emit: &mut impl FnMut(&str)) {
-        if !self.ended && !self.line.is_empty() {
-            self.take_line(emit);
+    pub fn close(&mut self, end: End, emit: &mut impl FnMut(&str)) {
+        if self.end.is_none() && !self.line.is_empty() {
+            self.take_line(b"", emit);
         }
         let end = match serde_json::from_str::<Value>(&self.held) {
-            _ if self.ended => return,
+            _ if self.end.is_some() => return,
             // The server ignored `stream: true`.
             Ok(whole @ (Value::Object(_) | Value::Array(_))) if !self.streaming => {
                 self.held = whole.to_string();
@@ -98,12 +93,21 @@ impl Framer {
             }
             _ => end,
         };
-        self.finish(end, emit);
+        self.finish(end);
     }
 
-    fn take_line(&mut self, emit: &mut impl FnMut(&str)) {
-        let mut bytes = mem::take(&mut self.line);
-        let text = String::from_utf8_lossy(&bytes);
+    /// Takes the line that ends with `last`.
+    fn take_line(&mut self, last: &[u8], emit: &mut impl FnMut(&str)) {
+        let mut begun = mem::take(&mut self.line);
+        let bytes = if begun.is_empty() {
+            last
+        } else {
+            begun.extend_from_slice(last);
+            &begun
+        };
+        // The strict check is several times as fast.
+        let text =
+            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
         let line = text.trim_start_matches('\u{feff}').trim_ascii();
         let (field, value) = line
             .split_once(':')
@@ -120,8 +124,6 @@ impl Framer {
             _ if !self.streaming => self.held.extend([line, "\n"]),
             _ => {}
         }
-        bytes.clear();
-        self.line = bytes;
     }
 
     fn take_field(&mut self, field: &str, value: &str, emit: &mut impl FnMut(&str)) {
@@ -136,7 +138,7 @@ impl Framer {
             ("event", name) => self.is_error = name == "error",
             (_, "[DONE]") => {
                 self.dispatch(emit);
-                self.finish(End::Marked, emit);
+                self.finish(End::Marked);
             }
             _ => {
                 self.is_error |= field == "error";
@@ -154,7 +156,7 @@ impl Framer {
             data if is_error || data.starts_with("[{") => {
                 emit(&json!({"error": serde_json::from_str::<Value>(data).unwrap_or_else(|_| data.into())}).to_string());
             }
-            data if data.starts_with('{') => emit(&without_half_characters(data)),
+            data if data.starts_with('{') => emit(data),
             // A heartbeat in words.
             _ => {}
         }
@@ -162,29 +164,7 @@ impl Framer {
         self.held_lines = 0;
     }
 
-    fn finish(&mut self, end: End, emit: &mut impl FnMut(&str)) {
-        if !mem::replace(&mut self.ended, true) {
-            emit(&json!([end]).to_string());
-        }
+    fn finish(&mut self, end: End) {
+        self.end.get_or_insert(end);
     }
-}
-
-/// Servers that count in UTF-16 can split a character between two events, and neither half is JSON
-/// to a strict parser. Each becomes U+FFFD.
-fn without_half_characters(event: &str) -> Cow<'_, str> {
-    if !(event.contains("\\ud") || event.contains("\\uD"))
-        || serde_json::from_str::<Value>(event).is_ok()
-    {
-        return event.into();
-    }
-    let mut pieces = event.split("\\u");
-    let start = pieces.next().unwrap_or_default().to_owned();
-    Cow::Owned(pieces.fold(start, |mended, piece| match piece.split_at_checked(4) {
-        Some((code, rest))
-            if u16::from_str_radix(code, 16).is_ok_and(|code| (0xd800..0xe000).contains(&code)) =>
-        {
-            mended + "\\ufffd" + rest
-        }
-        _ => mended + "\\u" + piece,
-    }))
 }

@@ -1,18 +1,19 @@
 //! HTTP, for all three formats.
 //!
-//! It also lies under async-openai, whose own transport would retry by itself, read bodies of any
-//! size, and hand its event parser input that makes it panic.
+//! It also lies under async-openai, which makes the requests of two of them. Its own transport would
+//! retry by itself. Its stream reader is passed by, too: it runs in a task that a cancel does not
+//! end, queues without a limit, panics on some input, and makes a broken stream look whole.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
-use async_openai::{error::OpenAIError, middleware::HttpRequestFactory};
-use futures::{Stream, StreamExt};
+use async_openai::{
+    error::OpenAIError, middleware::HttpRequestFactory, types::stream::StreamResponse,
+};
 use reqwest::{Request, Response, Url};
 
 use super::{
     endpoint::{Config, Endpoint},
     fault,
-    sse::{End, Framer},
 };
 use crate::error::{BuildError, ModelError, ModelErrorKind, causes, describe};
 
@@ -24,6 +25,7 @@ pub(super) fn http(url: &Url) -> Result<reqwest::Client, BuildError> {
     let mut http = reqwest::Client::builder()
         .user_agent(concat!("haltable/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
+        .retry(reqwest::retry::never())
         .redirect(reqwest::redirect::Policy::none());
     if url.scheme() == "http" {
         // Loading the system's certificates is slow, and fails where there are none.
@@ -36,7 +38,12 @@ pub(super) fn http(url: &Url) -> Result<reqwest::Client, BuildError> {
         .map_err(|error| BuildError::new(format!("HTTP cannot be set up: {}", describe(&error))))
 }
 
-/// async-openai's client, on this transport. Its errors are boxed [`ModelError`]s.
+/// What became of a request of async-openai's. It comes back as an error, which ends its part.
+#[derive(Debug, thiserror::Error)]
+#[error("the request was sent")]
+struct Sent(Result<Response, ModelError>);
+
+/// async-openai's client, on this transport. What its calls give is for [`response_of`].
 pub(super) fn openai(
     http: reqwest::Client,
     endpoint: Arc<Endpoint>,
@@ -45,16 +52,26 @@ pub(super) fn openai(
     client.with_http_service(tower::service_fn(move |request: HttpRequestFactory| {
         let http = http.clone();
         async move {
-            let response = send(&http, request.build().await?)
-                .await
-                .map_err(|error| OpenAIError::Boxed(error.into()))?;
-            let tidy = events(response)
-                .map(|event| Ok::<_, Infallible>(["data: ", &event, "\n\n"].concat()));
-            Ok::<_, OpenAIError>(Response::from(http::Response::new(reqwest::Body::wrap_stream(
-                tidy,
-            ))))
+            let sent = Sent(send(&http, request.build().await?).await);
+            Err::<Response, _>(OpenAIError::Boxed(sent.into()))
         }
     }))
+}
+
+pub(super) fn response_of(
+    called: Result<StreamResponse<()>, OpenAIError>,
+) -> Result<Response, ModelError> {
+    match called.map(drop) {
+        Err(OpenAIError::Boxed(error)) => {
+            error.downcast::<Sent>().map_or_else(|error| Err(unsent(&*error)), |sent| sent.0)
+        }
+        Err(error) => Err(unsent(&error)),
+        Ok(()) => unreachable!("the transport gives async-openai no response"),
+    }
+}
+
+pub(super) fn unsent(error: &dyn Error) -> ModelError {
+    ModelError::new(ModelErrorKind::Malformed, format!("the request failed: {error}"))
 }
 
 pub(super) async fn send(http: &reqwest::Client, request: Request) -> Result<Response, ModelError> {
@@ -86,21 +103,6 @@ pub(super) async fn send(http: &reqwest::Client, request: Request) -> Result<Res
     }
 }
 
-/// The body's events, as [`Framer`] gives them.
-pub(super) fn events(response: Response) -> impl Stream<Item = String> + Send {
-    let batches = futures::stream::unfold(Some((response, Framer::default())), async |state| {
-        let ((mut response, mut framer), mut events) = (state?, Vec::new());
-        let mut emit = |event: &str| events.push(event.to_owned());
-        match response.chunk().await {
-            Ok(Some(bytes)) => framer.push(&bytes, &mut emit),
-            Ok(None) => framer.end(End::Closed, &mut emit),
-            Err(error) => framer.end(End::Broke(root_cause(&error)), &mut emit),
-        }
-        Some((events, (!framer.has_ended()).then_some((response, framer))))
-    });
-    batches.flat_map(futures::stream::iter)
-}
-
 /// As much of the body as comes, up to about `limit` bytes.
 pub(super) async fn read(response: &mut Response, limit: usize) -> Vec<u8> {
     let mut body = Vec::new();
@@ -112,6 +114,6 @@ pub(super) async fn read(response: &mut Response, limit: usize) -> Vec<u8> {
     body
 }
 
-fn root_cause(error: &reqwest::Error) -> String {
+pub(super) fn root_cause(error: &reqwest::Error) -> String {
     causes(error).skip(1).last().map_or("the connection failed".into(), ToString::to_string)
 }

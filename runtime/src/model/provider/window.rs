@@ -1,9 +1,8 @@
 //! Asks a server how large its model's context is.
 
 use reqwest::Url;
-use serde_json::Value;
 
-use super::{dialect::Dialect, endpoint::Endpoint, reading::number, transport};
+use super::{dialect::Dialect, endpoint::Endpoint, json::Json, transport};
 
 const MAX_LIST_BYTES: usize = 8 << 20;
 /// What the size is called in a list of models, at vLLM, OpenRouter, Groq, Mistral and Anthropic.
@@ -13,13 +12,13 @@ const NAMES: [&str; 5] =
 pub(super) async fn ask(http: &reqwest::Client, endpoint: &Endpoint) -> Option<usize> {
     let get = async |url: Url| {
         let request = http.get(url).headers(endpoint.headers.clone()).build().ok()?;
-        let body =
-            transport::read(&mut transport::send(http, request).await.ok()?, MAX_LIST_BYTES).await;
-        serde_json::from_slice::<Value>(&body).ok()
+        let mut response = transport::send(http, request).await.ok()?;
+        Some(transport::read(&mut response, MAX_LIST_BYTES).await)
     };
     let models = Url::parse(&endpoint.url_of("/models")).ok()?;
     let from_ollama = async || {
-        size(entry(&get(models.join("../api/ps").ok()?).await?["models"], &endpoint.model)?)
+        let loaded = get(models.join("../api/ps").ok()?).await?;
+        size(entry(&parse(&loaded)?["models"], &endpoint.model)?)
     };
     let tokens = match endpoint.quirks.dialect {
         // Their lists do not say.
@@ -29,12 +28,14 @@ pub(super) async fn ask(http: &reqwest::Client, endpoint: &Endpoint) -> Option<u
         Dialect::Ollama => from_ollama().await,
         _ => {
             let list = get(models.clone()).await?;
+            let list = parse(&list)?;
             let model = entry(&list["data"], &endpoint.model)?;
             // These two list what a model was trained for, if anything, and not what they run it with.
-            match model["owned_by"].as_str() {
-                Some("llamacpp") => number(
-                    &get(models.join("../props").ok()?).await?["default_generation_settings"]["n_ctx"],
-                ),
+            match model["owned_by"].text() {
+                Some("llamacpp") => {
+                    let settings = get(models.join("../props").ok()?).await?;
+                    parse(&settings)?["default_generation_settings"]["n_ctx"].number()
+                }
                 Some("library") => from_ollama().await,
                 _ => size(model),
             }
@@ -43,17 +44,21 @@ pub(super) async fn ask(http: &reqwest::Client, endpoint: &Endpoint) -> Option<u
     tokens?.try_into().ok()
 }
 
+fn parse(body: &[u8]) -> Option<Json<'_>> {
+    serde_json::from_slice(body).ok()
+}
+
 /// The model of this name, or the only one of a llama.cpp server, which takes any name.
-fn entry<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
-    let is_it = |id: &Value| {
-        id.as_str().is_some_and(|id| id == name || id.strip_suffix(":latest") == Some(name))
+fn entry<'l, 'a>(list: &'l Json<'a>, name: &str) -> Option<&'l Json<'a>> {
+    let is_it = |id: &Json<'_>| {
+        id.text().is_some_and(|id| id == name || id.strip_suffix(":latest") == Some(name))
     };
-    match &list.as_array()?[..] {
-        [only] if only["owned_by"] == "llamacpp" => Some(only),
+    match list.items() {
+        [only] if only["owned_by"] == *"llamacpp" => Some(only),
         models => models.iter().find(|model| is_it(&model["id"]) || is_it(&model["name"])),
     }
 }
 
-fn size(model: &Value) -> Option<u64> {
-    NAMES.iter().find_map(|name| number(&model[name]))
+fn size(model: &Json<'_>) -> Option<u64> {
+    NAMES.iter().find_map(|name| model[*name].number())
 }

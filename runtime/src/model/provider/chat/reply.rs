@@ -7,8 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::super::{
     super::deltas::Deltas,
-    reading::MAX_PIECES,
-    reading::{self, Status, arguments_of, filled, items, number, take, text_of},
+    json::Json,
+    reading::{self, MAX_PIECES, Status, arguments_of, text_of},
 };
 use crate::message::{Opaque, Part, ToolCall};
 
@@ -46,18 +46,17 @@ struct Call {
 }
 
 impl reading::Reader for Reader {
-    fn read(&mut self, event: &mut Value, status: &mut Status, deltas: &mut Deltas<'_>) {
+    fn read(&mut self, event: &Json<'_>, status: &mut Status, deltas: &mut Deltas<'_>) {
         status.count(&event["x_groq"]["usage"]);
         status.count(&event["usage"]);
-        for choice in items(&mut take(event, "choices"))
-            .filter(|choice| number(&choice["index"]).unwrap_or(0) == 0)
-        {
+        let choices = event["choices"].items().iter();
+        for choice in choices.filter(|choice| choice["index"].number().unwrap_or(0) == 0) {
             status.recognised = true;
-            status.finish(&choice["finish_reason"]);
+            status.finish(choice["finish_reason"].filled());
             status.count(&choice["usage"]);
             // A server that does not stream sends `message`. Some send it again beside their deltas.
             let is_new = choice["delta"].is_null() && self.text.is_empty() && self.calls.is_empty();
-            self.read_delta(&mut take(choice, if is_new { "message" } else { "delta" }), deltas);
+            self.read_delta(&choice[if is_new { "message" } else { "delta" }], deltas);
         }
     }
 
@@ -90,43 +89,42 @@ impl reading::Reader for Reader {
 }
 
 impl Reader {
-    fn read_delta(&mut self, delta: &mut Value, deltas: &mut Deltas<'_>) {
-        let Value::Object(fields) = delta else { return };
+    fn read_delta(&mut self, delta: &Json<'_>, deltas: &mut Deltas<'_>) {
         // Some servers send the same reasoning under two names.
         if let Some((field, text)) =
-            REASONING_FIELDS.iter().find_map(|field| Some((*field, filled(fields.get(*field)?)?)))
+            REASONING_FIELDS.iter().find_map(|field| Some((*field, delta[*field].filled()?)))
         {
             self.think(field, text, deltas);
         }
-        for (key, value) in fields.iter_mut().filter(|(_, value)| !value.is_null()) {
-            match (key.as_str(), &*value) {
-                ("content" | "refusal", Value::String(text)) => self.say(text, deltas),
-                ("content", Value::Array(parts)) => {
-                    parts.iter().for_each(|part| match part["type"].as_str() {
-                        Some("thinking") => {
-                            self.think("content", &text_of(&part["thinking"]), deltas);
-                            self.signature = filled(&part["signature"])
-                                .map(String::from)
-                                .or(self.signature.take());
-                        }
-                        Some("text" | "output_text") | None => {
-                            self.say(part["text"].as_str().unwrap_or_default(), deltas)
-                        }
-                        Some(_) => {}
-                    })
-                }
+        for (key, value) in delta.fields() {
+            match (key, value) {
+                ("content" | "refusal", Json::Text(text)) => self.say(text, deltas),
+                ("content", Json::Array(parts)) => parts.iter().for_each(|part| match part["type"]
+                    .text()
+                {
+                    Some("thinking") => {
+                        self.think("content", &text_of(&part["thinking"]), deltas);
+                        self.signature =
+                            part["signature"].filled().map(String::from).or(self.signature.take());
+                    }
+                    Some("text" | "output_text") | None => {
+                        self.say(part["text"].text().unwrap_or_default(), deltas)
+                    }
+                    Some(_) => {}
+                }),
                 ("tool_calls", _) => {
-                    for fragment in items(value) {
+                    for fragment in value.items() {
                         if self.calls.len() <= MAX_PIECES {
                             self.add_fragment(fragment, deltas);
                         }
                     }
                 }
-                ("reasoning_details", _) => {
-                    items(value).for_each(|detail| self.add_detail(detail.take(), deltas))
-                }
+                ("reasoning_details", _) => value
+                    .items()
+                    .iter()
+                    .for_each(|detail| self.add_detail(detail.to_value(), deltas)),
                 (key, _) if OPAQUE_FIELDS.contains(&key) => {
-                    _ = self.fields.insert(key.into(), value.take())
+                    _ = self.fields.insert(key.into(), value.to_value())
                 }
                 _ => {}
             }
@@ -151,7 +149,7 @@ impl Reader {
         let continues = |last: &&mut Map<String, Value>| {
             last.get("type") == detail.get("type")
                 && !detail.contains_key("data")
-                && last.get("signature").and_then(filled).is_none()
+                && last.get("signature").and_then(Value::as_str).is_none_or(str::is_empty)
         };
         let Some(last) = self.details.last_mut().and_then(Value::as_object_mut).filter(continues)
         else {
@@ -169,10 +167,10 @@ impl Reader {
         }
     }
 
-    fn add_fragment(&mut self, fragment: &mut Value, deltas: &mut Deltas<'_>) {
-        let (index, id) = (number(&fragment["index"]), filled(&fragment["id"]));
+    fn add_fragment(&mut self, fragment: &Json<'_>, deltas: &mut Deltas<'_>) {
+        let (index, id) = (fragment["index"].number(), fragment["id"].filled());
         let (name, arguments) =
-            (filled(&fragment["function"]["name"]), &fragment["function"]["arguments"]);
+            (fragment["function"]["name"].filled(), &fragment["function"]["arguments"]);
         let text = arguments_of(arguments);
         let Some(position) = self.find(index, id, name, &text).or_else(|| {
             (id.is_some() || name.is_some() || !text.is_empty()).then(|| {
@@ -192,15 +190,15 @@ impl Reader {
         }
         // Some servers open with `{}`, or end by sending all of the arguments again.
         let is_whole =
-            !arguments.is_string() || call.arguments == "{}" || is_same(&call.arguments, &text);
+            arguments.text().is_none() || call.arguments == "{}" || is_same(&call.arguments, &text);
         if is_whole && !text.trim().is_empty() {
             call.arguments.clear();
         }
         call.arguments.push_str(&text);
-        let extra = fragment.as_object_mut().into_iter().flatten().filter(|(key, value)| {
-            !value.is_null() && !matches!(key.as_str(), "index" | "id" | "type" | "function")
-        });
-        call.fields.extend(extra.map(|(key, value)| (key.clone(), value.take())));
+        let extra = fragment
+            .fields()
+            .filter(|(key, _)| !matches!(*key, "index" | "id" | "type" | "function"));
+        extra.for_each(|(key, value)| _ = call.fields.insert(key.into(), value.to_value()));
     }
 
     /// The call that a fragment continues. Servers leave the index out, or give all calls the same.

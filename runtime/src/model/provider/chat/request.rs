@@ -1,6 +1,9 @@
 //! The body of a request. It borrows the transcript.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, VecDeque},
+};
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -8,12 +11,13 @@ use serde_json::{Map, Value, json};
 use super::super::{
     super::protocol::{Request, ToolChoice},
     dialect::Echo,
+    encoded::{self, Encoded},
     endpoint::Endpoint,
     history::{self, Declaration, WireId},
 };
 use crate::{
     id::CallId,
-    message::{Message, Part, Role},
+    message::{Message, Part, Role, ToolCall, ToolResult},
 };
 
 /// What Gemini documents for calls that another model made.
@@ -25,7 +29,7 @@ struct Body<'a> {
     fields: Cow<'a, Map<String, Value>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
-    messages: Vec<WireMessage<'a>>,
+    messages: Vec<Encoded<'a, WireMessage<'a>>>,
     #[serde(skip_serializing_if = "Value::is_null")]
     tool_choice: Value,
 }
@@ -60,14 +64,14 @@ enum WireMessage<'a> {
     },
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(untagged)]
 enum Content<'a> {
     Text(Cow<'a, str>),
     Parts(Vec<ContentPart<'a>>),
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum ContentPart<'a> {
     Text {
@@ -83,7 +87,7 @@ enum ContentPart<'a> {
     },
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct ImageUrl<'a> {
     url: &'a str,
 }
@@ -123,157 +127,207 @@ pub(in super::super) fn body<'a>(
         ToolChoice::Tool(name) => json!({"type": "function", "function": {"name": name}}),
     };
     let content = request.instructions;
-    let messages =
-        Vec::from_iter((!content.trim().is_empty()).then_some(WireMessage::System { content }));
+    let mut messages = Vec::with_capacity(request.messages.len() + 1);
+    if !content.trim().is_empty() {
+        messages.push(Encoded::Fresh(WireMessage::System { content }));
+    }
     let mut encoder = Encoder {
         endpoint,
         messages,
+        user: None,
+        after_result: false,
         images: Vec::new(),
-        batch: Vec::new(),
+        batch: VecDeque::new(),
         their_ids: HashMap::new(),
     };
     request.messages.iter().for_each(|message| encoder.add(message));
     encoder.end_results();
+    encoder.end_user();
     let tools = tools.into_iter().map(|function| Tool { function }).collect();
     Body { fields, tools, messages: encoder.messages, tool_choice }
 }
 
 struct Encoder<'a> {
     endpoint: &'a Endpoint,
-    messages: Vec<WireMessage<'a>>,
+    messages: Vec<Encoded<'a, WireMessage<'a>>>,
+    /// The user's turn while more may be joined to it, with its message if it is no more than that.
+    user: Option<(Content<'a>, Option<&'a Message>)>,
+    after_result: bool,
     /// A tool message holds only text, so the batch's images follow it in a user message.
     images: Vec<ContentPart<'a>>,
-    /// The latest calls, the last first, with the ids and names that they were sent under.
-    batch: Vec<(Id<'a>, &'a str)>,
+    /// The calls that await their results, with the ids and names that they were sent under.
+    batch: VecDeque<(Id<'a>, &'a str)>,
     /// Each of the provider's ids is used for only one call.
     their_ids: HashMap<&'a str, CallId>,
 }
 
 impl<'a> Encoder<'a> {
     fn add(&mut self, message: &'a Message) {
-        let mut images = message
-            .images()
-            .map(|image| ContentPart::ImageUrl { image_url: ImageUrl { url: image.url() } })
-            .peekable();
         if let Some(result) = message.result() {
-            let (tool_call_id, name) =
-                self.batch.pop().unwrap_or((Id::Ours(WireId(result.call)), ""));
-            if images.peek().is_some() {
-                let text = format!("From the result of {name}:").into();
-                self.images.extend([ContentPart::Text { text }].into_iter().chain(images));
-            }
-            let name = self.endpoint.quirks.needs_signatures.then_some(name);
-            return self.messages.push(WireMessage::Tool {
-                tool_call_id,
-                name,
-                content: &result.output,
-            });
+            return self.result(message, result);
         }
         self.end_results();
-        match (message.role(), history::text(message)) {
-            (Role::Assistant, text) if history::says_something(message) => {
-                self.assistant(message, text)
-            }
-            (Role::User, Some(text)) if images.peek().is_none() => self.user(Content::Text(text)),
-            (Role::User, text) => self.user(Content::Parts(
-                text.map(|text| ContentPart::Text { text }).into_iter().chain(images).collect(),
-            )),
+        match message.role() {
+            Role::Assistant if history::says_something(message) => self.assistant(message),
+            Role::User => self.user(user(message), Some(message)),
             _ => {}
         }
+    }
+
+    /// A wire message that is a form of one `message`, and of nothing around it, is encoded once.
+    fn push(
+        messages: &mut Vec<Encoded<'a, WireMessage<'a>>>,
+        message: Option<&'a Message>,
+        endpoint: &Endpoint,
+        encode: impl Fn() -> WireMessage<'a>,
+    ) {
+        match message {
+            Some(message) => encoded::add(messages, message, endpoint, || [encode()]),
+            None => messages.push(Encoded::Fresh(encode())),
+        }
+    }
+
+    fn result(&mut self, message: &'a Message, result: &'a ToolResult) {
+        self.end_user();
+        let (tool_call_id, name) =
+            self.batch.pop_front().unwrap_or((Id::Ours(WireId(result.call)), ""));
+        if message.images().next().is_some() {
+            let text = format!("From the result of {name}:").into();
+            self.images.extend([ContentPart::Text { text }].into_iter().chain(images(message)));
+        }
+        let name = self.endpoint.quirks.needs_signatures.then_some(name);
+        let alone = matches!(tool_call_id, Id::Ours(WireId(call)) if call == result.call);
+        Self::push(&mut self.messages, alone.then_some(message), self.endpoint, || {
+            WireMessage::Tool { tool_call_id, name, content: &result.output }
+        });
+        self.after_result = true;
     }
 
     fn end_results(&mut self) {
         if !self.images.is_empty() {
             let images = std::mem::take(&mut self.images);
-            self.user(Content::Parts(images));
+            self.user(Content::Parts(images), None);
         }
     }
 
-    fn user(&mut self, content: Content<'a>) {
+    fn user(&mut self, content: Content<'a>, message: Option<&'a Message>) {
         let Endpoint { quirks, model, .. } = self.endpoint;
         // It is these models' templates that refuse, so they do on any server.
         let is_named = |part| model.to_lowercase().contains(part);
-        match self.messages.last_mut() {
-            Some(WireMessage::Tool { .. })
-                if quirks.needs_turn_after_results || is_named("stral") =>
-            {
-                let content = Some(Content::Text("OK.".into()));
-                self.messages.push(WireMessage::Assistant {
-                    content,
-                    tool_calls: Vec::new(),
-                    fields: Map::new(),
-                });
-            }
-            Some(WireMessage::User { content: earlier })
-                if quirks.joins_user_turns || is_named("stral") || is_named("gemma") =>
-            {
-                return *earlier =
-                    std::mem::replace(earlier, Content::Parts(Vec::new())).join(content);
-            }
-            _ => {}
-        }
-        self.messages.push(WireMessage::User { content });
-    }
-
-    fn assistant(&mut self, message: &'a Message, text: Option<Cow<'a, str>>) {
-        let (mut tool_calls, mut reasoning) = (Vec::new(), String::new());
-        let (mut for_message, mut for_call) = (&Value::Null, &Value::Null);
-        for part in message.parts() {
-            match (part, history::own(part, self.endpoint)) {
-                (_, Some(data)) if data["call"].is_object() => for_call = data,
-                (_, Some(data)) => for_message = data,
-                (Part::Reasoning(text), _) => reasoning.push_str(text),
-                (Part::Call(call), _) => {
-                    let data = std::mem::replace(&mut for_call, &Value::Null);
-                    let theirs = data["id"]
-                        .as_str()
-                        .filter(|id| *self.their_ids.entry(id).or_insert(call.id) == call.id);
-                    let function = Function {
-                        name: history::name(call),
-                        arguments: history::arguments(call).to_string(),
-                    };
-                    tool_calls.push(Call {
-                        id: theirs.map_or(Id::Ours(WireId(call.id)), Id::Theirs),
-                        function,
-                        fields: object(&data["call"]),
-                    });
-                }
-                _ => {}
-            }
-        }
-        if let Some(first) =
-            tool_calls.first_mut().filter(|_| self.endpoint.quirks.needs_signatures)
+        if std::mem::take(&mut self.after_result)
+            && (quirks.needs_turn_after_results || is_named("stral"))
         {
-            first
-                .fields
-                .entry("extra_content")
-                .or_insert_with(|| json!({"google": {"thought_signature": NO_SIGNATURE}}));
+            self.messages.push(Encoded::Fresh(WireMessage::Assistant {
+                content: Some(Content::Text("OK.".into())),
+                tool_calls: Vec::new(),
+                fields: Map::new(),
+            }));
         }
-        self.batch = tool_calls.iter().rev().map(|call| (call.id, call.function.name)).collect();
-
-        let mut fields = object(&for_message["fields"]);
-        let content = match (self.endpoint.quirks.reasoning, for_message["reasoning"].as_str()) {
-            (Echo::AsItCame, Some("content")) => {
-                let thinking = ContentPart::Thinking {
-                    thinking: [ContentPart::Text { text: reasoning.into() }.into()],
-                    signature: for_message["signature"].as_str(),
-                };
-                Some(Content::Parts(
-                    [thinking]
-                        .into_iter()
-                        .chain(text.map(|text| ContentPart::Text { text }))
-                        .collect(),
-                ))
-            }
-            (Echo::Never, _) | (Echo::AsItCame, None) => text.map(Content::Text),
-            (echo, field) => {
-                let field = field.filter(|_| echo == Echo::AsItCame).unwrap_or("reasoning_content");
-                fields.insert(field.into(), reasoning.into());
-                text.map(Content::Text)
-            }
+        let joins = |_: &mut _| quirks.joins_user_turns || is_named("stral") || is_named("gemma");
+        let turn = match self.user.take_if(joins) {
+            Some((earlier, _)) => (earlier.join(content), None),
+            None => (content, message),
         };
-        self.messages.push(WireMessage::Assistant { content, tool_calls, fields });
+        self.end_user();
+        self.user = Some(turn);
     }
+
+    fn end_user(&mut self) {
+        if let Some((content, message)) = self.user.take() {
+            let encode = || WireMessage::User { content: content.clone() };
+            Self::push(&mut self.messages, message, self.endpoint, encode);
+        }
+    }
+
+    fn assistant(&mut self, message: &'a Message) {
+        self.end_user();
+        self.after_result = false;
+        self.batch.clear();
+        for (call, data) in calls(message, self.endpoint) {
+            let theirs = data["id"]
+                .as_str()
+                .filter(|id| *self.their_ids.entry(id).or_insert(call.id) == call.id);
+            let id = theirs.map_or(Id::Ours(WireId(call.id)), Id::Theirs);
+            self.batch.push_back((id, history::name(call)));
+        }
+        let alone = self.batch.iter().all(|(id, _)| matches!(id, Id::Ours(_)));
+        let encode = || assistant(message, &self.batch, self.endpoint);
+        Self::push(&mut self.messages, alone.then_some(message), self.endpoint, encode);
+    }
+}
+
+fn images(message: &Message) -> impl Iterator<Item = ContentPart<'_>> {
+    message.images().map(|image| ContentPart::ImageUrl { image_url: ImageUrl { url: image.url() } })
+}
+
+fn user(message: &Message) -> Content<'_> {
+    match history::text(message) {
+        Some(text) if message.images().next().is_none() => Content::Text(text),
+        text => {
+            let text = text.map(|text| ContentPart::Text { text });
+            Content::Parts(text.into_iter().chain(images(message)).collect())
+        }
+    }
+}
+
+/// Each call, with the data that the model put on it.
+fn calls<'a>(
+    message: &'a Message,
+    endpoint: &Endpoint,
+) -> impl Iterator<Item = (&'a ToolCall, &'a Value)> {
+    let mut data = None;
+    message.parts().iter().filter_map(move |part| match part {
+        Part::Call(call) => Some((call, data.take().unwrap_or(&Value::Null))),
+        _ => {
+            data = history::own(part, endpoint).filter(|data| data["call"].is_object()).or(data);
+            None
+        }
+    })
+}
+
+fn assistant<'a>(
+    message: &'a Message,
+    batch: &VecDeque<(Id<'a>, &'a str)>,
+    endpoint: &Endpoint,
+) -> WireMessage<'a> {
+    let calls = calls(message, endpoint).zip(batch);
+    let mut tool_calls = Vec::from_iter(calls.map(|((call, data), &(id, name))| Call {
+        id,
+        function: Function { name, arguments: history::arguments(call).to_string() },
+        fields: object(&data["call"]),
+    }));
+    if let Some(first) = tool_calls.first_mut().filter(|_| endpoint.quirks.needs_signatures) {
+        first
+            .fields
+            .entry("extra_content")
+            .or_insert_with(|| json!({"google": {"thought_signature": NO_SIGNATURE}}));
+    }
+
+    let (text, parts) = (history::text(message), message.parts().iter());
+    let reasoning = String::from_iter(parts.clone().filter_map(|part| match part {
+        Part::Reasoning(text) => Some(text.as_str()),
+        _ => None,
+    }));
+    let mut own = parts.filter_map(|part| history::own(part, endpoint));
+    let data = own.rfind(|data| !data["call"].is_object()).unwrap_or(&Value::Null);
+    let mut fields = object(&data["fields"]);
+    let content = match (endpoint.quirks.reasoning, data["reasoning"].as_str()) {
+        (Echo::AsItCame, Some("content")) => {
+            let thinking = ContentPart::Thinking {
+                thinking: [ContentPart::Text { text: reasoning.into() }.into()],
+                signature: data["signature"].as_str(),
+            };
+            let text = text.map(|text| ContentPart::Text { text });
+            Some(Content::Parts([thinking].into_iter().chain(text).collect()))
+        }
+        (Echo::Never, _) | (Echo::AsItCame, None) => text.map(Content::Text),
+        (echo, field) => {
+            let field = field.filter(|_| echo == Echo::AsItCame).unwrap_or("reasoning_content");
+            fields.insert(field.into(), reasoning.into());
+            text.map(Content::Text)
+        }
+    };
+    WireMessage::Assistant { content, tool_calls, fields }
 }
 
 impl<'a> Content<'a> {

@@ -1,35 +1,39 @@
 //! Reads a reply from the events of its content blocks. Thinking blocks are kept whole, to go back.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::super::{
     super::deltas::Deltas,
-    reading::{self, Status, arguments_of, filled, items, number, take},
+    json::Json,
+    reading::{self, Status, arguments_of},
 };
 use crate::message::{Opaque, Part, ToolCall};
 
 #[derive(Default)]
 pub(in super::super) struct Reader(Vec<Block>);
 
+#[derive(Default)]
 struct Block {
     index: Option<u64>,
     start: Value,
     /// The text, thinking or arguments.
     text: String,
+    /// The arguments that a call opened with.
+    input: String,
     signature: String,
 }
 
 impl reading::Reader for Reader {
-    fn read(&mut self, event: &mut Value, status: &mut Status, deltas: &mut Deltas<'_>) {
-        let index = number(&event["index"]);
-        match take(event, "type").as_str() {
-            Some("message_start") => self.message(&mut take(event, "message"), status, deltas),
+    fn read(&mut self, event: &Json<'_>, status: &mut Status, deltas: &mut Deltas<'_>) {
+        let index = event["index"].number();
+        match event["type"].text() {
+            Some("message_start") => self.message(&event["message"], status, deltas),
             // The server ignored `stream: true`.
             Some("message") => self.message(event, status, deltas),
-            Some("content_block_start") => self.start(index, take(event, "content_block"), deltas),
+            Some("content_block_start") => self.start(index, &event["content_block"], deltas),
             Some("content_block_delta") => self.delta(index, &event["delta"], deltas),
             Some("message_delta") => {
-                status.finish(&event["delta"]["stop_reason"]);
+                status.finish(event["delta"]["stop_reason"].filled());
                 status.count(&event["usage"]);
             }
             Some("message_stop") => status.over = true,
@@ -43,12 +47,11 @@ impl reading::Reader for Reader {
 
     fn into_parts(self, opaque: impl Fn(Value) -> Opaque) -> Vec<Part> {
         let mut parts = Vec::new();
-        for Block { mut start, text, signature, .. } in self.0 {
+        for Block { mut start, text, input, signature, .. } in self.0 {
             match start["type"].as_str() {
                 Some("text") => parts.push(Part::Text(text)),
                 Some("tool_use") => {
-                    let arguments =
-                        if text.is_empty() { arguments_of(&start["input"]) } else { text };
+                    let arguments = if text.is_empty() { input } else { text };
                     parts.push(Part::Call(ToolCall::parse(
                         start["name"].as_str().unwrap_or_default(),
                         &arguments,
@@ -71,28 +74,22 @@ impl reading::Reader for Reader {
 }
 
 impl Reader {
-    fn message(&mut self, message: &mut Value, status: &mut Status, deltas: &mut Deltas<'_>) {
+    fn message(&mut self, message: &Json<'_>, status: &mut Status, deltas: &mut Deltas<'_>) {
         status.recognised = true;
         status.count(&message["usage"]);
-        status.finish(&message["stop_reason"]);
-        items(&mut take(message, "content"))
-            .for_each(|block| self.start(None, block.take(), deltas));
+        status.finish(message["stop_reason"].filled());
+        message["content"].items().iter().for_each(|block| self.start(None, block, deltas));
     }
 
-    fn start(&mut self, index: Option<u64>, start: Value, deltas: &mut Deltas<'_>) {
+    fn start(&mut self, index: Option<u64>, start: &Json<'_>, deltas: &mut Deltas<'_>) {
         deltas.progress();
-        self.0
-            .push_mut(Block {
-                index,
-                start: start.clone(),
-                text: String::new(),
-                signature: String::new(),
-            })
-            .extend(&start, deltas);
+        let input = arguments_of(&start["input"]).into();
+        let block = Block { index, start: start.to_value(), input, ..Block::default() };
+        self.0.push_mut(block).extend(start, deltas);
     }
 
-    fn delta(&mut self, index: Option<u64>, delta: &Value, deltas: &mut Deltas<'_>) {
-        let kind = match delta["type"].as_str() {
+    fn delta(&mut self, index: Option<u64>, delta: &Json<'_>, deltas: &mut Deltas<'_>) {
+        let kind = match delta["type"].text() {
             Some("input_json_delta") => "tool_use",
             Some("thinking_delta" | "signature_delta") => "thinking",
             _ => "text",
@@ -105,24 +102,24 @@ impl Reader {
             None if kind == "tool_use" => {}
             // The block was never opened.
             None => {
-                self.start(index, serde_json::json!({"type": kind}), deltas);
-                self.delta(index, delta, deltas);
+                let block = Block { index, start: json!({"type": kind}), ..Block::default() };
+                self.0.push_mut(block).extend(delta, deltas);
             }
         }
     }
 }
 
 impl Block {
-    fn extend(&mut self, more: &Value, deltas: &mut Deltas<'_>) {
+    fn extend(&mut self, more: &Json<'_>, deltas: &mut Deltas<'_>) {
         let (key, publish): (_, fn(&mut Deltas<'_>, &str)) = match self.start["type"].as_str() {
             Some("text") => ("text", |deltas, text| deltas.text(text)),
             Some("thinking") => ("thinking", |deltas, text| deltas.reasoning(text)),
             _ => ("partial_json", |deltas, _| deltas.progress()),
         };
-        if let Some(text) = filled(&more[key]) {
+        if let Some(text) = more[key].filled() {
             publish(deltas, text);
             self.text.push_str(text);
         }
-        self.signature.extend(filled(&more["signature"]));
+        self.signature.extend(more["signature"].filled());
     }
 }

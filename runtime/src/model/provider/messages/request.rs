@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use super::super::{
     super::protocol::{Request, ToolChoice},
+    encoded::{self, Encoded},
     endpoint::Endpoint,
     history::{self, Declaration, WireId},
 };
@@ -47,7 +48,7 @@ struct Tool<'a> {
 #[derive(Serialize)]
 struct Turn<'a> {
     role: Role,
-    content: Vec<Block<'a>>,
+    content: Vec<Encoded<'a, Block<'a>>>,
 }
 
 #[derive(Serialize)]
@@ -105,26 +106,13 @@ pub(in super::super) fn body<'a>(
         .iter()
         .filter(|message| message.role() != Role::Assistant || history::says_something(message))
     {
-        let (role, content) = match message.result() {
-            Some(result) => {
-                let (tool_use_id, is_error) =
-                    (WireId(result.call), result.status != CallStatus::Ok);
-                (
-                    Role::User,
-                    vec![Block::ToolResult {
-                        tool_use_id,
-                        content: blocks(message, endpoint),
-                        is_error,
-                    }],
-                )
-            }
-            None => (message.role(), blocks(message, endpoint)),
-        };
         // A batch's results must all be in one turn.
-        match messages.last_mut() {
-            Some(turn) if turn.role == role => turn.content.extend(content),
-            _ => messages.push(Turn { role, content }),
-        }
+        let role = if message.result().is_some() { Role::User } else { message.role() };
+        let turn = match messages.last_mut() {
+            Some(turn) if turn.role == role => turn,
+            _ => messages.push_mut(Turn { role, content: Vec::new() }),
+        };
+        encoded::add(&mut turn.content, message, endpoint, || content(message, endpoint));
     }
     // With a budget for thinking, a turn that began without it is refused. That happens after a
     // compaction, and after a change of model.
@@ -145,6 +133,13 @@ pub(in super::super) fn body<'a>(
         messages,
         tool_choice,
     }
+}
+
+fn content<'a>(message: &'a Message, endpoint: &Endpoint) -> Vec<Block<'a>> {
+    let content = blocks(message, endpoint);
+    let Some(result) = message.result() else { return content };
+    let is_error = result.status != CallStatus::Ok;
+    vec![Block::ToolResult { tool_use_id: WireId(result.call), content, is_error }]
 }
 
 fn blocks<'a>(message: &'a Message, endpoint: &Endpoint) -> Vec<Block<'a>> {

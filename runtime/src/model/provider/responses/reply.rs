@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::super::{
     super::deltas::Deltas,
-    reading::MAX_PIECES,
-    reading::{self, Status, arguments_of, filled, items, number, take, text_of},
+    json::Json,
+    reading::{self, MAX_PIECES, Status, arguments_of, text_of},
 };
 use crate::message::{Opaque, Part, ToolCall};
 
@@ -32,38 +32,40 @@ struct Slot {
 }
 
 impl reading::Reader for Reader {
-    fn read(&mut self, event: &mut Value, status: &mut Status, deltas: &mut Deltas<'_>) {
-        let (kind, index) = (take(event, "type"), number(&event["output_index"]));
-        let name = kind.as_str().and_then(|kind| kind.strip_prefix("response."));
+    fn read(&mut self, event: &Json<'_>, status: &mut Status, deltas: &mut Deltas<'_>) {
+        let (index, id) = (event["output_index"].number(), event["item_id"].text());
+        let (name, delta) = (event["type"].text(), event["delta"].text().unwrap_or_default());
+        let name = name.and_then(|kind| kind.strip_prefix("response."));
         status.recognised |= name.is_some();
         let is_late = |slot: &Slot| slot.done && index.is_some() && slot.index == index;
         match name {
             Some(name)
                 if name.ends_with(".done")
                     && self.0.iter().rfind(|slot| slot.index == index).is_some_and(is_late) => {}
-            Some("output_item.added") => self.add(index, take(event, "item"), deltas),
-            Some("output_item.done") => self.complete(index, take(event, "item"), deltas),
+            Some("output_item.added") => self.add(index, &event["item"], deltas),
+            Some("output_item.done") => self.complete(index, &event["item"], deltas),
             Some("output_text.delta" | "refusal.delta") => {
-                self.slot(Kind::Message, index, &event["item_id"]).extend(&event["delta"], deltas)
+                self.slot(Kind::Message, index, id).extend(delta, deltas)
             }
             Some("reasoning_text.delta" | "reasoning_summary_text.delta" | "reasoning.delta") => {
-                self.slot(Kind::Reasoning, index, &event["item_id"])
-                    .extend(&event["delta"], deltas);
+                self.slot(Kind::Reasoning, index, id).extend(delta, deltas);
             }
-            Some("reasoning_summary_part.added") if number(&event["summary_index"]) > Some(0) => {
-                self.slot(Kind::Reasoning, index, &event["item_id"]).extend(&"\n\n".into(), deltas);
+            Some("reasoning_summary_part.added") if event["summary_index"].number() > Some(0) => {
+                self.slot(Kind::Reasoning, index, id).extend("\n\n", deltas);
             }
             Some("function_call_arguments.delta") => {
-                self.slot(Kind::Call, index, &event["item_id"]).extend(&event["delta"], deltas)
+                self.slot(Kind::Call, index, id).extend(delta, deltas)
             }
-            Some("function_call_arguments.done") => self
-                .slot(Kind::Call, index, &event["item_id"])
-                .settle(arguments_of(&event["arguments"]), deltas),
+            Some("function_call_arguments.done") => {
+                self.slot(Kind::Call, index, id).settle(&arguments_of(&event["arguments"]), deltas)
+            }
             Some(end @ ("completed" | "done" | "incomplete" | "failed")) => {
-                self.end(&mut take(event, "response"), end, status, deltas)
+                self.end(&event["response"], end, status, deltas)
             }
             // The server ignored `stream: true`.
-            None if event["output"].is_array() => self.end(event, "completed", status, deltas),
+            None if matches!(event["output"], Json::Array(_)) => {
+                self.end(event, "completed", status, deltas)
+            }
             _ => {}
         }
     }
@@ -82,7 +84,9 @@ impl reading::Reader for Reader {
                 ))),
                 Kind::Message => {
                     parts.extend(
-                        filled(&item["phase"])
+                        item["phase"]
+                            .as_str()
+                            .filter(|phase| !phase.is_empty())
                             .map(|phase| Part::Opaque(opaque(json!({"phase": phase})))),
                     );
                     parts.push(Part::Text(text));
@@ -90,8 +94,9 @@ impl reading::Reader for Reader {
                 Kind::Reasoning => {
                     parts.extend((!text.is_empty()).then_some(Part::Reasoning(text)));
                     // With only an id and a summary, the provider would look for it in its store.
-                    let stands_alone = filled(&item["encrypted_content"]).is_some()
-                        || item["content"].get(0).is_some();
+                    let stands_alone =
+                        item["encrypted_content"].as_str().is_some_and(|text| !text.is_empty())
+                            || item["content"].get(0).is_some();
                     parts.extend(stands_alone.then(|| Part::Opaque(opaque(item))));
                 }
             }
@@ -101,42 +106,38 @@ impl reading::Reader for Reader {
 }
 
 impl Reader {
-    fn add(&mut self, index: Option<u64>, item: Value, deltas: &mut Deltas<'_>) {
+    fn add(&mut self, index: Option<u64>, item: &Json<'_>, deltas: &mut Deltas<'_>) {
         deltas.progress();
-        self.0.extend(Kind::of(&item).map(|kind| Slot {
+        self.0.extend(Kind::of(item).map(|kind| Slot {
             kind,
             index,
-            item,
+            item: item.to_value(),
             text: String::new(),
             done: false,
         }));
     }
 
-    fn complete(&mut self, index: Option<u64>, item: Value, deltas: &mut Deltas<'_>) {
-        let Some(kind) = Kind::of(&item) else { return };
-        let slot = self.slot(
-            kind,
-            index,
-            if item["call_id"].is_string() { &item["call_id"] } else { &item["id"] },
-        );
+    fn complete(&mut self, index: Option<u64>, item: &Json<'_>, deltas: &mut Deltas<'_>) {
+        let Some(kind) = Kind::of(item) else { return };
+        let slot = self.slot(kind, index, item["call_id"].text().or(item["id"].text()));
         let text = match kind {
             Kind::Message => text_of(&item["content"]),
             Kind::Reasoning if slot.text.is_empty() => {
                 text_of(&item["content"]) + &text_of(&item["summary"])
             }
             Kind::Reasoning => String::new(),
-            Kind::Call => arguments_of(&item["arguments"]),
+            Kind::Call => arguments_of(&item["arguments"]).into(),
         };
-        slot.settle(text, deltas);
-        if kind != Kind::Call || filled(&item["name"]).is_some() {
-            slot.item = item;
+        slot.settle(&text, deltas);
+        if kind != Kind::Call || item["name"].filled().is_some() {
+            slot.item = item.to_value();
         }
         slot.done = true;
     }
 
     fn end(
         &mut self,
-        response: &mut Value,
+        response: &Json<'_>,
         event: &str,
         status: &mut Status,
         deltas: &mut Deltas<'_>,
@@ -144,30 +145,28 @@ impl Reader {
         // The last event lists all items again, and some servers send an item only there.
         let mut done =
             Vec::from_iter(self.0.iter().filter(|slot| slot.done).map(|slot| Some(slot.kind)));
-        for item in items(&mut take(response, "output")).take(MAX_PIECES + 1) {
+        for item in response["output"].items().iter().take(MAX_PIECES + 1) {
             match done.iter().position(|kind| *kind == Kind::of(item)) {
                 Some(position) => _ = done.swap_remove(position),
-                None => self.complete(None, item.take(), deltas),
+                None => self.complete(None, item, deltas),
             }
         }
         status.count(&response["usage"]);
-        status.finish(&event.into());
-        status.finish(&response["status"]);
+        status.finish(Some(event));
+        status.finish(response["status"].filled());
         // Whatever else made it incomplete, a call in it may be cut.
-        if matches!(
-            response["incomplete_details"]["reason"].as_str(),
-            Some("content_filter" | "max_output_tokens")
-        ) {
-            status.finish(&response["incomplete_details"]["reason"]);
-        }
+        let reason = response["incomplete_details"]["reason"].text();
+        status.finish(
+            reason.filter(|reason| matches!(*reason, "content_filter" | "max_output_tokens")),
+        );
         status.over = true;
     }
 
     /// The item that an event is about. Some servers send no index, and some change their ids.
-    fn slot(&mut self, kind: Kind, index: Option<u64>, id: &Value) -> &mut Slot {
+    fn slot(&mut self, kind: Kind, index: Option<u64>, id: Option<&str>) -> &mut Slot {
         let open = || self.0.iter().enumerate().filter(|(_, slot)| slot.kind == kind && !slot.done);
         let by_id = open().find(|(_, slot)| {
-            id.is_string() && [&slot.item["id"], &slot.item["call_id"]].contains(&id)
+            id.is_some_and(|id| slot.item["id"] == id || slot.item["call_id"] == id)
         });
         let by_index = || {
             open().rfind(|(_, slot)| index.is_none() || slot.index.is_none() || slot.index == index)
@@ -181,8 +180,8 @@ impl Reader {
 }
 
 impl Kind {
-    fn of(item: &Value) -> Option<Self> {
-        match item["type"].as_str()? {
+    fn of(item: &Json<'_>) -> Option<Self> {
+        match item["type"].text()? {
             "message" => Some(Self::Message),
             "reasoning" => Some(Self::Reasoning),
             "function_call" => Some(Self::Call),
@@ -192,8 +191,10 @@ impl Kind {
 }
 
 impl Slot {
-    fn extend(&mut self, more: &Value, deltas: &mut Deltas<'_>) {
-        let Some(more) = filled(more) else { return };
+    fn extend(&mut self, more: &str, deltas: &mut Deltas<'_>) {
+        if more.is_empty() {
+            return;
+        }
         match self.kind {
             Kind::Message => deltas.text(more),
             Kind::Reasoning => deltas.reasoning(more),
@@ -203,11 +204,11 @@ impl Slot {
     }
 
     /// Takes the whole text, and passes on what of it was not streamed.
-    fn settle(&mut self, whole: String, deltas: &mut Deltas<'_>) {
+    fn settle(&mut self, whole: &str, deltas: &mut Deltas<'_>) {
         match whole.strip_prefix(&self.text) {
-            Some(rest) => self.extend(&rest.into(), deltas),
+            Some(rest) => self.extend(rest, deltas),
             None if whole.is_empty() => {}
-            None => self.text = whole,
+            None => self.text = whole.into(),
         }
     }
 }

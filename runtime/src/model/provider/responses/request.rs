@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::super::{
     super::protocol::{Request, ToolChoice},
+    encoded::{self, Encoded},
     endpoint::Endpoint,
     history::{self, Declaration, WireId},
 };
@@ -20,7 +21,7 @@ struct Body<'a> {
     instructions: &'a str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
-    input: Vec<Item<'a>>,
+    input: Vec<Encoded<'a, Item<'a>>>,
     #[serde(skip_serializing_if = "Value::is_null")]
     tool_choice: Value,
 }
@@ -84,23 +85,27 @@ pub(in super::super) fn body<'a>(
         ToolChoice::Required => "required".into(),
         ToolChoice::Tool(name) => json!({"type": "function", "name": name}),
     };
-    let mut input = Vec::new();
+    let mut input = Vec::with_capacity(request.messages.len());
     for message in request.messages {
-        match (message.role(), message.result()) {
-            (_, Some(result)) => {
-                let output = if message.parts().len() == 1 {
-                    Output::Text(&result.output)
-                } else {
-                    Output::Parts(content(message))
-                };
-                input.push(Item::FunctionCallOutput { call_id: WireId(result.call), output });
-            }
-            (Role::Assistant, _) => assistant(message, endpoint, &mut input),
-            (role, _) => input.push(Item::Message { role, content: content(message), phase: None }),
-        }
+        encoded::add(&mut input, message, endpoint, || items(message, endpoint));
     }
     let tools = tools.into_iter().map(|function| Tool { function, strict: false }).collect();
     Body { fields, instructions: request.instructions.trim(), tools, input, tool_choice }
+}
+
+fn items<'a>(message: &'a Message, endpoint: &Endpoint) -> Vec<Item<'a>> {
+    match (message.role(), message.result()) {
+        (_, Some(result)) => {
+            let output = if message.parts().len() == 1 {
+                Output::Text(&result.output)
+            } else {
+                Output::Parts(content(message))
+            };
+            vec![Item::FunctionCallOutput { call_id: WireId(result.call), output }]
+        }
+        (Role::Assistant, _) => assistant(message, endpoint),
+        (role, _) => vec![Item::Message { role, content: content(message), phase: None }],
+    }
 }
 
 fn content(message: &Message) -> Vec<Content<'_>> {
@@ -113,8 +118,8 @@ fn content(message: &Message) -> Vec<Content<'_>> {
     parts.collect()
 }
 
-fn assistant<'a>(message: &'a Message, endpoint: &Endpoint, input: &mut Vec<Item<'a>>) {
-    let mut phase = None;
+fn assistant<'a>(message: &'a Message, endpoint: &Endpoint) -> Vec<Item<'a>> {
+    let (mut input, mut phase) = (Vec::new(), None);
     for part in message.parts() {
         input.push(match (part, history::own(part, endpoint)) {
             (_, Some(item)) if item["type"] == "reasoning" => Item::AsItCame(item),
@@ -136,4 +141,5 @@ fn assistant<'a>(message: &'a Message, endpoint: &Endpoint, input: &mut Vec<Item
     }
     // Reasoning that led to nothing is refused.
     while input.pop_if(|item| matches!(item, Item::AsItCame(_))).is_some() {}
+    input
 }

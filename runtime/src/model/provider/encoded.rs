@@ -1,0 +1,35 @@
+//! Serialises a message once, however many requests it is in.
+
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::endpoint::Endpoint;
+use crate::message::{Encoding, Message};
+
+/// An item in a request's list of messages or blocks.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Encoded<'a, T> {
+    Kept(&'a RawValue),
+    Fresh(T),
+}
+
+/// Adds the message's items to `list`. What `encode` gives must depend on only the message and the
+/// endpoint's form. A message keeps the first form that it is sent in.
+pub(super) fn add<'a, T: Serialize, I: IntoIterator<Item = T>>(
+    list: &mut Vec<Encoded<'a, T>>,
+    message: &'a Message,
+    endpoint: &Endpoint,
+    encode: impl Fn() -> I,
+) {
+    let encoding = message.encoding(|| {
+        // A second copy of an image would cost more than it saves.
+        message.images().next().is_none().then_some(())?;
+        let items = encode().into_iter().map(|item| to_raw_value(&item).ok());
+        Some(Encoding { form: endpoint.form.clone(), items: items.collect::<Option<_>>()? })
+    });
+    match encoding.filter(|encoding| encoding.form == endpoint.form) {
+        Some(kept) => list.extend(kept.items.iter().map(|item| Encoded::Kept(item))),
+        None => list.extend(encode().into_iter().map(Encoded::Fresh)),
+    }
+}
