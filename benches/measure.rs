@@ -1,9 +1,22 @@
 //! What the benchmarks share: readings of the process, and how samples are reported.
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
-use std::time::Duration;
+use std::{ffi::OsString, time::Duration};
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::{
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+    time::{ClockId, clock_gettime},
+};
+
+/// Cargo builds no other package's binary for a benchmark.
+pub fn binary() -> OsString {
+    std::env::var_os("HALTABLE_BINARY").expect("use scripts/bench, which sets HALTABLE_BINARY")
+}
+
+pub fn allow_more_files() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+}
 
 /// User and system time of this process so far.
 pub fn cpu() -> Duration {

@@ -19,7 +19,6 @@ use std::{
 };
 
 use measure::{percentile, spread};
-use rustix::process::{Resource, getrlimit, setrlimit};
 use workload::{LONG, PARK, SHORT, Workload};
 
 const REPEATS: usize = 9;
@@ -33,9 +32,7 @@ struct Client {
 }
 
 fn main() {
-    let mut files = getrlimit(Resource::Nofile);
-    files.current = files.maximum;
-    setrlimit(Resource::Nofile, files).expect("the limit on open files can be raised");
+    measure::allow_more_files();
     match &Vec::from_iter(env::args().skip(1))[..] {
         [role] if role == "server" => server::serve(),
         [client, url, workload] => work(client, url, workload.parse().unwrap()),

@@ -7,6 +7,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     client::Client,
+    measure::{milliseconds, percentile, spread},
     model::{Model, Script},
     proc,
     server::{Home, Server},
@@ -44,16 +45,12 @@ pub async fn measure(most: usize) -> bool {
             times.push(start(home, &model).await);
         }
     }
-    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
 
     println!("| Finished sessions | Sessions a second | Resident MB | At the peak | Start, ms |");
     for ((sessions, ([now, peak], rate)), times) in sizes.iter().zip(&memory).zip(&times) {
-        let [least, median, most] = [0, STARTS / 2, STARTS - 1].map(|at| times[at]);
-        println!(
-            "| {sessions} | {rate:.0} | {now:.0} | {peak:.0} | {median:.0} ({least:.0} to {most:.0}) |"
-        );
+        println!("| {sessions} | {rate:.0} | {now:.0} | {peak:.0} | {} |", spread(times, 0));
     }
-    let ([first, .., last], [resident, _]) = (times.map(|times| times[STARTS / 2]), memory[3].0);
+    let ([first, .., last], [resident, _]) = (times.map(|all| percentile(&all, 50)), memory[3].0);
     verdict("the service takes under 200 MB", resident < 200.0)
         & verdict("its start takes no longer with more sessions", last < first * SAME_TIME)
 }
@@ -75,5 +72,5 @@ async fn start(home: &Home, model: &Model) -> f64 {
     run_once(&server.client(0)).await;
     let took = started.elapsed();
     server.stop().await;
-    took.as_secs_f64() * 1e3
+    milliseconds(took)
 }

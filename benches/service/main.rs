@@ -1,10 +1,12 @@
 //! `haltable serve` under load, against a mock model. See docs/benchmarks.md.
 //!
 //! `streams [SESSIONS] [SECONDS]`, `idle [SESSIONS]` or `soak [MINUTES]`; by default the first two.
-//! Each fails if its target is missed. `HALTABLE_BINARY` names a binary that is built already.
+//! Each fails if its target is missed.
 
 mod client;
 mod idle;
+#[path = "../measure.rs"]
+mod measure;
 mod model;
 mod proc;
 mod server;
@@ -13,13 +15,10 @@ mod streams;
 
 use std::{env, process::ExitCode};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 /// One thread for the model and all clients, so that they take at most one core from the service.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    measure::allow_more_files();
     let arguments = Vec::from_iter(env::args().skip(1).filter(|argument| argument != "--bench"));
     let size = |at: usize, default| {
         arguments.get(at).map_or(default, |size| size.parse().expect("a size is a whole number"))

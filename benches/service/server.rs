@@ -3,9 +3,7 @@
 use std::{
     env, fs,
     io::{BufRead, BufReader},
-    path::PathBuf,
     process::{Child, Command, Stdio},
-    sync::LazyLock,
     thread::{self, JoinHandle},
 };
 
@@ -13,13 +11,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{client::Client, model::Model};
+use crate::{client::Client, measure, model::Model};
 
 /// Enough that each stays within the default limits.
 pub const USERS: usize = 20;
-
-static BINARY: LazyLock<PathBuf> =
-    LazyLock::new(|| env::var_os("HALTABLE_BINARY").map_or_else(build, PathBuf::from));
 
 /// The store, the users and their folders.
 pub struct Home(TempDir);
@@ -34,7 +29,6 @@ pub struct Server {
 impl Home {
     /// On the disk that holds the build, since the temporary folder may be in memory.
     pub fn new() -> Self {
-        LazyLock::force(&BINARY);
         let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let users = (0..USERS).map(|user| {
             format!("[users.u{user}]\ntoken = '{}'\nroles = ['operator']\n", token(user))
@@ -48,7 +42,7 @@ impl Home {
 impl Server {
     /// Returns once it listens.
     pub fn start(home: &Home, model: &Model, options: &[&str]) -> Self {
-        let mut process = Command::new(&*BINARY)
+        let mut process = Command::new(measure::binary())
             .args(["serve", "--listen", "127.0.0.1:0", "--store", "store.db", "--root", "root"])
             .args(["--users", "users.toml", "--unconfined-eval"])
             .args(["--model", "mock", "--base-url", &model.url])
@@ -98,19 +92,4 @@ impl Drop for Server {
 
 fn token(user: usize) -> String {
     format!("the-token-of-user-{user}")
-}
-
-/// Cargo builds no other package's binary for a benchmark.
-fn build() -> PathBuf {
-    // Build scripts that watch these would run again.
-    let is_ours =
-        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    let built = Command::new(env!("CARGO"))
-        .args(["build", "--release", "--package", "haltable-agents"])
-        .args(["--no-default-features", "--features", "service"])
-        .env_clear()
-        .envs(env::vars().filter(|(name, _)| !is_ours(name)))
-        .status();
-    assert!(built.unwrap().success());
-    PathBuf::from(env!("CARGO_TARGET_TMPDIR")).with_file_name("release/haltable")
 }

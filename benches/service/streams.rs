@@ -12,6 +12,7 @@ use tokio::{
 
 use crate::{
     client::Client,
+    measure::{milliseconds, percentile},
     model::{EPOCH, Model, Script},
     proc,
     server::{Home, Server, USERS},
@@ -35,15 +36,13 @@ pub async fn measure(sessions: usize, seconds: usize) -> bool {
         let arrival = started + RAMP.mul_f64(number as f64 / sessions as f64);
         all.spawn(follow(client.clone(), arrival, deltas));
     }
-    let mut delays = all.join_all().await.concat();
+    let delays = all.join_all().await.concat();
     let cores = proc::cpu_seconds(server.pid()) / seconds as f64;
     let peak = proc::megabytes(server.pid(), "VmHWM");
     server.stop().await;
 
-    delays.sort_unstable();
     let (lost, at_once) = (sessions * deltas - delays.len(), MOST_STREAMING.load(Relaxed));
-    let [median, p99, most] =
-        [50, 99, 100].map(|percent| delays[(delays.len() - 1) * percent / 100].as_secs_f64() * 1e3);
+    let [median, p99, most] = [50, 99, 100].map(|percent| percentile(&delays, percent));
     println!("| Sessions at once | Deltas | Lost | Median, ms | p99, ms | Most, ms | Cores | MB |");
     println!(
         "| {at_once} | {} | {lost} | {median:.1} | {p99:.1} | {most:.0} | {cores:.2} | {peak:.0} |",
@@ -54,8 +53,8 @@ pub async fn measure(sessions: usize, seconds: usize) -> bool {
         & verdict("the delay is under 250 ms at the 99th percentile", p99 < 250.0)
 }
 
-/// For each delta that came, the time from when the model was due to send it.
-async fn follow(client: Client, arrival: Instant, deltas: usize) -> Vec<Duration> {
+/// For each delta that came, the milliseconds from when the model was due to send it.
+async fn follow(client: Client, arrival: Instant, deltas: usize) -> Vec<f64> {
     sleep_until(arrival).await;
     let session = client.create().await;
     let mut events = session.events("").await;
@@ -82,7 +81,8 @@ async fn follow(client: Client, arrival: Instant, deltas: usize) -> Vec<Duration
             let index = index.parse::<usize>().ok();
             assert!(index > last, "delta {index:?} came after {last:?}");
             last = index;
-            delays.push(EPOCH.elapsed() - Duration::from_micros(due.parse().unwrap()));
+            let due = Duration::from_micros(due.parse().unwrap());
+            delays.push(milliseconds(EPOCH.elapsed() - due));
         }
     }
 }

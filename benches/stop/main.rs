@@ -133,12 +133,7 @@ fn main() {
         return park(sessions.parse().unwrap());
     }
     println!("| Measure | Result |\n|---|--:|");
-    match env::var_os("HALTABLE_BINARY") {
-        Some(binary) => {
-            println!("| Start to request, ms | {} |", spread(&start::times(&binary), 1))
-        }
-        None => eprintln!("The start is not timed, since HALTABLE_BINARY is not set."),
-    }
+    println!("| Start to request, ms | {} |", spread(&start::times(), 1));
     stops();
     [CROWD, 10 * CROWD].into_iter().for_each(report_parking);
 }

@@ -1,23 +1,22 @@
 //! How long `haltable run` takes to make its first request.
 
 use std::{
-    ffi::OsStr,
     io::Read,
     net::TcpListener,
     process::{Command, Stdio},
     time::Instant,
 };
 
-use crate::measure::milliseconds;
+use crate::measure::{binary, milliseconds};
 
 const STARTS: usize = 101;
 
 /// The milliseconds from before each spawn to the first bytes of its request.
-pub fn times(binary: &OsStr) -> Vec<f64> {
+pub fn times() -> Vec<f64> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/v1", listener.local_addr().unwrap());
     let start = |_| {
-        let mut command = Command::new(binary);
+        let mut command = Command::new(binary());
         command.args(["run", "--model", "mock", "--base-url", &url, "--tools", "disk,eval", "Go."]);
         let started = Instant::now();
         let mut program = command.stdin(Stdio::null()).spawn().unwrap();

@@ -11,6 +11,7 @@ use tokio::{
 };
 
 use crate::{
+    measure::percentile,
     model::Model,
     proc,
     server::{Home, Server},
@@ -78,9 +79,7 @@ pub async fn run(minutes: usize) -> bool {
 fn is_flat(rests: &[Sample]) -> bool {
     let sixth = rests.len().div_ceil(6);
     let median = |samples: &[Sample], column: usize| {
-        let mut values = Vec::from_iter(samples.iter().map(|sample| sample[column]));
-        values.sort_by(f64::total_cmp);
-        values[values.len() / 2]
+        percentile(&Vec::from_iter(samples.iter().map(|sample| sample[column])), 50)
     };
     let verdicts = COLUMNS.iter().enumerate().map(|(column, name)| {
         if column >= NONE_FROM {
