@@ -1,4 +1,4 @@
-"""Starts the service on a mock model, and fails on a 5xx, a logged fault or an undocumented reply."""
+"""Starts the service on a mock model. A 5xx, a logged fault or an undocumented reply fails."""
 
 import json
 import os
@@ -10,6 +10,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+HERE = Path(__file__).resolve().parent
 CHECKS = "not_a_server_error,content_type_conformance,response_schema_conformance,ignored_auth"
 CALLS = {"lookup": {}, "disk_tool": {"action": "file_write", "path": "note", "text": "Hello."}}
 
@@ -41,7 +42,8 @@ class ModelServer(ThreadingHTTPServer):
 
 
 def schemathesis(folder: str, env: dict[str, str], *options: str) -> bool:
-    command = [str(Path(sys.executable).with_name("schemathesis")), "run"]
+    command = [str(Path(sys.executable).with_name("schemathesis"))]
+    command += ["--config-file", str(HERE / "schemathesis.toml"), "run"]
     command += [env["HALTABLE_URL"] + "/openapi.json", "--checks", CHECKS, "--seed", sys.argv[2]]
     command += ["--header", f"Authorization: Bearer {env['HALTABLE_TOKEN']}"]
     command += ["--generation-database", "none", "--suppress-health-check", "all", *options]
@@ -67,8 +69,8 @@ def main(folder: str) -> bool:
         try:
             env["HALTABLE_URL"] = "http://" + json.loads(log.readline())["address"]
             reader.start()
-            passed = schemathesis(folder, env, "--max-examples", "30")
-            env["SCHEMATHESIS_HOOKS"] = str(Path(__file__).with_name("live_sessions.py").resolve())
+            passed = schemathesis(folder, env)
+            env["SCHEMATHESIS_HOOKS"] = str(HERE / "live_sessions.py")
             passed &= schemathesis(
                 folder, env, "--phases", "coverage,fuzzing", "--include-path-regex", r"\{id\}"
             )

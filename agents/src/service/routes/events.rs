@@ -146,7 +146,10 @@ impl IntoResponse for Subscriber {
 
 impl Describe for Subscriber {
     fn describe(operation: &mut Operation<'_>) {
-        let schema = operation.schema::<Event>();
+        let event = operation.schema::<Event>();
+        let data = json!({"type": "string", "contentMediaType": "application/json", "contentSchema": event});
+        let schema =
+            json!({"type": "object", "properties": {"id": {"type": "string"}, "data": data}});
         let description = "Server-sent events, each with an `id` and one event as its `data`.";
         operation.responds("200", description, Some(("text/event-stream", schema)));
     }
