@@ -186,3 +186,18 @@ async fn local_templates_get_no_two_user_messages_in_a_row() {
     assert!(session.run("One.").await.is_err() && session.run("Two.").await.is_ok());
     assert_eq!(server.told("user"), ["One.\n\nTwo."]);
 }
+
+#[tokio::test]
+async fn a_message_that_was_sent_in_one_dialect_is_encoded_anew_for_another() {
+    let call = fragment(json!({"function": {"name": "probe"}}));
+    let reply = Response::events([delta(json!({"reasoning": "Hm."})), call, finish("stop")]);
+    let server = Server::new([reply, says("One."), says("Two."), says("Three.")]);
+    let session = agent_on(server.openai()).build().unwrap().spawn();
+    for dialect in [Dialect::Generic, Dialect::Xai, Dialect::Generic] {
+        session.set_model(server.openai().dialect(dialect).build().unwrap()).await.unwrap();
+        session.run("Go.").await.unwrap();
+    }
+    let sent = server.requests().into_iter().map(|sent| sent.body["messages"][1].clone());
+    let reasoning = Vec::from_iter(sent.skip(1).map(|message| message["reasoning"].clone()));
+    assert_eq!(reasoning, [json!("Hm."), Value::Null, json!("Hm.")]);
+}

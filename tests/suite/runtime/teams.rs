@@ -223,7 +223,7 @@ async fn a_close_waits_for_the_tools_of_a_child_that_it_stops() {
             }
         }
     });
-    let model = ScriptedModel::new([Turn::call("probe", json!({"seconds": 60}))]);
+    let model = ScriptedModel::new([Turn::call("probe", json!({"name": "a", "seconds": 60}))]);
     let mut run =
         go(lead([task("a")], &log).sub_agent(hire("a", Agent::builder(model).tool(tool))));
     let root = run.session().clone();
