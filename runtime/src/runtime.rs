@@ -142,7 +142,12 @@ impl Runtime {
     /// Sessions that are spawned afterwards refuse their prompts.
     pub async fn shutdown(&self) {
         self.stop.fire(CancelReason::Cancelled);
-        join_all(self.cells().iter().map(Cell::close)).await;
+        let cells = self.cells();
+        cells.iter().for_each(Cell::cancel);
+        // By the end of the last, most others have ended, so this task is seldom woken.
+        for cell in cells.iter().rev() {
+            cell.ended().await;
+        }
     }
 
     /// Ends the runtime so that another can go on from it. No request or call starts any more, and

@@ -31,6 +31,13 @@ struct State {
     closed: bool,
 }
 
+impl State {
+    fn close_if_empty(&mut self) -> bool {
+        self.closed = self.members.is_empty() && self.cleanups.is_empty() && self.lost.is_empty();
+        self.closed
+    }
+}
+
 struct Seat {
     key: u64,
     name: &'static str,
@@ -96,6 +103,10 @@ impl Scope {
         members_by: Instant,
         deadline: Instant,
     ) -> Vec<&'static str> {
+        // Most calls leave nothing behind, and need no timer.
+        if lock(&self.state).close_if_empty() {
+            return Vec::new();
+        }
         self.abort_tasks();
         // A stuck thread must not use up the time of the clean-ups.
         let _ = timeout_at(members_by, self.emptied()).await;

@@ -303,7 +303,10 @@ impl State {
                     history.count(*size);
                 }
                 run.compactions = 0;
-                run.batch = message.iter().flat_map(Message::calls).map(Slot::new).collect();
+                // Its room is kept from one reply to the next.
+                run.batch.clear();
+                run.batch.reserve_exact(message.iter().flat_map(Message::calls).count());
+                run.batch.extend(message.iter().flat_map(Message::calls).map(Slot::new));
                 run.phase = if run.batch.is_empty() {
                     Phase::Answered(message.clone())
                 } else {

@@ -1,4 +1,6 @@
-//! Where a session lives: in an actor while it is in use, and as a small parked driver otherwise.
+//! Where a session lives: in an actor while it has mail, and as a parked driver otherwise.
+//!
+//! Most sessions wait, for a model, a tool or a person, and an actor's task and mailbox take 6 KB.
 
 use std::{
     convert::Infallible,
@@ -39,6 +41,7 @@ struct State {
     /// Mail that has been sent and not handled. An actor leaves only when there is none.
     unread: usize,
     handles: usize,
+    is_loaded: bool,
 }
 
 enum Home {
@@ -66,7 +69,7 @@ impl Cell {
                 stop,
                 ended,
                 runtime: Handle::current(),
-                state: Mutex::new(State { home, unread: 0, handles: 1 }),
+                state: Mutex::new(State { home, unread: 0, handles: 1, is_loaded: false }),
             }
         })
     }
@@ -85,13 +88,17 @@ impl Cell {
     }
 
     pub fn is_loaded(&self) -> bool {
-        matches!(lock(&self.state).home, Home::Actor(_))
+        lock(&self.state).is_loaded
+    }
+
+    pub fn cancel(self: &Arc<Self>) {
+        self.stop.fire(CancelReason::Cancelled);
+        self.send(Mail::Nudge);
     }
 
     /// Stops the session, and waits for its end.
     pub async fn close(self: &Arc<Self>) {
-        self.stop.fire(CancelReason::Cancelled);
-        self.send(Mail::Nudge);
+        self.cancel();
         self.ended().await;
     }
 
@@ -144,19 +151,16 @@ impl Message<Mail> for SessionActor {
         driver.handle(mail).await;
 
         let mut state = lock(&self.cell.state);
-        state.unread -= 1;
+        (state.unread, state.is_loaded) = (state.unread - 1, driver.is_loaded());
         let is_unwanted = self.cell.stop.is_fired()
             || (state.handles == 0 && state.unread == 0 && !driver.lingers());
         if is_unwanted && driver.has_only_kept_work() && !self.cell.stop.is_fired() {
             drop(state);
-            self.cell.stop.fire(CancelReason::Cancelled);
-            return self.cell.send(Mail::Nudge);
+            return self.cell.cancel();
         }
         if is_unwanted && driver.is_done() {
-            state.home = Home::Ended;
-        } else if let Some(driver) =
-            self.driver.take_if(|driver| !driver.is_loaded() && state.unread == 0)
-        {
+            (state.home, state.is_loaded) = (Home::Ended, false);
+        } else if let Some(driver) = self.driver.take_if(|_| state.unread == 0) {
             state.home = Home::Parked(driver);
         } else {
             return;

@@ -75,6 +75,7 @@ impl Feed {
             inbox.push(joined, &Event::new(*run, EventKind::TextDelta { text: text.clone() }));
         }
         state.next_key += 1;
+        state.inboxes.reserve_exact(1);
         state.inboxes.push(inbox);
         let (cursor, replay_before) = from.map_or((joined, 0), |from| (from.min(joined), joined));
         Events {

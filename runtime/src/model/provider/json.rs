@@ -152,7 +152,8 @@ impl<'de> Visitor<'de> for Any {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut input: A) -> Result<Json<'de>, A::Error> {
-        let mut entries = Vec::new();
+        // Enough for a chunk of Chat Completions, which would otherwise be moved as it grows.
+        let mut entries = Vec::with_capacity(8);
         while let Some(entry) = input.next_entry()? {
             entries.push(entry);
         }

@@ -269,6 +269,8 @@ impl Driver {
                     model.name(),
                 );
                 let stop = self.stop.child();
+                // Most sessions have one, and a vector would make room for four.
+                self.effects.runs.reserve_exact(1);
                 self.effects.runs.push(LiveRun {
                     place: Place::of_root(self.effects.feed.session, id),
                     member: None,
