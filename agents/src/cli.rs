@@ -51,14 +51,28 @@ pub enum Command {
         #[command(flatten)]
         options: AgentOptions,
         #[command(flatten)]
+        host: crate::hosting::HostOptions,
+        #[command(flatten)]
         serve: crate::serve::ServeOptions,
     },
-    /// Lists, shows, forks, exports, imports and deletes stored sessions
+    /// Runs the sessions of a cluster, whose fronts are `serve --temporal`
+    #[cfg(feature = "cluster")]
+    #[command(mut_arg("json", |json| json.hide(true)))]
+    #[command(mut_arg("temporal", |temporal| temporal.required(true)))]
+    Worker {
+        #[command(flatten)]
+        options: AgentOptions,
+        #[command(flatten)]
+        host: crate::hosting::HostOptions,
+        #[command(flatten)]
+        worker: crate::worker::WorkerOptions,
+    },
+    /// Lists, shows, forks, exports, imports, moves and deletes stored sessions
     Sessions {
         #[command(subcommand)]
         action: Option<SessionAction>,
         /// The store [default: sessions.db in $XDG_STATE_HOME/haltable]
-        #[arg(long, value_name = "FILE", global = true)]
+        #[arg(long, value_name = "FILE|postgres://…", global = true)]
         store: Option<PathBuf>,
         /// Print one JSON object for each session or message
         #[arg(long, global = true)]
@@ -124,6 +138,14 @@ pub enum SessionAction {
         file: PathBuf,
         /// The name for it [default: the one that it had]
         name: Option<String>,
+    },
+    /// Moves sessions to another store, with their ids, users and open runs
+    Move {
+        /// The other store
+        #[arg(long, value_name = "FILE|postgres://…")]
+        to: PathBuf,
+        /// Which [default: all]
+        sessions: Vec<String>,
     },
     /// Removes a session for good
     Delete { session: String },

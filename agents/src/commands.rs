@@ -44,8 +44,12 @@ pub async fn run(command: Command, console: &Console, signals: &Signals) -> Resu
                 .await
         }
         #[cfg(feature = "service")]
-        Command::Serve { options, serve } => {
-            crate::serve::run(serve, options, console, signals).await
+        Command::Serve { options, host, serve } => {
+            crate::serve::run(serve, host, options, console, signals).await
+        }
+        #[cfg(feature = "cluster")]
+        Command::Worker { options, host, worker } => {
+            crate::worker::run(worker, host, options, signals).await
         }
         Command::Sessions { action, store, json } => {
             sessions::run(action, store.as_deref(), json, console).await

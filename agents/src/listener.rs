@@ -8,10 +8,9 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::{TcpListener, TcpSocket},
-    task::JoinSet,
+    task::{JoinHandle, JoinSet},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -20,11 +19,30 @@ use crate::exit::Failure;
 const BACKLOG: u32 = 4096;
 /// What a connection buffers each way. A head that does not end within about as much is refused.
 const BUFFER_BYTES: usize = 64 << 10;
+/// How long responses that are still being sent may hold up the exit.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+/// Longer than the minute for which load balancers keep an idle connection, so that they close first.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
+
+pub struct Listening {
+    task: JoinHandle<()>,
+    stop: CancellationToken,
+}
+
+impl Listening {
+    pub fn start(listener: TcpListener, router: Router, header_timeout: Option<Duration>) -> Self {
+        let (stop, header_timeout) =
+            (CancellationToken::new(), header_timeout.unwrap_or(HEADER_TIMEOUT));
+        Self { task: tokio::spawn(serve(listener, router, header_timeout, stop.clone())), stop }
+    }
+
+    pub async fn stop(self) {
+        self.stop.cancel();
+        let _ = tokio::time::timeout(LAST_WORDS, self.task).await;
+    }
+}
 
 pub async fn bind(address: &str) -> Result<TcpListener, Failure> {
-    // Each session that streams takes two descriptors, and the usual limit is 1,024.
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let bind = async {
         let address =
             tokio::net::lookup_host(address).await?.next().ok_or(io::ErrorKind::NotFound)?;
@@ -40,7 +58,7 @@ pub async fn bind(address: &str) -> Result<TcpListener, Failure> {
 
 /// Serves until `stop` fires, and then until the responses that have begun are sent. A connection
 /// is closed if it brings no whole head within `header_timeout` of its start or its last response.
-pub async fn serve(
+async fn serve(
     mut listener: TcpListener,
     router: Router,
     header_timeout: Duration,

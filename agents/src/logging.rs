@@ -13,10 +13,13 @@ pub fn start(command: &Command) -> Result<impl Sized + use<>, Failure> {
 
     let lines =
         tracing_subscriber::fmt::layer().json().flatten_event(true).with_writer(std::io::stderr);
-    #[cfg(feature = "service")]
-    let is_service = matches!(command, Command::Serve { .. });
-    #[cfg(not(feature = "service"))]
-    let (is_service, _) = (false, command);
+    let is_service = match command {
+        #[cfg(feature = "service")]
+        Command::Serve { .. } => true,
+        #[cfg(feature = "cluster")]
+        Command::Worker { .. } => true,
+        _ => false,
+    };
     let lines = is_service.then(|| lines.with_current_span(false).with_span_list(false));
     let wants_spans = spans.is_some();
     if wants_spans || lines.is_some() {

@@ -7,6 +7,8 @@ mod console;
 mod escape;
 mod exit;
 mod files;
+#[cfg(feature = "service")]
+mod hosting;
 mod job;
 mod json;
 mod kept;
@@ -30,11 +32,14 @@ mod setup;
 mod signals;
 mod spelling;
 mod state;
+mod store;
 #[cfg(feature = "otlp")]
 mod telemetry;
 mod terminal;
 #[cfg(feature = "service")]
 mod users;
+#[cfg(feature = "cluster")]
+mod worker;
 
 use std::{
     process::ExitCode,

@@ -17,7 +17,7 @@ pub struct SessionOptions {
     #[arg(long, value_name = "NAME")]
     pub session: Option<String>,
     /// Where it is kept [default: sessions.db in $XDG_STATE_HOME/haltable]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE|postgres://…")]
     pub store: Option<PathBuf>,
     /// Keep nothing of this conversation
     #[arg(long, conflicts_with_all = ["session", "store"])]
@@ -344,4 +344,10 @@ fn field(text: &str) -> Result<(String, Value), String> {
         }
         parsed => Ok((name.into(), parsed.unwrap_or_else(|_| value.into()))),
     }
+}
+
+/// Nobody means a limit that refuses everything, and 0 could be taken for none.
+#[cfg(feature = "service")]
+pub fn at_least(least: u64) -> clap::builder::RangedU64ValueParser<usize> {
+    (least..).into()
 }

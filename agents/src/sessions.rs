@@ -3,22 +3,24 @@
 use std::{path::Path, time::SystemTime};
 
 use haltable::{
-    Runtime, SessionId, SessionStatus,
+    Error, Runtime, SessionId, SessionStatus,
     model::{Message, Part, Role},
-    store::{Archive, Filter, SessionInfo},
+    store::{Archive, Filter, SessionInfo, StoreError},
 };
 use serde_json::json;
 
 use crate::{
     cli::SessionAction,
-    console::Console,
+    console::{Console, complain},
     escape::{one_line, visible},
     exit::{Exit, Failure},
     files,
     kept::Kept,
-    state::{self, about, missing},
+    state::{about, missing},
+    store,
 };
 
+const PAGE: usize = 200;
 const LISTED: usize = 50;
 const TITLE_CHARS: usize = 50;
 
@@ -29,7 +31,7 @@ pub async fn run(
     console: &Console,
 ) -> Result<Exit, Failure> {
     let action = action.unwrap_or(SessionAction::List { limit: None });
-    let Some(runtime) = state::runtime(store, matches!(action, SessionAction::Import { .. }))?
+    let Some(runtime) = store::open(store, matches!(action, SessionAction::Import { .. })).await?
     else {
         return match (store, action) {
             (None, SessionAction::List { .. }) => Ok(Exit::Success),
@@ -58,6 +60,7 @@ pub async fn run(
             let name = name.or(archive.info().name.clone());
             sessions.restore(archive, name).await?;
         }
+        SessionAction::Move { to, sessions: keys } => return sessions.transfer(&keys, &to).await,
         SessionAction::Delete { session } => {
             sessions.runtime.delete(sessions.id(&session).await?).await.map_err(about(&session))?
         }
@@ -103,6 +106,36 @@ impl Sessions<'_> {
         };
         self.console.out(line + "\n").await;
         Ok(())
+    }
+
+    /// One that cannot be moved holds no other up.
+    async fn transfer(&self, keys: &[String], to: &Path) -> Result<Exit, Failure> {
+        let mut ids = Vec::new();
+        for key in keys {
+            ids.push(self.id(key).await?);
+        }
+        let mut filter = Filter::new();
+        while keys.is_empty() {
+            let page = self.runtime.list(&filter, PAGE).await?;
+            let Some(last) = page.last() else { break };
+            filter = filter.before(last.updated, last.id);
+            ids.extend(page.iter().map(|info| info.id));
+        }
+        let (to, mut exit) =
+            (store::open(Some(to), true).await?.unwrap_or_default(), Exit::Success);
+        // The oldest first, so that they are listed in the same order there.
+        for id in ids.into_iter().rev() {
+            match self.runtime.transfer(id, &to).await {
+                Ok(()) if self.json => self.console.out(format!("{}\n", json!({"id": id}))).await,
+                Ok(()) => self.console.out(format!("{id}\n")).await,
+                Err(error @ Error::Store(StoreError::Failed(_))) => return Err(error.into()),
+                Err(error) => {
+                    complain(&about(&id.to_string())(error).message);
+                    exit = Exit::Failed;
+                }
+            }
+        }
+        Ok(exit)
     }
 
     async fn list(&self, limit: usize) -> Result<(), Failure> {

@@ -1,19 +1,19 @@
-//! Finding the store, and the session in it that a command is about.
+//! Finding the session that a command is about.
 
 use std::{path::Path, time::Duration};
 
 use haltable::{
     Agent, Error, Runtime, Session, SessionStatus,
-    store::{Filter, SessionInfo, SqliteStore},
+    store::{Filter, SessionInfo},
 };
 
 use crate::{
     console::complain,
     exit::Failure,
-    files,
     kept::Kept,
     options::{AgentOptions, SessionOptions},
     setup::Team,
+    store,
 };
 
 /// How many sessions are looked through at a time.
@@ -36,25 +36,9 @@ pub struct Opened {
     created_in: Option<Runtime>,
 }
 
-/// A runtime on this store or the default one. Unless it is to `create` one, it is `None` for none.
-pub fn runtime(store: Option<&Path>, create: bool) -> Result<Option<Runtime>, Failure> {
-    let path =
-        store.map(Path::to_owned).or_else(|| Some(files::state_folder()?.join("sessions.db")));
-    let path = path.ok_or_else(|| {
-        Failure::usage(
-            "there is no place for the store; set HOME or XDG_STATE_HOME, or pass --store FILE",
-        )
-    })?;
-    // A URL is not quoted, as it may hold a password.
-    if path.to_string_lossy().contains("://") {
-        return Err(Failure::usage("--store takes the path of a file, and no URL"));
-    }
-    let store = (create || path.exists())
-        .then(|| SqliteStore::open(path))
-        .transpose()
-        .map_err(|error| Failure::usage(error.to_string()))?;
+async fn runtime(place: Option<&Path>, create: bool) -> Result<Option<Runtime>, Failure> {
     // A person who comes back to a chat expects its tools as they left them.
-    Ok(store.map(|store| Runtime::with_store(store).idle_timeout(Duration::MAX)))
+    Ok(store::open(place, create).await?.map(|runtime| runtime.idle_timeout(Duration::MAX)))
 }
 
 pub fn missing(key: &str) -> Failure {
@@ -78,7 +62,7 @@ impl Opened {
         which: &SessionOptions,
         purpose: Purpose,
     ) -> Result<Self, Failure> {
-        let runtime = choose_runtime(which, purpose)?;
+        let runtime = choose_runtime(which, purpose).await?;
         let found = match (&runtime, &which.session, purpose) {
             (Some(runtime), Some(key), _) => runtime.find(key).await.map_err(about(key))?,
             (Some(runtime), _, Purpose::Chat { go_on: true }) => {
@@ -144,15 +128,18 @@ impl Opened {
 }
 
 /// A chat is always stored, so that it can be continued. A run is only if that is asked for.
-fn choose_runtime(session: &SessionOptions, purpose: Purpose) -> Result<Option<Runtime>, Failure> {
+async fn choose_runtime(
+    session: &SessionOptions,
+    purpose: Purpose,
+) -> Result<Option<Runtime>, Failure> {
     let store = session.store.as_deref();
     let is_asked_for = session.session.is_some() || store.is_some();
     match purpose {
         _ if session.no_store => Ok(None),
-        Purpose::Resume | Purpose::Chat { go_on: true } => runtime(store, false),
-        _ if is_asked_for => runtime(store, true),
+        Purpose::Resume | Purpose::Chat { go_on: true } => runtime(store, false).await,
+        _ if is_asked_for => runtime(store, true).await,
         Purpose::Run => Ok(None),
-        Purpose::Chat { .. } => runtime(None, true).or_else(|failure| {
+        Purpose::Chat { .. } => runtime(None, true).await.or_else(|failure| {
             complain(&format!("this conversation will not be kept: {}", failure.message));
             Ok(None)
         }),

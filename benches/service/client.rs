@@ -33,6 +33,7 @@ pub struct Event {
     pub text: String,
     pub status: String,
     pub call: String,
+    pub output: String,
 }
 
 impl Client {

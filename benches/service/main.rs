@@ -1,9 +1,10 @@
 //! `haltable serve` under load, against a mock model. See docs/benchmarks.md.
 //!
-//! `streams [SESSIONS] [SECONDS]`, `idle [SESSIONS]` or `soak [MINUTES]`; by default the first two.
-//! Each fails if its target is missed.
+//! `streams [SESSIONS] [SECONDS]`, `idle [SESSIONS]`, `soak [MINUTES]` or `cluster`; by default the
+//! first two. Each fails if its target is missed.
 
 mod client;
+mod cluster;
 mod idle;
 #[path = "../measure.rs"]
 mod measure;
@@ -30,8 +31,9 @@ async fn main() -> ExitCode {
         Some("streams") => streams().await,
         Some("idle") => idle().await,
         Some("soak") => soak::run(size(1, 30)).await,
+        Some("cluster") => cluster::measure().await,
         Some(other) => {
-            eprintln!("there is no measure `{other}`; name streams, idle or soak");
+            eprintln!("there is no measure `{other}`; name streams, idle, soak or cluster");
             false
         }
     };

@@ -8,7 +8,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpSocket, TcpStream},
     sync::watch,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 
 /// What the times in deltas count from.
@@ -18,6 +18,8 @@ pub static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 #[derive(Default, Serialize, Deserialize)]
 pub struct Script {
     pub calls: Vec<(String, Value)>,
+    /// How often the calls are made again, each time after a pause.
+    pub more_rounds: usize,
     /// Each is `INDEX:MICROSECONDS `, with the time at which it was due.
     pub deltas: usize,
     pub pause: Duration,
@@ -84,7 +86,11 @@ async fn reply(stream: &mut TcpStream, request: Value) -> io::Result<()> {
 
     let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked";
     stream.write_all(format!("{head}\r\n\r\n").as_bytes()).await?;
-    let last = if at + 1 == messages.len() && !script.calls.is_empty() {
+    let round = messages[at..].iter().filter(|message| message["role"] == "assistant").count();
+    let last = if round <= script.more_rounds && !script.calls.is_empty() {
+        if round > 0 {
+            sleep(script.pause).await;
+        }
         let calls = script.calls.iter().enumerate().map(|(index, (name, arguments))| {
             let function = json!({"name": name, "arguments": arguments.to_string()});
             json!({"index": index, "id": format!("call_{at}_{index}"), "type": "function", "function": function})

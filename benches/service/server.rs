@@ -42,11 +42,16 @@ impl Home {
 impl Server {
     /// Returns once it listens.
     pub fn start(home: &Home, model: &Model, options: &[&str]) -> Self {
+        Self::launch(home, model, &[&["serve", "--store", "store.db"], options].concat())
+    }
+
+    /// With a subcommand and a store among the options.
+    pub fn launch(home: &Home, model: &Model, options: &[&str]) -> Self {
         let mut process = Command::new(measure::binary())
-            .args(["serve", "--listen", "127.0.0.1:0", "--store", "store.db", "--root", "root"])
+            .args(options)
+            .args(["--listen", "127.0.0.1:0", "--root", "root"])
             .args(["--users", "users.toml", "--unconfined-eval"])
             .args(["--model", "mock", "--base-url", &model.url])
-            .args(options)
             .current_dir(home.0.path())
             .env_clear()
             .envs(env::var_os("PATH").map(|path| ("PATH", path)))

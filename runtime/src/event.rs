@@ -68,6 +68,9 @@ pub enum EventKind {
     TextDelta {
         /// The new text.
         text: String,
+        /// How many bytes of this reply came before. It is not in the JSON.
+        #[serde(skip)]
+        offset: usize,
     },
     /// More of the model's reasoning.
     #[non_exhaustive]
@@ -248,7 +251,7 @@ impl Event {
         let Fact::Replied { message: Some(message), .. } = entry.fact() else { return None };
         Some(message.text())
             .filter(|text| !text.is_empty())
-            .map(|text| Self::new(entry.run(), EventKind::TextDelta { text }))
+            .map(|text| Self::new(entry.run(), EventKind::TextDelta { text, offset: 0 }))
     }
 
     /// What the user said, if that is what the entry holds.

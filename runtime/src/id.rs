@@ -66,6 +66,11 @@ id!(
 );
 
 impl SessionId {
+    #[cfg(feature = "postgres")]
+    pub(crate) fn from_uuid(uuid: Uuid) -> Self {
+        Self(uuid)
+    }
+
     /// The id of the session that this call starts.
     pub(crate) fn after(call: CallId) -> Self {
         Self(Uuid::from_u128(call.0.as_u128() ^ (1 << 31)))

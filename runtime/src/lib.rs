@@ -47,6 +47,8 @@ mod approval;
 mod pairing;
 mod pattern;
 mod policy;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod quota;
 mod schema;
 mod sender;
@@ -100,3 +102,8 @@ pub use tool::{DynTool, SessionTool, Tool, ToolError};
 
 #[doc(hidden)]
 pub use inventory as __inventory;
+#[cfg(feature = "postgres")]
+#[doc(hidden)]
+pub mod __postgres {
+    pub use crate::postgres::{Database, Heard, Server, Target, column};
+}

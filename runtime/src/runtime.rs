@@ -1,6 +1,6 @@
 //! The root of the tree of cancellation, and the way to stored sessions.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, ops::Range, sync::Arc, time::Duration};
 
 use dashmap::{DashMap, Entry};
 use futures::future::join_all;
@@ -12,8 +12,8 @@ use crate::{
     error::{Error, StoreError},
     id::SessionId,
     outcome::CancelReason,
-    session::{Cell, Session, Setup},
-    store::{Archive, DynStore, Filter, MemoryStore, SessionInfo, Store, read_all},
+    session::{Cell, Events, Session, Setup},
+    store::{Archive, DynStore, Filter, MemoryStore, SessionInfo, Store, read_all, transfer},
 };
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -212,8 +212,14 @@ impl Runtime {
     /// A copy of a session as it is now, even if another process has it.
     pub async fn archive(&self, id: SessionId) -> Result<Archive, Error> {
         let (info, mut entries) = (self.info(id).await?, Vec::new());
-        read_all(self.store()?, id, |entry| entries.push(entry)).await?;
+        read_all(&**self.store()?, id, |entry| entries.push(entry)).await?;
         Ok(Archive::new(info, entries)?)
+    }
+
+    /// The events between two [cursors](Events::cursor) of a session, even if another process has it.
+    /// They come as the past ones of [`subscribe_from`](Session::subscribe_from) do.
+    pub fn replay(&self, id: SessionId, cursors: Range<u64>) -> Result<Events, Error> {
+        Ok(Events::replay(id, self.store()?.clone(), cursors))
     }
 
     /// Stores an archive as a new session, with a new id and this name.
@@ -239,6 +245,13 @@ impl Runtime {
         Ok(info.id)
     }
 
+    /// Closes a session and moves it, with its id, to another runtime's store. A move that is cut off
+    /// loses nothing, and can be made again. It fails while another process has the session.
+    pub async fn transfer(&self, id: SessionId, to: &Self) -> Result<(), Error> {
+        self.close(id).await;
+        transfer(&**self.store()?, &**to.store()?, self.info(id).await?.id).await
+    }
+
     /// Closes a session and removes it for good. It fails while another process has it.
     pub async fn delete(&self, id: SessionId) -> Result<(), Error> {
         self.close(id).await;
@@ -255,8 +268,8 @@ impl Runtime {
         Ok(self.find(&id.to_string()).await?.ok_or(StoreError::NotFound)?)
     }
 
-    fn store(&self) -> Result<&dyn DynStore, Error> {
-        self.store.as_deref().ok_or_else(|| {
+    fn store(&self) -> Result<&Arc<dyn DynStore>, Error> {
+        self.store.as_ref().ok_or_else(|| {
             Error::Refused(
                 "this runtime keeps no sessions; make it with `Runtime::with_store`".into(),
             )

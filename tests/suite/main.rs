@@ -35,6 +35,7 @@ mod durable {
     mod crash;
     mod fixture;
     mod journal;
+    mod postgres;
     mod sessions;
     mod stores;
 }

@@ -1,11 +1,11 @@
-//! A user's tokens for the day. They are kept in the store, as the metadata of a session that is
-//! nobody's, so neither a restart nor the deletion of sessions gives them back.
+//! A user's tokens for the day. Neither a restart nor the deletion of sessions gives them back.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
 };
 
+use futures::future::BoxFuture;
 use haltable::{Error, Quota, Runtime, store::SessionInfo};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,7 +15,44 @@ use super::{
     record::{digest, since_1970},
 };
 
-const DAY_SECONDS: u64 = 24 * 3600;
+pub(super) const DAY_SECONDS: u64 = 24 * 3600;
+
+/// It starts with its first token.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Day {
+    /// In seconds since 1970.
+    pub ends: u64,
+    pub tokens: u64,
+}
+
+/// Where days are kept.
+pub(super) trait Ledger: Send + Sync {
+    /// Adds to the day of this name, and gives it as it then is.
+    fn add<'a>(&'a self, name: &'a str, tokens: u64) -> BoxFuture<'a, Result<Day, Error>>;
+}
+
+/// For one process. A day is the metadata of a session that is nobody's.
+impl Ledger for Runtime {
+    fn add<'a>(&'a self, name: &'a str, tokens: u64) -> BoxFuture<'a, Result<Day, Error>> {
+        Box::pin(async move {
+            let info = self.find(name).await?.unwrap_or_else(|| SessionInfo::new().name(name));
+            let day = Day::deserialize(&info.metadata["day"]).unwrap_or_default().plus(tokens);
+            if tokens > 0 {
+                self.save(info.metadata(json!({"day": day}))).await?;
+            }
+            Ok(day)
+        })
+    }
+}
+
+impl Day {
+    fn plus(self, tokens: u64) -> Self {
+        if self.tokens == 0 || self.ends <= now() {
+            return Self { ends: now() + DAY_SECONDS, tokens };
+        }
+        Self { tokens: self.tokens.saturating_add(tokens), ..self }
+    }
+}
 
 /// Clones are one allowance.
 #[derive(Clone)]
@@ -23,49 +60,36 @@ pub(super) struct Allowance(Arc<Inner>);
 
 struct Inner {
     limit: u64,
-    runtime: Runtime,
     name: String,
-    day: Mutex<Day>,
-    /// Its place in the store and what that holds, once it has been read.
-    stored: tokio::sync::Mutex<Option<(SessionInfo, Day)>>,
-}
-
-/// It starts with its first token.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-struct Day {
-    /// In seconds since 1970.
-    ends: u64,
-    tokens: u64,
+    ledger: Arc<dyn Ledger>,
+    /// The day as the ledger last gave it, and the tokens that it has not got yet.
+    counts: Mutex<(Day, u64)>,
+    turn: tokio::sync::Mutex<()>,
 }
 
 impl Allowance {
-    pub fn new(user: &str, limit: u64, runtime: Runtime) -> Self {
-        let (name, day, stored) =
-            (format!("tokens-{}", digest(user)), Mutex::default(), None.into());
-        Self(Arc::new(Inner { limit, runtime, name, day, stored }))
+    pub fn new(user: &str, limit: u64, ledger: Arc<dyn Ledger>) -> Self {
+        let (name, (counts, turn)) = (format!("tokens-{}", digest(user)), Default::default());
+        Self(Arc::new(Inner { limit, name, ledger, counts, turn }))
     }
 
-    /// Must come before any of the user's sessions is opened.
-    pub async fn load(&self) -> Result<(), Error> {
-        let mut stored = self.0.stored.lock().await;
-        if stored.is_none() {
-            let found = self.0.runtime.find(&self.0.name).await?;
-            let info = found.unwrap_or_else(|| SessionInfo::new().name(&self.0.name));
-            let day = Day::deserialize(&info.metadata["day"]).unwrap_or_default();
-            (*self.today(), *stored) = (day, Some((info, day)));
-        }
+    /// Tells the ledger what was spent here, and learns what was elsewhere.
+    pub async fn count(&self) -> Result<(), Error> {
+        let _turn = self.0.turn.lock().await;
+        let spent = self.counts().1;
+        let day = self.0.ledger.add(&self.0.name, spent).await?;
+        let mut counts = self.counts();
+        *counts = (day, counts.1 - spent);
         Ok(())
     }
 
     /// All that was spent during one write goes into the next.
     pub async fn save(self) {
-        let Some((info, saved)) = &mut *self.0.stored.lock().await else { return };
-        let day = *self.today();
-        if day.tokens > 0 && day != *saved {
-            match self.0.runtime.save(info.clone().metadata(json!({"day": day}))).await {
-                Ok(_) => *saved = day,
-                Err(error) => tracing::error!(%error, "a user's tokens cannot be stored"),
-            }
+        drop(self.0.turn.lock().await);
+        if self.counts().1 > 0
+            && let Err(error) = self.count().await
+        {
+            tracing::error!(%error, "a user's tokens cannot be stored");
         }
     }
 
@@ -79,24 +103,25 @@ impl Allowance {
         self.check().map_err(|message| Refusal::new(Code::TooManyTokens, message).retry_after(left))
     }
 
-    fn today(&self) -> MutexGuard<'_, Day> {
-        let mut day = self.0.day.lock().unwrap_or_else(PoisonError::into_inner);
-        if day.tokens == 0 || day.ends <= now() {
-            *day = Day { ends: now() + DAY_SECONDS, tokens: 0 };
-        }
-        day
+    fn today(&self) -> Day {
+        let (day, unsaved) = *self.counts();
+        day.plus(unsaved)
+    }
+
+    fn counts(&self) -> MutexGuard<'_, (Day, u64)> {
+        self.0.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Quota for Allowance {
     fn spend(&self, tokens: u64) {
-        let mut day = self.today();
-        day.tokens = day.tokens.saturating_add(tokens);
+        let mut counts = self.counts();
+        counts.1 = counts.1.saturating_add(tokens);
         tokio::spawn(self.clone().save());
     }
 
     fn check(&self) -> Result<(), String> {
-        let (Day { ends, tokens }, limit) = (*self.today(), self.0.limit);
+        let (Day { ends, tokens }, limit) = (self.today(), self.0.limit);
         if tokens < limit {
             return Ok(());
         }

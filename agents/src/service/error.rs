@@ -49,6 +49,8 @@ pub(super) enum Code {
     Internal,
     Draining,
     StoreUnavailable,
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    NoWorker,
 }
 
 impl Code {
@@ -70,7 +72,9 @@ impl Code {
             | Self::TooManySubscribers
             | Self::TooManyTokens => StatusCode::TOO_MANY_REQUESTS,
             Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::Draining | Self::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Draining | Self::StoreUnavailable | Self::NoWorker => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         }
     }
 }
@@ -90,6 +94,10 @@ impl Refusal {
     /// It is the same for a session that is another's as for one that does not exist.
     pub fn no_session() -> Self {
         Self::new(Code::NotFound, "there is no such session")
+    }
+
+    pub fn unreadable() -> Self {
+        Self::new(Code::Internal, "the session cannot be read; the log says why")
     }
 
     pub fn draining() -> Self {
@@ -117,10 +125,22 @@ impl From<Error> for Refusal {
                     Error::Store(StoreError::Failed(_)) => {
                         Self::new(Code::StoreUnavailable, "the store failed; try again")
                     }
-                    _ => Self::new(Code::Internal, "the session cannot be read; the log says why"),
+                    _ => Self::unreadable(),
                 }
             }
         }
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.error.message)
     }
 }
 

@@ -1,17 +1,22 @@
-//! What the routes share: the runtime, the agents and the users' accounts.
+//! What the routes share: the sessions, the agents and the users' accounts.
 
-use std::sync::Arc;
+use std::{future::poll_fn, sync::Arc};
 
+use futures::{StreamExt, future::OptionFuture, stream};
 use haltable::{
-    Agent, AgentBuilder, BuildError, DynTool, Error, Event, EventKind, Runtime, Session, SessionId,
+    Agent, AgentBuilder, BuildError, Command, DynTool, Error, Event, EventKind, Events, RunId,
+    Runtime, Session, SessionId,
     store::{Archive, SessionInfo},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    allowance::Ledger,
+    error::Refusal,
     limits::{Account, Accounts, Limits},
     metrics::{Metrics, word},
     record::Record,
+    remote::{Feed, Origin, Remote, Wish},
     user::{Owner, Tokens},
 };
 
@@ -25,6 +30,9 @@ pub(super) struct Offered {
 
 pub(super) struct Host {
     pub runtime: Runtime,
+    /// `None` if the sessions run here.
+    pub remote: Option<Arc<dyn Remote>>,
+    pub ledger: Arc<dyn Ledger>,
     pub agents: Vec<Offered>,
     pub tokens: Tokens,
     pub limits: Limits,
@@ -34,26 +42,50 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub fn new(runtime: Runtime, agents: Vec<Offered>, tokens: Tokens, limits: Limits) -> Self {
-        let (accounts, draining) = Default::default();
-        Self { runtime, agents, tokens, limits, accounts, metrics: Metrics::new().into(), draining }
-    }
-
     pub fn account(&self, user: &str) -> Arc<Account> {
-        self.accounts.of(user, &self.limits, &self.runtime)
+        self.accounts.of(user, &self.limits, &self.ledger)
     }
 
-    pub async fn open(self: &Arc<Self>, info: &SessionInfo) -> Result<Session, Error> {
+    /// Runs a session in this process.
+    pub async fn open(
+        self: &Arc<Self>,
+        runtime: &Runtime,
+        info: &SessionInfo,
+    ) -> Result<Session, Error> {
         let (host, account) = (self.clone(), self.account(owner_of(info)));
-        if let Some(tokens) = &account.tokens {
-            tokens.load().await?;
-        }
+        account.count_tokens().await?;
         let agent = move |info| {
-            // The account is not forgotten, with what was loaded, while the session can come back.
+            // The account is not forgotten, with what was counted, while the session can come back.
             let _held = &account;
             std::future::ready(host.agent(&info))
         };
-        self.runtime.open(agent, info.id).await
+        runtime.open(agent, info.id).await
+    }
+
+    /// Ready when the session's journal has the command.
+    pub async fn send(
+        self: &Arc<Self>,
+        info: &SessionInfo,
+        origin: Origin<'_>,
+        command: Command,
+    ) -> Result<Option<RunId>, Refusal> {
+        match &self.remote {
+            Some(remote) => remote.send(info.id, origin, command).await,
+            None => {
+                let session = self.open(&self.runtime, info).await?;
+                Ok(session.send_as(origin.user.sender(origin.key), command).await?)
+            }
+        }
+    }
+
+    pub async fn follow(self: &Arc<Self>, info: &SessionInfo, wish: Wish) -> Result<Feed, Refusal> {
+        match &self.remote {
+            Some(remote) => {
+                let events = remote.follow(info.id, wish).await?;
+                Ok(events.take_until(self.draining.clone().cancelled_owned()).boxed())
+            }
+            None => Ok(follow_here(self.open(&self.runtime, info).await?, wish)),
+        }
     }
 
     /// The agent of a session, with its client's tools, and metered to its owner.
@@ -86,13 +118,20 @@ impl Host {
         self.runtime.archive(info.id).await
     }
 
-    pub async fn delete(&self, info: &SessionInfo) -> Result<(), Error> {
+    pub async fn delete(&self, info: &SessionInfo) -> Result<(), Refusal> {
         // Its calls may take their time to stop, which must not hold up the owner's other requests.
-        self.runtime.close(info.id).await;
+        match &self.remote {
+            Some(remote) => remote.close(info.id).await?,
+            None => self.runtime.close(info.id).await,
+        }
         let account = self.account(owner_of(info));
         let mut sessions = account.sessions.lock().await;
         *sessions = None;
-        self.runtime.delete(info.id).await
+        self.runtime.delete(info.id).await?;
+        if let Some(remote) = &self.remote {
+            remote.forget(info.id).await;
+        }
+        Ok(())
     }
 
     fn observer(&self, session: SessionId, user: &str) -> impl Fn(&Event) + use<> {
@@ -112,6 +151,26 @@ impl Host {
             }
         }
     }
+}
+
+/// Past events are read in turn with the user's other reads. Live ones wait for nothing.
+fn follow_here(session: Session, Wish { cursor, with_prompts, turn }: Wish) -> Feed {
+    let (backlog, events) = (session.subscribe().cursor(), session.subscribe_from(cursor));
+    let events = if with_prompts { events.with_prompts() } else { events };
+    let next = move |(session, mut events): (Session, Events)| {
+        let turn = (events.cursor() < backlog).then(|| turn.clone().lock_owned());
+        async move {
+            let mut turn = OptionFuture::from(turn).await;
+            let event = poll_fn(|context| {
+                let polled = events.poll_next_unpin(context);
+                // The last entries may stand for no event, and the next may be hours away.
+                turn.take_if(|_| events.cursor() >= backlog);
+                polled
+            });
+            Some(((event.await?, events.cursor()), (session, events)))
+        }
+    };
+    stream::unfold((session, events), next).boxed()
 }
 
 fn owner_of(info: &SessionInfo) -> &str {

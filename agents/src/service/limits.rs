@@ -5,11 +5,11 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use futures::future::join_all;
-use haltable::Runtime;
+use futures::future::{OptionFuture, join_all};
+use haltable::Error;
 use tokio::sync::Semaphore;
 
-use super::allowance::Allowance;
+use super::allowance::{Allowance, Ledger};
 
 /// A user's cancels that are handled at once beyond the limit on requests. More wait their turn.
 const CANCELS: usize = 16;
@@ -52,24 +52,34 @@ pub(super) struct Account {
     /// The number of its sessions, once they have been counted. It is held while one is made,
     /// deleted or given a run, so that two requests cannot both take the last place.
     pub sessions: tokio::sync::Mutex<Option<usize>>,
+    /// Each run that has its place, and is not in the store yet, holds it for reading.
+    pub starting: Arc<tokio::sync::RwLock<()>>,
     /// It is held while a journal is read for it, whole or as past events.
-    pub reading: tokio::sync::Mutex<()>,
+    pub reading: Arc<tokio::sync::Mutex<()>>,
     pub tokens: Option<Allowance>,
+}
+
+impl Account {
+    /// Must come before its tokens are gone by.
+    pub async fn count_tokens(&self) -> Result<(), Error> {
+        OptionFuture::from(self.tokens.as_ref().map(Allowance::count)).await.unwrap_or(Ok(()))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Accounts(Mutex<HashMap<String, Arc<Account>>>);
 
 impl Accounts {
-    pub fn of(&self, user: &str, limits: &Limits, runtime: &Runtime) -> Arc<Account> {
+    pub fn of(&self, user: &str, limits: &Limits, ledger: &Arc<dyn Ledger>) -> Arc<Account> {
         let places = |count: usize| Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
         let open = || Account {
             requests: places(limits.requests),
             cancels: places(CANCELS),
             subscribers: places(limits.subscribers),
             sessions: None.into(),
-            reading: ().into(),
-            tokens: limits.tokens_a_day.map(|limit| Allowance::new(user, limit, runtime.clone())),
+            starting: Arc::default(),
+            reading: Arc::default(),
+            tokens: limits.tokens_a_day.map(|limit| Allowance::new(user, limit, ledger.clone())),
         };
         self.all().entry(user.into()).or_insert_with(|| open().into()).clone()
     }

@@ -26,6 +26,8 @@ pub(super) struct Metrics {
     tokens: Counters,
     pub subscribers: Gauge,
     pub loaded_sessions: Gauge,
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    pub hosted_sessions: Gauge,
     pub open_runs: Gauge,
     pub waiting_sessions: Gauge,
     pub tasks: Gauge,
@@ -48,6 +50,7 @@ impl Metrics {
             tokens: add(all, "tokens", "Tokens of runs that have ended", Family::default()),
             subscribers: add(all, "subscribers", "Open event streams", Gauge::default()),
             loaded_sessions: add(all, "loaded_sessions", "Sessions in memory", Gauge::default()),
+            hosted_sessions: add(all, "hosted_sessions", "Slots in use", Gauge::default()),
             open_runs: add(all, "open_runs", "Sessions with a run", Gauge::default()),
             waiting_sessions: add(all, "waiting_sessions", "Sessions that ask", Gauge::default()),
             tasks: add(all, "tasks", "Tasks of the tokio runtime", Gauge::default()),

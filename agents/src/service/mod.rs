@@ -21,11 +21,15 @@ mod console;
 mod error;
 mod metrics;
 mod record;
+mod replies;
 mod schemas;
 mod user;
 
 mod allowance;
+mod remote;
 
+#[cfg(feature = "cluster")]
+mod cluster;
 mod limits;
 
 mod host;
@@ -38,14 +42,22 @@ mod openapi;
 
 mod routes;
 
+#[cfg(feature = "cluster")]
+mod worker;
+
 use std::{fmt, sync::Arc, time::Duration};
 
 use haltable::{AgentBuilder, BuildError, Runtime};
 
+#[cfg(feature = "cluster")]
+pub use cluster::Cluster;
 use host::{Host, Offered};
 pub use limits::Limits;
+use metrics::Metrics;
 use user::Tokens;
 pub use user::{Owner, User};
+#[cfg(feature = "cluster")]
+pub use worker::Worker;
 
 /// Hosts agents for many users. Clones are one service.
 #[derive(Clone)]
@@ -55,6 +67,8 @@ pub struct Service(Arc<Host>);
 #[must_use]
 pub struct ServiceBuilder {
     runtime: Runtime,
+    #[cfg(feature = "cluster")]
+    cluster: Option<Cluster>,
     agents: Vec<Offered>,
     tokens: Tokens,
     limits: Limits,
@@ -66,7 +80,24 @@ impl Service {
     /// Starts a service on a runtime with a store. It takes up that store's unfinished runs.
     pub fn builder(runtime: Runtime) -> ServiceBuilder {
         let (agents, tokens, limits) = Default::default();
-        ServiceBuilder { runtime, agents, tokens, limits, expiry: None, first_fault: None }
+        ServiceBuilder {
+            runtime,
+            #[cfg(feature = "cluster")]
+            cluster: None,
+            agents,
+            tokens,
+            limits,
+            expiry: None,
+            first_fault: None,
+        }
+    }
+
+    /// Starts a front of a cluster, or with [`build_worker`](ServiceBuilder::build_worker) a worker.
+    /// All of them need the same agents and limits.
+    #[cfg(feature = "cluster")]
+    pub fn in_cluster(cluster: Cluster) -> ServiceBuilder {
+        let runtime = Runtime::with_store(cluster.store.clone());
+        ServiceBuilder { cluster: Some(cluster), ..Self::builder(runtime) }
     }
 
     /// The routes and the console, to serve or to nest.
@@ -78,10 +109,14 @@ impl Service {
     }
 
     /// Turns `/readyz` off and refuses new runs, gives calls `time` to finish, and leaves the rest
-    /// for the next service on this store. Event streams end with it.
+    /// for the next service on this store. Event streams end with it. A front has no calls, and
+    /// gives its commands that time.
     pub async fn drain(&self, time: Duration) {
         self.0.draining.cancel();
-        self.0.runtime.drain(time).await;
+        match &self.0.remote {
+            Some(remote) => _ = tokio::time::timeout(time, remote.settled()).await,
+            None => self.0.runtime.drain(time).await,
+        }
         self.0.accounts.save().await;
     }
 }
@@ -128,14 +163,40 @@ impl ServiceBuilder {
     ///
     /// Outside a tokio runtime.
     pub fn build(self) -> Result<Service, BuildError> {
+        let expiry = self.expiry;
+        let host = Arc::new(self.into_host(true)?);
+        upkeep::start(&host, expiry);
+        Ok(Service(host))
+    }
+
+    /// Checks the settings of a service [in a cluster](Service::in_cluster), for a worker of that.
+    #[cfg(feature = "cluster")]
+    pub fn build_worker(self) -> Result<Worker, BuildError> {
+        let alone =
+            || BuildError::new("a worker needs a cluster; start with `Service::in_cluster`");
+        let cluster = self.cluster.clone().ok_or_else(alone)?;
+        Ok(Worker::new(self.into_host(false)?.into(), cluster))
+    }
+
+    fn into_host(self, serves: bool) -> Result<Host, BuildError> {
         self.first_fault.map_or(Ok(()), Err)?;
         if self.agents.is_empty() {
             return Err(BuildError::new("a service needs an agent"));
         }
+        let Self { runtime, agents, tokens, limits, .. } = self;
+        let (ledger, (remote, accounts, draining)) =
+            (Arc::new(runtime.clone()), Default::default());
+        let (runtime, metrics) = (runtime.linger(), Metrics::new().into());
         let host =
-            Arc::new(Host::new(self.runtime.linger(), self.agents, self.tokens, self.limits));
-        upkeep::start(&host, self.expiry);
-        Ok(Service(host))
+            Host { runtime, remote, ledger, agents, tokens, limits, accounts, metrics, draining };
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.cluster {
+            let ledger = Arc::new(cluster.tables());
+            let front = || Arc::new(cluster::Front::new(cluster, host.runtime.clone())) as _;
+            return Ok(Host { remote: serves.then(front), ledger, ..host });
+        }
+        let _ = serves;
+        Ok(host)
     }
 }
 

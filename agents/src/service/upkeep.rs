@@ -51,8 +51,11 @@ async fn resume(host: Arc<Host>) {
 async fn try_resume(host: Arc<Host>, session: SessionId) -> Option<SessionId> {
     let resumed = async {
         let id = session.to_string();
+        if let Some(remote) = &host.remote {
+            return remote.wake(session).await.map(|()| None);
+        }
         let Some(info) = host.runtime.find(&id).await? else { return Ok(None) };
-        let handle = host.open(&info).await?;
+        let handle = host.open(&host.runtime, &info).await?;
         // It may have been finished meanwhile, and one that failed is not to be started again.
         match host.runtime.find(&id).await? {
             Some(info) if info.status != SessionStatus::Idle => {

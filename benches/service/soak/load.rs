@@ -164,7 +164,9 @@ impl User {
             ("eval_tool".into(), json!({"action": "shell", "code": code, "timeout": timeout}))
         });
         let pause = Duration::from_millis(100);
-        self.session.prompt(&Script { calls: calls.collect(), deltas, pause }).await;
+        self.session
+            .prompt(&Script { calls: calls.collect(), deltas, pause, more_rounds: 0 })
+            .await;
     }
 
     async fn answer(&mut self, command: &str) -> String {

@@ -24,6 +24,9 @@ pub struct OpenCall {
     pub question: Option<String>,
     /// The roles that its approver needs.
     pub roles: Vec<String>,
+    /// When its approval expires, in milliseconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<u64>,
     /// The open calls of the sub-agent that works on it.
     pub calls: Vec<OpenCall>,
 }
@@ -51,6 +54,7 @@ impl State {
             stage,
             question: None,
             roles: Vec::new(),
+            expires: None,
             calls: self.child(call.id).map(|child| child.state.open_calls()).unwrap_or_default(),
         };
         let of_slot = |slot: &Slot| {
@@ -62,7 +66,9 @@ impl State {
             };
             let asked = slot.asked.as_deref().filter(|_| slot.is_asking());
             let (question, roles) = asked.cloned().unwrap_or_default();
-            Some(OpenCall { question, roles, ..open(&slot.call, self.current()?, stage) })
+            let expires = slot.expires.filter(|_| slot.stage == Stage::AwaitingApproval);
+            let expires = expires.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX));
+            Some(OpenCall { question, roles, expires, ..open(&slot.call, self.current()?, stage) })
         };
         let jobs = self.jobs.running().map(|job| open(&job.call, job.run, CallStage::Background));
         jobs.chain(self.batch().iter().filter_map(of_slot)).collect()

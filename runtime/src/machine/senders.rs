@@ -17,11 +17,10 @@ const MAX_RECEIPTS: usize = 1024;
 pub(crate) struct Receipts(VecDeque<Arc<Receipt>>);
 
 impl Receipts {
-    pub fn find(&self, by: &str, key: &str) -> Option<&Receipt> {
-        self.0
-            .iter()
-            .map(|receipt| &**receipt)
-            .find(|receipt| *receipt.by == *by && receipt.key == key)
+    pub fn find(&self, sender: &Sender) -> Option<&Receipt> {
+        let key = sender.key.as_ref()?;
+        let mut receipts = self.0.iter().map(|receipt| &**receipt);
+        receipts.find(|receipt| receipt.by == sender.name && receipt.key == *key)
     }
 
     pub(super) fn add(&mut self, receipt: &Arc<Receipt>) {

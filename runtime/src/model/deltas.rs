@@ -44,8 +44,8 @@ impl<'a> Deltas<'a> {
     /// More of the answer.
     pub fn text(&mut self, text: &str) {
         if self.hears(text) {
+            (self.publish)(EventKind::TextDelta { text: text.into(), offset: self.text.len() });
             self.text.push_str(text);
-            (self.publish)(EventKind::TextDelta { text: text.into() });
         }
     }
 

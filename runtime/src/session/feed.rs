@@ -5,6 +5,7 @@
 use std::{
     collections::VecDeque,
     fmt,
+    ops::Range,
     pin::Pin,
     sync::{Arc, Mutex},
     task::{Context, Poll, Waker, ready},
@@ -13,7 +14,7 @@ use std::{
 use futures::Stream;
 
 use crate::{
-    entry::Entry,
+    entry::{Entry, Fact},
     error::StoreError,
     event::{Chunk, Event, EventKind},
     id::{RunId, SessionId},
@@ -36,6 +37,8 @@ pub(super) struct Feed {
 struct State {
     /// How many entries the store has acknowledged.
     position: u64,
+    /// The last of those, while there are subscribers. One that keeps up never reads the store.
+    latest: Vec<Entry>,
     /// The text of the reply that is streaming, for those who join in the middle of it.
     streaming: Option<(RunId, String)>,
     closed: bool,
@@ -72,7 +75,10 @@ impl Feed {
             waker: None,
         };
         if let Some((run, text)) = state.streaming.as_ref().filter(|_| from.is_some()) {
-            inbox.push(joined, &Event::new(*run, EventKind::TextDelta { text: text.clone() }));
+            inbox.push(
+                joined,
+                &Event::new(*run, EventKind::TextDelta { text: text.clone(), offset: 0 }),
+            );
         }
         state.next_key += 1;
         state.inboxes.reserve_exact(1);
@@ -90,11 +96,13 @@ impl Feed {
         }
     }
 
-    /// The journal has grown to this length, perhaps by the reply that was streaming.
-    pub fn advance(&self, position: u64, ends_reply: bool) {
+    /// The journal has grown to this length, and ends with `latest` if that is known.
+    pub fn advance(&self, position: u64, latest: Vec<Entry>) {
         let mut state = lock(&self.state);
+        let is_reply = |entry: &Entry| matches!(entry.fact(), Fact::Replied { .. });
+        state.streaming.take_if(|_| latest.is_empty() || latest.iter().any(is_reply));
         state.position = position;
-        state.streaming.take_if(|_| ends_reply);
+        state.latest = if state.inboxes.is_empty() { Vec::new() } else { latest };
         state.inboxes.iter_mut().for_each(Inbox::wake);
     }
 
@@ -102,7 +110,7 @@ impl Feed {
     pub fn send(&self, root: RunId, event: Event) {
         let mut state = lock(&self.state);
         match (&event.kind, event.run.filter(|_| event.parent.is_none())) {
-            (EventKind::TextDelta { text }, Some(run)) => {
+            (EventKind::TextDelta { text, .. }, Some(run)) => {
                 state.streaming.get_or_insert((run, String::new())).1.push_str(text)
             }
             (EventKind::AttemptDiscarded { .. }, Some(_)) => state.streaming = None,
@@ -154,7 +162,7 @@ impl Inbox {
 /// What an event takes of the buffer. It is 0 for those that must not be dropped.
 fn droppable_size(event: &Event) -> usize {
     let text = match &event.kind {
-        EventKind::TextDelta { text }
+        EventKind::TextDelta { text, .. }
         | EventKind::ReasoningDelta { text }
         | EventKind::CallOutput { chunk: Chunk::Stdout(text) | Chunk::Stderr(text), .. } => {
             text.len()
@@ -194,6 +202,14 @@ enum Next {
 }
 
 impl Events {
+    /// The events of these entries, which the store has, and no more.
+    pub(crate) fn replay(session: SessionId, store: Arc<dyn DynStore>, range: Range<u64>) -> Self {
+        let feed = Arc::new(Feed::new(session, store));
+        feed.advance(range.end, Vec::new());
+        feed.end(None);
+        feed.subscribe(None, Some(range.start))
+    }
+
     /// The next event, or `None` at the end. It is safe to cancel.
     pub async fn next(&mut self) -> Option<Event> {
         futures::StreamExt::next(self).await
@@ -231,6 +247,11 @@ impl Events {
     }
 
     fn poll_entry(&mut self, context: &mut Context<'_>) -> Poll<Result<Entry, StoreError>> {
+        if self.page.len() == 0 && self.reading.is_none() {
+            let state = lock(&self.feed.state);
+            let start = state.latest.len().checked_sub((state.position - self.cursor) as usize);
+            self.page = start.map(|at| state.latest[at..].to_vec()).unwrap_or_default().into_iter();
+        }
         if self.page.len() == 0 {
             let (feed, cursor) = (self.feed.clone(), self.cursor);
             let read = || {

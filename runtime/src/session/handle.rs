@@ -73,11 +73,6 @@ impl Session {
         self.post(Request::Command(command, Some(by.into()), sender), reply)
     }
 
-    /// Whether it has taken a command with this sender's idempotency key.
-    pub async fn has_received(&self, by: &Sender) -> Result<bool, Error> {
-        self.ask(|reply| Request::HasReceived(by.clone().into(), reply)).await
-    }
-
     /// Cancels the current run, and drops the prompts queued behind it. The session goes on.
     pub fn cancel(&self) {
         drop(self.send(Command::cancel()));

@@ -10,7 +10,7 @@ use std::{
 use super::feed::Feed;
 use crate::{
     agent::Observer,
-    entry::{Entry, Fact},
+    entry::Entry,
     error::{Error, StoreError},
     event::{Event, EventKind},
     machine::{Effect, Step},
@@ -84,7 +84,7 @@ impl Journal {
     /// The store has this many entries.
     pub fn loaded(&mut self, length: u64) {
         self.position = length;
-        self.feed.advance(length, true);
+        self.feed.advance(length, Vec::new());
     }
 
     /// Gives the session up, and with it any failure. If the store cannot be told, it finds out
@@ -153,10 +153,8 @@ impl Journal {
         match result {
             Ok(()) => {
                 self.position += step.entries.len() as u64;
-                let ends_reply =
-                    step.entries.iter().any(|entry| matches!(entry.fact(), Fact::Replied { .. }));
                 self.observe(&step.entries);
-                self.feed.advance(self.position, ends_reply);
+                self.feed.advance(self.position, step.entries);
             }
             Err(error) => {
                 self.failure = Some(error);

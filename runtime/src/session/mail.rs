@@ -58,7 +58,6 @@ pub(super) enum Request {
         waiter: Reply<Outcome>,
     },
     Command(Command, Option<Box<crate::sender::Sender>>, Reply<Option<RunId>>),
-    HasReceived(Box<crate::sender::Sender>, Reply<bool>),
     Resume(Reply<Option<Attachment>>),
     Import(Vec<Message>, Reply<()>),
     SetModel(DynModel, Reply<()>),
@@ -90,7 +89,6 @@ impl Request {
                 let _ = waiter.send(Err(error));
             }
             Self::Command(_, _, reply) => _ = reply.send(Err(error)),
-            Self::HasReceived(_, reply) => _ = reply.send(Err(error)),
             Self::Resume(reply) => _ = reply.send(Err(error)),
             Self::Import(_, reply) | Self::SetModel(_, reply) => _ = reply.send(Err(error)),
             Self::Background(reply) => _ = reply.send(Err(error)),

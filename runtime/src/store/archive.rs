@@ -12,6 +12,7 @@ use crate::{
     machine::{self, OpenCall, State},
     message::Message,
     outcome::{SessionStatus, Usage},
+    sender::Sender,
 };
 
 /// A copy of a session, to look at, to keep in a file, or to restore as a new session.
@@ -98,6 +99,11 @@ impl Archive {
     /// What the run that was open had used, with its sub-agents.
     pub fn open_usage(&self) -> Option<Usage> {
         self.fold().run_usage()
+    }
+
+    /// Whether it had taken a command with this sender's idempotency key.
+    pub fn has_received(&self, by: &Sender) -> bool {
+        self.fold().receipts.find(by).is_some()
     }
 
     /// Ends its open run, if it has one, so that a copy repeats nothing that the original does.

@@ -4,13 +4,20 @@
 //! lasting events from there, and after a crash its state is folded from there.
 
 mod archive;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod columns;
 mod contract;
 mod filter;
 mod format;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod held;
 mod info;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod transfer;
 
 pub use archive::Archive;
 pub use contract::Store;
@@ -18,7 +25,10 @@ pub(crate) use contract::{DynStore, Pending, read_all};
 pub use filter::Filter;
 pub use info::SessionInfo;
 pub use memory::MemoryStore;
+#[cfg(feature = "postgres")]
+pub use postgres::PostgresStore;
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteStore;
+pub(crate) use transfer::transfer;
 
 pub use crate::{entry::Entry, error::StoreError};

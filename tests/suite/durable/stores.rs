@@ -12,11 +12,11 @@ use serde_json::json;
 
 use crate::support::{assert_has, probe::*};
 
-fn chatty() -> Agent {
+pub fn chatty() -> Agent {
     Agent::builder(ScriptedModel::from_fn(|_| Turn::text("Hello. ".repeat(100)))).build().unwrap()
 }
 
-async fn some_entries() -> Vec<Entry> {
+pub async fn some_entries() -> Vec<Entry> {
     let store = MemoryStore::default();
     let session = Runtime::with_store(store.clone()).spawn(&chatty());
     session.run("Hello.").await.unwrap();
@@ -24,7 +24,7 @@ async fn some_entries() -> Vec<Entry> {
 }
 
 /// `other` is the same storage, as another process would have it.
-async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
+pub async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
     let (entries, info) =
         (some_entries().await, SessionInfo::new().name("a'; --").metadata(json!({"n": 0.1})));
     let (id, epoch) = (info.id, store.claim(info.id).await.unwrap());

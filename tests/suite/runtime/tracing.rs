@@ -12,6 +12,7 @@ async fn trace(agent: haltable::AgentBuilder) -> String {
     // With only one subscriber, tracing takes other tests' threads' lack of one for everyone's.
     let _second = tracing::Dispatch::new(tracing_subscriber::fmt().finish());
     let subscriber = tracing_subscriber::fmt()
+        .with_ansi(false)
         .with_span_events(FmtSpan::CLOSE)
         .with_writer(Arc::new(file.reopen().unwrap()));
     let _guard = tracing::subscriber::set_default(subscriber.finish());

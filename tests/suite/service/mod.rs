@@ -2,6 +2,7 @@
 
 mod access;
 mod client_tools;
+mod cluster;
 mod console;
 mod fairness;
 mod limits;
@@ -70,7 +71,7 @@ async fn start(agent: AgentBuilder) -> Client {
     host(builder(&MemoryStore::default(), agent).build().unwrap().router()).await
 }
 
-/// `haltable serve`, on a free port.
+/// `haltable serve` or `worker`, on a free port.
 struct Served {
     program: Running,
     address: String,
@@ -88,8 +89,8 @@ impl Served {
             lines.lines().map_while(Result::ok).try_for_each(|line| sender.send(parse(line)))
         });
         let mut served = Self { program, address: String::new(), log };
-        served.address =
-            served.logged("the service is listening")["address"].as_str().unwrap().into();
+        let first = served.log.recv_timeout(PATIENCE).unwrap();
+        served.address = first["address"].as_str().unwrap_or_else(|| panic!("{first}")).into();
         served
     }
 

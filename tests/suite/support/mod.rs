@@ -7,6 +7,7 @@ pub mod pty;
 pub mod server;
 pub mod site;
 pub mod store;
+pub mod temporal;
 pub mod tree;
 
 /// How long a wait in real time may take before it counts as a hang. No test judges speed.

@@ -2,11 +2,11 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Lines, Write},
     net::TcpListener,
     os::unix::{fs::chown, process::CommandExt},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, ChildStdout, Command, Stdio},
 };
 
 use tempfile::TempDir;
@@ -33,6 +33,7 @@ if [ "$TLS" = on ]; then
 fi
 echo made
 while read -r port; do
+    if [ "$port" = crash ]; then pg_ctl stop -D data -m immediate >/dev/null; echo down; continue; fi
     options="-p $port -h 127.0.0.1 -k '$PWD' -c ssl=$TLS -c fsync=off -c shared_buffers=16MB"
     if pg_ctl start -D data -l log -o "$options" >/dev/null 2>&1 </dev/null; then echo up; else echo down; fi
 done
@@ -41,6 +42,7 @@ done
 /// It is stopped and deleted on drop. Its superuser is `tester`.
 pub struct Postgres {
     script: Child,
+    said: Lines<BufReader<ChildStdout>>,
     folder: TempDir,
     pub port: u16,
 }
@@ -65,19 +67,30 @@ impl Postgres {
             command.uid(NOBODY).gid(NOBODY);
         }
         let mut script = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let mut said = BufReader::new(script.stdout.take().unwrap()).lines().map(Result::unwrap);
-        let mut cluster = Self { script, folder, port: 0 };
-        assert_eq!(said.next().as_deref(), Some("made"));
+        let mut said = BufReader::new(script.stdout.take().unwrap()).lines();
+        assert_eq!(said.next().unwrap().unwrap(), "made");
+        let mut cluster = Self { script, said, folder, port: 0 };
         // Another test may take a free port first.
         for _ in 0..5 {
             cluster.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-            let (mut input, port) = (cluster.script.stdin.as_ref().unwrap(), cluster.port);
-            std::io::Write::write_all(&mut input, format!("{port}\n").as_bytes()).unwrap();
-            if said.next().as_deref() == Some("up") {
+            if cluster.tell(&cluster.port.to_string()) == "up" {
                 return cluster;
             }
         }
         panic!("PostgreSQL did not start: {:?}", fs::read_to_string(cluster.folder().join("log")));
+    }
+
+    pub fn crash(&mut self) {
+        assert_eq!(self.tell("crash"), "down");
+    }
+
+    pub fn start_again(&mut self) {
+        assert_eq!(self.tell(&self.port.to_string()), "up");
+    }
+
+    fn tell(&mut self, line: &str) -> String {
+        writeln!(self.script.stdin.as_ref().unwrap(), "{line}").unwrap();
+        self.said.next().unwrap().unwrap()
     }
 
     /// It holds the socket and the certificates.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use axum::{Extension, extract::State};
 use haltable::{
-    CallId, Command, RunId, Sender, SessionStatus,
-    store::{Filter, SessionInfo},
+    CallId, Command, RunId, SessionId, SessionStatus,
+    store::{Archive, Filter},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
+use tokio::sync::OwnedRwLockReadGuard;
 
 use super::approvals::waiting;
 use crate::service::{
@@ -16,7 +17,7 @@ use crate::service::{
     error::{Code, Refusal},
     extract::{Body, Found, IdempotencyKey, Reply},
     host::Host,
-    record::Record,
+    remote::Origin,
     user::User,
 };
 
@@ -38,26 +39,35 @@ pub async fn send_command(
     found: Result<Found, Refusal>,
     Body(command): Body<Command>,
 ) -> Result<Reply<Accepted, 202>, Refusal> {
-    let (found, sender) = (found?, user.sender(key.as_deref()));
-    let Found(info, _) = &found;
-    let is_repeat = async || match key {
-        Some(_) => host.open(info).await?.has_received(&sender).await,
-        None => Ok(false),
+    let (found, origin) = (found?, Origin { user: &user, key: key.as_deref() });
+    let Found(info, record) = &found;
+    let is_repeat = async || {
+        let has_key = |archive: Archive| archive.has_received(&user.sender(origin.key));
+        key.is_some() && host.archive(&user.name, info).await.is_ok_and(has_key)
     };
     if let Err(refusal) = authorize(&host, &user, &found, &command).await {
         // An approver's second try finds the call answered.
         let may_have_sent = !user.roles.is_empty() && answered(&command).is_some();
-        if !(may_have_sent && is_repeat().await.unwrap_or(false)) {
+        if !(may_have_sent && is_repeat().await) {
             return Err(refusal);
         }
     }
-    let may_start_run =
-        matches!(command, Command::Prompt { .. } | Command::Steer { .. } | Command::Resume { .. });
-    let run = if may_start_run && !is_repeat().await? {
-        start(&host, &user, info, sender, command).await?
-    } else {
-        host.open(info).await?.send_as(sender, command).await?
+    let place = match &command {
+        Command::Prompt { .. } | Command::Steer { .. } | Command::Resume { .. } => {
+            match admit_run(&host, &user, info.id).await {
+                Err(_) if is_repeat().await => None,
+                place => Some(place?),
+            }
+        }
+        _ => None,
     };
+    let title = title(&command).filter(|_| record.title.is_none());
+    let run = host.send(info, origin, command).await?;
+    drop(place);
+    if let Some(title) = title {
+        // The command is durable, so it must not seem to have failed for want of a title.
+        let _ = give_title(&host, &user, info.id, title).await;
+    }
     Ok(Reply(Accepted { run }))
 }
 
@@ -111,40 +121,46 @@ async fn authorize(
     }
 }
 
-async fn start(
-    host: &Arc<Host>,
+/// Gives a place among the user's runs, to be held until the store has the run.
+async fn admit_run(
+    host: &Host,
     user: &User,
-    info: &SessionInfo,
-    sender: Sender,
-    command: Command,
-) -> Result<Option<RunId>, Refusal> {
+    id: SessionId,
+) -> Result<OwnedRwLockReadGuard<()>, Refusal> {
     if host.draining.is_cancelled() {
         return Err(Refusal::draining());
     }
     let account = host.account(&user.name);
-    let session = host.open(info).await?;
+    account.count_tokens().await?;
     account.tokens.iter().try_for_each(Allowance::admit)?;
 
-    let _turn = account.sessions.lock().await;
-    let Found(info, record) = Found::by_id(host, info.id).await?;
-    if info.status == SessionStatus::Idle {
-        let runs = host.runtime.count(&Filter::new().user(&user.name).unfinished()).await?;
-        if runs >= host.limits.runs {
+    let (_turn, theirs) =
+        (account.sessions.lock().await, Filter::new().user(&user.name).unfinished());
+    let starting = Arc::strong_count(&account.starting) - 1;
+    if host.runtime.count(&theirs).await? + starting >= host.limits.runs {
+        // Those that are starting may have been counted twice, or be refused.
+        drop(account.starting.write().await);
+        let runs = host.runtime.count(&theirs).await?;
+        if runs >= host.limits.runs && Found::by_id(host, id).await?.0.status == SessionStatus::Idle
+        {
             let message = format!("you have {runs} runs already; wait for one, or cancel it");
             return Err(Refusal::new(Code::TooManyRuns, message));
         }
     }
-    let title = match &command {
-        Command::Prompt { text, .. } | Command::Steer { text, .. } if record.title.is_none() => {
-            let words = Vec::from_iter(text.split_whitespace().take(TITLE_CHARS));
-            Some(words.join(" ").chars().take(TITLE_CHARS).collect())
-        }
-        _ => None,
-    };
-    let run = session.send_as(sender, command).await?;
-    // The command is durable, so it must not seem to have failed for want of a title.
-    if title.is_some() {
-        let _ = host.runtime.save(Record { title, ..record }.put_into(info)).await;
-    }
-    Ok(run)
+    Ok(account.starting.clone().read_owned().await)
+}
+
+fn title(command: &Command) -> Option<String> {
+    let (Command::Prompt { text, .. } | Command::Steer { text, .. }) = command else { return None };
+    let words = Vec::from_iter(text.split_whitespace().take(TITLE_CHARS));
+    Some(words.join(" ").chars().take(TITLE_CHARS).collect())
+}
+
+/// It waits for a delete, or it would bring the session back.
+async fn give_title(host: &Host, user: &User, id: SessionId, title: String) -> Result<(), Refusal> {
+    let account = host.account(&user.name);
+    let _turn = account.sessions.lock().await;
+    let Found(info, mut record) = Found::by_id(host, id).await?;
+    record.title.get_or_insert(title);
+    Ok(host.runtime.save(record.put_into(info)).await.map(drop)?)
 }

@@ -1,6 +1,6 @@
 //! A session's events, as server-sent events.
 
-use std::{convert::Infallible, future::poll_fn, sync::Arc};
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     Extension,
@@ -11,7 +11,7 @@ use axum::{
     },
 };
 use futures::StreamExt;
-use haltable::{Event, EventKind, Events, Session};
+use haltable::{Event, EventKind};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -24,6 +24,8 @@ use crate::service::{
     host::Host,
     limits::Account,
     openapi::{Describe, Operation},
+    remote::{Feed, Wish},
+    replies::discarded,
     user::User,
 };
 
@@ -35,16 +37,13 @@ pub struct Wanted {
 
 /// It is read only as fast as its client reads, and so takes no more memory for a slow one.
 pub struct Subscriber {
-    events: Events,
-    /// The journal's length when it joined.
-    backlog: u64,
+    events: Feed,
     position: Position,
     /// It has not found out yet how much of a reply the client has.
     is_joining: bool,
-    next: Option<Event>,
+    next: Option<(Event, u64)>,
     host: Arc<Host>,
-    account: Arc<Account>,
-    _held: (Session, OwnedSemaphorePermit),
+    _held: (Arc<Account>, OwnedSemaphorePermit),
 }
 
 pub async fn get_events(
@@ -62,27 +61,17 @@ pub async fn get_events(
         let message = format!("you have {} event streams open already", host.limits.subscribers);
         Refusal::new(Code::TooManySubscribers, message)
     })?;
-    let session = host.open(&info).await?;
-    let backlog = session.subscribe().cursor();
-    let events = session.subscribe_from(position.cursor);
-    let events = if wanted.prompts == Some(true) { events.with_prompts() } else { events };
+    let (cursor, with_prompts) = (position.cursor, wanted.prompts == Some(true));
+    let wish = Wish { cursor, with_prompts, turn: account.reading.clone() };
+    let events = host.follow(&info, wish).await?;
     host.metrics.subscribers.inc();
-    Ok(Subscriber {
-        events,
-        backlog,
-        position,
-        is_joining: true,
-        next: None,
-        host,
-        account,
-        _held: (session, place),
-    })
+    Ok(Subscriber { events, position, is_joining: true, next: None, host, _held: (account, place) })
 }
 
 impl Subscriber {
     async fn next(&mut self) -> Option<sse::Event> {
         let (event, cursor) = match self.next.take() {
-            Some(event) => (event, self.events.cursor()),
+            Some(next) => next,
             None => self.fresh().await?,
         };
         self.position.advance(cursor, &event);
@@ -90,38 +79,21 @@ impl Subscriber {
         Some(sse::Event::default().id(self.position.to_string()).data(data))
     }
 
-    /// Past events are read in turn with the user's other reads. Live ones wait for nothing.
-    async fn read(&mut self) -> Option<Event> {
-        let Self { events, backlog, account, .. } = self;
-        if events.cursor() >= *backlog {
-            return events.next().await;
-        }
-        let mut turn = Some(account.reading.lock().await);
-        poll_fn(|context| {
-            let polled = events.poll_next_unpin(context);
-            // The last entries may stand for no event, and the next may be hours away.
-            turn.take_if(|_| events.cursor() >= *backlog);
-            polled
-        })
-        .await
-    }
-
     /// The next event that the client has not had, with the cursor after it.
     async fn fresh(&mut self) -> Option<(Event, u64)> {
         loop {
-            let mut event = self.read().await?;
+            let (mut event, cursor) = self.events.next().await?;
             match self.is_joining.then(|| self.position.trim(&mut event)) {
                 Some(Overlap::None) => self.is_joining = false,
                 Some(Overlap::Stale) => {
-                    let reason = "It was given up while the stream was closed.";
-                    let notice = json!({"type": "attempt_discarded", "reason": reason, "wait_ms": 0, "run": event.run});
-                    (self.is_joining, self.next) = (false, Some(event));
-                    return Some((Event::deserialize(notice).ok()?, self.position.cursor));
+                    let notice = discarded(&event, "It was given up while the stream was closed.");
+                    (self.is_joining, self.next) = (false, Some((event, cursor)));
+                    return Some((notice?, self.position.cursor));
                 }
                 Some(Overlap::Unknown) | None => {}
             }
             if !matches!(&event.kind, EventKind::TextDelta { text, .. } if text.is_empty()) {
-                return Some((event, self.events.cursor()));
+                return Some((event, cursor));
             }
         }
     }

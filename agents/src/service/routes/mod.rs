@@ -48,7 +48,7 @@ pub(super) fn router(host: Arc<Host>) -> Router {
         .method_not_allowed_fallback(no_method)
         .route("/v1/{*other}", any(no_route))
         .route_layer(from_fn_with_state(host.clone(), gate::admit))
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(status::alive))
         .route("/readyz", get(status::ready))
         .route("/openapi.json", get(document))
         .merge(console::router())
@@ -56,5 +56,16 @@ pub(super) fn router(host: Arc<Host>) -> Router {
         // With a fallback, axum could not nest it under a prefix that has a parameter.
         .route("/{*other}", any(no_route))
         .layer(from_fn_with_state(host.clone(), gate::observe))
+        .with_state(host)
+}
+
+/// What a worker serves.
+#[cfg(feature = "cluster")]
+pub(super) fn probes(host: Arc<Host>) -> Router {
+    Router::new()
+        .route("/metrics", get(status::metrics))
+        .route_layer(from_fn_with_state(host.clone(), gate::admit))
+        .route("/healthz", get(status::alive))
+        .route("/readyz", get(status::ready))
         .with_state(host)
 }

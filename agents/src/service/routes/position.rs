@@ -7,6 +7,8 @@ use std::{fmt, str::FromStr};
 
 use haltable::{Event, EventKind};
 
+use crate::service::replies::ends_reply;
+
 const FNV_START: u32 = 0x811c_9dc5;
 
 /// Written as `CURSOR`, or `CURSOR.COUNT.BYTES.HASH`.
@@ -59,18 +61,6 @@ impl Position {
         };
         if is_stale { Overlap::Stale } else { Overlap::None }
     }
-}
-
-fn ends_reply(kind: &EventKind) -> bool {
-    matches!(
-        kind,
-        EventKind::RunStarted { .. }
-            | EventKind::AttemptDiscarded { .. }
-            | EventKind::ApprovalRequested { .. }
-            | EventKind::CallStarted { .. }
-            | EventKind::CallFinished { .. }
-            | EventKind::RunFinished(_)
-    )
 }
 
 fn hash(start: u32, text: &str) -> u32 {

@@ -100,19 +100,14 @@ pub async fn create_session(
 
     let account = host.account(&user.name);
     let mut sessions = account.sessions.lock().await;
-    if let Some(name) = &info.name
-        && let Some(first) = host.runtime.find(name).await?
-    {
-        let wish = |record: &Record| json!([record.agent, record.metadata, record.tools]);
-        let same = Record::of(&first).filter(|first| wish(first) == wish(&record));
-        let reused =
-            || Refusal::new(Code::Refused, "the idempotency key was used for another session");
-        return Ok(Reply(Session::new(&first, same.ok_or_else(reused)?)));
+    if let Some(first) = repeated(&host, &info, &record).await? {
+        return Ok(Reply(first));
     }
     if host.draining.is_cancelled() {
         return Err(Refusal::draining());
     }
-    let count = match *sessions {
+    // Other fronts make and delete sessions too.
+    let count = match sessions.filter(|_| host.remote.is_none()) {
         Some(count) => count,
         None => *sessions.insert(host.runtime.count(&Filter::new().user(&user.name)).await?),
     };
@@ -122,9 +117,25 @@ pub async fn create_session(
             Refusal::new(Code::TooManySessions, message).retry_after(Duration::from_secs(60))
         );
     }
-    host.runtime.save(info.clone()).await?;
+    if let Err(error) = host.runtime.save(info.clone()).await {
+        return repeated(&host, &info, &record).await?.map(Reply).ok_or_else(|| error.into());
+    }
     *sessions = Some(count + 1);
     Ok(Reply(Session::new(&info, record)))
+}
+
+/// The session that an earlier request with the same idempotency key has made.
+async fn repeated(
+    host: &Host,
+    new: &SessionInfo,
+    record: &Record,
+) -> Result<Option<Session>, Refusal> {
+    let Some(name) = &new.name else { return Ok(None) };
+    let Some(first) = host.runtime.find(name).await? else { return Ok(None) };
+    let wish = |record: &Record| json!([record.agent, record.metadata, record.tools]);
+    let same = Record::of(&first).filter(|first| wish(first) == wish(record));
+    let reused = || Refusal::new(Code::Refused, "the idempotency key was used for another session");
+    Ok(Some(Session::new(&first, same.ok_or_else(reused)?)))
 }
 
 impl NewSession {

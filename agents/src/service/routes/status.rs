@@ -1,6 +1,6 @@
 //! Routes about the service itself.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{Extension, extract::State, http::header, response::IntoResponse};
 use haltable::store::Filter;
@@ -14,6 +14,8 @@ use crate::service::{
     user::User,
 };
 
+/// PostgreSQL's store would wait for its server for longer than a probe does.
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Serialize, JsonSchema)]
@@ -39,11 +41,16 @@ pub async fn list_agents(State(host): State<Arc<Host>>) -> Reply<Agents> {
     Reply(Agents { agents: agents.collect() })
 }
 
+pub async fn alive() -> &'static str {
+    "ok\n"
+}
+
 pub async fn ready(State(host): State<Arc<Host>>) -> Result<&'static str, Refusal> {
     if host.draining.is_cancelled() {
         return Err(Refusal::draining());
     }
-    host.runtime.find("").await?;
+    let silent = |_| Refusal::new(Code::StoreUnavailable, "the store does not answer");
+    tokio::time::timeout(STORE_TIMEOUT, host.runtime.find("")).await.map_err(silent)??;
     Ok("ready\n")
 }
 

@@ -41,7 +41,6 @@ impl Driver {
                     Err(error) => _ = reply.send(Err(error)),
                 }
             }
-            Request::HasReceived(by, reply) => _ = reply.send(Ok(self.receipt(&by).is_some())),
             Request::Import(messages, reply) => {
                 match self.admit().and_then(|()| self.step(Input::Import(RunId::new(), messages))) {
                     Ok(()) => self.journal.when_written(move |written| _ = reply.send(written)),
@@ -77,10 +76,6 @@ impl Driver {
         }
     }
 
-    fn receipt(&self, by: &Sender) -> Option<&Receipt> {
-        self.state.receipts.find(&by.name, by.key.as_ref()?)
-    }
-
     /// The receipt goes out in one write with what the command led to.
     fn command_once(
         &mut self,
@@ -92,7 +87,7 @@ impl Driver {
         };
         let refuse = |fault: &str| Err(Error::Refused(format!("the idempotency key {fault}")));
         let digest = command.digest();
-        match self.receipt(sender) {
+        match self.state.receipts.find(sender) {
             Some(receipt) if receipt.digest == digest => Ok(receipt.run),
             Some(_) => refuse("was used for another command; make a new one for each"),
             None if key.len() > MAX_KEY_BYTES => refuse(&format!("is over {MAX_KEY_BYTES} bytes")),

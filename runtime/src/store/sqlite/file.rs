@@ -13,7 +13,7 @@ use std::{
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, config::DbConfig};
 
-use super::super::format::VERSION;
+use super::super::{columns, format::VERSION};
 
 /// "halt" in ASCII.
 const APPLICATION_ID: u32 = 0x6861_6c74;
@@ -132,10 +132,7 @@ fn identity(db: &Connection) -> rusqlite::Result<(i64, i64)> {
 
 fn check((application, version): (i64, i64)) -> Result<(), Fault> {
     if application != i64::from(APPLICATION_ID) {
-        Err(NO_STORE.into())
-    } else if version > VERSION.into() {
-        Err(format!("it has format {version}, from a newer haltable, and this one reads up to {VERSION}; upgrade").into())
-    } else {
-        Ok(())
+        return Err(NO_STORE.into());
     }
+    Ok(columns::check_version(version)?)
 }

@@ -6,18 +6,23 @@ mod rows;
 mod worker;
 
 use std::{
-    collections::HashMap,
     fmt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
 
-use super::{contract::Store, filter::Filter, format, info::SessionInfo};
-use crate::{entry::Entry, error::StoreError, id::SessionId, outcome::SessionStatus, unwind::lock};
+use super::{
+    columns::{self, status_name},
+    contract::Store,
+    filter::Filter,
+    held::Held,
+    info::SessionInfo,
+};
+use crate::{entry::Entry, error::StoreError, id::SessionId, outcome::SessionStatus};
 use owner::Owner;
-use rows::{INFO, condition, info, now, status_name};
+use rows::{INFO, condition, info, now};
 use worker::Worker;
 
 /// Keeps sessions in one file, which several processes of a machine can share. Clones are one store.
@@ -39,9 +44,7 @@ struct Inner {
     reader: Worker,
     writer: Worker,
     owner: Arc<Owner>,
-    /// The sessions that this store has claimed, with their epochs. It can let go of one even when
-    /// the disk is full.
-    held: Mutex<HashMap<SessionId, u64>>,
+    held: Held,
 }
 
 impl SqliteStore {
@@ -59,7 +62,7 @@ impl SqliteStore {
                 reader,
                 writer,
                 owner: Owner::new(file::beside(&path, "-owners"))?.into(),
-                held: Mutex::default(),
+                held: Held::default(),
                 path,
             })))
         };
@@ -72,7 +75,7 @@ impl SqliteStore {
 impl Store for SqliteStore {
     async fn claim(&self, session: SessionId) -> Result<u64, StoreError> {
         let (id, owner) = (session.to_string(), self.0.owner.clone());
-        let claim = Claim::new(&self.0.held, session)?;
+        let claim = self.0.held.reserve(session)?;
         let write = move |db: &Connection| {
             let current: Option<String> = db
                 .prepare_cached("SELECT owner FROM sessions WHERE id = ?")?
@@ -100,10 +103,7 @@ impl Store for SqliteStore {
                 db.prepare_cached(sql)?.execute(params![session.to_string(), epoch as i64])
             })
             .await;
-        let mut held = lock(&self.0.held);
-        if held.get(&session) == Some(&epoch) {
-            held.remove(&session);
-        }
+        self.0.held.release(session, Some(epoch));
         released.map(drop)
     }
 
@@ -115,11 +115,7 @@ impl Store for SqliteStore {
         entries: &[Entry],
         status: SessionStatus,
     ) -> Result<(), StoreError> {
-        let texts = entries
-            .iter()
-            .map(serde_json::to_string)
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(StoreError::failed)?;
+        let texts = columns::texts(entries)?;
         let (id, first) = (session.to_string(), position as i64);
         let write = move |db: &Connection| {
             let mut row = db.prepare_cached(
@@ -164,17 +160,14 @@ impl Store for SqliteStore {
                     .next()?
                     .filter(|row| row.get(0) == Ok(position))
                     .and_then(|row| row.get_ref(1).ok()?.as_str().ok());
-                match text.map(format::parse) {
-                    Some(Ok(entry)) => entries.push(entry),
-                    Some(Err(error)) => {
-                        return Ok(Err(format!("entry {position} cannot be read: {error}")));
-                    }
-                    None => return Ok(Err(format!("entry {position} is missing"))),
+                match columns::entry(position, text) {
+                    Ok(entry) => entries.push(entry),
+                    Err(damage) => return Ok(Err(damage)),
                 }
             }
             Ok(Ok(entries))
         };
-        self.0.reader.run(read).await?.map_err(StoreError::Damaged)
+        self.0.reader.run(read).await?
     }
 
     async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
@@ -244,36 +237,7 @@ impl Store for SqliteStore {
             )?;
             db.execute("DELETE FROM sessions WHERE id = ?", [session.to_string()])
         };
-        self.0.writer.run(write).await.map(|_| _ = lock(&self.0.held).remove(&session))
-    }
-}
-
-/// A place among the held sessions, which is given up unless the claim succeeds.
-struct Claim<'a>(&'a Mutex<HashMap<SessionId, u64>>, SessionId);
-
-impl<'a> Claim<'a> {
-    fn new(
-        held: &'a Mutex<HashMap<SessionId, u64>>,
-        session: SessionId,
-    ) -> Result<Self, StoreError> {
-        let mut sessions = lock(held);
-        if sessions.contains_key(&session) {
-            return Err(StoreError::Busy);
-        }
-        sessions.insert(session, 0);
-        Ok(Self(held, session))
-    }
-
-    fn keep(self, epoch: u64) -> u64 {
-        lock(self.0).insert(self.1, epoch);
-        std::mem::forget(self);
-        epoch
-    }
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        lock(self.0).remove(&self.1);
+        self.0.writer.run(write).await.map(|_| self.0.held.release(session, None))
     }
 }
 

@@ -4,8 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use rusqlite::{Row, types::Value};
 
-use super::super::{filter::Filter, format, info::SessionInfo};
-use crate::outcome::SessionStatus;
+use super::super::{columns, filter::Filter, format, info::SessionInfo};
 
 pub(super) const INFO: &str = "SELECT id, name, metadata, updated, user, status FROM sessions";
 
@@ -15,21 +14,9 @@ pub(super) fn info(row: &Row<'_>) -> rusqlite::Result<(Option<SessionInfo>, bool
     let (name, user, whole) = (row.get(1)?, row.get(4)?, metadata.is_ok());
     let updated =
         SystemTime::UNIX_EPOCH + Duration::from_micros(row.get::<_, i64>(3)?.max(0) as u64);
-    let status = match &*row.get::<_, String>(5)? {
-        "idle" => SessionStatus::Idle,
-        "waiting" => SessionStatus::Waiting,
-        _ => SessionStatus::Running,
-    };
+    let status = columns::status(&row.get::<_, String>(5)?);
     let (id, metadata) = (row.get::<_, String>(0)?.parse().ok(), metadata.unwrap_or_default());
     Ok((id.map(|id| SessionInfo { id, name, user, metadata, updated, status }), whole))
-}
-
-pub(super) fn status_name(status: SessionStatus) -> &'static str {
-    match status {
-        SessionStatus::Idle => "idle",
-        SessionStatus::Waiting => "waiting",
-        SessionStatus::Running | SessionStatus::Interrupted => "running",
-    }
 }
 
 /// What follows `FROM sessions`, and its parameters.

@@ -3,17 +3,14 @@
 mod connection;
 mod effects;
 mod socket;
-mod tls;
-mod url;
 mod wire;
 
 use std::time::Duration;
 
-use haltable::{BuildError, ExecuteContext};
+use haltable::{__postgres::Target, BuildError, ExecuteContext};
 
 use super::driver::{Access, DatabaseDriver, DatabaseError};
 use connection::PostgresConnection;
-use url::Target;
 use wire::Wire;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,11 +19,7 @@ pub(super) struct Postgres(Target);
 
 impl Postgres {
     pub fn new(url: &str) -> Result<Self, BuildError> {
-        Target::parse(url).map(Self).map_err(|fault| {
-            BuildError::new(format!(
-                "the PostgreSQL URL {fault}; write it as postgres://user:password@host:port/database"
-            ))
-        })
+        Target::parse(url).map(Self).map_err(BuildError::new)
     }
 }
 

@@ -2,8 +2,7 @@
 //! wait until the server has acted on a cancel.
 
 use std::{
-    fmt, io,
-    path::PathBuf,
+    io,
     pin::Pin,
     sync::{
         Arc,
@@ -12,6 +11,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use haltable::__postgres::Server;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpStream, UnixStream},
@@ -19,12 +19,6 @@ use tokio::{
 use tokio_util::either::Either;
 
 use super::super::rows::MAX_FETCH_MIB;
-
-#[derive(Clone)]
-pub(super) enum Server {
-    Tcp(String, u16),
-    File(PathBuf),
-}
 
 /// Counts the bytes that were read since a whole message was last taken.
 #[derive(Clone, Default)]
@@ -36,28 +30,19 @@ pub(super) struct Socket {
     meter: Meter,
 }
 
-impl Server {
+impl Socket {
     /// Also gives the very server that answered, since a name may stand for several.
-    pub async fn connect(&self, meter: Meter) -> io::Result<(Socket, Self)> {
-        let (stream, peer) = match self {
-            Self::File(path) => (Either::Right(UnixStream::connect(path).await?), self.clone()),
-            Self::Tcp(host, port) => {
+    pub async fn connect(server: &Server, meter: Meter) -> io::Result<(Self, Server)> {
+        let (stream, peer) = match server {
+            Server::File(path) => (Either::Right(UnixStream::connect(path).await?), server.clone()),
+            Server::Tcp(host, port) => {
                 let stream = TcpStream::connect((&**host, *port)).await?;
                 stream.set_nodelay(true)?;
-                let peer = Self::Tcp(stream.peer_addr()?.ip().to_string(), *port);
+                let peer = Server::Tcp(stream.peer_addr()?.ip().to_string(), *port);
                 (Either::Left(stream), peer)
             }
         };
-        Ok((Socket { stream, meter }, peer))
-    }
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(host, port) => write!(f, "{host}, port {port}"),
-            Self::File(path) => write!(f, "{}", path.display()),
-        }
+        Ok((Self { stream, meter }, peer))
     }
 }
 

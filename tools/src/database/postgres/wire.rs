@@ -3,7 +3,10 @@
 use std::{error::Error as StdError, pin::pin, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use haltable::ExecuteContext;
+use haltable::{
+    __postgres::{Server, Target},
+    ExecuteContext,
+};
 use tokio_postgres::{
     Client, Error, SimpleQueryMessage, SimpleQueryRow,
     error::{Severity, SqlState},
@@ -18,8 +21,7 @@ use super::{
         driver::{Answer, DatabaseError},
         rows::{Cell, MAX_FETCH_MIB, Rows},
     },
-    socket::{Meter, Server, Socket},
-    url::Target,
+    socket::{Meter, Socket},
 };
 
 /// A cancel that comes before the statement has started is ignored, so it is sent again this soon.
@@ -46,7 +48,7 @@ impl Wire {
     ) -> Result<Self, Box<dyn StdError + Send + Sync>> {
         let (trust, name, meter) = (target.trust.clone(), target.name.clone(), Meter::default());
         let mut tls = cx.blocking(move |_| trust.connector()).await??;
-        let (socket, server) = target.server.connect(meter.clone()).await?;
+        let (socket, server) = Socket::connect(&target.server, meter.clone()).await?;
         let handshake = MakeTlsConnect::<Socket>::make_tls_connect(&mut tls, &name)?;
         let (client, mut connection) =
             target.config.connect_raw(socket, handshake).await.map_err(|error| describe(&error))?;
@@ -152,7 +154,7 @@ impl Wire {
     /// The server does not say whether it worked. Only the end of the statement shows that.
     async fn cancel(&self) {
         let Ok(tls) = MakeTlsConnect::<Socket>::make_tls_connect(&mut self.tls.clone(), &self.name);
-        if let Ok((socket, _)) = self.server.connect(Meter::default()).await {
+        if let Ok((socket, _)) = Socket::connect(&self.server, Meter::default()).await {
             let _ = self.client.cancel_token().cancel_query_raw(socket, tls).await;
         }
     }

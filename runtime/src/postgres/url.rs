@@ -1,6 +1,6 @@
 //! Reads a `postgres://` URL. No fault quotes it, since it may hold a password.
 
-use std::{env, error::Error};
+use std::{env, error::Error, fmt, path::PathBuf};
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::{
@@ -8,12 +8,10 @@ use tokio_postgres::{
     config::{Host, SslMode, TargetSessionAttrs},
 };
 
-use super::{
-    socket::Server,
-    tls::{Trust, Verify},
-};
+use super::tls::{Trust, Verify};
 
-pub(super) struct Target {
+#[derive(Debug)]
+pub struct Target {
     pub config: Config,
     pub server: Server,
     /// The name that the server's certificate should have.
@@ -21,8 +19,31 @@ pub(super) struct Target {
     pub trust: Trust,
 }
 
+#[derive(Clone, Debug)]
+pub enum Server {
+    Tcp(String, u16),
+    File(PathBuf),
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) => write!(f, "{host}, port {port}"),
+            Self::File(path) => write!(f, "{}", path.display()),
+        }
+    }
+}
+
 impl Target {
     pub fn parse(url: &str) -> Result<Self, String> {
+        Self::read(url).map_err(|fault| {
+            format!(
+                "the PostgreSQL URL {fault}; write it as postgres://user:password@host:port/database"
+            )
+        })
+    }
+
+    fn read(url: &str) -> Result<Self, String> {
         let rest = url.strip_prefix("postgres://").or(url.strip_prefix("postgresql://"));
         let rest = rest.ok_or("has another scheme")?;
         // Part of a password would be taken for the host, which errors name.

@@ -15,10 +15,10 @@ use rustls::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 #[derive(Clone, Debug)]
-pub(super) struct Trust {
-    pub verify: Verify,
+pub struct Trust {
+    pub(super) verify: Verify,
     /// A PEM file of authorities, in place of the system's.
-    pub roots: Option<PathBuf>,
+    pub(super) roots: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,0 +1,148 @@
+//! Reaches sessions wherever they run. It keeps nothing that another front would need.
+
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use haltable::{Command, Error, RunId, Runtime, SessionId};
+use serde::de::IgnoredAny;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use uuid::Uuid;
+
+use super::{
+    super::{
+        error::{Code, Refusal},
+        remote::{Feed, Origin, Remote, Wish},
+    },
+    bus::{Bus, FRONTS, Subscription, WORKERS},
+    connection::Cluster,
+    follower::Follower,
+    notice::Call,
+    tables::{Answer, ORDER_TIMEOUT, Order, Tables},
+};
+
+/// How long a session's owner has to answer, before Temporal is asked in case there is none.
+const OWNER_TIMEOUT: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(1);
+const SWEEP: Duration = Duration::from_secs(60);
+
+pub struct Front {
+    cluster: Cluster,
+    runtime: Runtime,
+    tables: Tables,
+    bus: Arc<Bus>,
+    asking: TaskTracker,
+    _sweeper: AbortOnDropHandle<Infallible>,
+}
+
+impl Front {
+    pub fn new(cluster: Cluster, runtime: Runtime) -> Self {
+        let (tables, swept) = (cluster.tables(), cluster.tables());
+        let sweeper = tokio::spawn(async move {
+            loop {
+                let _ = swept.sweep().await;
+                sleep(SWEEP).await;
+            }
+        });
+        let (bus, _sweeper) =
+            (Bus::new(&tables.0, FRONTS, WORKERS), AbortOnDropHandle::new(sweeper));
+        Self { cluster, runtime, tables, bus: bus.into(), asking: TaskTracker::new(), _sweeper }
+    }
+
+    async fn ask(
+        &self,
+        id: Uuid,
+        session: SessionId,
+        order: Order,
+    ) -> Result<Option<RunId>, Refusal> {
+        let (_asking, pokes) = (self.asking.token(), self.bus.subscribe(id));
+        self.tables.post(id, session, &order).await?;
+        self.bus.publish(session.uuid(), &Call::Look).await;
+        let answer = tokio::select! {
+            answer = self.answer_to(id, &pokes) => answer,
+            never = self.find_worker(session) => match never {},
+            () = sleep(ORDER_TIMEOUT) => Err(Refusal::new(
+                Code::NoWorker,
+                "no worker answered in time, though one may have taken the command; send it again with the same Idempotency-Key",
+            )),
+        };
+        let tables = self.tables.clone();
+        self.asking.spawn(async move { tables.withdraw(id).await });
+        match answer? {
+            Answer::Taken(run) => Ok(run),
+            Answer::Refused(reason) => Err(Refusal::new(Code::Refused, reason)),
+            Answer::NoSession => Err(Refusal::no_session()),
+            Answer::Failed => Err(Refusal::unreadable()),
+        }
+    }
+
+    async fn answer_to(&self, id: Uuid, pokes: &Subscription) -> Result<Answer, Refusal> {
+        loop {
+            // A worker may be lost between its answer and its word of that.
+            let _ = timeout(RETRY, pokes.next::<IgnoredAny>()).await;
+            if let Some(answer) = self.tables.answer_to(id).await? {
+                return Ok(answer);
+            }
+        }
+    }
+
+    /// A session that has a worker needs nothing of Temporal, so a cancel works while that is down.
+    async fn find_worker(&self, session: SessionId) -> Infallible {
+        if let Ok(Some(standing)) = self.tables.standing(session).await
+            && standing.has_owner
+        {
+            sleep(OWNER_TIMEOUT).await;
+        }
+        while let Err(error) = self.cluster.wake(session).await {
+            tracing::warn!(%session, %error, "no worker can be asked for");
+            sleep(RETRY).await;
+        }
+        pending().await
+    }
+}
+
+impl Remote for Front {
+    fn send<'a>(
+        &'a self,
+        session: SessionId,
+        Origin { user, key }: Origin<'a>,
+        command: Command,
+    ) -> BoxFuture<'a, Result<Option<RunId>, Refusal>> {
+        let id = Uuid::new_v4();
+        let order = Order::Command {
+            user: user.name.clone(),
+            roles: user.roles.clone(),
+            // Every order has one, as the next worker repeats what the last has not answered.
+            key: key.map_or_else(|| id.to_string(), String::from),
+            command: serde_json::json!(command).to_string(),
+        };
+        self.ask(id, session, order).boxed()
+    }
+
+    fn follow(&self, session: SessionId, wish: Wish) -> BoxFuture<'_, Result<Feed, Refusal>> {
+        let (runtime, tables, bus) = (self.runtime.clone(), self.tables.clone(), self.bus.clone());
+        Follower::start(session, wish, runtime, tables, bus).boxed()
+    }
+
+    fn wake(&self, session: SessionId) -> BoxFuture<'_, Result<(), Error>> {
+        self.cluster.wake(session).boxed()
+    }
+
+    fn close(&self, session: SessionId) -> BoxFuture<'_, Result<(), Refusal>> {
+        Box::pin(async move {
+            if self.tables.standing(session).await?.is_some_and(|standing| standing.has_owner) {
+                self.ask(Uuid::new_v4(), session, Order::Close).await?;
+            }
+            Ok(())
+        })
+    }
+
+    fn forget(&self, session: SessionId) -> BoxFuture<'_, ()> {
+        self.bus.alert(session.uuid()).boxed()
+    }
+
+    fn settled(&self) -> BoxFuture<'_, ()> {
+        self.asking.close();
+        self.asking.wait().boxed()
+    }
+}

@@ -1,0 +1,51 @@
+//! What the routes need when sessions run in other processes.
+
+use std::sync::Arc;
+
+use futures::{future::BoxFuture, stream::BoxStream};
+use haltable::{Command, Error, Event, RunId, SessionId};
+use tokio::sync::Mutex;
+
+use super::{error::Refusal, user::User};
+
+/// Each event with the journal's cursor after it.
+pub(super) type Feed = BoxStream<'static, (Event, u64)>;
+
+/// Who sends a command, and its idempotency key.
+#[derive(Clone, Copy)]
+pub(super) struct Origin<'a> {
+    pub user: &'a User,
+    pub key: Option<&'a str>,
+}
+
+/// What a subscriber wants.
+pub(super) struct Wish {
+    pub cursor: u64,
+    pub with_prompts: bool,
+    /// Held while past events are read.
+    pub turn: Arc<Mutex<()>>,
+}
+
+pub(super) trait Remote: Send + Sync {
+    /// Ready when the session's journal has the command.
+    fn send<'a>(
+        &'a self,
+        session: SessionId,
+        from: Origin<'a>,
+        command: Command,
+    ) -> BoxFuture<'a, Result<Option<RunId>, Refusal>>;
+
+    fn follow(&self, session: SessionId, wish: Wish) -> BoxFuture<'_, Result<Feed, Refusal>>;
+
+    /// Has an unfinished run go on, unless it does already.
+    fn wake(&self, session: SessionId) -> BoxFuture<'_, Result<(), Error>>;
+
+    /// Ready when the session's work has stopped, and no process has it.
+    fn close(&self, session: SessionId) -> BoxFuture<'_, Result<(), Refusal>>;
+
+    /// Ends the subscriptions to a session that has been deleted.
+    fn forget(&self, session: SessionId) -> BoxFuture<'_, ()>;
+
+    /// Ready when no command waits for its answer.
+    fn settled(&self) -> BoxFuture<'_, ()>;
+}

@@ -1,0 +1,149 @@
+//! Runs the sessions that Temporal gives it.
+
+mod relay;
+mod stay;
+
+use std::{
+    fmt,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures::{
+    FutureExt,
+    future::{FusedFuture, select},
+};
+use haltable::BuildError;
+use temporalio_sdk::{
+    Runtime, WorkerOptions,
+    runtime::{
+        PollerBehavior, RuntimeOptions,
+        worker_tuner::{FixedSizeSlotSupplier, TunerHolder},
+    },
+};
+use tokio::time::sleep;
+use tokio_util::task::TaskTracker;
+
+use super::{
+    cluster::{
+        Cluster,
+        bus::{Bus, FRONTS, WORKERS},
+        workflow::{HEARTBEAT, SessionWorkflow, Stays},
+    },
+    host::Host,
+    routes,
+};
+use stay::{Site, Stay};
+
+/// Each open poll of a frozen worker can swallow a task until that times out, so there are few.
+const POLLS: PollerBehavior = PollerBehavior::SimpleMaximum(2);
+const WORKFLOW_SLOTS: usize = 32;
+/// How long Temporal has to hear that the sessions have left. It finds out by itself otherwise.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// Runs sessions for the fronts of a [`Cluster`], which has an example.
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker {
+    host: Arc<Host>,
+    cluster: Cluster,
+    slots: usize,
+    drain_timeout: Duration,
+}
+
+impl Worker {
+    pub(super) fn new(host: Arc<Host>, cluster: Cluster) -> Self {
+        Self { host, cluster, slots: 1000, drain_timeout: Duration::from_secs(7) }
+    }
+
+    /// Sets how many sessions it hosts at once, at least one. The default is 1,000.
+    pub fn slots(self, slots: usize) -> Self {
+        Self { slots: slots.clamp(1, 1 << 24), ..self }
+    }
+
+    /// Sets how long calls and requests get to finish when it is stopped. The default is 7 s.
+    pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
+        Self { drain_timeout, ..self }
+    }
+
+    /// `/healthz`, `/readyz` and `/metrics`, as in [`Service::router`](super::Service::router).
+    pub fn router(&self) -> axum::Router {
+        routes::probes(self.host.clone())
+    }
+
+    /// Works until `stopped` is ready, and then hands each session on as soon as it has no request
+    /// or call under way. It fails if Temporal will not have it.
+    ///
+    /// The future is not `Send`: await it in `main`, or give it a thread.
+    pub async fn run(self, stopped: impl Future<Output = ()>) -> Result<(), BuildError> {
+        let (host, stays) = (self.host.clone(), TaskTracker::new());
+        let runtime = Runtime::from_current_tokio(RuntimeOptions::default()).map_err(refused)?;
+        let client = self.cluster.temporal.clone();
+        let mut worker = temporalio_sdk::Worker::new(&runtime, client, self.options(&stays)?)
+            .map_err(refused)?;
+        let stop_polling = worker.shutdown_handle();
+
+        let mut working = pin!(worker.run().fuse());
+        let ended = tokio::select! {
+            ended = &mut working => ended.map_err(refused),
+            () = stopped => Ok(()),
+        };
+        stop_polling();
+        host.draining.cancel();
+        stays.close();
+        // Only while it is polled does the worker send heartbeats and results.
+        if !working.is_terminated() {
+            select(working, pin!(stays.wait().then(|()| sleep(LAST_WORDS)))).await;
+        }
+        stays.wait().await;
+        host.accounts.save().await;
+        ended
+    }
+
+    fn options(self, stays: &TaskTracker) -> Result<WorkerOptions, BuildError> {
+        let Self { host, cluster, slots, drain_timeout } = self;
+        let tuner = TunerHolder::builder()
+            .activity_task_slot_supplier(FixedSizeSlotSupplier::new(slots))
+            .workflow_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
+            .local_activity_task_slot_supplier(FixedSizeSlotSupplier::new(1))
+            .nexus_task_slot_supplier(FixedSizeSlotSupplier::new(1));
+        let (queue, bus) =
+            (cluster.task_queue.clone(), Bus::new(&cluster.tables().0, WORKERS, FRONTS));
+        let (site, stays) = (Arc::new(Site { host, cluster, bus, drain_timeout }), stays.clone());
+        let activity = Stays(Box::new(move |session, temporal| {
+            let (site, ticket) = (site.clone(), temporal.info().started_time);
+            Box::pin(stays.track_future(async move {
+                let stay = Stay::new(&site, session, ticket.unwrap_or_else(SystemTime::now));
+                site.host.metrics.hosted_sessions.inc();
+                let next = stay.run(temporal.cancelled()).await;
+                site.host.metrics.hosted_sessions.dec();
+                next
+            }))
+        }));
+        Ok(WorkerOptions::new(queue)
+            .register_workflow::<SessionWorkflow>()
+            .map_err(refused)?
+            .register_activities(activity)
+            .tuner(tuner.build())
+            // A cached workflow's next step would wait for a worker that may be lost.
+            .max_cached_workflows(0)
+            .workflow_task_poller_behavior(POLLS)
+            .activity_task_poller_behavior(POLLS)
+            .max_heartbeat_throttle_interval(2 * HEARTBEAT)
+            .build())
+    }
+}
+
+fn refused(error: impl std::error::Error) -> BuildError {
+    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    let cause = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
+    BuildError::new(format!(
+        "Temporal does not take this worker: {cause}; check TEMPORAL_NAMESPACE"
+    ))
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("slots", &self.slots).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,260 @@
+//! One stay of a session with a worker: from its claim until it needs no worker, or must move.
+//!
+//! It has a runtime of its own, which can be drained alone, and whose store claims only once.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use haltable::{
+    Command, Error, OpenCall, RunId, Runtime, Sender, Session, SessionId, SessionStatus,
+    store::{SessionInfo, StoreError},
+};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::{
+    super::{
+        cluster::{
+            Cluster,
+            bus::{Bus, Subscription},
+            notice::Call,
+            tables::{Answer, Order, Tables},
+            workflow::Next,
+        },
+        host::Host,
+        record::since_1970,
+    },
+    relay::relay,
+};
+
+/// How often it is checked whether the session has left memory.
+const LOOK: Duration = Duration::from_secs(1);
+const AT_ONCE: Next = Next { wake_in: Some(Duration::ZERO) };
+
+/// What all of a worker's stays share.
+pub struct Site {
+    pub host: Arc<Host>,
+    pub cluster: Cluster,
+    pub bus: Bus,
+    pub drain_timeout: Duration,
+}
+
+pub struct Stay<'a> {
+    site: &'a Site,
+    id: SessionId,
+    /// When Temporal gave it out. Of two workers that think a session theirs, the later has it.
+    ticket: SystemTime,
+    runtime: Runtime,
+    tables: Tables,
+    /// Fires when it is to end.
+    over: CancellationToken,
+}
+
+impl<'a> Stay<'a> {
+    pub fn new(site: &'a Site, id: SessionId, ticket: SystemTime) -> Self {
+        let runtime = Runtime::with_store(site.cluster.store.with_ticket(ticket)).linger();
+        Self { site, id, ticket, runtime, tables: site.cluster.tables(), over: Default::default() }
+    }
+
+    /// `revoked` is ready when Temporal has taken the session back.
+    pub async fn run(self, revoked: impl Future<Output = ()>) -> Result<Next, Error> {
+        let Site { host, bus, .. } = self.site;
+        if host.draining.is_cancelled() {
+            return Ok(AT_ONCE);
+        }
+        let calls = bus.subscribe(self.id.uuid());
+        let Some(info) = self.runtime.find(&self.id.to_string()).await? else {
+            return self.turn_away(StoreError::NotFound.into()).await;
+        };
+        let session = match host.open(&self.runtime, &info).await {
+            Ok(session) => session,
+            Err(error) => return self.turn_away(error).await,
+        };
+        tracing::info!(session = %self.id, "a session has come");
+        // The last owner may only be slow, and must end its calls.
+        bus.alert(self.id.uuid()).await;
+
+        let (ticket, events) = (since_1970(self.ticket), session.subscribe().with_prompts());
+        let relaying = relay(bus, self.id, ticket.as_micros() as u64, events);
+        let (served, (), ()) = tokio::join!(
+            self.serve(&info, session, &calls).inspect(|_| self.over.cancel()),
+            relaying.inspect(|()| self.over.cancel()),
+            self.leave(revoked),
+        );
+        tracing::info!(session = %self.id, "a session has left");
+        match served {
+            // It ended as an order came.
+            Ok(()) | Err(Error::Closed | Error::Store(StoreError::Busy)) => self.next().await,
+            Err(error) => Err(error),
+        }
+    }
+
+    /// What has not ended by itself is left in the store as by a crash, for the next worker.
+    async fn leave(&self, revoked: impl Future<Output = ()>) {
+        let drained = async {
+            self.site.host.draining.cancelled().await;
+            self.runtime.drain(self.site.drain_timeout).await;
+        };
+        tokio::select! {
+            () = drained => {}
+            () = revoked => {}
+            () = self.over.cancelled() => {}
+        }
+        self.runtime.drain(Duration::ZERO).await;
+    }
+
+    /// Carries out the orders. It holds the session only meanwhile, so that an idle one ends.
+    async fn serve(
+        &self,
+        info: &SessionInfo,
+        session: Session,
+        calls: &Subscription,
+    ) -> Result<(), Error> {
+        let resumes = match session.status().await? {
+            _ if self.stored_status().await? == SessionStatus::Idle => false,
+            SessionStatus::Waiting => self.expiry().await?.wake_in == AT_ONCE.wake_in,
+            _ => true,
+        };
+        let mut orders = self.tables.pending(self.id, self.ticket).await?;
+        if resumes {
+            // Not awaited, so that a cancel among the orders comes before anything has started.
+            drop(session.send(Command::resume()));
+            tracing::info!(session = %self.id, "a run was resumed");
+        }
+        let mut held = Some(session);
+        loop {
+            if orders.is_empty() {
+                held = None;
+                if !self.is_called(calls).await {
+                    return Ok(());
+                }
+            } else {
+                let session = match held.take() {
+                    Some(session) => session,
+                    None => self.site.host.open(&self.runtime, info).await?,
+                };
+                self.carry_out(held.insert(session), orders).await?;
+            }
+            orders = self.tables.pending(self.id, self.ticket).await?;
+        }
+    }
+
+    /// False if the stay is over first, or the session leaves memory, as one does that only waits.
+    async fn is_called(&self, calls: &Subscription) -> bool {
+        let unloaded = async {
+            sleep(LOOK).await;
+            while self.runtime.loaded_sessions() > 0 {
+                sleep(LOOK).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.over.cancelled() => false,
+            () = async { while matches!(calls.next().await, Some(Call::Recap)) {} } => true,
+            () = unloaded => false,
+        }
+    }
+
+    async fn carry_out(
+        &self,
+        session: &Session,
+        orders: Vec<(Uuid, Option<Order>)>,
+    ) -> Result<(), Error> {
+        let mut sent = Vec::new();
+        for (id, order) in orders {
+            sent.push((id, send(session, order).await?));
+        }
+        for (id, written) in sent {
+            let answer = match written.await {
+                Ok(run) => Answer::Taken(run),
+                Err(Error::Refused(reason)) => Answer::Refused(reason),
+                // This order and those behind it are for the next worker.
+                Err(error) => return Err(error),
+            };
+            self.answer(id, &answer).await?;
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, order: Uuid, answer: &Answer) -> Result<(), Error> {
+        self.tables.answer(order, answer, self.ticket).await?;
+        self.site.bus.publish(order, &()).await;
+        Ok(())
+    }
+
+    /// The session cannot be opened. If another try would fare no better, its orders are told so.
+    async fn turn_away(&self, error: Error) -> Result<Next, Error> {
+        let refusal = match &error {
+            Error::Store(StoreError::Busy | StoreError::Failed(_)) => return Err(error),
+            Error::Store(StoreError::NotFound) => Answer::NoSession,
+            Error::Refused(reason) => Answer::Refused(reason.clone()),
+            _ => Answer::Failed,
+        };
+        tracing::error!(session = %self.id, %error, "a session cannot be opened");
+        let orders = self.tables.pending(self.id, self.ticket).await?;
+        for (id, order) in &orders {
+            let is_close = matches!(order, Some(Order::Close));
+            self.answer(*id, if is_close { &Answer::Taken(None) } else { &refusal }).await?;
+        }
+        Ok(if orders.is_empty() { Next::default() } else { AT_ONCE })
+    }
+
+    async fn next(&self) -> Result<Next, Error> {
+        match self.stored_status().await? {
+            _ if !self.tables.pending(self.id, self.ticket).await?.is_empty() => Ok(AT_ONCE),
+            SessionStatus::Idle => Ok(Next::default()),
+            SessionStatus::Waiting => self.expiry().await,
+            _ if self.site.host.draining.is_cancelled() => Ok(AT_ONCE),
+            // As an error, it is taken again after a pause.
+            _ => Err(StoreError::failed("its run was cut off").into()),
+        }
+    }
+
+    /// When a session in which a call waits for approval has something to do.
+    async fn expiry(&self) -> Result<Next, Error> {
+        fn first(calls: &[OpenCall]) -> Option<u64> {
+            calls.iter().flat_map(|call| [call.expires, first(&call.calls)]).flatten().min()
+        }
+        let archive = self.runtime.archive(self.id).await?;
+        if archive.status() != SessionStatus::Waiting {
+            return Ok(AT_ONCE);
+        }
+        let left = |ends| Duration::from_millis(ends).saturating_sub(since_1970(SystemTime::now()));
+        Ok(Next { wake_in: first(&archive.open_calls()).map(left) })
+    }
+
+    /// One that has been deleted counts as idle.
+    async fn stored_status(&self) -> Result<SessionStatus, Error> {
+        let info = self.runtime.find(&self.id.to_string()).await?;
+        Ok(info.map(|info| info.status).unwrap_or_default())
+    }
+}
+
+type Written<'a> = BoxFuture<'a, Result<Option<RunId>, Error>>;
+
+/// Hands an order to the session, and gives what is ready once the store has it.
+async fn send(session: &Session, order: Option<Order>) -> Result<Written<'_>, Error> {
+    let read = match order {
+        Some(Order::Close) => return Ok(session.close().map(|()| Ok(None)).boxed()),
+        Some(Order::Command { user, roles, key, command }) => {
+            let sender = roles.into_iter().fold(Sender::new(user), Sender::role);
+            serde_json::from_str(&command).ok().zip(Some(sender.idempotency_key(key)))
+        }
+        None => None,
+    };
+    let Some((command, sender)) = read else {
+        let reason = "the session's worker does not know this command; upgrade the workers first";
+        return Ok(std::future::ready(Err(Error::Refused(reason.into()))).boxed());
+    };
+    // A run that was left to wait would count as cut off, and a prompt would end it.
+    if matches!(command, Command::Prompt { .. } | Command::Steer { .. })
+        && session.status().await? == SessionStatus::Waiting
+    {
+        drop(session.send(Command::resume()));
+    }
+    Ok(session.send_as(sender, command).boxed())
+}

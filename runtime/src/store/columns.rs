@@ -1,0 +1,39 @@
+//! What the SQL stores keep in their columns.
+
+use super::format::{self, VERSION};
+use crate::{entry::Entry, error::StoreError, outcome::SessionStatus};
+
+pub(super) fn check_version(found: i64) -> Result<(), String> {
+    if found <= VERSION.into() {
+        return Ok(());
+    }
+    Err(format!(
+        "it has format {found}, from a newer haltable, and this one reads up to {VERSION}; upgrade"
+    ))
+}
+
+pub(super) fn texts(entries: &[Entry]) -> Result<Vec<String>, StoreError> {
+    entries.iter().map(|entry| serde_json::to_string(entry).map_err(StoreError::failed)).collect()
+}
+
+pub(super) fn entry(position: i64, text: Option<&str>) -> Result<Entry, StoreError> {
+    let damaged = |fault| StoreError::Damaged(format!("entry {position} {fault}"));
+    format::parse(text.ok_or_else(|| damaged("is missing".into()))?)
+        .map_err(|error| damaged(format!("cannot be read: {error}")))
+}
+
+pub(super) fn status_name(status: SessionStatus) -> &'static str {
+    match status {
+        SessionStatus::Idle => "idle",
+        SessionStatus::Waiting => "waiting",
+        SessionStatus::Running | SessionStatus::Interrupted => "running",
+    }
+}
+
+pub(super) fn status(name: &str) -> SessionStatus {
+    match name {
+        "idle" => SessionStatus::Idle,
+        "waiting" => SessionStatus::Waiting,
+        _ => SessionStatus::Running,
+    }
+}

@@ -1,0 +1,45 @@
+//! The sessions that a store has claimed. It can let go of one even when its storage has failed.
+
+use std::{collections::HashMap, sync::Mutex};
+
+use crate::{error::StoreError, id::SessionId, unwind::lock};
+
+/// Each with its epoch.
+#[derive(Default)]
+pub(super) struct Held(Mutex<HashMap<SessionId, u64>>);
+
+/// A place among the held sessions, which is given up unless the claim succeeds.
+pub(super) struct Claim<'a>(&'a Held, SessionId);
+
+impl Held {
+    pub fn reserve(&self, session: SessionId) -> Result<Claim<'_>, StoreError> {
+        let mut sessions = lock(&self.0);
+        if sessions.contains_key(&session) {
+            return Err(StoreError::Busy);
+        }
+        sessions.insert(session, 0);
+        Ok(Claim(self, session))
+    }
+
+    /// Lets go of the claim of this epoch, or of any.
+    pub fn release(&self, session: SessionId, epoch: Option<u64>) {
+        let mut sessions = lock(&self.0);
+        if epoch.is_none() || sessions.get(&session) == epoch.as_ref() {
+            sessions.remove(&session);
+        }
+    }
+}
+
+impl Claim<'_> {
+    pub fn keep(self, epoch: u64) -> u64 {
+        lock(&self.0.0).insert(self.1, epoch);
+        std::mem::forget(self);
+        epoch
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.release(self.1, None);
+    }
+}

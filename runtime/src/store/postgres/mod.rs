@@ -1,0 +1,223 @@
+//! Sessions in a PostgreSQL database. See docs/store-format.md.
+
+mod rows;
+mod schema;
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use tokio::{sync::Notify, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{columns, contract::Store, filter::Filter, held::Held, info::SessionInfo};
+use crate::{
+    entry::Entry,
+    error::StoreError,
+    id::SessionId,
+    outcome::SessionStatus,
+    postgres::{Database, Heard, column},
+};
+use rows::{Condition, INFO, info};
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Keeps sessions in PostgreSQL, where the processes of many machines can share them. Clones are one
+/// store.
+///
+/// It has a pool of up to eight connections, and one more whose lock shows that it is alive. While the
+/// server is away, as in a restart, each read and write waits for up to 30 s.
+///
+/// ```no_run
+/// use haltable::{Runtime, store::PostgresStore};
+///
+/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+/// let store = PostgresStore::connect("postgres://agents@db.internal/agents?sslmode=verify-full").await?;
+/// let runtime = Runtime::with_store(store);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct PostgresStore {
+    database: Database,
+    owner: Arc<Owner>,
+    ticket: Option<SystemTime>,
+}
+
+/// The server drops an advisory lock when its connection ends, however that ends.
+struct Owner {
+    key: i64,
+    held: Held,
+    _lock: AbortOnDropHandle<()>,
+}
+
+impl PostgresStore {
+    /// Connects, and makes or migrates the tables in the schema `haltable`.
+    ///
+    /// `sslmode` and `sslrootcert` mean what they do in libpq, and `PGPASSWORD` stands in for a
+    /// password. Tables that a newer release wrote are refused and left untouched.
+    pub async fn connect(url: &str) -> Result<Self, StoreError> {
+        let database = Database::new(url).await.map_err(StoreError::Unusable)?;
+        let server = database.server();
+        let unusable =
+            |fault| StoreError::Unusable(format!("PostgreSQL at {server} cannot be used: {fault}"));
+        let client = database.client().await;
+        let remedy = |fault| format!("{fault}; check the URL, and that the server runs");
+        schema::migrate(client.map_err(remedy).map_err(unusable)?).await.map_err(unusable)?;
+
+        let (key, locked) = (uuid::Uuid::new_v4().as_u64_pair().1 as i64, Arc::new(Notify::new()));
+        let (line, tell) = (database.clone(), locked.clone());
+        let _lock = AbortOnDropHandle::new(tokio::spawn(async move {
+            let lock = format!("SELECT pg_advisory_lock({key})");
+            line.listen(&lock, |heard| {
+                if matches!(heard, Heard::Connected) {
+                    tell.notify_one();
+                }
+            })
+            .await;
+        }));
+        timeout(LOCK_TIMEOUT, locked.notified()).await.map_err(|_| {
+            unusable("it takes no second connection; raise `max_connections`".into())
+        })?;
+        let owner = Arc::new(Owner { key, held: Held::default(), _lock });
+        Ok(Self { database, owner, ticket: None })
+    }
+
+    #[doc(hidden)]
+    pub fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// For a cluster's worker. It claims a session once, from any owner with an earlier ticket.
+    #[doc(hidden)]
+    pub fn with_ticket(&self, ticket: SystemTime) -> Self {
+        Self { ticket: Some(ticket), ..self.clone() }
+    }
+
+    async fn take_over(&self, session: SessionId, ticket: SystemTime) -> Result<u64, StoreError> {
+        let sql = "UPDATE haltable.sessions SET epoch = epoch + 1, owner = $2, ticket = $3
+            WHERE id = $1 AND (ticket IS NULL OR ticket < $3) RETURNING epoch";
+        let rows = self.database.query(sql, &[&session.uuid(), &self.owner.key, &ticket]).await?;
+        Ok(column::<i64>(rows.first().ok_or(StoreError::Busy)?, 0)? as u64)
+    }
+}
+
+impl Store for PostgresStore {
+    async fn claim(&self, session: SessionId) -> Result<u64, StoreError> {
+        if let Some(ticket) = self.ticket {
+            return self.take_over(session, ticket).await;
+        }
+        let claim = self.owner.held.reserve(session)?;
+        let sql = "INSERT INTO haltable.sessions AS old (id, epoch, owner) VALUES ($1, 1, $2)
+            ON CONFLICT (id) DO UPDATE SET epoch = old.epoch + 1, owner = $2
+            WHERE old.owner IS NULL OR old.owner = $2 OR pg_try_advisory_xact_lock_shared(old.owner)
+            RETURNING epoch";
+        let rows = self.database.query(sql, &[&session.uuid(), &self.owner.key]).await?;
+        Ok(claim.keep(column::<i64>(rows.first().ok_or(StoreError::Busy)?, 0)? as u64))
+    }
+
+    async fn release(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
+        let sql = "UPDATE haltable.sessions SET owner = NULL WHERE id = $1 AND epoch = $2";
+        let released = self.database.query(sql, &[&session.uuid(), &(epoch as i64)]).await;
+        self.owner.held.release(session, Some(epoch));
+        released.map(drop)
+    }
+
+    async fn append(
+        &self,
+        session: SessionId,
+        epoch: u64,
+        position: u64,
+        entries: &[Entry],
+        status: SessionStatus,
+    ) -> Result<(), StoreError> {
+        let (id, epoch, first) = (session.uuid(), epoch as i64, position as i64);
+        let (texts, status) = (columns::texts(entries)?, columns::status_name(status));
+        let length = first + texts.len() as i64;
+        let sql = "WITH grown AS (
+                UPDATE haltable.sessions SET length = $4, status = $5, updated = now()
+                WHERE id = $1 AND epoch = $2 AND length = $3 RETURNING id
+            ), added AS (
+                INSERT INTO haltable.entries SELECT id, $3 + number - 1, entry
+                FROM grown, unnest($6::text[]) WITH ORDINALITY AS new (entry, number)
+            ) SELECT FROM grown";
+        let (mut rows, is_retry) = self
+            .database
+            .query_noting_retry(sql, &[&id, &epoch, &first, &length, &status, &texts])
+            .await?;
+        if rows.is_empty() && is_retry {
+            // Nobody else writes at this epoch, so it was our try whose answer was lost.
+            let sql = "SELECT FROM haltable.sessions WHERE id = $1 AND epoch = $2 AND length = $3";
+            rows = self.database.query(sql, &[&id, &epoch, &length]).await?;
+        }
+        rows.first().map(drop).ok_or(StoreError::Fenced)
+    }
+
+    async fn read(
+        &self,
+        session: SessionId,
+        position: u64,
+        limit: usize,
+    ) -> Result<Vec<Entry>, StoreError> {
+        let first = i64::try_from(position).unwrap_or(i64::MAX);
+        let end = first.saturating_add_unsigned(limit as u64);
+        // Each position that the session should have gives a row, so that a gap is seen.
+        let sql = "SELECT wanted, (
+                SELECT entry FROM haltable.entries WHERE session = id AND position = wanted
+            ) FROM haltable.sessions, generate_series($2, least($3, length) - 1) AS wanted
+            WHERE id = $1 ORDER BY wanted";
+        let rows = self.database.query(sql, &[&session.uuid(), &first, &end]).await?;
+        let entry = |row| columns::entry(column(row, 0)?, column(row, 1)?);
+        rows.iter().map(entry).collect()
+    }
+
+    async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
+        let sql = r#"INSERT INTO haltable.sessions (id, name, "user", metadata) VALUES ($1, $2, $3, $4)
+            ON CONFLICT (id) DO UPDATE SET name = $2, "user" = $3, metadata = $4, updated = now()"#;
+        let (id, metadata) = (info.id.uuid(), info.metadata.to_string());
+        self.database.query(sql, &[&id, &info.name, &info.user, &metadata]).await.map(drop)
+    }
+
+    async fn find(&self, key: &str) -> Result<Option<SessionInfo>, StoreError> {
+        let rows = match key.parse::<SessionId>() {
+            Ok(id) => self.database.query(&format!("{INFO} WHERE id = $1"), &[&id.uuid()]).await?,
+            // No name has one, and the server would refuse it.
+            Err(_) if key.contains('\0') => Vec::new(),
+            Err(_) => self.database.query(&format!("{INFO} WHERE name = $1"), &[&key]).await?,
+        };
+        match rows.first().map(info).transpose()? {
+            Some((_, false)) => Err(StoreError::Damaged("its metadata cannot be read".into())),
+            found => Ok(found.map(|(info, _)| info)),
+        }
+    }
+
+    async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+        let mut condition = Condition::of(filter);
+        let limit = condition.bind(i64::try_from(limit).unwrap_or(i64::MAX));
+        let sql = format!("{INFO} {} ORDER BY updated DESC, id DESC LIMIT {limit}", condition.sql);
+        let rows = self.database.query(&sql, &condition.values()).await?;
+        // A damaged one is listed as far as it can be, so that it can be deleted.
+        rows.iter().map(|row| Ok(info(row)?.0)).collect()
+    }
+
+    async fn count(&self, filter: &Filter) -> Result<usize, StoreError> {
+        let condition = Condition::of(filter);
+        let sql = format!("SELECT count(*) FROM haltable.sessions {}", condition.sql);
+        let rows = self.database.query(&sql, &condition.values()).await?;
+        rows.first().map_or(Ok(0), |row| Ok(column::<i64>(row, 0)? as usize))
+    }
+
+    async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
+        let sql = "DELETE FROM haltable.sessions WHERE id = $1";
+        self.database.query(sql, &[&session.uuid()]).await?;
+        self.owner.held.release(session, None);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PostgresStore").field(self.database.server()).finish()
+    }
+}

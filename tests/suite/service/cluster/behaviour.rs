@@ -1,0 +1,149 @@
+//! What holds for one service holds through either front.
+
+use reqwest::Method;
+
+use super::{
+    super::{Answer, NO_SESSION, prompt},
+    *,
+};
+use crate::support::{
+    assert_has,
+    probe::all,
+    program::complete,
+    server::{End, delta},
+};
+
+#[tokio::test]
+#[cfg_attr(
+    not(all(service = "postgres", service = "temporal")),
+    ignore = "needs PostgreSQL and Temporal"
+)]
+async fn either_front_refuses_cancels_catches_up_repeats_nothing_and_deletes() {
+    let cluster = Cluster::start(&["--yes"]);
+    let [first, second] = cluster.clients();
+    for (one, other) in [(&first, &second), (&second, &first)] {
+        let (session, mut events, call, tree) = cluster.run_tree(one).await;
+        let stranger = Client { token: "wrong".into(), ..other.clone() };
+        assert_eq!(stranger.command(&session, prompt("Go.")).await.status, 401);
+        assert_eq!(stranger.get(&format!("{session}/events")).await.status, 401);
+        assert_eq!(other.command(&session, json!({"type": "dance"})).await.status, 400);
+        let unknown = format!("/v1/sessions/{NO_SESSION}");
+        assert_eq!(other.command(&unknown, prompt("Go.")).await.status, 404);
+        let refused = other.command(&session, json!({"type": "approve", "call": call})).await;
+        assert_eq!(refused.refusal(), (422, "refused"));
+
+        let mut late = other.events(&session, "").await;
+        assert_eq!(late.event("call_started").await["call"], call);
+        other.send(&session, cancel(&call)).await;
+        assert_eq!(events.event("call_finished").await["status"], "cancelled");
+        assert_eq!(tree.alive(), 0);
+        let rest = other.events(&session, &events.id).await.until("run_finished").await;
+        assert_eq!(all(&rest, "text_delta", "text"), ["Done."]);
+        assert_eq!((rest.len(), &rest[1]["status"]), (2, &json!("completed")));
+
+        let mut runs = Vec::new();
+        for client in [one, other] {
+            let request = client.request(Method::POST, &format!("{session}/commands"));
+            let request = request.header("Idempotency-Key", "k").json(&prompt("Again."));
+            runs.push(Answer::to(request).await.body["run"].as_str().unwrap().to_owned());
+        }
+        assert_eq!(runs[0], runs[1]);
+
+        let (session, mut events, _, tree) = cluster.run_tree(one).await;
+        assert_eq!(Answer::to(other.request(Method::DELETE, &session)).await.status, 204);
+        assert_eq!((tree.alive(), one.get(&session).await.status), (0, 404));
+        while events.next().await.is_some() {}
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(
+    not(all(service = "postgres", service = "temporal")),
+    ignore = "needs PostgreSQL and Temporal"
+)]
+async fn a_reply_can_be_joined_midway_outlasts_its_front_and_stays_out_of_temporal() {
+    let start = "Grüße ".repeat(3000);
+    let reply = Response::events([delta(json!({"content": start}))]).then(End::Hold);
+    let mut cluster = Cluster::with(Server::new([reply]), 3, &[]);
+    let [first, second] = cluster.clients();
+    let (session, mut events) = first.run("The word is swordfish.").await;
+    assert_eq!(events.event("text_delta").await["text"], start);
+    cluster.fronts.remove(0);
+
+    let mut anew = second.events(&session, "").await;
+    assert_eq!(anew.event("text_delta").await["text"], start);
+    let mut going_on = second.events(&session, &events.id).await;
+    second.send(&session, json!({"type": "cancel"})).await;
+    for events in [&mut anew, &mut going_on] {
+        assert_eq!(events.next().await.unwrap()["status"], "cancelled");
+    }
+    cluster.model.wait_for_hang_up();
+
+    let workflow = session.replace("/v1/sessions/", "haltable-");
+    cluster.temporal.ask(&["workflow", "result", "-w", &workflow]).unwrap();
+    let history =
+        cluster.temporal.ask(&["workflow", "show", "-w", &workflow, "--detailed"]).unwrap();
+    assert_has(&history, &format!("input[0]: {}", &workflow["haltable-".len()..]));
+    assert!(!history.contains("swordfish") && !history.contains("Grü"), "{history}");
+}
+
+#[tokio::test]
+#[cfg_attr(
+    not(all(service = "postgres", service = "temporal")),
+    ignore = "needs PostgreSQL and Temporal"
+)]
+async fn an_approval_waits_in_no_slot_and_prompts_queue_behind_it() {
+    let cluster = Cluster::start(&[]);
+    let [first, second] = cluster.clients();
+    let (session, mut events) = first.run("$ echo x >>count").await;
+    let call = events.event("approval_requested").await["call"].clone();
+    cluster.emptied().await;
+    assert_eq!(second.get("/v1/approvals").await.body["approvals"][0]["call"], call);
+
+    second.send(&session, prompt("And then?")).await;
+    cluster.emptied().await;
+    second.send(&session, json!({"type": "approve", "call": call})).await;
+    for _ in 0..2 {
+        assert_eq!(events.event("run_finished").await["status"], "completed");
+    }
+    assert_eq!(cluster.place.read("count").unwrap(), "x\n");
+}
+
+#[tokio::test]
+#[cfg_attr(
+    not(all(service = "postgres", service = "temporal")),
+    ignore = "needs PostgreSQL and Temporal"
+)]
+async fn an_approval_expires_with_no_worker_and_all_workers_spend_one_allowance() {
+    let cluster = Cluster::start(&["--approval-expiry", "5", "--max-tokens-a-day", "30"]);
+    let [first, second] = cluster.clients();
+    let (_, mut events) = first.run("$ true").await;
+    assert_eq!(events.event("call_finished").await["status"], "denied");
+    assert_eq!(events.event("run_finished").await["status"], "completed");
+
+    second.run("Hello.").await.1.event("run_finished").await;
+    while cluster.postgres.ask("SELECT tokens FROM haltable.allowances").await != "36" {}
+    let refused = first.command(&first.session().await, prompt("More.")).await;
+    assert_eq!(refused.refusal(), (429, "too_many_tokens"));
+}
+
+#[test]
+#[cfg_attr(
+    not(all(service = "postgres", service = "temporal")),
+    ignore = "needs PostgreSQL and Temporal"
+)]
+fn wrong_settings_are_named() {
+    let mut cluster = Cluster::with(Server::new([]), 0, &[]);
+    let fails = |command, words| {
+        let (code, _, said) = complete(command);
+        assert_eq!(code, 2, "{said}");
+        assert_has(&said, words);
+    };
+    let mut elsewhere = cluster.command("worker");
+    elsewhere.env("TEMPORAL_NAMESPACE", "nowhere");
+    fails(elsewhere, "TEMPORAL_NAMESPACE");
+    let on_a_file = ["worker", "--store", "db", "--temporal", &cluster.temporal.address];
+    fails(cluster.place.against(&cluster.model, &on_a_file), "--store postgres://");
+    cluster.temporal.kill();
+    fails(cluster.command("worker"), "cannot reach Temporal");
+}

@@ -1,0 +1,125 @@
+//! Two fronts and three workers, on a real PostgreSQL and Temporal.
+
+mod behaviour;
+mod failures;
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::{Client, Served, Stream, token};
+use crate::support::{
+    postgres::Postgres,
+    program::Place,
+    server::{Response, Server, calls, says, shell},
+    temporal::Temporal,
+    tree::{THREE, Tree},
+};
+
+struct Cluster {
+    fronts: Vec<Served>,
+    workers: Vec<Served>,
+    options: Vec<&'static str>,
+    model: Server,
+    place: Place,
+    postgres: Postgres,
+    temporal: Temporal,
+}
+
+/// Runs a prompt that starts with `$ `, and otherwise says "Done.".
+fn obey(request: &Value) -> Option<Response> {
+    let last = request["messages"].as_array()?.last()?;
+    Some(match last["content"].as_str()?.strip_prefix("$ ").filter(|_| last["role"] == "user") {
+        Some(code) => calls(&[shell(code)]),
+        None => says("Done."),
+    })
+}
+
+impl Cluster {
+    fn start(options: &[&'static str]) -> Self {
+        Self::with(Server::answering(obey), 3, options)
+    }
+
+    fn with(model: Server, workers: usize, options: &[&'static str]) -> Self {
+        let mut cluster = Self {
+            fronts: Vec::new(),
+            workers: Vec::new(),
+            options: options.into(),
+            model,
+            place: Place::new(),
+            postgres: Postgres::start(),
+            temporal: Temporal::start(),
+        };
+        cluster.fronts = Vec::from_iter((0..2).map(|_| Served::start(cluster.command("serve"))));
+        (0..workers).for_each(|_| cluster.add_worker());
+        cluster
+    }
+
+    fn command(&self, role: &str) -> Command {
+        let (store, temporal) = (self.postgres.url(), &self.temporal.address);
+        let mut command =
+            self.place.against(&self.model, &[role, "--store", &store, "--temporal", temporal]);
+        command.args(&self.options).env("HALTABLE_TOKEN", token("ann"));
+        command
+    }
+
+    fn add_worker(&mut self) {
+        self.workers.push(Served::start(self.command("worker")));
+    }
+
+    fn clients(&self) -> [Client; 2] {
+        [0, 1].map(|front| client(&self.fronts[front]))
+    }
+
+    /// Takes out the worker that has the one session.
+    async fn take_owner(&mut self) -> Served {
+        for at in 0..self.workers.len() {
+            if hosted(&self.workers[at]).await == 1 {
+                return self.workers.remove(at);
+            }
+        }
+        panic!("no worker has the session");
+    }
+
+    /// Waits until no worker has a session.
+    async fn emptied(&self) {
+        for worker in &self.workers {
+            while hosted(worker).await > 0 {}
+        }
+    }
+
+    /// A command that waits for [`open`](Self::open).
+    fn gate(&self) -> &'static str {
+        let path = self.place.root().join("go");
+        assert!(path.exists() || Command::new("mkfifo").arg(path).status().unwrap().success());
+        "read -r _ <go"
+    }
+
+    fn open(&self) {
+        self.place.write("go", "\n");
+    }
+
+    /// A run whose call has added a line to `count`, and has started three processes.
+    async fn run_tree(&self, client: &Client) -> (String, Stream, Value, Tree) {
+        let code = format!("$ {}; echo x >>count; {THREE}", self.gate());
+        let ((session, mut events), mut tree) = (client.run(code).await, Tree::default());
+        let call = events.event("call_started").await["call"].clone();
+        self.open();
+        while !tree.hear(events.event("call_output").await["data"].as_str().unwrap()) {}
+        (session, events, call, tree)
+    }
+}
+
+fn client(member: &Served) -> Client {
+    Client::new(&member.address, &token("ann"))
+}
+
+async fn hosted(worker: &Served) -> usize {
+    let metrics = client(worker).get("/metrics").await.body;
+    let mut lines = metrics.as_str().unwrap().lines();
+    lines.find_map(|line| line.strip_prefix("haltable_hosted_sessions ")?.parse().ok()).unwrap()
+}
+
+fn cancel(call: &Value) -> Value {
+    json!({"type": "cancel", "call": call})
+}

@@ -1,0 +1,76 @@
+//! A Temporal server of a test's own.
+
+use std::{
+    env,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use tempfile::TempDir;
+
+use super::program::Running;
+
+/// It is killed and deleted on drop.
+pub struct Temporal {
+    server: Option<Running>,
+    folder: TempDir,
+    pub address: String,
+}
+
+impl Temporal {
+    pub fn start() -> Self {
+        let mut temporal =
+            Self { server: None, folder: tempfile::tempdir().unwrap(), address: String::new() };
+        // Another test may take a free port first.
+        for _ in 0..5 {
+            let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+            temporal.address = free.to_string();
+            if temporal.start_again() {
+                return temporal;
+            }
+        }
+        panic!("Temporal did not start");
+    }
+
+    pub fn kill(&mut self) {
+        self.server = None;
+    }
+
+    /// With the same port and file. It is false if the server ends before it answers.
+    pub fn start_again(&mut self) -> bool {
+        let (ip, port) = self.address.split_once(':').unwrap();
+        let mut command =
+            self.command(&["server", "start-dev", "--headless", "--db-filename", "db"]);
+        command.args(["--ip", ip, "--port", port]).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut server = Running(command.spawn().unwrap());
+        while self.ask(&["operator", "namespace", "describe", "--namespace", "default"]).is_none() {
+            if server.0.try_wait().unwrap().is_some() {
+                return false;
+            }
+        }
+        self.server = Some(server);
+        true
+    }
+
+    /// What its command prints, unless that fails.
+    pub fn ask(&self, args: &[&str]) -> Option<String> {
+        let output = self.command(args).args(["--address", &self.address]).output().unwrap();
+        output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(program());
+        command.args(args).current_dir(&self.folder).env_clear().env("HOME", self.folder.path());
+        command
+    }
+}
+
+/// On the PATH, or where scripts/services/temporal has put it.
+fn program() -> PathBuf {
+    let home = Path::new(&env::var_os("HOME").unwrap_or_default()).join(".cache");
+    let cache = env::var_os("XDG_CACHE_HOME").map_or(home, PathBuf::from);
+    let mut folders = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    folders.push(cache.join("haltable-temporal/env/bin"));
+    folders.iter().map(|folder| folder.join("temporal")).find(|file| file.exists()).unwrap()
+}
