@@ -49,7 +49,7 @@ pub(super) struct Effects {
     stop: Stop,
     pub calls: HashMap<CallId, Stop>,
     /// What background calls have put out so far.
-    pub outputs: HashMap<CallId, Arc<Mutex<Excerpt>>>,
+    outputs: HashMap<CallId, Arc<Mutex<Excerpt>>>,
     /// Approvers at work. Dropping a guard stops one.
     approvers: HashMap<CallId, DropGuard>,
     /// Running calls that wait for an answer.
@@ -195,6 +195,12 @@ impl Effects {
             let result = CallResult::new(reason.status(), text);
             mailbox.send(Mail::Input(Input::CallEnded { call, result }));
         });
+    }
+
+    /// Gives the token of a call whose task has reported, if that is still waited for.
+    pub fn end_call(&mut self, call: CallId) -> Option<Stop> {
+        self.outputs.remove(&call);
+        self.calls.remove(&call)
     }
 
     fn job_stop(&mut self, call: CallId) -> Stop {

@@ -97,6 +97,7 @@ impl Driver {
     /// command start from what the store has.
     pub(super) async fn unload(&mut self) {
         (self.state, self.loading.loaded, self.loading.stale) = (State::default(), false, true);
+        self.effects.calls.clear();
         self.close_tools().await;
         if self.journal.failure().is_some() {
             self.journal.release().await;

@@ -90,6 +90,12 @@ impl Driver {
     }
 
     pub async fn handle(&mut self, mail: Mail) {
+        // The wait for a call that was answered otherwise can report after an unload.
+        if let Mail::Input(Input::CallEnded { call, .. }) = &mail
+            && self.effects.end_call(*call).is_none()
+        {
+            return;
+        }
         // Boxed, so that every actor need not hold room for them.
         if self.needs_load(&mail)
             && let Err(error) = Box::pin(self.load()).await
@@ -156,13 +162,7 @@ impl Driver {
             Mail::Request(request) => self.request(request),
             Mail::Nudge | Mail::Idle => {}
             Mail::Drain(drained) => self.drained = Some(drained),
-            Mail::Input(input) => {
-                if let Input::CallEnded { call, .. } = &input {
-                    self.effects.calls.remove(call);
-                    self.effects.outputs.remove(call);
-                }
-                let _ = self.step(input);
-            }
+            Mail::Input(input) => _ = self.step(input),
             Mail::Replied(id, reply, error) => {
                 if let Some(run) = self.effects.run(id).filter(|_| self.state.active() == Some(id))
                 {
@@ -170,6 +170,7 @@ impl Driver {
                 }
                 let _ = self.step(reply);
             }
+            Mail::OutOfTime(..) if self.state.is_dormant() => {}
             Mail::OutOfTime(run, text) => {
                 _ = self.step(Input::Stop { run, status: RunStatus::Limit, text })
             }
@@ -211,6 +212,10 @@ impl Driver {
             Vec::from_iter(runs).into_iter().for_each(|run| _ = self.live(run, None));
         }
         for urgent in step.effects.extract_if(.., |effect| effect.is_urgent()) {
+            // A run that is resumed may start a sub-agent in the background, and end, in one step.
+            if let Effect::Begin { above, .. } = urgent {
+                self.live(above, None);
+            }
             self.effects.perform(urgent, &self.state);
         }
         self.journal.push(step);

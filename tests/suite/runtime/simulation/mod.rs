@@ -26,6 +26,9 @@ use trace::{Note, Target, render};
 use world::World;
 
 const SEEDS: Range<u64> = 0..300;
+/// Each meets a rare race: a time limit as a waiting run is closed; a client's answer as the store
+/// fails; a resume that starts a sub-agent in the background and ends the run.
+const RARE: [u64; 3] = [2980, 7388, 19_984];
 const COMMAND: &str = "cargo test --workspace --test suite simulation -- --nocapture";
 /// How many different ones [`situations`] tells of.
 const SITUATIONS: usize = 26;
@@ -44,7 +47,7 @@ fn chosen_seeds() -> Option<Range<u64>> {
 fn the_six_promises_hold() {
     let (seeds, mut met) = (chosen_seeds().unwrap_or(SEEDS), BTreeMap::<_, u64>::new());
     let mut failed = Vec::new();
-    for seed in seeds.clone() {
+    for seed in seeds.clone().chain(RARE.into_iter().filter(|_| seeds == SEEDS)) {
         let (broken, situations) = catch_unwind(|| judge(seed, seeds.end - seeds.start == 1))
             .unwrap_or_else(|_| (vec!["the simulation itself".into()], BTreeSet::new()));
         broken.iter().for_each(|how| println!("Seed {seed} breaks {how}"));

@@ -18,6 +18,7 @@ use super::{
     world::World,
 };
 
+const LAST_PROCESSES: usize = 5;
 const FOREVER: Duration = Duration::from_secs(3600);
 
 pub fn play(world: &World) -> Vec<Line> {
@@ -32,7 +33,13 @@ pub fn play(world: &World) -> Vec<Line> {
     if !plan.store {
         return world.take_trace();
     }
-    on_paused_time(process(world, &disk, usize::MAX, true));
+    // A background call may wake a run just as the last process ends, and an approval keep that open.
+    for _ in 0..LAST_PROCESSES {
+        on_paused_time(process(world, &disk, usize::MAX, true));
+        if on_paused_time(disk.is_idle()) {
+            break;
+        }
+    }
     on_paused_time(with_events(world.take_trace(), &disk))
 }
 
@@ -91,6 +98,7 @@ async fn serve(world: &World, disk: &Disk, is_last: bool) {
             runtime.shutdown().await;
         }
         note_all(|| Note::Closed);
+        note_all(|| Note::Exited);
     };
     tokio::join!(biased; end, async { if !is_over { (&mut users).await; } });
     drop(users);

@@ -46,6 +46,10 @@ impl Disk {
         RandomStore { world: world.clone(), disk: self.clone(), fails }
     }
 
+    pub async fn is_idle(&self) -> bool {
+        self.memory.count(&Filter::new().unfinished()).await.unwrap() == 0
+    }
+
     async fn release_all(&self) {
         let claims = std::mem::take(&mut *self.claims.lock().unwrap());
         for (session, epoch) in claims {

@@ -11,6 +11,9 @@ use super::{
     world::Plan,
 };
 
+/// The time after the last line. There is room to add to it.
+const NEVER: Duration = Duration::from_secs(u64::MAX / 2);
+
 /// The number of a line in the trace.
 pub type At = usize;
 
@@ -197,7 +200,7 @@ impl<'a> Story<'a> {
     }
 
     pub fn time(&self, at: At) -> Duration {
-        self.lines.get(at).map_or(Duration::MAX, |line| line.time)
+        self.lines.get(at).map_or(NEVER, |line| line.time)
     }
 
     /// The first line of a later instant.
@@ -217,7 +220,7 @@ impl<'a> Story<'a> {
 
     /// Whether, in this span, the session lost what it had not stored, or let go of its run.
     pub fn is_interrupted(&self, seat: Seat, span: Range<At>) -> bool {
-        self.is_ending(seat, span.clone(), |note| matches!(note, Note::Draining))
+        self.is_ending(seat, span.clone(), |note| matches!(note, Note::Draining), |note| matches!(note, Note::Exited))
             || self.has(seat, span, |note| match note {
                 Note::Stored(event) => matches!(&event.kind, EventKind::RunFinished(end) if end.status == RunStatus::Waiting),
                 note => matches!(note, Note::Crashed | Note::StoreFailed),
@@ -226,13 +229,24 @@ impl<'a> Story<'a> {
 
     /// Whether the session was being closed at some point in this span.
     pub fn is_closing(&self, seat: Seat, span: Range<At>) -> bool {
-        self.is_ending(seat, span, |note| matches!(note, Note::Cancel(Target::Session)))
+        self.is_ending(
+            seat,
+            span,
+            |note| matches!(note, Note::Cancel(Target::Session)),
+            |note| matches!(note, Note::Closed),
+        )
     }
 
-    fn is_ending(&self, seat: Seat, span: Range<At>, begins: impl Fn(&Note) -> bool) -> bool {
+    fn is_ending(
+        &self,
+        seat: Seat,
+        span: Range<At>,
+        begins: fn(&Note) -> bool,
+        ends: fn(&Note) -> bool,
+    ) -> bool {
         self.notes().take(span.end).filter(|(_, own, note)| *own == seat && begins(note)).any(
             |(at, ..)| {
-                !self.has(seat, at..span.start, |note| matches!(note, Note::Closed | Note::Crashed))
+                !self.has(seat, at..span.start, |note| ends(note) || matches!(note, Note::Crashed))
             },
         )
     }

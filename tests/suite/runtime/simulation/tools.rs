@@ -14,6 +14,8 @@ use super::{
 };
 
 pub const TIMEOUT: Duration = Duration::from_secs(3);
+/// Not for ever, or calls that are kept in the background could take all of a tool's slots for good.
+const HANG: Duration = Duration::from_secs(300);
 pub const GRACE: Duration = Duration::from_millis(500);
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -76,7 +78,7 @@ async fn act(
             // It goes on whatever the answer. A halt must not depend on the tool's passing it on.
             let _ = cx.ask("Go on?").await;
         }
-        if world.one_in(16) { pending().await } else { world.pause().await }
+        if world.one_in(16) { sleep(HANG).await } else { world.pause().await }
     };
     match cx.as_ref().filter(|_| !deaf) {
         None => work.await,

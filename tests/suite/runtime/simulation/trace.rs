@@ -37,6 +37,8 @@ pub enum Note {
     Awaited(RunId, Result<Outcome, Error>),
     /// A close, a shutdown or a drain has returned.
     Closed,
+    /// The process has ended in good order.
+    Exited,
     StoreFailed,
     Draining,
     Crashed,

@@ -70,7 +70,10 @@ fn instances(story: &Story<'_>) -> Result<()> {
         let at = piece.span.start;
         for (earlier, _, its_call) in uses[..index].iter().filter(|(_, used, _)| *used == instance)
         {
-            let is_known = story.after_instant(earlier.span.end).min(its_call.span.end) <= at;
+            // Within the instant, only a call that starts after the result is a later one.
+            let started = call.starts.iter().rfind(|start| **start < at);
+            let is_known = story.after_instant(earlier.span.end) <= at
+                || started.is_some_and(|start| its_call.span.end < *start);
             ensure!(
                 !(earlier.exit == Some(Exit::Panicked) && is_known),
                 "the call at {at} gets the instance that panicked at {}",
@@ -89,7 +92,7 @@ fn instances(story: &Story<'_>) -> Result<()> {
                 && (piece.exit == Some(Exit::Panicked)
                     || (!is_shared && piece.exit == Some(Exit::Dropped)))
         };
-        let span = last.span.start..at;
+        let span = story.shortly_before(last.span.start)..at;
         let is_lost = uses.iter().any(|(piece, used, _)| *used == old && loses(piece))
             || story.has(0, span.clone(), |note| matches!(note, Note::Crashed))
             || match is_shared {
