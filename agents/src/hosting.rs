@@ -25,6 +25,7 @@ use crate::{
 
 /// With two seconds of grace for the calls that are left, it ends within Docker's ten.
 const DRAIN: Duration = Duration::from_secs(7);
+const IDLE: Duration = Duration::from_secs(300);
 
 #[derive(Args)]
 #[command(next_help_heading = "Service")]
@@ -52,6 +53,9 @@ pub struct HostOptions {
     /// How long calls get to finish after SIGTERM [default: 7]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     drain_timeout: Option<Duration>,
+    /// How long tools keep their state for an idle session [default: 300]
+    #[arg(long, value_name = "SECS", value_parser = seconds)]
+    idle_timeout: Option<Duration>,
     /// Each user's tokens in 24 hours
     #[arg(long, value_name = "N")]
     max_tokens_a_day: Option<u64>,
@@ -70,6 +74,17 @@ pub struct Teams(Vec<(String, Team)>);
 impl HostOptions {
     pub fn drain_timeout(&self) -> Duration {
         self.drain_timeout.unwrap_or(DRAIN)
+    }
+
+    pub fn idle_timeout(&self) -> Duration {
+        self.idle_timeout.unwrap_or(IDLE)
+    }
+
+    pub fn is_in_cluster(&self) -> bool {
+        #[cfg(feature = "cluster")]
+        return self.temporal.is_some();
+        #[cfg(not(feature = "cluster"))]
+        false
     }
 
     pub async fn start(
@@ -120,7 +135,8 @@ impl HostOptions {
                 self.task_queue.iter().fold(cluster, Cluster::task_queue),
             ));
         }
-        Ok(Service::builder(store::open(place, true).await?.unwrap_or_default()))
+        let runtime = store::open(place, true).await?.unwrap_or_default();
+        Ok(Service::builder(runtime.idle_timeout(self.idle_timeout())))
     }
 }
 

@@ -58,6 +58,12 @@ pub async fn run(
             Ok(hosting) => hosting?,
             Err(exit) => return Ok(exit),
         };
+    if made_token.is_some() && host.is_in_cluster() {
+        teams.close().await;
+        return Err(Failure::usage(
+            "all fronts need the same tokens; set HALTABLE_TOKEN, or pass --users",
+        ));
+    }
     let socket = listener::bind(&serve.listen).await?;
     let service =
         serve.expire_after.into_iter().fold(service, ServiceBuilder::expire_after).build()?;

@@ -34,6 +34,7 @@ pub async fn run(
             Err(exit) => return Ok(exit),
         };
     let worker = service.build_worker()?.drain_timeout(host.drain_timeout());
+    let worker = worker.idle_timeout(host.idle_timeout());
     let worker = own.slots.into_iter().fold(worker, Worker::slots);
     let socket = match &own.listen {
         Some(address) => Some(listener::bind(address).await?),

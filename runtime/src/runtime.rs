@@ -1,6 +1,11 @@
 //! The root of the tree of cancellation, and the way to stored sessions.
 
-use std::{fmt, ops::Range, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    ops::Range,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use dashmap::{DashMap, Entry};
 use futures::future::join_all;
@@ -169,7 +174,7 @@ impl Runtime {
 
     fn setup(&self, id: SessionId, agent: Agent) -> Setup {
         let registration =
-            Some(Box::new(Registration { id, sessions: self.sessions.clone() }) as _);
+            Some(Box::new(Registration { id, sessions: Arc::downgrade(&self.sessions) }) as _);
         let draining = Some(self.draining.clone());
         let setup = Setup { registration, draining, ..in_memory(id, agent, self.stop.child()) };
         match self.store.clone() {
@@ -311,12 +316,13 @@ async fn loaded(session: Session) -> Result<Session, Error> {
 
 struct Registration {
     id: SessionId,
-    sessions: Arc<DashMap<SessionId, Arc<Cell>>>,
+    /// The list holds the session, which holds this.
+    sessions: Weak<DashMap<SessionId, Arc<Cell>>>,
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.sessions.remove(&self.id);
+        self.sessions.upgrade().map(|sessions| sessions.remove(&self.id));
     }
 }
 

@@ -74,23 +74,31 @@ impl Allowance {
     }
 
     /// Tells the ledger what was spent here, and learns what was elsewhere.
-    pub async fn count(&self) -> Result<(), Error> {
-        let _turn = self.0.turn.lock().await;
-        let spent = self.counts().1;
-        let day = self.0.ledger.add(&self.0.name, spent).await?;
-        let mut counts = self.counts();
-        *counts = (day, counts.1 - spent);
-        Ok(())
+    async fn count(&self) -> Result<(), Error> {
+        self.count_if(|_| true).await
+    }
+
+    /// Must come before any of the user's sessions is opened. Once done, it holds up no cancel.
+    pub async fn load(&self) -> Result<(), Error> {
+        if self.counts().0.ends > 0 { Ok(()) } else { self.count().await }
     }
 
     /// All that was spent during one write goes into the next.
     pub async fn save(self) {
-        drop(self.0.turn.lock().await);
-        if self.counts().1 > 0
-            && let Err(error) = self.count().await
-        {
+        if let Err(error) = self.count_if(|spent| spent > 0).await {
             tracing::error!(%error, "a user's tokens cannot be stored");
         }
+    }
+
+    async fn count_if(&self, is_due: fn(u64) -> bool) -> Result<(), Error> {
+        let _turn = self.0.turn.lock().await;
+        let spent = self.counts().1;
+        if is_due(spent) {
+            let day = self.0.ledger.add(&self.0.name, spent).await?;
+            let mut counts = self.counts();
+            *counts = (day, counts.1 - spent);
+        }
+        Ok(())
     }
 
     /// Whether an agent or a write still has it.
@@ -98,7 +106,8 @@ impl Allowance {
         Arc::strong_count(&self.0) > 1
     }
 
-    pub fn admit(&self) -> Result<(), Refusal> {
+    pub async fn admit(&self) -> Result<(), Refusal> {
+        self.count().await?;
         let left = Duration::from_secs(self.today().ends.saturating_sub(now()));
         self.check().map_err(|message| Refusal::new(Code::TooManyTokens, message).retry_after(left))
     }

@@ -53,7 +53,9 @@ impl Host {
         info: &SessionInfo,
     ) -> Result<Session, Error> {
         let (host, account) = (self.clone(), self.account(owner_of(info)));
-        account.count_tokens().await?;
+        if let Some(tokens) = &account.tokens {
+            tokens.load().await?;
+        }
         let agent = move |info| {
             // The account is not forgotten, with what was counted, while the session can come back.
             let _held = &account;
@@ -116,6 +118,14 @@ impl Host {
         let account = self.account(reader);
         let _turn = account.reading.lock().await;
         self.runtime.archive(info.id).await
+    }
+
+    /// Stores a session's new metadata. The caller holds up its deletion here, but not at another front.
+    pub async fn update(&self, info: SessionInfo) -> Result<(), Error> {
+        match &self.remote {
+            Some(remote) => remote.update(&info).await,
+            None => self.runtime.save(info).await.map(drop),
+        }
     }
 
     pub async fn delete(&self, info: &SessionInfo) -> Result<(), Refusal> {

@@ -5,8 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use futures::future::{OptionFuture, join_all};
-use haltable::Error;
+use futures::future::join_all;
 use tokio::sync::Semaphore;
 
 use super::allowance::{Allowance, Ledger};
@@ -57,13 +56,6 @@ pub(super) struct Account {
     /// It is held while a journal is read for it, whole or as past events.
     pub reading: Arc<tokio::sync::Mutex<()>>,
     pub tokens: Option<Allowance>,
-}
-
-impl Account {
-    /// Must come before its tokens are gone by.
-    pub async fn count_tokens(&self) -> Result<(), Error> {
-        OptionFuture::from(self.tokens.as_ref().map(Allowance::count)).await.unwrap_or(Ok(()))
-    }
 }
 
 #[derive(Default)]

@@ -191,7 +191,7 @@ impl ServiceBuilder {
             Host { runtime, remote, ledger, agents, tokens, limits, accounts, metrics, draining };
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.cluster {
-            let ledger = Arc::new(cluster.tables());
+            let ledger = Arc::new(cluster.tables.clone());
             let front = || Arc::new(cluster::Front::new(cluster, host.runtime.clone())) as _;
             return Ok(Host { remote: serves.then(front), ledger, ..host });
         }

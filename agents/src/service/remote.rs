@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{future::BoxFuture, stream::BoxStream};
-use haltable::{Command, Error, Event, RunId, SessionId};
+use haltable::{Command, Error, Event, RunId, SessionId, store::SessionInfo};
 use tokio::sync::Mutex;
 
 use super::{error::Refusal, user::User};
@@ -37,8 +37,8 @@ pub(super) trait Remote: Send + Sync {
 
     fn follow(&self, session: SessionId, wish: Wish) -> BoxFuture<'_, Result<Feed, Refusal>>;
 
-    /// Has an unfinished run go on, unless it does already.
-    fn wake(&self, session: SessionId) -> BoxFuture<'_, Result<(), Error>>;
+    /// Sets a session's metadata, unless it has been deleted.
+    fn update<'a>(&'a self, info: &'a SessionInfo) -> BoxFuture<'a, Result<(), Error>>;
 
     /// Ready when the session's work has stopped, and no process has it.
     fn close(&self, session: SessionId) -> BoxFuture<'_, Result<(), Refusal>>;

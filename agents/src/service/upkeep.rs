@@ -22,7 +22,9 @@ const SWEEP: Duration = Duration::from_secs(60);
 
 pub(super) fn start(host: &Arc<Host>, expiry: Option<Duration>) {
     let draining = || host.draining.clone();
-    tokio::spawn(draining().run_until_cancelled_owned(resume(host.clone())));
+    if host.remote.is_none() {
+        tokio::spawn(draining().run_until_cancelled_owned(resume(host.clone())));
+    }
     tokio::spawn(draining().run_until_cancelled_owned(sweep(Arc::downgrade(host), expiry)));
 }
 
@@ -51,9 +53,6 @@ async fn resume(host: Arc<Host>) {
 async fn try_resume(host: Arc<Host>, session: SessionId) -> Option<SessionId> {
     let resumed = async {
         let id = session.to_string();
-        if let Some(remote) = &host.remote {
-            return remote.wake(session).await.map(|()| None);
-        }
         let Some(info) = host.runtime.find(&id).await? else { return Ok(None) };
         let handle = host.open(&host.runtime, &info).await?;
         // It may have been finished meanwhile, and one that failed is not to be started again.

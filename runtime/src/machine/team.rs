@@ -63,7 +63,10 @@ impl Machine<'_> {
         match run.filter(|_| self.gate().member(&call.tool).is_some()) {
             Some(run) if self.state.active().is_some() => {
                 self.begin(call.id, run);
-                self.in_child(call.id, |child| child.wake());
+                self.in_child(call.id, |child| {
+                    child.reloaded(run);
+                    child.wake();
+                });
             }
             _ => self.abandon_child(call.id),
         }

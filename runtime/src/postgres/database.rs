@@ -59,9 +59,20 @@ impl Database {
         config.keepalives_interval(SILENCE / 10);
         let tls = tokio::task::spawn_blocking(move || trust.connector()).await;
         let tls = tls.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
-        let pool = Pool::builder(Manager::new(config.clone(), tls.clone())).max_size(CONNECTIONS);
-        let pool = pool.build().map_err(|error| error.to_string())?;
-        Ok(Self { pool, dial: Arc::new(Dial { config, tls, server }) })
+        Self::with_pool(Arc::new(Dial { config, tls, server }), CONNECTIONS)
+    }
+
+    /// The same database, through other connections.
+    pub fn with_own_pool(&self, connections: usize) -> Result<Self, String> {
+        Self::with_pool(self.dial.clone(), connections)
+    }
+
+    fn with_pool(dial: Arc<Dial>, connections: usize) -> Result<Self, String> {
+        let pool = Pool::builder(Manager::new(dial.config.clone(), dial.tls.clone()));
+        Ok(Self {
+            pool: pool.max_size(connections).build().map_err(|error| error.to_string())?,
+            dial,
+        })
     }
 
     pub(crate) fn server(&self) -> &Server {

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     driver::{Driver, Setup},
     feed::Feed,
-    mail::{Mail, Mailbox},
+    mail::{Mail, Recipient},
 };
 use crate::{context::Stop, outcome::CancelReason, unwind::lock};
 
@@ -54,14 +54,13 @@ impl Cell {
     /// A session with one handle. Its first mail starts its actor.
     pub fn new(setup: Setup) -> Arc<Self> {
         Arc::new_cyclic(|cell: &Weak<Self>| {
-            let (cell, ended) = (cell.clone(), CancellationToken::new());
-            let mailbox = Mailbox::new(move |mail| _ = cell.upgrade().map(|cell| cell.send(mail)));
+            let ended = CancellationToken::new();
             let (feed, stop) =
                 (Arc::new(Feed::new(setup.id, setup.store.clone())), setup.stop.clone());
             let home = Home::Parked(Box::new(Driver::new(
                 setup,
                 feed.clone(),
-                mailbox,
+                cell.clone(),
                 ended.clone().drop_guard(),
             )));
             Self {
@@ -133,6 +132,12 @@ impl Cell {
             let _inside = self.runtime.enter();
             prepared.spawn(SessionActor { cell: self.clone(), driver: Some(driver) });
         }
+    }
+}
+
+impl Recipient for Cell {
+    fn deliver(self: Arc<Self>, mail: Mail) {
+        self.send(mail);
     }
 }
 

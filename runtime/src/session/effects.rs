@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     future::pending,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 
@@ -17,7 +17,7 @@ use tracing::{Instrument, Span};
 use super::{
     feed::Feed,
     link::Link,
-    mail::{Mail, Mailbox, Reply},
+    mail::{Mail, Mailbox, Recipient, Reply},
     place::Place,
     request::Turn,
 };
@@ -42,7 +42,7 @@ use crate::{
 
 pub(super) struct Effects {
     pub agent: Agent,
-    pub mailbox: Mailbox,
+    cell: Weak<dyn Recipient>,
     pub feed: Arc<Feed>,
     pub runs: Vec<LiveRun>,
     /// The session's token. Those of background calls hang from it, and not from their runs'.
@@ -74,9 +74,13 @@ pub(super) struct LiveRun {
 }
 
 impl Effects {
-    pub fn new(agent: Agent, mailbox: Mailbox, feed: Arc<Feed>, stop: Stop) -> Self {
+    pub fn new(agent: Agent, cell: Weak<dyn Recipient>, feed: Arc<Feed>, stop: Stop) -> Self {
         let (runs, calls, outputs, approvers, questions, closing) = Default::default();
-        Self { agent, mailbox, feed, runs, stop, calls, outputs, approvers, questions, closing }
+        Self { agent, cell, feed, runs, stop, calls, outputs, approvers, questions, closing }
+    }
+
+    pub fn mailbox(&self) -> Mailbox {
+        Mailbox::of(&self.cell)
     }
 
     pub fn run(&mut self, id: RunId) -> Option<&mut LiveRun> {
@@ -168,7 +172,7 @@ impl Effects {
             .get(&job)
             .filter(|_| self.agent.0.team().iter().all(|(_, member)| member.hooks.is_empty()))
             .cloned();
-        let (stop, mailbox) = (self.call_stop(run, call), self.mailbox.clone());
+        let (stop, mailbox) = (self.call_stop(run, call), self.mailbox());
         tokio::spawn(async move {
             let result = match stop.token().run_until_cancelled(tokio::time::sleep(time)).await {
                 Some(()) => CallResult::new(
@@ -186,7 +190,7 @@ impl Effects {
 
     /// Once the client has answered, the machine cancels this and ignores its result.
     fn await_client(&mut self, run: RunId, call: CallId, time: Duration) {
-        let (stop, mailbox) = (self.call_stop(run, call), self.mailbox.clone());
+        let (stop, mailbox) = (self.call_stop(run, call), self.mailbox());
         tokio::spawn(async move {
             let cause = tokio::time::timeout(time, stop.fired()).await;
             let reason = cause.map_or(CancelReason::TimedOut, |cause| cause.reason);
@@ -210,7 +214,7 @@ impl Effects {
     fn request(&mut self, run: RunId, state: &State) {
         let Some(state) = state.owner(Target::Run(run)) else { return };
         let (agent, has_taken_over) = self.agent_of(run, state.in_charge());
-        let (feed, mailbox) = (self.feed.clone(), self.mailbox.clone());
+        let (feed, mailbox) = (self.feed.clone(), self.mailbox());
         let Some(live) = self.run(run) else { return };
         if let (Some(time), None) = (agent.0.limits.time, &live.timer) {
             let mailbox = mailbox.clone();
@@ -255,7 +259,7 @@ impl Effects {
         let Some(tool) = config.tool(&call.tool) else {
             let result =
                 CallResult::new(CallStatus::Error, DynTool::unknown(&call.tool, &config.offered()));
-            return self.mailbox.send(Mail::Input(Input::CallEnded { call: call.id, result }));
+            return self.mailbox().send(Mail::Input(Input::CallEnded { call: call.id, result }));
         };
         // One result may take about a third of the context.
         let model = if has_taken_over { &config.model } else { &live.model };
@@ -267,7 +271,7 @@ impl Effects {
         let link = Arc::new(Link {
             output,
             agent: agent.clone(),
-            mailbox: self.mailbox.clone(),
+            mailbox: self.mailbox(),
             feed: self.feed.clone(),
             place: live.place,
             call: call.clone(),
@@ -311,7 +315,7 @@ impl Effects {
             _ if expires_in.is_some() => None,
             _ => return,
         };
-        let (id, ticket, mailbox) = (call.id, CancellationToken::new(), self.mailbox.clone());
+        let (id, ticket, mailbox) = (call.id, CancellationToken::new(), self.mailbox());
         let tool = agent.0.tool(&call.tool).filter(|_| question.is_none());
         let answer = async move {
             let Some(approver) = approver else { return pending().await };

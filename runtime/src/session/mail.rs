@@ -1,6 +1,6 @@
 //! What the session actor is sent.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tokio::sync::oneshot::{Receiver, Sender};
 use tokio_util::sync::CancellationToken;
@@ -98,16 +98,22 @@ impl Request {
     }
 }
 
-/// The address of a session, for its own tasks.
+pub(super) trait Recipient: Send + Sync {
+    fn deliver(self: Arc<Self>, mail: Mail);
+}
+
+/// The address of a session, for its own tasks. It keeps a session alive that has no handle left.
 #[derive(Clone)]
-pub(super) struct Mailbox(Arc<dyn Fn(Mail) + Send + Sync>);
+pub(super) struct Mailbox(Option<Arc<dyn Recipient>>);
 
 impl Mailbox {
-    pub fn new(deliver: impl Fn(Mail) + Send + Sync + 'static) -> Self {
-        Self(Arc::new(deliver))
+    pub fn of(session: &Weak<dyn Recipient>) -> Self {
+        Self(session.upgrade())
     }
 
     pub fn send(&self, mail: Mail) {
-        (self.0)(mail);
+        if let Some(session) = self.0.clone() {
+            session.deliver(mail);
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use haltable::{
     Agent, AgentBuilder,
     CallStatus::{self, Cancelled, Denied, Unknown},
-    Command, Decision, DynTool, Error, ExecuteContext, Limit, Rule, RunStatus, Runtime, Session,
-    SessionStatus, SessionTool, ToolError,
+    Command, Decision, DynTool, Error, EventKind, ExecuteContext, Limit, Rule, RunStatus, Runtime,
+    Session, SessionStatus, SessionTool, SubAgent, ToolError,
     model::{ModelError, ModelErrorKind, Reply, ScriptedModel, Turn},
     store::{MemoryStore, Store},
     tool::{Arguments, Nature},
@@ -224,17 +224,19 @@ async fn a_run_that_failed_or_met_a_limit_goes_on_as_a_new_one() {
     assert_eq!(model.requests()[3].last().unwrap().text(), "Go on.");
 }
 
+struct Shell;
+
+impl SessionTool for Shell {
+    type Args = Probe;
+    type Output = ();
+
+    async fn call(&mut self, _: Probe, _: ExecuteContext) -> Result<(), ToolError> {
+        Ok(())
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_model_is_told_once_when_a_tool_has_lost_its_state() {
-    struct Shell;
-    impl SessionTool for Shell {
-        type Args = Probe;
-        type Output = ();
-
-        async fn call(&mut self, _: Probe, _: ExecuteContext) -> Result<(), ToolError> {
-            Ok(())
-        }
-    }
     let model = ScriptedModel::new([
         Turn::call("probe", no_arguments()),
         Turn::text("Done."),
@@ -249,4 +251,33 @@ async fn the_model_is_told_once_when_a_tool_has_lost_its_state() {
     let last = model.requests().remove(3);
     assert_has(&last[4].text(), "lost their state from before that: probe.");
     assert_eq!((last.len(), &*last[5].text()), (8, "Two?"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sub_agent_that_is_resumed_is_told_of_its_lost_state_too() {
+    let (store, helper) = (
+        MemoryStore::default(),
+        ScriptedModel::new([
+            Turn::call("probe", no_arguments()),
+            Turn::hang("Hm"),
+            Turn::text("Done."),
+        ]),
+    );
+    let lead =
+        ScriptedModel::new([Turn::call("helper", json!({"task": "Go."})), Turn::text("Done.")]);
+    let member = SubAgent::new(
+        "helper",
+        "Helps.",
+        Agent::builder(helper.clone()).tool(|| Shell).build().unwrap(),
+    );
+    let agent = Agent::builder(lead).sub_agent(member).build().unwrap();
+    let mut run = Runtime::with_store(store.clone()).spawn(&agent).run("Go.");
+    next(&mut run, |event| matches!(event, EventKind::TextDelta { .. }).then_some(())).await;
+
+    let id = run.session().id();
+    resume(&Runtime::with_store(crashed(&store, id).await).open(agent, id).await.unwrap()).await;
+    assert_has(
+        &helper.requests()[2].last().unwrap().text(),
+        "lost their state from before that: probe.",
+    );
 }

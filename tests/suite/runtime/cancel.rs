@@ -2,6 +2,7 @@
 
 use std::{sync::mpsc, time::Duration};
 
+use futures::StreamExt;
 use haltable::{
     Agent,
     CallStatus::{self, Cancelled, TimedOut, Unknown},
@@ -12,7 +13,7 @@ use haltable::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::support::{assert_has, probe::*};
+use crate::support::{PATIENCE, assert_has, probe::*};
 
 fn calling(tool: haltable::tool::ToolBuilder<Arguments>) -> haltable::AgentBuilder {
     let model = ScriptedModel::new([Turn::call("tool", no_arguments()), Turn::text("Done.")]);
@@ -220,6 +221,22 @@ async fn dropping_a_run_cancels_it_unless_it_was_detached() {
             drop(run);
         }
         assert_eq!(results(&session).await.0, [status]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_with_no_handle_left_still_comes_to_its_end() {
+    for (detach, status) in [(false, "cancelled"), (true, "completed")] {
+        let mut run = go(probing(json!([{"name": "x", "seconds": 9}])).0);
+        let events = run.session().subscribe();
+        running(&mut run).await;
+        if detach {
+            run.detach();
+        } else {
+            drop(run);
+        }
+        let events = tokio::time::timeout(PATIENCE, events.collect::<Vec<_>>()).await.unwrap();
+        assert_eq!(json!(events.last())["status"], status);
     }
 }
 

@@ -89,6 +89,11 @@ impl Bus {
         }
     }
 
+    /// Wakes the topic's subscribers, who would soon look by themselves. It never waits.
+    pub fn poke(&self, topic: Uuid) {
+        let _ = self.outbox.try_send((format!("{topic} null\n"), None));
+    }
+
     /// Waits until all that was published has been sent, or given up on.
     pub async fn flush(&self) {
         let (sent, is_sent) = oneshot::channel();

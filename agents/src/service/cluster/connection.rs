@@ -13,6 +13,8 @@ use temporalio_common::envconfig::{LoadClientConfigProfileOptions, load_client_c
 
 use super::{tables::Tables, workflow::SessionWorkflow};
 
+/// Orders and notices have their own, so that a cancel queues behind no journal's writes.
+const CONNECTIONS: usize = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A step of the workflow does next to nothing, so a worker that takes longer is lost.
 const TASK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,6 +39,7 @@ const TASK_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Cluster {
     pub(in super::super) store: PostgresStore,
+    pub(in super::super) tables: Tables,
     pub(in super::super) temporal: Client,
     pub(in super::super) task_queue: String,
 }
@@ -66,17 +69,14 @@ impl Cluster {
             })?;
         let temporal = Client::new(connection, ClientOptions::new(namespace).build());
         let temporal = temporal.map_err(|error| unreachable(&error))?;
-        Ok(Self { store, temporal, task_queue: "haltable".into() })
+        let tables = Tables(store.database().with_own_pool(CONNECTIONS).map_err(BuildError::new)?);
+        Ok(Self { store, tables, temporal, task_queue: "haltable".into() })
     }
 
     /// Sets Temporal's task queue, which is `haltable` by default. Each database needs its own.
     #[must_use]
     pub fn task_queue(self, name: impl Into<String>) -> Self {
         Self { task_queue: name.into(), ..self }
-    }
-
-    pub(in super::super) fn tables(&self) -> Tables {
-        Tables(self.store.database().clone())
     }
 
     /// Has a worker take the session, after the one that has it now, if any.

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use haltable::{Command, Error, RunId, Runtime, SessionId};
+use haltable::{Command, Error, RunId, Runtime, SessionId, store::SessionInfo};
 use serde::de::IgnoredAny;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -37,13 +37,7 @@ pub struct Front {
 
 impl Front {
     pub fn new(cluster: Cluster, runtime: Runtime) -> Self {
-        let (tables, swept) = (cluster.tables(), cluster.tables());
-        let sweeper = tokio::spawn(async move {
-            loop {
-                let _ = swept.sweep().await;
-                sleep(SWEEP).await;
-            }
-        });
+        let (tables, sweeper) = (cluster.tables.clone(), tokio::spawn(sweep(cluster.clone())));
         let (bus, _sweeper) =
             (Bus::new(&tables.0, FRONTS, WORKERS), AbortOnDropHandle::new(sweeper));
         Self { cluster, runtime, tables, bus: bus.into(), asking: TaskTracker::new(), _sweeper }
@@ -101,6 +95,23 @@ impl Front {
     }
 }
 
+/// Clears up after lost fronts, and finds a worker for the runs that Temporal does not know of.
+async fn sweep(cluster: Cluster) -> Infallible {
+    loop {
+        let swept = async {
+            cluster.tables.remove_old_orders().await?;
+            for session in cluster.tables.orphans().await? {
+                cluster.wake(session).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if let Err(error) = swept.await {
+            tracing::warn!(%error, "the runs without a worker cannot be seen to");
+        }
+        sleep(SWEEP).await;
+    }
+}
+
 impl Remote for Front {
     fn send<'a>(
         &'a self,
@@ -124,8 +135,8 @@ impl Remote for Front {
         Follower::start(session, wish, runtime, tables, bus).boxed()
     }
 
-    fn wake(&self, session: SessionId) -> BoxFuture<'_, Result<(), Error>> {
-        self.cluster.wake(session).boxed()
+    fn update<'a>(&'a self, info: &'a SessionInfo) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(async { Ok(self.tables.update(info).await?) })
     }
 
     fn close(&self, session: SessionId) -> BoxFuture<'_, Result<(), Refusal>> {

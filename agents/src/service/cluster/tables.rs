@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use haltable::{
     __postgres::{Database, column},
     Error, RunId, SessionId,
-    store::StoreError,
+    store::{SessionInfo, StoreError},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -120,8 +120,23 @@ impl Tables {
         self.0.query("DELETE FROM haltable.orders WHERE id = $1", &[&id]).await.map(drop)
     }
 
-    /// Removes the orders of fronts that were lost.
-    pub async fn sweep(&self) -> Result<(), StoreError> {
+    /// The service's runs that have been moved into this store, or whose workflow may be gone.
+    pub async fn orphans(&self) -> Result<Vec<SessionId>, StoreError> {
+        let sql = r#"SELECT id::text FROM haltable.sessions
+            WHERE status <> 'idle' AND starts_with(metadata, '{"service":') AND CASE
+                WHEN ticket IS NOT NULL AND (status = 'waiting' OR updated > now() - interval '1 minute')
+                THEN false ELSE owner IS NULL OR pg_try_advisory_xact_lock_shared(owner) END
+            LIMIT 1000"#;
+        let id = |row| column::<&str>(row, 0)?.parse().map_err(StoreError::failed);
+        self.0.query(sql, &[]).await?.iter().map(id).collect()
+    }
+
+    pub async fn update(&self, info: &SessionInfo) -> Result<(), StoreError> {
+        let sql = "UPDATE haltable.sessions SET metadata = $2 WHERE id = $1";
+        self.0.query(sql, &[&info.id.uuid(), &info.metadata.to_string()]).await.map(drop)
+    }
+
+    pub async fn remove_old_orders(&self) -> Result<(), StoreError> {
         let sql = "DELETE FROM haltable.orders WHERE expires < now() - interval '1 minute'";
         self.0.query(sql, &[]).await.map(drop)
     }

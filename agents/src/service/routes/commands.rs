@@ -13,7 +13,6 @@ use tokio::sync::OwnedRwLockReadGuard;
 
 use super::approvals::waiting;
 use crate::service::{
-    allowance::Allowance,
     error::{Code, Refusal},
     extract::{Body, Found, IdempotencyKey, Reply},
     host::Host,
@@ -131,8 +130,9 @@ async fn admit_run(
         return Err(Refusal::draining());
     }
     let account = host.account(&user.name);
-    account.count_tokens().await?;
-    account.tokens.iter().try_for_each(Allowance::admit)?;
+    if let Some(tokens) = &account.tokens {
+        tokens.admit().await?;
+    }
 
     let (_turn, theirs) =
         (account.sessions.lock().await, Filter::new().user(&user.name).unfinished());
@@ -162,5 +162,5 @@ async fn give_title(host: &Host, user: &User, id: SessionId, title: String) -> R
     let _turn = account.sessions.lock().await;
     let Found(info, mut record) = Found::by_id(host, id).await?;
     record.title.get_or_insert(title);
-    Ok(host.runtime.save(record.put_into(info)).await.map(drop)?)
+    Ok(host.update(record.put_into(info)).await?)
 }

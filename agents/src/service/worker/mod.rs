@@ -49,11 +49,13 @@ pub struct Worker {
     cluster: Cluster,
     slots: usize,
     drain_timeout: Duration,
+    idle_timeout: Duration,
 }
 
 impl Worker {
     pub(super) fn new(host: Arc<Host>, cluster: Cluster) -> Self {
-        Self { host, cluster, slots: 1000, drain_timeout: Duration::from_secs(7) }
+        let [drain_timeout, idle_timeout] = [7, 300].map(Duration::from_secs);
+        Self { host, cluster, slots: 1000, drain_timeout, idle_timeout }
     }
 
     /// Sets how many sessions it hosts at once, at least one. The default is 1,000.
@@ -64,6 +66,12 @@ impl Worker {
     /// Sets how long calls and requests get to finish when it is stopped. The default is 7 s.
     pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
         Self { drain_timeout, ..self }
+    }
+
+    /// Sets how long a session keeps its slot while it only waits for approval, or only has tools that
+    /// hold state. The default is 5 minutes.
+    pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
+        Self { idle_timeout, ..self }
     }
 
     /// `/healthz`, `/readyz` and `/metrics`, as in [`Service::router`](super::Service::router).
@@ -101,21 +109,22 @@ impl Worker {
     }
 
     fn options(self, stays: &TaskTracker) -> Result<WorkerOptions, BuildError> {
-        let Self { host, cluster, slots, drain_timeout } = self;
+        let Self { host, cluster, slots, drain_timeout, idle_timeout } = self;
         let tuner = TunerHolder::builder()
             .activity_task_slot_supplier(FixedSizeSlotSupplier::new(slots))
             .workflow_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
             .local_activity_task_slot_supplier(FixedSizeSlotSupplier::new(1))
             .nexus_task_slot_supplier(FixedSizeSlotSupplier::new(1));
         let (queue, bus) =
-            (cluster.task_queue.clone(), Bus::new(&cluster.tables().0, WORKERS, FRONTS));
-        let (site, stays) = (Arc::new(Site { host, cluster, bus, drain_timeout }), stays.clone());
+            (cluster.task_queue.clone(), Bus::new(&cluster.tables.0, WORKERS, FRONTS));
+        let (site, stays) =
+            (Arc::new(Site { host, cluster, bus, drain_timeout, idle_timeout }), stays.clone());
         let activity = Stays(Box::new(move |session, temporal| {
             let (site, ticket) = (site.clone(), temporal.info().started_time);
             Box::pin(stays.track_future(async move {
                 let stay = Stay::new(&site, session, ticket.unwrap_or_else(SystemTime::now));
                 site.host.metrics.hosted_sessions.inc();
-                let next = stay.run(temporal.cancelled()).await;
+                let next = stay.run().await;
                 site.host.metrics.hosted_sessions.dec();
                 next
             }))

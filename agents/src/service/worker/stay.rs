@@ -33,6 +33,7 @@ use super::{
 
 /// How often it is checked whether the session has left memory.
 const LOOK: Duration = Duration::from_secs(1);
+const TRY_AGAIN: Duration = Duration::from_secs(10);
 const AT_ONCE: Next = Next { wake_in: Some(Duration::ZERO) };
 
 /// What all of a worker's stays share.
@@ -41,6 +42,7 @@ pub struct Site {
     pub cluster: Cluster,
     pub bus: Bus,
     pub drain_timeout: Duration,
+    pub idle_timeout: Duration,
 }
 
 pub struct Stay<'a> {
@@ -56,12 +58,22 @@ pub struct Stay<'a> {
 
 impl<'a> Stay<'a> {
     pub fn new(site: &'a Site, id: SessionId, ticket: SystemTime) -> Self {
-        let runtime = Runtime::with_store(site.cluster.store.with_ticket(ticket)).linger();
-        Self { site, id, ticket, runtime, tables: site.cluster.tables(), over: Default::default() }
+        let runtime = Runtime::with_store(site.cluster.store.with_ticket(ticket))
+            .linger()
+            .idle_timeout(site.idle_timeout);
+        Self {
+            site,
+            id,
+            ticket,
+            runtime,
+            tables: site.cluster.tables.clone(),
+            over: Default::default(),
+        }
     }
 
-    /// `revoked` is ready when Temporal has taken the session back.
-    pub async fn run(self, revoked: impl Future<Output = ()>) -> Result<Next, Error> {
+    /// Temporal's own cancel is not heeded, as it also comes when Temporal is only out of reach. A
+    /// session that it has really moved is lost to the next ticket.
+    pub async fn run(self) -> Result<Next, Error> {
         let Site { host, bus, .. } = self.site;
         if host.draining.is_cancelled() {
             return Ok(AT_ONCE);
@@ -83,7 +95,7 @@ impl<'a> Stay<'a> {
         let (served, (), ()) = tokio::join!(
             self.serve(&info, session, &calls).inspect(|_| self.over.cancel()),
             relaying.inspect(|()| self.over.cancel()),
-            self.leave(revoked),
+            self.leave(),
         );
         tracing::info!(session = %self.id, "a session has left");
         match served {
@@ -94,14 +106,13 @@ impl<'a> Stay<'a> {
     }
 
     /// What has not ended by itself is left in the store as by a crash, for the next worker.
-    async fn leave(&self, revoked: impl Future<Output = ()>) {
+    async fn leave(&self) {
         let drained = async {
             self.site.host.draining.cancelled().await;
             self.runtime.drain(self.site.drain_timeout).await;
         };
         tokio::select! {
             () = drained => {}
-            () = revoked => {}
             () = self.over.cancelled() => {}
         }
         self.runtime.drain(Duration::ZERO).await;
@@ -143,12 +154,15 @@ impl<'a> Stay<'a> {
         }
     }
 
-    /// False if the stay is over first, or the session leaves memory, as one does that only waits.
+    /// False if the stay is over first, or the session has long been out of memory, as one is that
+    /// only waits for approval.
     async fn is_called(&self, calls: &Subscription) -> bool {
         let unloaded = async {
-            sleep(LOOK).await;
-            while self.runtime.loaded_sessions() > 0 {
+            let mut time = Duration::ZERO;
+            while time <= self.site.idle_timeout {
                 sleep(LOOK).await;
+                time =
+                    if self.runtime.loaded_sessions() > 0 { Duration::ZERO } else { time + LOOK };
             }
         };
         tokio::select! {
@@ -182,7 +196,7 @@ impl<'a> Stay<'a> {
 
     async fn answer(&self, order: Uuid, answer: &Answer) -> Result<(), Error> {
         self.tables.answer(order, answer, self.ticket).await?;
-        self.site.bus.publish(order, &()).await;
+        self.site.bus.poke(order);
         Ok(())
     }
 
@@ -200,7 +214,14 @@ impl<'a> Stay<'a> {
             let is_close = matches!(order, Some(Order::Close));
             self.answer(*id, if is_close { &Answer::Taken(None) } else { &refusal }).await?;
         }
-        Ok(if orders.is_empty() { Next::default() } else { AT_ONCE })
+        // Another worker may have its agent, as during a deployment.
+        let may_pass = matches!(error, Error::Refused(_))
+            && self.stored_status().await? != SessionStatus::Idle;
+        Ok(if orders.is_empty() {
+            Next { wake_in: may_pass.then_some(TRY_AGAIN) }
+        } else {
+            AT_ONCE
+        })
     }
 
     async fn next(&self) -> Result<Next, Error> {

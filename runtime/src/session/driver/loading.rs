@@ -114,7 +114,7 @@ impl Driver {
         } else {
             timeout
         };
-        let mailbox = self.effects.mailbox.clone();
+        let mailbox = self.effects.mailbox();
         self.idle_timer = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(wait).await;
             mailbox.send(Mail::Idle);

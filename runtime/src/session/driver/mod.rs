@@ -3,7 +3,10 @@
 mod commands;
 mod loading;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use tokio::sync::oneshot;
 use tokio_util::{
@@ -16,7 +19,7 @@ use super::{
     effects::{Effects, LiveRun},
     feed::Feed,
     journal::Journal,
-    mail::{Mail, Mailbox, Reply},
+    mail::{Mail, Recipient, Reply},
     place::Place,
 };
 use crate::{
@@ -71,12 +74,12 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(setup: Setup, feed: Arc<Feed>, mailbox: Mailbox, ended: DropGuard) -> Self {
+    pub fn new(setup: Setup, feed: Arc<Feed>, cell: Weak<dyn Recipient>, ended: DropGuard) -> Self {
         Self {
             state: State::default(),
             loading: loading::Loading::new(setup.is_new, setup.source, setup.idle_timeout),
             journal: Journal::new(feed.clone(), setup.agent.0.observer.clone()),
-            effects: Effects::new(setup.agent, mailbox, feed, setup.stop.clone()),
+            effects: Effects::new(setup.agent, cell, feed, setup.stop.clone()),
             model: None,
             stop: setup.stop,
             span: span::session(setup.id),
@@ -107,7 +110,7 @@ impl Driver {
         self.heed_stop();
         self.receive(mail);
         while let Some(effects) = self.journal.flush(self.state.listed_status(), || {
-            let mailbox = self.effects.mailbox.clone();
+            let mailbox = self.effects.mailbox();
             move |written| mailbox.send(Mail::Written(written))
         }) {
             self.perform(effects);

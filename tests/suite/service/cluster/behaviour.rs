@@ -93,7 +93,7 @@ async fn a_reply_can_be_joined_midway_outlasts_its_front_and_stays_out_of_tempor
     ignore = "needs PostgreSQL and Temporal"
 )]
 async fn an_approval_waits_in_no_slot_and_prompts_queue_behind_it() {
-    let cluster = Cluster::start(&[]);
+    let cluster = Cluster::start(&["--idle-timeout", "0.1"]);
     let [first, second] = cluster.clients();
     let (session, mut events) = first.run("$ echo x >>count").await;
     let call = events.event("approval_requested").await["call"].clone();
@@ -115,7 +115,14 @@ async fn an_approval_waits_in_no_slot_and_prompts_queue_behind_it() {
     ignore = "needs PostgreSQL and Temporal"
 )]
 async fn an_approval_expires_with_no_worker_and_all_workers_spend_one_allowance() {
-    let cluster = Cluster::start(&["--approval-expiry", "5", "--max-tokens-a-day", "30"]);
+    let cluster = Cluster::start(&[
+        "--idle-timeout",
+        "0.1",
+        "--approval-expiry",
+        "5",
+        "--max-tokens-a-day",
+        "30",
+    ]);
     let [first, second] = cluster.clients();
     let (_, mut events) = first.run("$ true").await;
     assert_eq!(events.event("call_finished").await["status"], "denied");
@@ -144,6 +151,83 @@ fn wrong_settings_are_named() {
     fails(elsewhere, "TEMPORAL_NAMESPACE");
     let on_a_file = ["worker", "--store", "db", "--temporal", &cluster.temporal.address];
     fails(cluster.place.against(&cluster.model, &on_a_file), "--store postgres://");
+    let mut tokenless = cluster.command("serve");
+    tokenless.env_remove("HALTABLE_TOKEN");
+    fails(tokenless, "set HALTABLE_TOKEN");
     cluster.temporal.kill();
     fails(cluster.command("worker"), "cannot reach Temporal");
+}
+
+#[tokio::test]
+#[cfg_attr(
+    not(all(service = "postgres", service = "temporal")),
+    ignore = "needs PostgreSQL and Temporal"
+)]
+async fn a_team_a_clients_tool_and_a_background_call_give_the_events_of_one_service() {
+    let script = || {
+        let later =
+            ("eval_tool", json!({"action": "shell", "code": "read -r _ <go", "background": true}));
+        let first = [("helper", json!({"task": "Count."})), ("weather", json!({}))];
+        let rest = [says("Counted."), calls(&[later]), says("Started."), says("Heard.")];
+        Server::new([calls(&first), calls(&[shell("true")])].into_iter().chain(rest))
+    };
+    let cluster = Cluster::with(script(), 0, &[]);
+    cluster.gate();
+    let file = cluster.place.home().join("team.toml");
+    let team = "tools = ['eval']\n[agents.helper]\ndescription = 'Counts.'\ntools = ['eval']";
+    std::fs::write(&file, team).unwrap();
+    let start = |mut command: Command| {
+        command.arg("--agent").arg(&file).env("HALTABLE_TOKEN", token("ann"));
+        Served::start(command)
+    };
+    let play = async |client: Client| {
+        let session = client.session_with(json!({"tools": [{"name": "weather"}]})).await;
+        let mut stream = client.events(&session, "").await;
+        client.send(&session, prompt("Go.")).await;
+        let mut events = stream.until("approval_requested").await;
+        let weather = &events.iter().find(|event| event["tool"] == "weather").unwrap()["call"];
+        client.send(&session, json!({"type": "result", "call": weather, "data": "Rain."})).await;
+        for _ in 0..2 {
+            let call = all(&events, "approval_requested", "call").pop().unwrap();
+            client.send(&session, json!({"type": "approve", "call": call})).await;
+            events.extend(stream.until("run_finished").await);
+            if events.last().unwrap()["parent"].is_string() {
+                events.extend(stream.until("approval_requested").await);
+            }
+        }
+        cluster.open();
+        events.extend(stream.until("run_finished").await);
+        let gist = |event: &Value| {
+            json!([event["type"], event["status"], event["text"], event["parent"].is_string()])
+        };
+        Vec::from_iter(events.iter().map(gist))
+    };
+
+    let (model, members) = (script(), ["serve", "worker"].map(|role| start(cluster.command(role))));
+    let alone = start(cluster.place.against(&model, &["serve"]));
+    let expected = play(client(&alone)).await;
+    assert_eq!(expected.last().unwrap(), &json!(["run_finished", "completed", "Heard.", false]));
+    assert_eq!(play(client(&members[0])).await, expected);
+}
+
+#[tokio::test]
+#[cfg_attr(
+    not(all(service = "postgres", service = "temporal")),
+    ignore = "needs PostgreSQL and Temporal"
+)]
+async fn a_run_that_was_moved_in_from_one_service_gets_a_worker() {
+    let mut cluster = Cluster::start(&["--yes"]);
+    let file = cluster.place.home().join("db").display().to_string();
+    let mut command = cluster.place.against(&cluster.model, &["serve", "--yes", "--store", &file]);
+    command.env("HALTABLE_TOKEN", token("ann"));
+    let alone = Served::start(command);
+    let (session, ..) = cluster.run_tree(&client(&alone)).await;
+    drop(alone);
+
+    let args = ["sessions", "move", "--store", &file, "--to", &cluster.postgres.url()];
+    assert_eq!(complete(cluster.place.haltable(&args)).0, 0);
+    cluster.fronts[0] = Served::start(cluster.command("serve"));
+    let events = cluster.clients()[1].events(&session, "").await.until("run_finished").await;
+    assert_eq!(all(&events, "call_finished", "status"), ["unknown"]);
+    assert_eq!(all(&events, "run_finished", "status"), ["completed"]);
 }

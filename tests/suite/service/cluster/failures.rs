@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 use super::{super::prompt, *};
 use crate::support::{PATIENCE, probe::all};
@@ -62,9 +62,12 @@ async fn a_worker_that_wakes_from_a_freeze_appends_nothing_starts_nothing_and_en
     let frozen = cluster.workers.remove(0);
     (0..2).for_each(|_| cluster.add_worker());
     frozen.program.signal(Signal::STOP);
+    waitpid(Some(Pid::from_child(&frozen.program.0)), WaitOptions::UNTRACED).unwrap();
     answer.send(()).unwrap();
     assert_eq!(all(&working.until("run_finished").await, "call_finished", "status"), ["unknown"]);
-    assert_eq!(thinking.event("run_finished").await["text"], "Done.");
+    let thought = thinking.until("run_finished").await;
+    assert_eq!(all(&thought, "run_finished", "text"), ["Done."]);
+    assert!(all(&thought, "call_started", "call").is_empty());
     cluster.emptied().await;
     let count = "SELECT count(*) FROM haltable.entries";
     let entries = cluster.postgres.ask(count).await;

@@ -16,6 +16,10 @@ pub fn check(story: &Story<'_>) -> Result<()> {
     for (at, seat, note) in story.notes() {
         match *note {
             Note::Cancel(target) => stops_at_once(story, seat, target, at)?,
+            // The host can hear of a sub-agent's run that a failing store did not take.
+            Note::Acknowledged(Target::Run(id))
+                if story.run(id).is_some_and(|run| run.parent.is_some() && run.span.start > at) => {
+            }
             Note::Acknowledged(target) => {
                 starts_nothing(story, seat, target, at..story.lines.len())?
             }
