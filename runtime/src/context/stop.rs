@@ -47,6 +47,10 @@ impl Stop {
         &self.0.token
     }
 
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn is_fired(&self) -> bool {
         self.0.token.is_cancelled()
     }

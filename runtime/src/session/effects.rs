@@ -30,7 +30,7 @@ use crate::{
     event::{Event, EventKind},
     hook::HookContext,
     id::{CallId, RunId},
-    machine::{Effect, Input, State, Target},
+    machine::{Effect, State, Target},
     message::ToolCall,
     model::DynModel,
     outcome::{CallResult, CallStatus, CancelReason, Outcome, RunStatus},
@@ -184,7 +184,7 @@ impl Effects {
                 ),
                 None => CallResult::new(CallStatus::Cancelled, "The wait was cancelled."),
             };
-            mailbox.send(Mail::Input(Input::CallEnded { call, result }));
+            mailbox.send(Mail::Ended { call, result, stop });
         });
     }
 
@@ -197,14 +197,18 @@ impl Effects {
             let text =
                 format!("{reason}. The client is told to stop it, and it may have had effects.");
             let result = CallResult::new(reason.status(), text);
-            mailbox.send(Mail::Input(Input::CallEnded { call, result }));
+            mailbox.send(Mail::Ended { call, result, stop });
         });
     }
 
-    /// Gives the token of a call whose task has reported, if that is still waited for.
-    pub fn end_call(&mut self, call: CallId) -> Option<Stop> {
-        self.outputs.remove(&call);
-        self.calls.remove(&call)
+    /// Forgets a call whose task has reported. It is false if that task is no longer the call's.
+    pub fn end_call(&mut self, call: CallId, stop: &Stop) -> bool {
+        let is_current = self.calls.get(&call).is_some_and(|current| current.is(stop));
+        if is_current {
+            self.outputs.remove(&call);
+            self.calls.remove(&call);
+        }
+        is_current
     }
 
     fn job_stop(&mut self, call: CallId) -> Stop {
@@ -259,7 +263,7 @@ impl Effects {
         let Some(tool) = config.tool(&call.tool) else {
             let result =
                 CallResult::new(CallStatus::Error, DynTool::unknown(&call.tool, &config.offered()));
-            return self.mailbox().send(Mail::Input(Input::CallEnded { call: call.id, result }));
+            return self.mailbox().send(Mail::Ended { call: call.id, result, stop });
         };
         // One result may take about a third of the context.
         let model = if has_taken_over { &config.model } else { &live.model };

@@ -164,7 +164,7 @@ impl Report {
         if !link.ended.swap(true, Ordering::AcqRel) {
             let result = result();
             span::end_call(&link.span, &result, link.agent.0.trace_content);
-            link.mailbox.send(Mail::Input(Input::CallEnded { call: link.call.id, result }));
+            link.mailbox.send(Mail::Ended { call: link.call.id, result, stop: link.stop.clone() });
         }
     }
 }

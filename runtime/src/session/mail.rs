@@ -18,7 +18,7 @@ use crate::{
     machine::Input,
     message::{Message, ToolCall},
     model::DynModel,
-    outcome::{Outcome, SessionStatus},
+    outcome::{CallResult, Outcome, SessionStatus},
 };
 
 pub(super) enum Mail {
@@ -29,6 +29,12 @@ pub(super) enum Mail {
     Idle,
 
     Input(Input),
+    /// The task with this token is over.
+    Ended {
+        call: CallId,
+        result: CallResult,
+        stop: Stop,
+    },
     /// A turn at the model is over. The error is for the caller, if the turn fails the run.
     Replied(RunId, Input, Option<Error>),
     OutOfTime(RunId, String),

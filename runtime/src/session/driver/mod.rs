@@ -94,8 +94,8 @@ impl Driver {
 
     pub async fn handle(&mut self, mail: Mail) {
         // The wait for a call that was answered otherwise can report after an unload.
-        if let Mail::Input(Input::CallEnded { call, .. }) = &mail
-            && self.effects.end_call(*call).is_none()
+        if let Mail::Ended { call, stop, .. } = &mail
+            && !self.effects.end_call(*call, stop)
         {
             return;
         }
@@ -166,6 +166,7 @@ impl Driver {
             Mail::Nudge | Mail::Idle => {}
             Mail::Drain(drained) => self.drained = Some(drained),
             Mail::Input(input) => _ = self.step(input),
+            Mail::Ended { call, result, .. } => _ = self.step(Input::CallEnded { call, result }),
             Mail::Replied(id, reply, error) => {
                 if let Some(run) = self.effects.run(id).filter(|_| self.state.active() == Some(id))
                 {
@@ -205,20 +206,18 @@ impl Driver {
         if self.loading.take_fresh() {
             self.step(Input::Reloaded(RunId::new()))?;
         }
-        let was_dormant = self.state.is_dormant();
+        let (was_dormant, before) = (self.state.is_dormant(), self.state.current());
         let mut step =
             machine::decide(&mut self.state, &*self.effects.agent.0, crate::clock::now(), input)
                 .map_err(Error::Refused)?;
         // A run that was resumed, or woken by a background call, has had no prompt to give it a token.
+        // It needs one even if it has ended in this step, for what it has sent to the background.
         if !self.state.is_dormant() {
             let runs = self.state.runs().take(if was_dormant { usize::MAX } else { 1 });
+            let runs = before.filter(|_| was_dormant).into_iter().chain(runs);
             Vec::from_iter(runs).into_iter().for_each(|run| _ = self.live(run, None));
         }
         for urgent in step.effects.extract_if(.., |effect| effect.is_urgent()) {
-            // A run that is resumed may start a sub-agent in the background, and end, in one step.
-            if let Effect::Begin { above, .. } = urgent {
-                self.live(above, None);
-            }
             self.effects.perform(urgent, &self.state);
         }
         self.journal.push(step);
