@@ -106,7 +106,7 @@ async fn start_call(client: &Client) -> (Session, Events, String, Duration) {
 /// Each client has one run after another, and counts the results that come within the window.
 async fn rounds_a_second(front: &Server) -> f64 {
     let from = Instant::now() + WARM_UP;
-    let work = async move |client: Client| {
+    let work = move |client: Client| async move {
         let calls = vec![("disk_tool".into(), json!({"action": "dir_list", "path": "."}))];
         let script = Script { calls, more_rounds: ROUNDS - 1, pause: MODEL_PAUSE, deltas: 1 };
         let mut rounds = 0;
