@@ -6,6 +6,7 @@ mod runtime {
     mod approval;
     mod arguments;
     mod background;
+    mod bounds;
     mod budgets;
     mod cancel;
     mod compaction;
@@ -14,6 +15,7 @@ mod runtime {
     mod failure;
     mod halt;
     mod hooks;
+    mod hosting;
     mod limits;
     mod offering;
     mod output;

@@ -281,3 +281,37 @@ async fn a_sub_agent_that_is_resumed_is_told_of_its_lost_state_too() {
         "lost their state from before that: probe.",
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_no_longer_safe_to_repeat_is_unknown() {
+    let first = once(json!([{"seconds": 99, "repeatable": true}])).0;
+    let next = Agent::builder(ScriptedModel::new([Turn::text("Done.")]));
+    let session = crash(first, next.tool(probe().nature(|_| Nature::reads()))).await;
+    resume(&session).await;
+    assert_eq!(results(&session).await.0, [Unknown]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeat_that_is_cancelled_before_its_start_is_unknown_for_its_first_start() {
+    let agent = || {
+        once(json!([{"seconds": 99, "repeatable": true}, {"seconds": 99, "repeatable": true}])).0
+    };
+    let session = crash(agent(), agent().max_parallel_calls(1)).await;
+    let mut run = session.resume().await.unwrap().unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    run.cancel();
+    assert_eq!(finished(&mut run).await.status, Unknown);
+    assert_eq!(results(&session).await.0, [Cancelled, Unknown]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_journal_in_which_a_call_has_lost_its_result_is_damaged() {
+    let store = MemoryStore::default();
+    let agent = once(json!([{}])).0.build().unwrap();
+    let session = Runtime::with_store(store.clone()).spawn(&agent);
+    session.run("Go.").await.unwrap();
+    let mut entries = store.read(session.id(), 0, usize::MAX).await.unwrap();
+    entries.retain(|entry| json!(entry)[1].get("call_finished").is_none());
+    let runtime = Runtime::with_store(with_entries(session.id(), &entries).await);
+    assert_has(&runtime.open(agent, session.id()).await.unwrap_err().to_string(), "damaged");
+}

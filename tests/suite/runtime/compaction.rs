@@ -168,3 +168,21 @@ async fn a_summary_stops_at_the_budget_and_one_that_is_refused_blocks_nothing() 
         assert_eq!(model.requests().len(), requests);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_providers_count_is_heeded_and_a_refusal_that_no_compaction_mends_ends_the_run() {
+    // Each byte is a token, so only the count shows that the window is nearly full.
+    let (model, seen) = narrow(10, 0, 1);
+    go(fetching(DynModel::new(model).context_window(WINDOW), 300)).await.unwrap();
+    assert_eq!(seen.lock().unwrap().refusals, 0);
+
+    let refuses = ScriptedModel::from_fn(|request| match request.tools {
+        [] => Reply::new().text("Much was said.").into(),
+        _ => ModelError::new(ModelErrorKind::ContextExceeded, "too long").into(),
+    });
+    let session = fetching(refuses, 0).build().unwrap().spawn();
+    session.import((0..400).map(|_| Message::user("word ".repeat(400)))).await.unwrap();
+    let (events, end) = heard(session.run("Go.")).await;
+    assert_has(&end.unwrap_err().to_string(), "does not fit");
+    assert!((1..=4).contains(&all(&events, "compacted", "run").len()));
+}

@@ -1,0 +1,200 @@
+//! What a host for many users relies on: senders, clients' tools, open calls and draining.
+
+use std::time::Duration;
+
+use haltable::{
+    Agent, AgentBuilder, CallId, CallStage, CallStatus, Command, Decision, DynTool, EventKind,
+    Rule, Run, RunStatus, Runtime, Sender, SessionStatus, SubAgent, Usage,
+    model::{Reply, ScriptedModel, Turn},
+    store::MemoryStore,
+};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::support::{assert_has, probe::*, store::crashed};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn stored(agent: AgentBuilder) -> (MemoryStore, Runtime, Run) {
+    let store = MemoryStore::default();
+    let runtime = Runtime::with_store(store.clone());
+    let run = runtime.spawn(&agent.build().unwrap()).run("Go.");
+    (store, runtime, run)
+}
+
+/// Its first reply is this one. It has the probe, and a client's tool called `weather`.
+fn replying(first: impl Into<Turn>) -> AgentBuilder {
+    let model = ScriptedModel::new([first.into(), Turn::text("Done.")]);
+    Agent::builder(model)
+        .tool(probe().background())
+        .tool(DynTool::client("weather"))
+        .approve_by_command()
+}
+
+async fn started(run: &mut Run) -> CallId {
+    next(run, |event| match event {
+        EventKind::CallStarted { call, .. } => Some(call.id),
+        _ => None,
+    })
+    .await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_counts_once_for_its_sender_among_the_last_1024() {
+    let agent = Agent::builder(ScriptedModel::from_fn(|_| Turn::text("Done."))).build().unwrap();
+    let session = agent.spawn();
+    let send = async |name: &str, key: usize, command| {
+        session.send_as(Sender::new(name).idempotency_key(key.to_string()), command).await
+    };
+    let prompt = async |name, key| send(name, key, Command::prompt("Go.")).await.unwrap();
+    let first = prompt("ann", 0).await;
+    assert_ne!(prompt("bob", 0).await, first);
+    assert_ne!(prompt("ann", 1).await, first);
+    assert_has(
+        &send("ann", 0, Command::cancel()).await.unwrap_err().to_string(),
+        "another command",
+    );
+    for key in 3..1024 {
+        send("ann", key, Command::resume()).await.unwrap();
+    }
+    assert_eq!(prompt("ann", 0).await, first);
+    prompt("ann", 1024).await;
+    assert_ne!(prompt("ann", 0).await, first);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_holder_of_the_role_approves_and_anyone_denies() {
+    let agent = probing(json!([{}, {}])).0.rule(Rule::ask("probe").role("manager"));
+    let mut run = go(agent.approve_by_command());
+    let (session, calls) =
+        (run.session().clone(), [asking(&mut run).await, asking(&mut run).await]);
+    let approve = || Command::answer(calls[0], Decision::Approve);
+    assert!(session.send_as(Sender::new("ann").role("clerk"), approve()).await.is_err());
+    session.send_as(Sender::new("mia").role("manager"), approve()).await.unwrap();
+    let deny = Command::answer(calls[1], Decision::Deny(String::new()));
+    session.send_as(Sender::new("ann"), deny).await.unwrap();
+    assert_eq!(all(&heard(run).await.0, "approval_answered", "approved"), [true, false]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clients_answer_is_the_result_once_and_leaves_no_wait_behind() {
+    for (answer, output) in [
+        (Ok(json!("Rain.")), "Rain."),
+        (Ok(json!("")), "(no output)"),
+        (Ok(json!([1])), "[1]"),
+        (Err("No signal.".to_owned()), "Error: No signal."),
+    ] {
+        let mut run = go(replying(
+            Reply::new().call("weather", no_arguments()).call("probe", json!({"seconds": 9})),
+        ));
+        let (session, call, other) =
+            (run.session().clone(), started(&mut run).await, started(&mut run).await);
+        assert!(session.send(Command::result(other, Ok(Value::Null))).await.is_err());
+        sleep(Duration::from_secs(1)).await;
+        let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        let before = tasks();
+        session.send(Command::result(call, answer.clone())).await.unwrap();
+        let result = finished(&mut run).await;
+        assert_eq!((&*result.output, result.data), (output, answer.clone().unwrap_or_default()));
+        assert!(session.send(Command::result(call, answer)).await.is_err());
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(tasks(), before - 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_wait_for_a_client_outlasts_a_crash() {
+    let agent = replying(Turn::call("weather", no_arguments()));
+    let (store, _runtime, mut run) = stored(agent.clone());
+    let (id, call) = (run.session().id(), started(&mut run).await);
+    let later = Runtime::with_store(crashed(&store, id).await);
+    let session = later.open(agent.build().unwrap(), id).await.unwrap();
+    session.send(Command::resume()).await.unwrap();
+    session.send(Command::result(call, Ok("Rain.".into()))).await.unwrap();
+    assert_eq!(results(&session).await.1, ["Rain."]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_store_knows_what_is_open() {
+    let calls = [
+        json!({}),
+        json!({"seconds": 99, "background": true}),
+        json!({"seconds": 99}),
+        json!({"name": "gated"}),
+        json!({"exclusive": true}),
+    ];
+    let reply = calls.into_iter().fold(Reply::new(), |reply, call| reply.call("probe", call));
+    let rule = Rule::ask("probe").when(|arguments| arguments["name"] == "gated").role("manager");
+    let (_, runtime, mut run) =
+        stored(replying(reply.usage(Usage::new(7, 3))).rule(rule).approval_expiry(HOUR));
+    let (id, gated) = (run.session().id(), asking(&mut run).await);
+    let status = async || runtime.find(&id.to_string()).await.unwrap().unwrap().status;
+    sleep(Duration::from_secs(1)).await;
+
+    let archive = runtime.archive(id).await.unwrap();
+    let open = archive.open_calls().into_iter();
+    assert_eq!(
+        Vec::from_iter(open.map(|call| (call.stage, call.roles.concat(), call.expires.is_some()))),
+        [
+            (CallStage::Background, "".into(), false),
+            (CallStage::Running, "".into(), false),
+            (CallStage::Waiting, "manager".into(), true),
+            (CallStage::Queued, "".into(), false),
+        ]
+    );
+    assert_eq!(
+        (archive.open_usage().unwrap().total_tokens(), status().await),
+        (10, SessionStatus::Waiting)
+    );
+    run.session().send(Command::cancel_call(gated)).await.unwrap();
+    assert_eq!(status().await, SessionStatus::Running);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_only_for_work_that_ends_by_itself_and_starts_no_more() {
+    let member = |name, call| {
+        SubAgent::new(name, "Helps.", replying(Turn::call("probe", call)).build().unwrap())
+    };
+    let (slow, gated) =
+        (member("slow", json!({"seconds": 5})), member("gated", json!({"changes": true})));
+    let probe = |call| Turn::call("probe", call);
+    // The first reply, and the seconds that the drain then takes.
+    for (first, seconds) in [
+        (Turn::hang("Hm"), 60),
+        (probe(json!({"seconds": 5})), 4),
+        (probe(json!({"seconds": 5, "background": true})), 4),
+        (task("slow"), 4),
+        (task("gated"), 0),
+        (Turn::call("gated", json!({"task": "Go.", "background": true})), 0),
+        (probe(json!({"seconds": 5, "keep": true})), 0),
+        (probe(json!({"changes": true})), 0),
+        (Turn::call("weather", no_arguments()), 0),
+    ] {
+        let (_, runtime, run) =
+            stored(replying(first).sub_agent(slow.clone()).sub_agent(gated.clone()));
+        sleep(Duration::from_secs(1)).await;
+        let replies = async || {
+            let transcript = runtime.archive(run.session().id()).await.unwrap().transcript();
+            transcript.iter().filter(|message| message.text() == "Done.").count()
+        };
+        let (before, began) = (replies().await, Instant::now());
+        runtime.drain(Duration::from_secs(60)).await;
+        assert_eq!((began.elapsed().as_secs(), replies().await), (seconds, before));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_with_no_handle_ends_its_kept_work_and_waits_for_the_rest() {
+    for (how, status) in [("keep", CallStatus::Cancelled), ("background", CallStatus::Ok)] {
+        let run = go(replying(Turn::call("probe", json!({"seconds": 60, how: true}))));
+        let mut events = run.session().subscribe();
+        assert_eq!(run.await.unwrap().status, RunStatus::Completed);
+        let ended = loop {
+            if let EventKind::BackgroundFinished { result, .. } = events.next().await.unwrap().kind
+            {
+                break result.status;
+            }
+        };
+        assert_eq!(ended, status);
+    }
+}
