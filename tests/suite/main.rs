@@ -11,6 +11,7 @@ mod runtime {
     mod cancel;
     mod compaction;
     mod declaring;
+    mod endings;
     mod events;
     mod failure;
     mod halt;
