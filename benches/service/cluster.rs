@@ -107,7 +107,7 @@ async fn start_call(client: &Client) -> (Session, Events, String, Duration) {
 async fn rounds_a_second(front: &Server) -> f64 {
     let from = Instant::now() + WARM_UP;
     let work = move |client: Client| async move {
-        let calls = vec![("disk_tool".into(), json!({"action": "dir_list", "path": "."}))];
+        let calls = vec![("disk_tool".into(), json!({"action": "directory_list", "path": "."}))];
         let script = Script { calls, more_rounds: ROUNDS - 1, pause: MODEL_PAUSE, deltas: 1 };
         let mut rounds = 0;
         while Instant::now() < from + WINDOW {
