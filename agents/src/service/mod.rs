@@ -49,6 +49,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use haltable::{AgentBuilder, BuildError, Runtime};
 
+use allowance::Ledger;
 #[cfg(feature = "cluster")]
 pub use cluster::Cluster;
 use host::{Host, Offered};
@@ -164,7 +165,15 @@ impl ServiceBuilder {
     /// Outside a tokio runtime.
     pub fn build(self) -> Result<Service, BuildError> {
         let expiry = self.expiry;
-        let host = Arc::new(self.into_host(true)?);
+        #[cfg(feature = "cluster")]
+        let cluster = self.cluster.clone();
+        let host = self.into_host()?;
+        #[cfg(feature = "cluster")]
+        let host = Host {
+            remote: cluster.map(|cluster| Arc::new(cluster::Front::new(cluster)) as _),
+            ..host
+        };
+        let host = Arc::new(host);
         upkeep::start(&host, expiry);
         Ok(Service(host))
     }
@@ -175,28 +184,21 @@ impl ServiceBuilder {
         let alone =
             || BuildError::new("a worker needs a cluster; start with `Service::in_cluster`");
         let cluster = self.cluster.clone().ok_or_else(alone)?;
-        Ok(Worker::new(self.into_host(false)?.into(), cluster))
+        Ok(Worker::new(self.into_host()?.into(), cluster))
     }
 
-    fn into_host(self, serves: bool) -> Result<Host, BuildError> {
+    fn into_host(self) -> Result<Host, BuildError> {
         self.first_fault.map_or(Ok(()), Err)?;
         if self.agents.is_empty() {
             return Err(BuildError::new("a service needs an agent"));
         }
         let Self { runtime, agents, tokens, limits, .. } = self;
-        let (ledger, (remote, accounts, draining)) =
-            (Arc::new(runtime.clone()), Default::default());
-        let (runtime, metrics) = (runtime.linger(), Metrics::new().into());
-        let host =
-            Host { runtime, remote, ledger, agents, tokens, limits, accounts, metrics, draining };
+        let ledger: Arc<dyn Ledger> = Arc::new(runtime.clone());
         #[cfg(feature = "cluster")]
-        if let Some(cluster) = self.cluster {
-            let ledger = Arc::new(cluster.tables.clone());
-            let front = || Arc::new(cluster::Front::new(cluster, host.runtime.clone())) as _;
-            return Ok(Host { remote: serves.then(front), ledger, ..host });
-        }
-        let _ = serves;
-        Ok(host)
+        let ledger = self.cluster.map_or(ledger, |cluster| Arc::new(cluster.tables));
+        let (remote, accounts, draining) = Default::default();
+        let (runtime, metrics) = (runtime.linger(), Metrics::new().into());
+        Ok(Host { runtime, remote, ledger, agents, tokens, limits, accounts, metrics, draining })
     }
 }
 

@@ -36,7 +36,8 @@ pub struct Front {
 }
 
 impl Front {
-    pub fn new(cluster: Cluster, runtime: Runtime) -> Self {
+    pub fn new(cluster: Cluster) -> Self {
+        let runtime = Runtime::with_store(cluster.store.clone());
         let (tables, sweeper) = (cluster.tables.clone(), tokio::spawn(sweep(cluster.clone())));
         let (bus, _sweeper) =
             (Bus::new(&tables.0, FRONTS, WORKERS), AbortOnDropHandle::new(sweeper));

@@ -126,6 +126,7 @@ impl Worker {
                 site.host.metrics.hosted_sessions.inc();
                 let next = stay.run().await;
                 site.host.metrics.hosted_sessions.dec();
+                site.host.accounts.prune();
                 next
             }))
         }));
