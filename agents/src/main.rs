@@ -1,5 +1,7 @@
 //! The `haltable` command: agents in a terminal, behind a pipe, or as a service.
 
+#![forbid(unsafe_code)]
+
 mod agent_file;
 mod cli;
 mod commands;

@@ -100,10 +100,15 @@ pub use sender::Sender;
 pub use session::{Events, Run, Session};
 pub use tool::{DynTool, SessionTool, Tool, ToolError};
 
+/// For `register_tool!`, and for haltable's other crates, which need exactly this version. It is no
+/// public API.
 #[doc(hidden)]
-pub use inventory as __inventory;
-#[cfg(feature = "postgres")]
-#[doc(hidden)]
-pub mod __postgres {
+pub mod __private {
+    pub use inventory;
+
+    #[cfg(feature = "postgres")]
     pub use crate::postgres::{Database, Heard, Server, Target, column};
+    #[cfg(target_os = "linux")]
+    pub use crate::process::sys::{map_ids, unshare_users};
+    pub use crate::tool::registry::Linked;
 }

@@ -3,6 +3,8 @@
 //! Each has a cargo feature of its name, and touches the outside only through a driver that can be
 //! replaced.
 
+#![forbid(unsafe_code)]
+
 #[cfg(any(feature = "bash", feature = "eval"))]
 mod exit;
 

@@ -43,7 +43,6 @@ impl Keeper {
     /// Starts `words` under a keeper. `configure` sets the folder, environment and streams.
     pub fn spawn(words: &[OsString], configure: impl FnOnce(&mut Command)) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let theirs = theirs.into();
         ours.set_nonblocking(true)?;
         let reports = BufReader::with_capacity(64, UnixStream::from_std(ours)?).lines();
 

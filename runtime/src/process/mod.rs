@@ -9,7 +9,7 @@
 mod capture;
 mod keeper;
 mod running;
-mod sys;
+pub(crate) mod sys;
 
 use std::{
     collections::BTreeMap,

@@ -1,9 +1,14 @@
-//! All that depends on the operating system, and all of the crate's `unsafe`.
+//! All that depends on the operating system, and all the `unsafe` of haltable's crates.
+//!
+//! It is there for two reasons. A child must be prepared between fork and exec, which only
+//! `pre_exec` can do; and rustix has no `mount_setattr`.
+
+#![allow(unsafe_code)]
 
 use std::{
     io,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd},
         unix::process::ExitStatusExt,
     },
     process::ExitStatus,
@@ -24,10 +29,9 @@ pub(super) fn tracks_trees() -> bool {
 
 /// Makes the process that `command` starts a keeper: out of the terminal's reach, the adopter of
 /// its descendants' orphans, and holding `socket`.
-#[allow(unsafe_code)]
 pub(super) fn make_keeper(
     command: &mut tokio::process::Command,
-    socket: &OwnedFd,
+    socket: impl AsFd,
 ) -> io::Result<()> {
     // A higher number, because `dup2` onto itself would leave close-on-exec set.
     let socket = rustix::io::fcntl_dupfd_cloexec(socket, KEEPER_SOCKET + 1)?;
@@ -39,15 +43,48 @@ pub(super) fn make_keeper(
         }
         // SAFETY: the closure owns `socket`. Nothing in the forked child uses the descriptor that
         // is replaced: the standard library opens its own after ours, so they have higher numbers.
-        match unsafe { libc::dup2(socket.as_raw_fd(), KEEPER_SOCKET) } {
-            -1 => Err(io::Error::last_os_error()),
-            _ => Ok(()),
-        }
+        check(unsafe { libc::dup2(socket.as_raw_fd(), KEEPER_SOCKET) }.into())
     };
     // SAFETY: between fork and exec the closure makes only async-signal-safe system calls, and
     // neither allocates nor takes a lock.
     unsafe { command.pre_exec(prepare) };
     Ok(())
+}
+
+/// Has the process that `command` starts make a user namespace of its own.
+#[cfg(target_os = "linux")]
+pub fn unshare_users(command: &mut std::process::Command) {
+    // SAFETY: the call takes no pointer, and unshares no descriptor table.
+    let unshare = || check(unsafe { libc::unshare(libc::CLONE_NEWUSER) }.into());
+    // SAFETY: between fork and exec the closure makes one system call, and does not allocate.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, unshare) };
+}
+
+/// Has a detached mount show its files' owners as a user namespace maps them. It also makes the
+/// mount private, with no devices and no set-user-ID programs.
+#[cfg(target_os = "linux")]
+pub fn map_ids(mount: impl AsFd, namespace: impl AsFd) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_IDMAP | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV,
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE as _,
+        userns_fd: namespace.as_fd().as_raw_fd() as _,
+    };
+    // SAFETY: both descriptors are open, and the size is that of the attributes.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_fd().as_raw_fd(),
+            c"".as_ptr(),
+            libc::AT_EMPTY_PATH,
+            &raw const attributes,
+            size_of_val(&attributes),
+        )
+    })
+}
+
+fn check(result: libc::c_long) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Whether a keeper that exited like this had ended all that it could see.

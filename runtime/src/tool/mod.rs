@@ -30,7 +30,7 @@ mod execution;
 mod handler;
 mod locale;
 mod output;
-mod registry;
+pub(crate) mod registry;
 mod service;
 
 pub(crate) use actor::{Dispatch, Reporter};
@@ -43,8 +43,6 @@ pub(crate) use execution::Terms;
 pub use execution::{Execution, OutputStream};
 pub use handler::{Args, Handler, SessionTool, Tool};
 pub use output::{IntoOutput, Output, ToolError};
-#[doc(hidden)]
-pub use registry::Linked;
 pub use registry::{Registry, WeakRegistry};
 
 pub use crate::{

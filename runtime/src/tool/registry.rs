@@ -1,3 +1,5 @@
+//! Tools by name.
+
 use std::sync::{Arc, Weak};
 
 use dashmap::{DashMap, Entry};
@@ -52,9 +54,9 @@ inventory::collect!(Linked);
 #[macro_export]
 macro_rules! register_tool {
     ($tool:expr $(,)?) => {
-        $crate::__inventory::submit!($crate::tool::Linked(|| $crate::tool::IntoTool::into_tool(
-            $tool
-        )));
+        $crate::__private::inventory::submit!($crate::__private::Linked(|| {
+            $crate::tool::IntoTool::into_tool($tool)
+        }));
     };
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::future::BoxFuture;
 use haltable::{
-    __postgres::{Database, column},
+    __private::{Database, column},
     Error, RunId, SessionId,
     store::{SessionInfo, StoreError},
 };

@@ -7,7 +7,7 @@ mod wire;
 
 use std::time::Duration;
 
-use haltable::{__postgres::Target, BuildError, ExecuteContext};
+use haltable::{__private::Target, BuildError, ExecuteContext};
 
 use super::driver::{Access, DatabaseDriver, DatabaseError};
 use connection::PostgresConnection;

@@ -11,7 +11,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use haltable::__postgres::Server;
+use haltable::__private::Server;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpStream, UnixStream},

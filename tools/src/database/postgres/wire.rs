@@ -4,7 +4,7 @@ use std::{error::Error as StdError, pin::pin, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use haltable::{
-    __postgres::{Server, Target},
+    __private::{Server, Target},
     ExecuteContext,
 };
 use tokio_postgres::{
