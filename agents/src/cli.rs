@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
+use clap_complete::Shell;
 
 use crate::{
     exit::Failure,
@@ -116,6 +117,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Prints the script that completes haltable's commands and options in a shell
+    Completions { shell: Shell },
 }
 
 /// A session is given by its name or its id.
@@ -170,6 +173,12 @@ pub fn parse() -> Result<Command, Failure> {
             Failure::usage(format!("{}; see --help", parts.join("; ")))
         }
     })
+}
+
+pub fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "haltable", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }
 
 fn prompt(text: &str) -> Result<String, &'static str> {

@@ -9,7 +9,7 @@ use haltable::{
 
 use crate::{
     agent_file::Source,
-    cli::Command,
+    cli::{self, Command},
     console::Console,
     escape::one_line,
     exit::{Exit, Failure},
@@ -58,6 +58,10 @@ pub async fn run(command: Command, console: &Console, signals: &Signals) -> Resu
             program
                 .with_team(options, async |team| program.call(team, &tool, &arguments).await)
                 .await
+        }
+        Command::Completions { shell } => {
+            console.out(cli::completions(shell)).await;
+            Ok(Exit::Success)
         }
         Command::Check { file } => program.check(&file).await,
         Command::Tools { options } => {
