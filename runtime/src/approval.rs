@@ -68,11 +68,6 @@ pub(crate) const NOBODY_TO_ASK: &str = "It needs approval, and there is nobody t
 
 pub(crate) const EXPIRED: &str = "Nobody approved it in time.";
 
-/// What the model is told of a denial.
-pub(crate) fn denial(message: &str) -> String {
-    format!("The call was denied, and did not run. {message}").trim_end().to_owned()
-}
-
 /// What the model is told of a call that ran with other arguments than its own.
 pub(crate) fn amendment(arguments: &Value, output: &str) -> String {
     let arguments = arguments.to_string();

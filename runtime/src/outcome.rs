@@ -10,6 +10,8 @@ use crate::image::Image;
 
 /// The key in a result's metadata that says how long the call ran.
 pub(crate) const DURATION: &str = "duration_ms";
+pub(crate) const INTERRUPTED: &str =
+    "The call was interrupted before its result was known. It may or may not have taken effect.";
 
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -67,6 +69,16 @@ impl CallResult {
 
     pub(crate) fn never_started(reason: CancelReason) -> Self {
         Self::new(reason.status(), format!("{reason} before it started. Nothing was done."))
+    }
+
+    pub(crate) fn denied(message: &str) -> Self {
+        let output = format!("The call was denied, and did not run. {message}");
+        Self::new(CallStatus::Denied, output.trim_end())
+    }
+
+    /// A crash cut the call off.
+    pub(crate) fn interrupted() -> Self {
+        Self::new(CallStatus::Unknown, INTERRUPTED)
     }
 
     /// The task that watched over the call is gone, as when its tokio runtime shuts down.

@@ -5,11 +5,8 @@ use std::collections::{HashSet, VecDeque};
 use crate::{
     id::CallId,
     message::{Message, Part, Role, ToolResult},
-    outcome::CallStatus,
+    outcome::{CallStatus, INTERRUPTED},
 };
-
-pub(crate) const INTERRUPTED: &str =
-    "The call was interrupted before its result was known. It may or may not have taken effect.";
 
 /// The calls at the end that have no result yet, or what else is wrong.
 pub(crate) fn open_calls(messages: &[Message]) -> Result<usize, &'static str> {

@@ -47,7 +47,6 @@ pub struct Runtime {
     stop: Stop,
     store: Option<Arc<dyn DynStore>>,
     idle_timeout: Duration,
-    lingers: bool,
     draining: CancellationToken,
     sessions: Arc<DashMap<SessionId, Arc<Cell>>>,
 }
@@ -58,7 +57,6 @@ impl Default for Runtime {
             stop: Stop::default(),
             store: None,
             idle_timeout: IDLE_TIMEOUT,
-            lingers: false,
             draining: CancellationToken::new(),
             sessions: Arc::default(),
         }
@@ -81,13 +79,6 @@ impl Runtime {
     #[must_use]
     pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
         Self { idle_timeout, ..self }
-    }
-
-    /// Keeps a stored session open without a handle while it has background calls, and while its tools
-    /// have state until the idle timeout. It suits a host that opens a session anew for each request.
-    #[must_use]
-    pub fn linger(self) -> Self {
-        Self { lingers: true, ..self }
     }
 
     /// Starts a session with no name or metadata.
@@ -178,12 +169,7 @@ impl Runtime {
         let draining = Some(self.draining.clone());
         let setup = Setup { registration, draining, ..in_memory(id, agent, self.stop.child()) };
         match self.store.clone() {
-            Some(store) => Setup {
-                store,
-                idle_timeout: Some(self.idle_timeout),
-                lingers: self.lingers,
-                ..setup
-            },
+            Some(store) => Setup { store, idle_timeout: Some(self.idle_timeout), ..setup },
             None => setup,
         }
     }
@@ -304,7 +290,6 @@ fn in_memory(id: SessionId, agent: Agent, stop: Stop) -> Setup {
         is_new: true,
         source: None,
         idle_timeout: None,
-        lingers: false,
         draining: None,
         registration: None,
     }

@@ -197,7 +197,7 @@ impl ServiceBuilder {
         #[cfg(feature = "cluster")]
         let ledger = self.cluster.map_or(ledger, |cluster| Arc::new(cluster.tables));
         let (remote, accounts, draining) = Default::default();
-        let (runtime, metrics) = (runtime.linger(), Metrics::new().into());
+        let metrics = Metrics::new().into();
         Ok(Host { runtime, remote, ledger, agents, tokens, limits, accounts, metrics, draining })
     }
 }

@@ -7,8 +7,7 @@ use serde_json::Value;
 use super::{
     answer::Answer,
     background,
-    config::{Agent, Approvals, Config},
-    team::SubAgent,
+    config::{Agent, Approvals, Config, SubAgent},
 };
 use crate::{
     approval::Approver,

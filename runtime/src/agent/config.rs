@@ -4,16 +4,13 @@ use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Arc};
 
 use serde_json::Value;
 
-use super::{
-    answer::{Answer, REMINDER},
-    team::SubAgent,
-};
+use super::answer::{Answer, REMINDER};
 use crate::{
     approval::{DynApprover, NOBODY_TO_ASK},
     context::Values,
     event::Event,
     hook::{HookContext, Hooks, Point, Veto},
-    machine::{BACKGROUND_TOOL, Gate, Review, Role, Screened, Screening},
+    machine::{BACKGROUND_TOOL, Gate, Performer, Review, Screened, Screening},
     message::ToolCall,
     model::{DynModel, ToolChoice},
     policy::Limits,
@@ -26,6 +23,29 @@ use crate::{
 /// any number of sessions can run it at once.
 #[derive(Clone)]
 pub struct Agent(pub(crate) Arc<Config>);
+
+/// An agent that another can give tasks to, as a tool with the parameter `task`.
+///
+/// ```
+/// use haltable::{Agent, SubAgent, model::{ScriptedModel, Turn}};
+///
+/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+/// let poet = Agent::builder(ScriptedModel::new([Turn::text("Rain on the roof.")])).build()?;
+/// let model = ScriptedModel::new([Turn::call("poet", serde_json::json!({"task": "One line."})), Turn::text("Done.")]);
+/// let lead = Agent::builder(model.clone()).sub_agent(SubAgent::new("poet", "Writes verse.", poet)).build()?;
+///
+/// lead.spawn().run("Get me a poem.").await?;
+/// assert_eq!(model.requests()[1][2].text(), "Rain on the roof.");
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SubAgent {
+    pub(super) name: String,
+    pub(super) description: String,
+    pub(super) agent: Agent,
+    pub(super) contains_halt: bool,
+}
 
 #[derive(Clone)]
 pub(crate) struct Config {
@@ -115,27 +135,27 @@ impl Gate for Config {
         self.quotas.check()
     }
 
-    fn member(&self, tool: &str) -> Option<&dyn Gate> {
-        self.sub_agent(tool).map(|agent| &*agent.0 as _)
+    fn sub_agent(&self, tool: &str) -> Option<&dyn Gate> {
+        Config::sub_agent(self, tool).map(|agent| &*agent.0 as _)
     }
 
     fn successor(&self, name: Option<&str>) -> Option<&dyn Gate> {
         self.successor(name).map(|agent| &*agent.0 as _)
     }
 
-    fn role(&self, tool: &str) -> Role {
+    fn performer(&self, tool: &str) -> Performer {
         match self.transfers.iter().find(|(_, transfer)| transfer.name() == tool) {
-            Some((to, _)) => Role::Transfer(to.clone()),
-            None if self.sub_agent(tool).is_some() => Role::SubAgent,
+            Some((to, _)) => Performer::Transfer(to.clone()),
+            None if self.sub_agent(tool).is_some() => Performer::SubAgent,
             None if tool == BACKGROUND_TOOL
                 && self.tools.iter().any(DynTool::allows_background) =>
             {
-                Role::Background
+                Performer::Background
             }
             None if self.tools.iter().any(|own| own.is_clients() && own.name() == tool) => {
-                Role::Client
+                Performer::Client
             }
-            None => Role::Tool,
+            None => Performer::Tool,
         }
     }
 

@@ -10,9 +10,8 @@ mod team;
 mod toolbox;
 
 pub use builder::AgentBuilder;
-pub use config::Agent;
+pub use config::{Agent, SubAgent};
 pub(crate) use config::{Approvals, Observer};
 pub use source::AgentSource;
 pub(crate) use source::DynSource;
-pub use team::SubAgent;
 pub use toolbox::Toolbox;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use futures::{FutureExt, future::join_all};
 
-use super::config::{Agent, Approvals, Config};
+use super::config::{Agent, Approvals, Config, SubAgent};
 use crate::{
     approval::Approver,
     error::BuildError,
     id::SessionId,
-    machine::{BACKGROUND_TOOL, Gate, Role},
+    machine::{BACKGROUND_TOOL, Gate, Performer},
     rule::Verdict,
     tool::{Arguments, DynTool, ParamType},
 };
@@ -17,29 +17,6 @@ use crate::{
 /// The most levels of agents, and the most agents, in one team.
 const MAX_DEPTH: usize = 8;
 const MAX_AGENTS: usize = 1000;
-
-/// An agent that another can give tasks to, as a tool with the parameter `task`.
-///
-/// ```
-/// use haltable::{Agent, SubAgent, model::{ScriptedModel, Turn}};
-///
-/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
-/// let poet = Agent::builder(ScriptedModel::new([Turn::text("Rain on the roof.")])).build()?;
-/// let model = ScriptedModel::new([Turn::call("poet", serde_json::json!({"task": "One line."})), Turn::text("Done.")]);
-/// let lead = Agent::builder(model.clone()).sub_agent(SubAgent::new("poet", "Writes verse.", poet)).build()?;
-///
-/// lead.spawn().run("Get me a poem.").await?;
-/// assert_eq!(model.requests()[1][2].text(), "Rain on the roof.");
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct SubAgent {
-    pub(super) name: String,
-    description: String,
-    pub(super) agent: Agent,
-    contains_halt: bool,
-}
 
 impl SubAgent {
     /// The agent under this name. The description tells the parent's model what it is good for.
@@ -89,7 +66,8 @@ impl SubAgent {
         own.parallel_calls = own.parallel_calls.min(above.parallel_calls);
         (own.contains_halt, own.is_sub_agent) =
             (self.contains_halt, above.is_sub_agent || !is_handoff);
-        if config.limits.is_sub_agent && config.role(BACKGROUND_TOOL) == Role::Background {
+        if config.limits.is_sub_agent && config.performer(BACKGROUND_TOOL) == Performer::Background
+        {
             config.tools.retain(|tool| tool.name() != BACKGROUND_TOOL);
         }
         config.without_deltas |= parent.without_deltas;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::config::{Agent, Approvals};
 use crate::{
     id::SessionId,
-    machine::{Gate, Role},
+    machine::{Gate, Performer},
     message::ToolCall,
     tool::{DynTool, Execution, InvalidArguments, Terms},
 };
@@ -54,7 +54,9 @@ impl Toolbox {
             |name: &str| config.answer.as_ref().is_some_and(|answer| answer.tool.name() == name);
         let tools = config.offered().into_owned().into_iter();
         tools
-            .filter(|tool| config.role(tool.name()) == Role::Tool && !is_answer(tool.name()))
+            .filter(|tool| {
+                config.performer(tool.name()) == Performer::Tool && !is_answer(tool.name())
+            })
             .collect()
     }
 

@@ -9,7 +9,6 @@ use crate::{
     id::CallId,
     message::ToolCall,
     outcome::{CallResult, CallStatus, RunStatus},
-    pairing::INTERRUPTED,
 };
 
 /// The tool through which the model manages them.
@@ -86,12 +85,7 @@ impl Machine<'_> {
                         asked.map_or(limit, |time| time.min(limit))
                     },
                 );
-                self.step.effects.extend(self.state.current().map(|run| Effect::Watch {
-                    run,
-                    call: call.id,
-                    job,
-                    time,
-                }));
+                self.effect_for_run(|run| Effect::Watch { run, call: call.id, job, time });
                 if action == Some("cancel") {
                     self.cancel_job(job);
                 }
@@ -157,7 +151,7 @@ impl Machine<'_> {
         self.recovering = true;
         for call in Vec::from_iter(self.state.jobs.calls().map(|call| call.id)) {
             self.in_child(call, |child| child.give_up());
-            self.job_ended(call, CallResult::vanished());
+            self.job_ended(call, CallResult::interrupted());
         }
         self.recovering = false;
     }
@@ -168,7 +162,7 @@ impl Machine<'_> {
             return;
         };
         if self.recovering {
-            result = CallResult::new(CallStatus::Unknown, INTERRUPTED);
+            result = CallResult::interrupted();
         }
         result.output = cut(&result.output, self.gate().limits().call.output_bytes).into();
         let watchers = self.watchers(call);
@@ -183,9 +177,7 @@ impl Machine<'_> {
             Fact::BackgroundFinished { call, result: Box::new(result), tell, wake },
         );
         for watcher in watchers {
-            self.step
-                .effects
-                .extend(self.state.current().map(|run| Effect::CancelCall(run, watcher.id)));
+            self.effect_for_run(|run| Effect::CancelCall(run, watcher.id));
             self.manage(&watcher);
         }
         if let Some(text) = halt {

@@ -3,18 +3,17 @@
 use serde_json::Value;
 
 use super::{
-    Effect, Machine, Review, Role, Screened, Screening,
+    Effect, Machine, Performer, Review, Screened, Screening,
     repeats::is_failure,
     state::{Slot, Stage},
 };
 use crate::{
-    approval::{Decision, EXPIRED, amendment, denial},
+    approval::{Decision, EXPIRED, amendment},
     bound::cut,
     entry::{Changer, Fact},
     id::CallId,
     message::{Message, ToolCall},
     outcome::{CallResult, CallStatus, CancelReason, RunStatus},
-    pairing::INTERRUPTED,
     policy::Nature,
 };
 
@@ -102,18 +101,18 @@ impl Machine<'_> {
             if nature.background && !self.send_to_background(&call, nature.keep) {
                 continue;
             }
-            match self.gate().role(&call.tool) {
-                Role::Tool => self.effect(Effect::Start {
+            match self.gate().performer(&call.tool) {
+                Performer::Tool => self.effect(Effect::Start {
                     run,
                     agent: self.state.in_charge.clone(),
                     call: call.clone(),
                     nature,
                     amended: changed_by == Some(Changer::Approver),
                 }),
-                Role::Client => self.await_client(&call),
-                Role::SubAgent => self.delegate(&call),
-                Role::Background => self.manage(&call),
-                Role::Transfer(successor) => {
+                Performer::Client => self.await_client(&call),
+                Performer::SubAgent => self.delegate(&call),
+                Performer::Background => self.manage(&call),
+                Performer::Transfer(successor) => {
                     self.record(Fact::HandedOff(successor));
                     self.close(
                         call.id,
@@ -186,13 +185,9 @@ impl Machine<'_> {
             Some(slot) if slot.is_running() && slot.cancelled => {}
             Some(slot) if slot.is_running() => {
                 self.record(Fact::CallCancelled(id));
-                let has_task = !self.state.is_dormant();
-                self.step.effects.extend(
-                    self.state
-                        .current()
-                        .filter(|_| has_task)
-                        .map(|run| Effect::CancelCall(run, id)),
-                );
+                if !self.state.is_dormant() {
+                    self.effect_for_run(|run| Effect::CancelCall(run, id));
+                }
             }
             Some(_) => self.close(id, CallResult::never_started(CancelReason::Cancelled)),
             // A sub-agent that has answered is forgotten, and its calls with it.
@@ -265,12 +260,12 @@ impl Machine<'_> {
         let expires =
             first.or(self.gate().limits().approval.map(|expiry| self.now.saturating_add(expiry)));
         let expires_in = expires.map(|expires| expires.saturating_sub(self.now));
-        self.step.effects.extend(self.state.current().map(|run| Effect::Ask {
+        self.effect_for_run(|run| Effect::Ask {
             run,
             call: call.clone(),
             question: question.clone(),
             expires_in,
-        }));
+        });
         let roles = self.gate().roles(&call);
         self.record(Fact::ApprovalRequested { call, nature, changed_by, question, expires, roles });
     }
@@ -299,7 +294,7 @@ impl Machine<'_> {
     }
 
     fn deny(&mut self, id: CallId, message: &str) {
-        self.close(id, CallResult::new(CallStatus::Denied, denial(message)));
+        self.close(id, CallResult::denied(message));
     }
 
     fn halt(&mut self, id: CallId, message: String) {
@@ -316,7 +311,7 @@ impl Machine<'_> {
             && !result.has_started()
             && result.status != CallStatus::Ok
         {
-            result = CallResult::new(CallStatus::Unknown, INTERRUPTED);
+            result = CallResult::interrupted();
         }
         if slot.is_asking() {
             self.effect(Effect::Settle { call: id, decision: Decision::Deny(String::new()) });

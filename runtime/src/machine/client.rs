@@ -1,24 +1,24 @@
 //! Calls that the session's client runs. Waiting for one is state, so it outlasts a crash.
 
-use super::{Effect, Machine, Role, state::Slot};
+use serde_json::Value;
+
+use super::{Effect, Machine, Performer, state::Slot};
 use crate::{
     bound::fit,
     id::CallId,
     message::ToolCall,
     outcome::{CallResult, CallStatus},
 };
-use serde_json::Value;
 
 impl Machine<'_> {
     pub(super) fn is_with_client(&self, slot: &Slot) -> bool {
-        slot.is_running() && self.gate().role(&slot.call.tool) == Role::Client
+        slot.is_running() && self.gate().performer(&slot.call.tool) == Performer::Client
     }
 
     /// Has the driver watch the call's token and its time.
     pub(super) fn await_client(&mut self, call: &ToolCall) {
         let time = self.gate().limits().call.timeout;
-        let wait = self.state.current().map(|run| Effect::AwaitClient { run, call: call.id, time });
-        self.step.effects.extend(wait);
+        self.effect_for_run(|run| Effect::AwaitClient { run, call: call.id, time });
     }
 
     pub(super) fn client_result(

@@ -15,6 +15,8 @@ const REMEMBERED: usize = 32;
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Jobs {
     all: Vec<Job>,
+    /// Those that are over, in the order of their ends.
+    ended: Vec<CallId>,
     started: u64,
     /// Ends that the model has not been told of.
     notes: Vec<Message>,
@@ -97,11 +99,10 @@ impl Jobs {
                     .into()
                 }));
                 self.waker = self.waker.or(wake.then_some(*call));
-                if self.all.len() - self.running().count() > REMEMBERED {
-                    self.all
-                        .iter()
-                        .position(|job| job.end.is_some())
-                        .map(|oldest| self.all.remove(oldest));
+                self.ended.push(*call);
+                if self.ended.len() > REMEMBERED {
+                    let forgotten = self.ended.remove(0);
+                    self.all.retain(|job| job.call.id != forgotten);
                 }
             }
             Fact::Stopping { .. } => self.waker = None,

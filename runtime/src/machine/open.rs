@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{
-    Gate, Role,
+    gate::{Gate, Performer},
     state::{Phase, Slot, Stage, State},
 };
 use crate::{id::RunId, message::ToolCall, outcome::SessionStatus};
@@ -89,17 +89,22 @@ impl State {
     }
 
     /// Whether a request or a call that will end by itself is under way in this process.
-    pub fn is_at_work(&self, gate: &dyn Gate) -> bool {
+    pub fn is_at_work(&self, first: &dyn Gate) -> bool {
+        let in_charge = |name| first.successor(name).unwrap_or(first);
+        let gate = in_charge(self.in_charge());
         let works = |slot: &Slot| {
             slot.is_running()
                 && !slot.is_asking()
-                && gate.role(&slot.call.tool) == Role::Tool
+                && gate.performer(&slot.call.tool) == Performer::Tool
                 && self.child(slot.call.id).is_none()
         };
         !self.is_dormant()
             && (self.run().is_some_and(|run| run.phase == Phase::Requesting)
                 || self.batch().iter().any(works)
                 || self.jobs.running().any(|job| !job.keep && self.child(job.call.id).is_none())
-                || self.children.iter().any(|child| child.state.is_at_work(gate)))
+                || self.children.iter().any(|child| {
+                    let agent = in_charge(child.hired_by.as_deref()).sub_agent(&child.tool);
+                    child.state.is_at_work(agent.unwrap_or(first))
+                }))
     }
 }

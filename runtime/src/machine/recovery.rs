@@ -8,8 +8,7 @@ use crate::{
     entry::Fact,
     id::RunId,
     message::Message,
-    outcome::{CallResult, CallStatus, Outcome, RunStatus},
-    pairing::{self, INTERRUPTED},
+    outcome::{CallResult, Outcome, RunStatus},
 };
 
 /// A call that is safe to repeat is still given up on, in case it is what brings the host down.
@@ -71,7 +70,7 @@ impl Machine<'_> {
                     approved: slot.approved,
                 });
             }
-            _ => self.close(slot.call.id, CallResult::new(CallStatus::Unknown, INTERRUPTED)),
+            _ => self.close(slot.call.id, CallResult::interrupted()),
         }
     }
 
@@ -92,7 +91,7 @@ impl Machine<'_> {
         self.state.delegations().into_iter().for_each(|call| self.abandon_child(call));
         let running = self.state.batch().iter().filter(|slot| slot.is_running());
         for id in Vec::from_iter(running.map(|slot| slot.call.id)) {
-            self.close(id, CallResult::new(CallStatus::Unknown, INTERRUPTED));
+            self.close(id, CallResult::interrupted());
         }
         if let Some(outcome) = self.state.run().and_then(|run| self.end_of(run)) {
             self.finish(outcome);
@@ -123,14 +122,11 @@ impl Machine<'_> {
         }
     }
 
-    pub(super) fn import(&mut self, id: RunId, messages: &[Message]) -> Result<(), String> {
+    pub(super) fn import(&mut self, id: RunId, messages: Vec<Message>) -> Result<(), String> {
         if self.state.current().is_some() {
             return Err("the session has a run; wait for its end, or cancel it".into());
         }
-        let taken = std::collections::HashSet::<_>::from_iter(
-            self.state.history().transcript().iter().flat_map(Message::calls).map(|call| call.id),
-        );
-        self.record_for(id, Fact::Imported(pairing::mend(messages, |call| taken.contains(&call))));
+        self.record_for(id, Fact::Imported(messages));
         Ok(())
     }
 }

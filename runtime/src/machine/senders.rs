@@ -1,7 +1,5 @@
 //! Commands from others than the host: whether they may approve, and whether they are repeats.
 
-use std::{collections::VecDeque, sync::Arc};
-
 use super::{Machine, Review};
 use crate::{
     approval::Decision,
@@ -9,27 +7,6 @@ use crate::{
     id::{CallId, RunId},
     sender::Sender,
 };
-
-const MAX_RECEIPTS: usize = 1024;
-
-/// The latest commands that came with an idempotency key.
-#[derive(Debug, Default)]
-pub(crate) struct Receipts(VecDeque<Arc<Receipt>>);
-
-impl Receipts {
-    pub fn find(&self, sender: &Sender) -> Option<&Receipt> {
-        let key = sender.key.as_ref()?;
-        let mut receipts = self.0.iter().map(|receipt| &**receipt);
-        receipts.find(|receipt| receipt.by == sender.name && receipt.key == *key)
-    }
-
-    pub(super) fn add(&mut self, receipt: &Arc<Receipt>) {
-        self.0.push_back(receipt.clone());
-        if self.0.len() > MAX_RECEIPTS {
-            self.0.pop_front();
-        }
-    }
-}
 
 impl Machine<'_> {
     /// Answers for a sender, who needs the roles of the call as it is and as it would run.

@@ -1,27 +1,25 @@
-//! A session's state, and the one function that changes it.
+//! A session's state. `apply.rs` has what changes it.
 
-use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use serde_json::Value;
 
 use super::{
-    history::History, jobs::Jobs, remembered::Remembered, repeats::Repeats, senders::Receipts,
-    tree::Child,
+    history::History, jobs::Jobs, receipts::Receipts, remembered::Remembered, repeats::Repeats,
 };
 use crate::{
-    entry::{Changer, Entry, Fact},
-    id::{CallId, RunId},
-    message::{Message, Part, Role, ToolCall, ToolResult},
-    outcome::{CallResult, RunStatus, SessionStatus, Usage},
+    entry::Changer,
+    id::{CallId, RunId, SessionId},
+    message::{Message, ToolCall},
+    outcome::{RunStatus, SessionStatus, Usage},
     pairing,
     policy::Nature,
-    rule::Rule,
 };
 
 #[derive(Debug, Default)]
 pub(crate) struct State {
-    history: History,
-    queue: VecDeque<(RunId, Message)>,
+    pub(super) history: History,
+    pub(super) queue: VecDeque<(RunId, Message)>,
     /// Boxed, so that an idle session is small.
     pub(super) run: Option<Box<Run>>,
     pub(super) children: Vec<Child>,
@@ -36,15 +34,28 @@ pub(crate) struct State {
     pub(super) remembered: Remembered,
     /// The agent that has taken over, and the one that will have at the next request.
     pub(super) in_charge: Option<Arc<str>>,
-    next_in_charge: Option<Arc<str>>,
+    pub(super) next_in_charge: Option<Arc<str>>,
     /// Nothing works on the run or the queue: they were cut off, or let go of.
-    dormant: bool,
+    pub(super) dormant: bool,
     /// The last run failed or met a limit.
-    can_go_on: bool,
+    pub(super) can_go_on: bool,
     /// The tools that have an instance of this session's own, and those that have lost theirs
     /// without the model having been told.
-    with_state: Vec<Arc<str>>,
-    lost_state: Vec<Arc<str>>,
+    pub(super) with_state: Vec<Arc<str>>,
+    pub(super) lost_state: Vec<Arc<str>>,
+}
+
+/// A sub-agent's session. One without a name is dropped when it has answered.
+#[derive(Debug)]
+pub(super) struct Child {
+    pub session: SessionId,
+    pub tool: Arc<str>,
+    pub name: Option<String>,
+    /// The agent that was in charge when it was started, and whose sub-agent it is.
+    pub hired_by: Option<Arc<str>>,
+    /// The call that it is working on.
+    pub call: Option<CallId>,
+    pub state: State,
 }
 
 #[derive(Debug, PartialEq)]
@@ -176,7 +187,7 @@ impl State {
         !self.with_state.is_empty()
     }
 
-    /// Ends a fold over a journal whose writer is gone. This is the one change that no entry makes.
+    /// Ends a fold over a journal whose writer is gone. No entry says so.
     pub fn interrupt(&mut self) {
         self.dormant = self.run.is_some() || !self.queue.is_empty();
         let in_foreground =
@@ -213,224 +224,9 @@ impl State {
     pub(super) fn slot(&self, call: CallId) -> Option<&Slot> {
         self.batch().iter().find(|slot| slot.call.id == call)
     }
-
-    pub fn apply(&mut self, entry: &Entry) {
-        self.apply_to_children(entry);
-        self.jobs.apply(entry);
-        self.roll_up(entry);
-        let Self {
-            history,
-            queue,
-            run,
-            dormant,
-            can_go_on,
-            with_state,
-            lost_state,
-            jobs,
-            unbilled,
-            spent,
-            ..
-        } = self;
-        match (entry.fact(), run.as_deref_mut()) {
-            (Fact::Queued(prompt), _) => queue.push_back((entry.run(), prompt.clone())),
-            (Fact::Withdrawn, _) => queue.retain(|(id, _)| *id != entry.run()),
-            (Fact::Imported(messages), _) => history.extend(messages.iter().cloned()),
-            (Fact::ToolStateLost, _) => lost_state.append(with_state),
-            (Fact::Woken, _) => {
-                history.extend(jobs.take_notes());
-                *run = Some(Box::new(Run::new(entry.run())));
-            }
-            (Fact::Remembered { tool, action, pattern }, _) => {
-                self.remembered.add(Rule::remembered(tool, action.as_deref(), pattern.as_deref()))
-            }
-            (Fact::Received(receipt), _) => self.receipts.add(receipt),
-            (Fact::HandedOff(successor), _) => self.next_in_charge = successor.clone(),
-            (Fact::RunStarted, _) => {
-                *spent = Spent::default();
-                history.extend(loss_note(lost_state).into_iter().chain(jobs.take_notes()));
-                history.instruct(queue.pop_front().map(|(_, prompt)| prompt), true);
-                (*run, *dormant) = (Some(Box::new(Run::new(entry.run()))), false);
-            }
-            (Fact::Resumed, None) => {
-                *spent = Spent::default();
-                // Some providers refuse a conversation that ends with their own words.
-                let was_speaking =
-                    history.view().last().is_some_and(|last| last.role() == Role::Assistant);
-                history.extend(was_speaking.then(|| "Go on.".into()));
-                *run = Some(Box::new(Run::new(entry.run())));
-            }
-            (Fact::Resumed, Some(run)) => {
-                *dormant = false;
-                if run.phase == Phase::Requesting {
-                    (run.phase, run.usage.incomplete) = (Phase::Due, true);
-                }
-            }
-            (Fact::RunFinished(outcome), _) if outcome.status == RunStatus::Waiting => {
-                self.interrupt()
-            }
-            (Fact::RunFinished(outcome), ended) => {
-                *can_go_on = matches!(outcome.status, RunStatus::Failed | RunStatus::Limit)
-                    && ended.is_some_and(|run| !run.withheld);
-                (*run, *dormant) = (None, false);
-            }
-            (
-                Fact::Decided { .. }
-                | Fact::Delegated { .. }
-                | Fact::Child { .. }
-                | Fact::Backgrounded { .. }
-                | Fact::BackgroundFinished { .. },
-                _,
-            )
-            | (_, None) => {}
-
-            (Fact::Steered(message), Some(run)) => run.unsent.push(message.clone()),
-            (Fact::Stopping { status, text, drops_queue }, Some(run)) => {
-                run.stopping = Some((*status, text.clone()));
-                if *drops_queue {
-                    run.unsent.extend(queue.drain(..).map(|(_, prompt)| prompt));
-                }
-            }
-            (Fact::Requested, Some(run)) => {
-                self.in_charge = self.next_in_charge.clone();
-                run.usage += mem::take(unbilled);
-                history.extend(loss_note(lost_state).into_iter().chain(jobs.take_notes()));
-                history.instruct(run.unsent.drain(..), false);
-                (run.phase, run.conclusion) = (Phase::Requesting, None);
-            }
-            (Fact::Replied { message, size, .. }, Some(run)) => {
-                history.extend(message.clone());
-                if *size > 0 {
-                    history.count(*size);
-                }
-                run.compactions = 0;
-                // Its room is kept from one reply to the next.
-                run.batch.clear();
-                run.batch.reserve_exact(message.iter().flat_map(Message::calls).count());
-                run.batch.extend(message.iter().flat_map(Message::calls).map(Slot::new));
-                run.phase = if run.batch.is_empty() {
-                    Phase::Answered(message.clone())
-                } else {
-                    Phase::Due
-                };
-            }
-            (Fact::Compacted { compaction, .. }, Some(run)) => {
-                history.compact(compaction);
-                (run.phase, run.compactions) = (Phase::Due, run.compactions + 1);
-            }
-            (Fact::Withheld, Some(run)) => {
-                history.withhold();
-                run.withheld = true;
-            }
-            (Fact::Corrected { fault, tell }, Some(run)) => {
-                history.extend(tell.then(|| Message::user(fault)));
-                (run.phase, run.corrections, run.fault) =
-                    (Phase::Due, run.corrections + 1, Some(fault.clone()));
-            }
-            (Fact::Concluded(data), Some(run)) => run.conclusion = Some(data.clone()),
-
-            (
-                Fact::ApprovalRequested { call, nature, changed_by, question, expires, roles },
-                Some(run),
-            ) => run.change(call.id, |slot| {
-                slot.asked = Some(Box::new((question.clone(), roles.clone())));
-                if question.is_some() {
-                    return slot.stage = Stage::Running { asking: true };
-                }
-                slot.review(call, *nature, *changed_by);
-                (slot.stage, slot.approved, slot.expires) =
-                    (Stage::AwaitingApproval, false, *expires);
-            }),
-            (Fact::Cleared { call, nature, changed_by, approved }, Some(run)) => {
-                run.change(call.id, |slot| {
-                    slot.review(call, *nature, *changed_by);
-                    (slot.stage, slot.approved) = (Stage::Cleared, *approved);
-                })
-            }
-            (Fact::CallStarted(call), Some(run)) => run.change(call.id, |slot| {
-                (slot.stage, slot.starts) = (Stage::Running { asking: false }, slot.starts + 1);
-                with_state.extend(
-                    (slot.nature.has_state && !with_state.contains(&call.tool))
-                        .then(|| call.tool.clone()),
-                );
-            }),
-            (Fact::Answered(id), Some(run)) => {
-                run.change(*id, |slot| slot.stage = Stage::Running { asking: false })
-            }
-            (Fact::CallCancelled(id), Some(run)) => run.change(*id, |slot| slot.cancelled = true),
-            (Fact::CallFinished { call, result }, Some(run)) => {
-                history.extend(run.close(call.id, result))
-            }
-        }
-    }
-}
-
-impl Run {
-    fn new(id: RunId) -> Self {
-        Self {
-            id,
-            phase: Phase::Due,
-            batch: Vec::new(),
-            unsent: Vec::new(),
-            stopping: None,
-            conclusion: None,
-            usage: Usage::default(),
-            repeats: Repeats::default(),
-            corrections: 0,
-            fault: None,
-            compactions: 0,
-            withheld: false,
-        }
-    }
-
-    /// Results come as they finish. With the last, all are given in the order asked.
-    fn close(&mut self, call: CallId, result: &CallResult) -> Vec<Message> {
-        let text =
-            Part::Result(ToolResult { call, status: result.status, output: result.output.clone() });
-        let parts = Vec::from_iter(
-            [text].into_iter().chain(result.images.iter().cloned().map(Part::Image)),
-        );
-        self.change(call, |slot| slot.stage = Stage::Done(Message::new(Role::Tool, parts)));
-        if !self.batch.iter().all(Slot::is_done) {
-            return Vec::new();
-        }
-        self.repeats.add(
-            self.batch
-                .iter()
-                .filter_map(|slot| Some((&slot.call, slot.result()?.result()?.status))),
-        );
-        self.batch.drain(..).filter_map(|slot| slot.result().cloned()).collect()
-    }
-
-    fn change(&mut self, call: CallId, change: impl FnOnce(&mut Slot)) {
-        self.batch.iter_mut().find(|slot| slot.call.id == call).map(change);
-    }
-}
-
-/// Tells the model which tools have lost their state, once.
-fn loss_note(tools: &mut Vec<Arc<str>>) -> Option<Message> {
-    let tools = Some(mem::take(tools)).filter(|tools| !tools.is_empty())?.join(", ");
-    Some(format!("[The session was restarted. These tools have lost their state from before that: {tools}.]").into())
 }
 
 impl Slot {
-    fn new(call: &ToolCall) -> Self {
-        Self {
-            call: call.clone(),
-            nature: Nature::default(),
-            stage: Stage::Proposed,
-            changed_by: None,
-            approved: false,
-            expires: None,
-            asked: None,
-            starts: 0,
-            cancelled: false,
-        }
-    }
-
-    fn review(&mut self, call: &ToolCall, nature: Nature, changed_by: Option<Changer>) {
-        (self.call, self.nature, self.changed_by) = (call.clone(), nature, changed_by);
-    }
-
     pub fn is_running(&self) -> bool {
         matches!(self.stage, Stage::Running { .. })
     }
@@ -443,7 +239,7 @@ impl Slot {
         matches!(self.stage, Stage::AwaitingApproval | Stage::Running { asking: true })
     }
 
-    fn result(&self) -> Option<&Message> {
+    pub fn result(&self) -> Option<&Message> {
         match &self.stage {
             Stage::Done(message) => Some(message),
             _ => None,

@@ -9,7 +9,6 @@ use crate::{
     id::{CallId, RunId, SessionId},
     message::{Message, Role, ToolCall},
     outcome::{CallResult, CallStatus, Outcome, RunStatus},
-    pairing::INTERRUPTED,
 };
 
 /// The most named conversations that one session keeps with its sub-agents.
@@ -60,7 +59,7 @@ impl Machine<'_> {
     /// Takes up a child that was at work when the process ended.
     pub(super) fn wake_child(&mut self, call: &ToolCall) {
         let run = self.state.child(call.id).and_then(|child| child.state.runs().next());
-        match run.filter(|_| self.gate().member(&call.tool).is_some()) {
+        match run.filter(|_| self.gate().sub_agent(&call.tool).is_some()) {
             Some(run) if self.state.active().is_some() => {
                 self.begin(call.id, run);
                 self.in_child(call.id, |child| {
@@ -74,7 +73,7 @@ impl Machine<'_> {
 
     pub(super) fn abandon_child(&mut self, call: CallId) {
         self.in_child(call, |child| child.give_up());
-        self.close(call, CallResult::new(CallStatus::Unknown, INTERRUPTED));
+        self.close(call, CallResult::interrupted());
     }
 
     /// Ends a child's run that was cut off. A task that it had not begun goes too.
@@ -127,7 +126,7 @@ impl Machine<'_> {
         );
         let child = self.state.child_mut(call)?;
         let (session, gate): (_, &dyn Gate) =
-            (child.session, above.member(&child.tool).unwrap_or(&gone));
+            (child.session, above.sub_agent(&child.tool).unwrap_or(&gone));
         let mut machine = Machine {
             exhausted,
             paused: self.paused,

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use super::Exit;
+use super::exit::Exit;
 use crate::{bound::Excerpt, context::ExecuteContext, unwind::lock};
 
 /// What is left of the output limit for a tool's own words around the two streams.

@@ -7,7 +7,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Command, ProcessError, keeper::Keeper};
+use super::{command::Command, exit::ProcessError, keeper::Keeper};
 
 impl Command {
     /// Starts it apart from any call, with a pipe for each stream, and out of reach of the

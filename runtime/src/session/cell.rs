@@ -19,9 +19,10 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    driver::{Driver, Setup},
+    driver::Driver,
     feed::Feed,
     mail::{Mail, Recipient},
+    setup::Setup,
 };
 use crate::{context::Stop, outcome::CancelReason, unwind::lock};
 

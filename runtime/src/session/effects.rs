@@ -73,6 +73,12 @@ pub(super) struct LiveRun {
     pub timer: Option<AbortOnDropHandle<()>>,
 }
 
+impl LiveRun {
+    pub fn new(place: Place, model: DynModel, stop: Stop, span: Span) -> Self {
+        Self { place, member: None, model, stop, span, waiter: None, error: None, timer: None }
+    }
+}
+
 impl Effects {
     pub fn new(agent: Agent, cell: Weak<dyn Recipient>, feed: Arc<Feed>, stop: Stop) -> Self {
         let (runs, calls, outputs, approvers, questions, closing) = Default::default();
@@ -152,16 +158,7 @@ impl Effects {
         let model = member.0.model.clone();
         let span = span::run(&above.span, place.session, place.run, model.provider(), model.name());
         span.record("gen_ai.agent.name", name);
-        self.runs.push(LiveRun {
-            place,
-            member: Some(member),
-            model,
-            stop,
-            span,
-            waiter: None,
-            error: None,
-            timer: None,
-        });
+        self.runs.push(LiveRun { member: Some(member), ..LiveRun::new(place, model, stop, span) });
     }
 
     /// If the job ends first, the machine answers the call itself, and cancels this.

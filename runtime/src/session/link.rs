@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     agent::{Agent, Approvals},
-    approval::{ApprovalRequest, Decision, DynApprover, NOBODY_TO_ASK, denial},
+    approval::{ApprovalRequest, Decision, DynApprover, NOBODY_TO_ASK},
     bound::{Excerpt, fit},
     context::{Listener, Stop},
     event::{Chunk, EventKind},
@@ -57,7 +57,7 @@ impl Link {
         }
         tokio::spawn(async move {
             let cx = self.hook_context();
-            let denied = |reason: &str| CallResult::new(CallStatus::Denied, denial(reason));
+            let denied = |reason: &str| CallResult::denied(reason);
             match self
                 .stop
                 .token()

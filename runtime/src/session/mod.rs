@@ -11,10 +11,10 @@ mod mail;
 mod place;
 mod request;
 mod run;
-mod summary;
+mod setup;
 
 pub(crate) use cell::Cell;
-pub(crate) use driver::Setup;
 pub use feed::Events;
 pub use handle::Session;
 pub use run::Run;
+pub(crate) use setup::Setup;

@@ -26,12 +26,12 @@ mod builder;
 mod built;
 mod definition;
 mod execute;
-mod execution;
 mod handler;
 mod locale;
 mod output;
 pub(crate) mod registry;
 mod service;
+mod standalone;
 
 pub(crate) use actor::{Dispatch, Reporter};
 pub(crate) use builder::is_legal_name;
@@ -39,11 +39,11 @@ pub use builder::{Arguments, IntoTool, ParamType, ToolBuilder};
 pub use built::DynTool;
 pub use definition::InvalidArguments;
 pub(crate) use execute::Job;
-pub(crate) use execution::Terms;
-pub use execution::{Execution, OutputStream};
 pub use handler::{Args, Handler, SessionTool, Tool};
 pub use output::{IntoOutput, Output, ToolError};
 pub use registry::{Registry, WeakRegistry};
+pub(crate) use standalone::Terms;
+pub use standalone::{Execution, OutputStream};
 
 pub use crate::{
     bound::{Excerpt, fit},

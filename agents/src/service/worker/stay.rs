@@ -59,7 +59,6 @@ pub struct Stay<'a> {
 impl<'a> Stay<'a> {
     pub fn new(site: &'a Site, id: SessionId, ticket: SystemTime) -> Self {
         let runtime = Runtime::with_store(site.cluster.store.with_ticket(ticket))
-            .linger()
             .idle_timeout(site.idle_timeout);
         Self {
             site,

@@ -1,9 +1,15 @@
 //! What a session's handles ask of it.
 
+use std::collections::HashSet;
+
 use tokio::sync::oneshot;
 
 use super::{
-    super::mail::{Attachment, Request},
+    super::{
+        effects::LiveRun,
+        mail::{Attachment, Request},
+        place::Place,
+    },
     Driver,
 };
 use crate::{
@@ -15,7 +21,9 @@ use crate::{
     id::RunId,
     machine::Input,
     message::{Message, Part, Role},
+    pairing,
     sender::Sender,
+    span,
 };
 
 const MAX_KEY_BYTES: usize = 200;
@@ -41,12 +49,10 @@ impl Driver {
                     Err(error) => _ = reply.send(Err(error)),
                 }
             }
-            Request::Import(messages, reply) => {
-                match self.admit().and_then(|()| self.step(Input::Import(RunId::new(), messages))) {
-                    Ok(()) => self.journal.when_written(move |written| _ = reply.send(written)),
-                    Err(error) => _ = reply.send(Err(error)),
-                }
-            }
+            Request::Import(messages, reply) => match self.import(&messages) {
+                Ok(()) => self.journal.when_written(move |written| _ = reply.send(written)),
+                Err(error) => _ = reply.send(Err(error)),
+            },
             Request::Resume(reply) => {
                 _ = reply
                     .send(self.resume().and_then(|run| run.map(|run| self.attach(run)).transpose()))
@@ -144,6 +150,14 @@ impl Driver {
         self.step(input).map(|()| None)
     }
 
+    fn import(&mut self, messages: &[Message]) -> Result<(), Error> {
+        self.admit()?;
+        let calls = self.state.history().transcript().iter().flat_map(Message::calls);
+        let taken = HashSet::<_>::from_iter(calls.map(|call| call.id));
+        let mended = pairing::mend(messages, |call| taken.contains(&call));
+        self.step(Input::Import(RunId::new(), mended))
+    }
+
     /// Whether new work may start.
     fn admit(&self) -> Result<(), Error> {
         match self.journal.failure() {
@@ -180,5 +194,35 @@ impl Driver {
         let (waiter, outcome) = oneshot::channel();
         run.waiter = Some(waiter);
         Ok(Attachment { id, stop: run.stop.clone(), events, outcome })
+    }
+
+    /// The run's token, span and model, which are made if it has none yet.
+    pub(super) fn live(&mut self, id: RunId, stop: Option<Stop>) -> &mut LiveRun {
+        let position =
+            self.effects.runs.iter().position(|run| run.place.run == id).unwrap_or_else(|| {
+                let model = self.model.as_ref().unwrap_or(&self.effects.agent.0.model).clone();
+                let span = span::run(
+                    &self.span,
+                    self.effects.feed.session,
+                    id,
+                    model.provider(),
+                    model.name(),
+                );
+                let stop = self.stop.child();
+                // Most sessions have one, and a vector would make room for four.
+                self.effects.runs.reserve_exact(1);
+                self.effects.runs.push(LiveRun::new(
+                    Place::of_root(self.effects.feed.session, id),
+                    model,
+                    stop,
+                    span,
+                ));
+                self.effects.runs.len() - 1
+            });
+        let run = &mut self.effects.runs[position];
+        if let Some(stop) = stop {
+            run.stop = stop;
+        }
+        run
     }
 }

@@ -3,7 +3,6 @@
 use std::{mem, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{super::mail::Mail, Driver};
 use crate::{
@@ -14,9 +13,6 @@ use crate::{
     store::read_all,
 };
 
-/// How long a session that waits for approval stays in memory, unless its tools hold state.
-const LINGER: Duration = Duration::from_secs(1);
-
 pub(super) struct Loading {
     loaded: bool,
     /// The machine has not been told yet that its tools' instances are new.
@@ -24,7 +20,7 @@ pub(super) struct Loading {
     /// The agent has been used, so the next load asks for it anew.
     stale: bool,
     source: Option<Arc<dyn DynSource>>,
-    idle_timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
 }
 
 impl Loading {
@@ -102,23 +98,6 @@ impl Driver {
         if self.journal.failure().is_some() {
             self.journal.release().await;
         }
-    }
-
-    pub(super) fn start_idle_timer(&mut self) {
-        let Some(timeout) = self.loading.idle_timeout.filter(|timeout| *timeout < Duration::MAX)
-        else {
-            return;
-        };
-        let wait = if self.state.is_waiting() && !self.state.has_tool_state() {
-            timeout.min(LINGER)
-        } else {
-            timeout
-        };
-        let mailbox = self.effects.mailbox();
-        self.idle_timer = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::sleep(wait).await;
-            mailbox.send(Mail::Idle);
-        })));
     }
 
     pub async fn end(mut self: Box<Self>) {

@@ -2,11 +2,9 @@
 
 mod commands;
 mod loading;
+mod resting;
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 use tokio::sync::oneshot;
 use tokio_util::{
@@ -16,44 +14,22 @@ use tokio_util::{
 use tracing::Span;
 
 use super::{
-    effects::{Effects, LiveRun},
+    effects::Effects,
     feed::Feed,
     journal::Journal,
     mail::{Mail, Recipient, Reply},
-    place::Place,
+    setup::Setup,
 };
 use crate::{
-    agent::{Agent, DynSource},
     approval::Decision,
     context::Stop,
     error::Error,
-    id::{RunId, SessionId},
+    id::RunId,
     machine::{self, Effect, Input, State},
     model::DynModel,
     outcome::{RunStatus, SessionStatus},
     span,
-    store::DynStore,
 };
-
-/// What a session is made from.
-pub(crate) struct Setup {
-    pub id: SessionId,
-    pub store: Arc<dyn DynStore>,
-    pub stop: Stop,
-    /// The agent, and whether the journal is known to be empty.
-    pub agent: Agent,
-    pub is_new: bool,
-    /// Gives the agent anew after each reload.
-    pub source: Option<Arc<dyn DynSource>>,
-    /// `None` if the journal ends with the session, which then never leaves memory.
-    pub idle_timeout: Option<Duration>,
-    /// Its tools' state and its background calls keep it open without a handle.
-    pub lingers: bool,
-    /// Fires when its runtime drains.
-    pub draining: Option<CancellationToken>,
-    /// Dropped at its end, which takes the session off its runtime's list.
-    pub registration: Option<Box<dyn Send + Sync>>,
-}
 
 pub(super) struct Driver {
     state: State,
@@ -67,7 +43,6 @@ pub(super) struct Driver {
     /// Each is answered when no work is under way, and with `true` no approval is waited for either.
     waiters: Vec<(bool, Reply<SessionStatus>)>,
     idle_timer: Option<AbortOnDropHandle<()>>,
-    lingers: bool,
     draining: Option<CancellationToken>,
     drained: Option<oneshot::Sender<()>>,
     _held: (Option<Box<dyn Send + Sync>>, DropGuard),
@@ -85,7 +60,6 @@ impl Driver {
             span: span::session(setup.id),
             waiters: Vec::new(),
             idle_timer: None,
-            lingers: setup.lingers,
             draining: setup.draining,
             drained: None,
             _held: (setup.registration, ended),
@@ -116,48 +90,7 @@ impl Driver {
             self.perform(effects);
         }
 
-        let is_quiet = || self.journal.is_idle() && !self.state.is_at_work(&*self.effects.agent.0);
-        if self.drained.is_some() && is_quiet() {
-            self.drained = None;
-        }
-        self.idle_timer = None;
-        let status = self.state.status();
-        if self.is_loaded() && status != SessionStatus::Running && self.journal.is_idle() {
-            let has_run = self.effects.runs.iter().any(|run| run.place.parent.is_none());
-            self.waiters
-                .extract_if(.., |(for_idle, _)| !(*for_idle && has_run))
-                .for_each(|(_, reply)| _ = reply.send(Ok(status)));
-            if self.has_live_jobs() {
-                return;
-            }
-            if is_timer || self.journal.failure().is_some() {
-                Box::pin(self.unload()).await;
-            } else {
-                self.start_idle_timer();
-            }
-        }
-    }
-
-    /// Whether no work is left, and all has been written.
-    pub fn is_done(&self) -> bool {
-        self.effects.runs.is_empty() && !self.has_live_jobs() && self.journal.is_idle()
-    }
-
-    /// Whether it stays open though no handle is left.
-    pub fn lingers(&self) -> bool {
-        self.lingers
-            && !self.loading.is_fresh()
-            && (self.state.has_tool_state() || self.has_live_jobs())
-    }
-
-    /// Whether all that is left would run until the session ends.
-    pub fn has_only_kept_work(&self) -> bool {
-        self.state.current().is_none() && self.state.jobs.are_all_kept()
-    }
-
-    /// Those that a load has found are a dead process's.
-    fn has_live_jobs(&self) -> bool {
-        self.state.jobs.are_running() && !self.loading.is_fresh()
+        self.rest(is_timer).await;
     }
 
     fn receive(&mut self, mail: Mail) {
@@ -261,39 +194,5 @@ impl Driver {
             None => Input::CancelRun(Some(run)),
         };
         let _ = self.step(input);
-    }
-
-    /// The run's token, span and model, which are made if it has none yet.
-    fn live(&mut self, id: RunId, stop: Option<Stop>) -> &mut LiveRun {
-        let position =
-            self.effects.runs.iter().position(|run| run.place.run == id).unwrap_or_else(|| {
-                let model = self.model.as_ref().unwrap_or(&self.effects.agent.0.model).clone();
-                let span = span::run(
-                    &self.span,
-                    self.effects.feed.session,
-                    id,
-                    model.provider(),
-                    model.name(),
-                );
-                let stop = self.stop.child();
-                // Most sessions have one, and a vector would make room for four.
-                self.effects.runs.reserve_exact(1);
-                self.effects.runs.push(LiveRun {
-                    place: Place::of_root(self.effects.feed.session, id),
-                    member: None,
-                    model,
-                    stop,
-                    span,
-                    waiter: None,
-                    error: None,
-                    timer: None,
-                });
-                self.effects.runs.len() - 1
-            });
-        let run = &mut self.effects.runs[position];
-        if let Some(stop) = stop {
-            run.stop = stop;
-        }
-        run
     }
 }

@@ -21,7 +21,7 @@ use super::{
     execute::{Job, Standing, execute},
 };
 use crate::{
-    approval::{ApprovalRequest, Decision, DynApprover, amendment, denial},
+    approval::{ApprovalRequest, Decision, DynApprover, amendment},
     context::{ExecuteContext, Listener, Values},
     event::{Chunk, Progress},
     id::SessionId,
@@ -179,9 +179,7 @@ impl Execution {
     fn judge(&mut self, approved: bool) -> Result<bool, Refused> {
         let rule = Rule::strictest(self.terms.iter().flat_map(|terms| &terms.rules), &self.call);
         match Rule::judge(rule, &mut self.nature, approved) {
-            (Verdict::Deny, reason) => {
-                Err(CallResult::new(CallStatus::Denied, denial(&reason)).into())
-            }
+            (Verdict::Deny, reason) => Err(CallResult::denied(&reason).into()),
             (Verdict::Halt, reason) => Err(CallResult::new(CallStatus::Halted, reason).into()),
             (verdict, _) => Ok(verdict == Verdict::Ask),
         }
@@ -202,15 +200,11 @@ impl Execution {
             Ok(Decision::Approve | Decision::ApproveAlways(_)) => self.judge(true).map(drop),
             Ok(Decision::ApproveWith(arguments)) => {
                 let checked = self.tool.validate(&self.call.with_arguments(arguments.into()));
-                let refuse = |faults: InvalidArguments| {
-                    CallResult::new(CallStatus::Denied, denial(&faults.to_string()))
-                };
+                let refuse = |faults: InvalidArguments| CallResult::denied(&faults.to_string());
                 (self.call, self.nature) = checked.map_err(refuse)?;
                 self.judge(true).map(drop)
             }
-            Ok(Decision::Deny(message)) => {
-                Err(CallResult::new(CallStatus::Denied, denial(&message)).into())
-            }
+            Ok(Decision::Deny(message)) => Err(CallResult::denied(&message).into()),
             Ok(Decision::Halt(message)) => Err(CallResult::new(CallStatus::Halted, message).into()),
             Err(_) => Err(CallResult::never_started(
                 cx.cancel_reason().unwrap_or(CancelReason::Cancelled),

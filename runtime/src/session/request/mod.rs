@@ -2,13 +2,12 @@
 //!
 //! What is seldom needed is boxed, so that each turn's task need not hold room for it.
 
+mod room;
+mod summary;
+
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use super::{
-    feed::Feed,
-    place::Place,
-    summary::{self, Summary},
-};
+use super::{feed::Feed, place::Place};
 use crate::{
     agent::Agent,
     compaction::Compaction,
@@ -24,8 +23,6 @@ use crate::{
 
 /// The most calls in one reply.
 const MAX_CALLS: usize = 1024;
-/// The most compactions before one reply.
-const MAX_COMPACTIONS: u32 = 4;
 /// A smaller request fits any model, so it does not wait for the server to name its window.
 const ALWAYS_FITS: usize = 2000;
 
@@ -216,103 +213,6 @@ impl Turn {
             self.model.learn_window(true).await;
         }
         Ok(Step::Replied(reply, screened))
-    }
-
-    /// The provider has refused the request as too long, whatever was known of its window.
-    async fn make_room(
-        &self,
-        refusal: ModelError,
-        deltas: &mut Deltas<'_>,
-    ) -> Result<Step, Setback> {
-        if !deltas.text.is_empty() {
-            deltas.discard(refusal.to_string(), Duration::ZERO);
-        }
-        self.model.learn_window(true).await;
-        let window = self.model.window().unwrap_or(usize::MAX).min(self.likely_tokens());
-        if self.progress.compactions < MAX_COMPACTIONS
-            && let Some(compaction) = self.compact(window, true, deltas).await?
-        {
-            return Ok(Step::Compacted(compaction));
-        }
-        let message = format!(
-            "the conversation does not fit the model's context, even compacted; shorten the prompt, the instructions or the tools, or use a larger context ({refusal})"
-        );
-        Err(Setback::Model(refusal.reworded(message)))
-    }
-
-    async fn compact(
-        &self,
-        window: usize,
-        urgent: bool,
-        deltas: &mut Deltas<'_>,
-    ) -> Result<Option<Compaction>, Setback> {
-        let (view, overhead) = (self.history.view(), self.agent.0.overhead_tokens);
-        // From the provider's tokens to guessed ones. What a server leaves uncounted gains no room.
-        let scale = ((overhead + self.history.guessed_tokens()) as f64
-            / self.likely_tokens().max(1) as f64)
-            .clamp(0.25, 1.5);
-        let scaled = (window as f64 * scale) as usize;
-        let room = scaled.saturating_sub(overhead).max(scaled / 8);
-        let task = self.history.task();
-        let Some(mut compaction) = Compaction::plan(view, room, task, urgent) else {
-            return Ok(None);
-        };
-        if compaction.keep_from > 0 {
-            let (head, tail) = view.split_at(compaction.keep_from);
-            let window = self.model.window().map_or(scaled.max(ALWAYS_FITS), |_| scaled);
-            let summary = self.summarise(head, window, room, deltas).await?;
-            compaction.summary = Some(summary::message(
-                &summary,
-                task.iter().filter(|message| !tail.contains(message)),
-                room,
-            ));
-        }
-        Ok(Some(compaction))
-    }
-
-    /// Summarises `messages` piece by piece. A piece that is refused as too long is halved.
-    async fn summarise(
-        &self,
-        messages: &[Message],
-        window: usize,
-        room: usize,
-        deltas: &mut Deltas<'_>,
-    ) -> Result<String, Setback> {
-        let request = Request {
-            instructions: summary::INSTRUCTIONS,
-            messages,
-            tools: &[],
-            tool_choice: &ToolChoice::Auto,
-        };
-        let draft = self.show_hooks(request).await?;
-        let mut work =
-            Summary::new(draft.as_ref().map_or(messages, |draft| &draft.messages), window, room);
-        deltas.muted = true;
-        while let Some(prompt) = work.prompt() {
-            let (limits, spent) = (&self.agent.0.limits, deltas.spent);
-            let cost = self.progress.spent.cost + spent.cost.unwrap_or_default();
-            if self.progress.spent.tokens.saturating_add(spent.total_tokens()) >= limits.tokens
-                || limits.cost.is_some_and(|limit| cost >= limit)
-            {
-                work.advance("");
-                continue;
-            }
-            match self.model.respond(Request { messages: &[prompt], ..request }, deltas).await {
-                Ok(reply) => work.advance(&reply.answer()),
-                Err(error) if error.kind() == ModelErrorKind::ContextExceeded && work.halve() => {}
-                Err(error)
-                    if error.is_retryable() || error.kind() == ModelErrorKind::Unauthorized =>
-                {
-                    return Err(Setback::Model(error));
-                }
-                // It would be refused each time, and the session could never go on.
-                Err(error) => {
-                    deltas.warning(format!("The model would not summarise the conversation, so its start is cut instead: {error}"));
-                    work.advance("");
-                }
-            }
-        }
-        Ok(work.into_text())
     }
 
     /// A guess stands in for a count that is not whole, or a cancelled request would be free.

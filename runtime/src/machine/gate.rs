@@ -1,0 +1,93 @@
+//! The agent, as the machine sees it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    message::ToolCall,
+    policy::{Limits, Nature},
+    rule::Rule,
+};
+
+/// What the machine needs to know of the agent.
+pub(crate) trait Gate {
+    fn limits(&self) -> &Limits;
+
+    /// Whether the quotas that it shares with other sessions allow another request.
+    fn check_quotas(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Validates a call and applies the rules. One that is `approved` is not asked about again.
+    fn review(&self, call: &ToolCall, approved: bool, remembered: &[Rule]) -> Review;
+
+    /// The sub-agent that this tool stands for.
+    fn sub_agent(&self, tool: &str) -> Option<&dyn Gate>;
+
+    /// The agent of this name that the conversation can be handed to.
+    fn successor(&self, name: Option<&str>) -> Option<&dyn Gate>;
+
+    fn performer(&self, tool: &str) -> Performer;
+
+    /// The roles that the approver of this call needs.
+    fn roles(&self, call: &ToolCall) -> Vec<String>;
+
+    /// What a model is told that answers in words, if a structured answer is wanted.
+    fn reminder(&self) -> Option<&str>;
+}
+
+/// Who carries a call out: the tool's own code, the session's client, or the machine.
+#[derive(PartialEq)]
+pub(crate) enum Performer {
+    Tool,
+    Client,
+    SubAgent,
+    Transfer(Option<Arc<str>>),
+    Background,
+}
+
+/// What is to become of a call. Those that may run carry their mended arguments.
+pub(crate) enum Review {
+    Invalid(String),
+    Allow(ToolCall, Nature),
+    Ask(ToolCall, Nature),
+    Deny(String),
+    Halt(String),
+    /// The call is the structured answer, or a faulty try at it.
+    Answer(Result<Value, String>),
+}
+
+/// Stands in for an agent that is not there, so that its run can be ended.
+#[derive(Default)]
+pub(super) struct NoAgent(Limits);
+
+impl Gate for NoAgent {
+    fn limits(&self) -> &Limits {
+        &self.0
+    }
+
+    fn review(&self, _: &ToolCall, _: bool, _: &[Rule]) -> Review {
+        Review::Deny("Its agent is no longer there.".into())
+    }
+
+    fn sub_agent(&self, _: &str) -> Option<&dyn Gate> {
+        None
+    }
+
+    fn successor(&self, _: Option<&str>) -> Option<&dyn Gate> {
+        None
+    }
+
+    fn performer(&self, _: &str) -> Performer {
+        Performer::Tool
+    }
+
+    fn roles(&self, _: &ToolCall) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn reminder(&self) -> Option<&str> {
+        None
+    }
+}

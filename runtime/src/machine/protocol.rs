@@ -1,0 +1,213 @@
+//! What the machine is told, and what it has the driver do.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+
+use crate::{
+    approval::Decision,
+    compaction::Compaction,
+    entry::{Entry, Receipt},
+    id::{CallId, RunId, SessionId},
+    message::{Message, ToolCall},
+    outcome::{CallResult, CancelReason, Outcome, RunStatus, Usage},
+    policy::Nature,
+    sender::Sender,
+};
+
+/// Something that happened to the session.
+#[derive(Debug)]
+pub(crate) enum Input {
+    Prompt {
+        run: RunId,
+        message: Message,
+    },
+    Steer(RunId, Message),
+    /// The id is for a new run, if one is needed.
+    Resume(RunId),
+    /// The session is being closed while its run waits for approval.
+    Suspend,
+    /// The session is ending, and its background calls with it.
+    CancelJobs,
+    /// The session has come back into memory. The id is for the entry.
+    Reloaded(RunId),
+    /// Each call among these has its result, and an id that the transcript does not.
+    Import(RunId, Vec<Message>),
+    /// Ends the run with this status, once its work has stopped.
+    Stop {
+        run: RunId,
+        status: RunStatus,
+        text: String,
+    },
+    /// Cancels this run, or the current one.
+    CancelRun(Option<RunId>),
+    CancelCall(CallId),
+    Answer {
+        call: CallId,
+        decision: Decision,
+        /// `None` is the host.
+        by: Option<Sender>,
+    },
+    ClientResult(CallId, Result<Value, String>),
+    /// The command that was just taken had an idempotency key. The id is for the entry.
+    Received(RunId, Receipt),
+    Replied(RunId, Replied),
+    /// In place of a reply: the request is to be made again, with less.
+    Compacted(RunId, Compaction, Usage),
+    /// A running call has a question.
+    Asked {
+        call: CallId,
+        question: String,
+    },
+    /// A running call, or a hook on its result, has raised a halt. Its end is still to come.
+    Halted(CallId, String),
+    /// A call's work is over.
+    CallEnded {
+        call: CallId,
+        result: CallResult,
+    },
+}
+
+/// What an input is about.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    Run(RunId),
+    Call(CallId),
+}
+
+impl Input {
+    /// What it is about, which may be a sub-agent's.
+    pub fn target(&self) -> Option<Target> {
+        match self {
+            Self::Steer(run, _)
+            | Self::Stop { run, .. }
+            | Self::CancelRun(Some(run))
+            | Self::Replied(run, _)
+            | Self::Compacted(run, ..) => Some(Target::Run(*run)),
+            Self::CancelCall(call)
+            | Self::Answer { call, .. }
+            | Self::ClientResult(call, _)
+            | Self::Halted(call, _)
+            | Self::Asked { call, .. }
+            | Self::CallEnded { call, .. } => Some(Target::Call(*call)),
+            _ => None,
+        }
+    }
+}
+
+/// A model request that is over.
+#[derive(Debug)]
+pub(crate) struct Replied {
+    pub message: Option<Message>,
+    pub usage: Usage,
+    /// The tokens of the request with its reply, or 0 if that is not whole.
+    pub size: u64,
+    pub end: ReplyEnd,
+    pub screened: Vec<Screening>,
+}
+
+/// How a model request ended.
+#[derive(Debug)]
+pub(crate) enum ReplyEnd {
+    Whole,
+    /// The model's token limit cut the reply.
+    Cut,
+    Cancelled,
+    Failed(String),
+    /// A hook kept the request from being made.
+    Vetoed {
+        halts: bool,
+        text: String,
+    },
+    /// A hook refused the reply.
+    Refused(String),
+    /// A hook halted the run on the reply.
+    Halted(String),
+}
+
+/// What the hooks made of a call that they did not let pass as it was.
+#[derive(Debug)]
+pub(crate) struct Screening(pub CallId, pub Screened);
+
+#[derive(Debug)]
+pub(crate) enum Screened {
+    Changed(Arc<Value>),
+    Refused(String),
+    Halted(String),
+}
+
+/// The agent that had taken over when a call was made. By the time that a background call is
+/// carried out, another may have.
+pub(crate) type InCharge = Option<Arc<str>>;
+
+/// Something that the driver must do.
+#[derive(Debug)]
+pub(crate) enum Effect {
+    /// Send the transcript to the model. [`Input::Replied`] must follow.
+    Request(RunId),
+    /// Run the call. [`Input::CallEnded`] must follow.
+    Start {
+        run: RunId,
+        agent: InCharge,
+        call: ToolCall,
+        nature: Nature,
+        amended: bool,
+    },
+    /// Find someone to answer. [`Input::Answer`] may follow.
+    Ask {
+        run: RunId,
+        call: ToolCall,
+        question: Option<String>,
+        expires_in: Option<Duration>,
+    },
+    /// A sub-agent starts or resumes this run, for a call of the run `above`.
+    Begin {
+        run: RunId,
+        session: SessionId,
+        above: RunId,
+        agent: InCharge,
+        background: bool,
+        call: CallId,
+        tool: Arc<str>,
+    },
+    /// Nobody need answer any longer. A running call that asked gets the decision.
+    Settle {
+        call: CallId,
+        decision: Decision,
+    },
+    /// Answer `call` with what the background call `job` has put out, unless that ends within `time`.
+    Watch {
+        run: RunId,
+        call: CallId,
+        job: CallId,
+        time: Duration,
+    },
+    /// End the client's call if it is cancelled, or not answered within `time`.
+    AwaitClient {
+        run: RunId,
+        call: CallId,
+        time: Duration,
+    },
+    CancelCall(RunId, CallId),
+    CancelJob(CallId),
+    CancelRun(RunId, CancelReason),
+    /// Give the run's caller its outcome.
+    Finish(RunId, Outcome),
+}
+
+impl Effect {
+    /// Whether this must not wait for the store, which may be slow or failing.
+    pub fn is_urgent(&self) -> bool {
+        matches!(
+            self,
+            Self::Begin { .. } | Self::CancelCall(..) | Self::CancelJob(_) | Self::CancelRun(..)
+        )
+    }
+}
+
+/// What one input led to.
+#[derive(Debug, Default)]
+pub(crate) struct Step {
+    pub entries: Vec<Entry>,
+    pub effects: Vec<Effect>,
+}

@@ -1,0 +1,76 @@
+//! What a session does when it has nothing to do, and what keeps it open.
+
+use std::time::Duration;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{super::mail::Mail, Driver};
+use crate::outcome::SessionStatus;
+
+/// How long a session that waits for approval stays in memory, unless its tools hold state.
+const WHILE_WAITING: Duration = Duration::from_secs(1);
+
+impl Driver {
+    /// Answers those who wait for quiet, and leaves memory now or sets the time for that.
+    pub(super) async fn rest(&mut self, is_timer: bool) {
+        let is_quiet = || self.journal.is_idle() && !self.state.is_at_work(&*self.effects.agent.0);
+        if self.drained.is_some() && is_quiet() {
+            self.drained = None;
+        }
+        self.idle_timer = None;
+        let status = self.state.status();
+        if self.is_loaded() && status != SessionStatus::Running && self.journal.is_idle() {
+            let has_run = self.effects.runs.iter().any(|run| run.place.parent.is_none());
+            self.waiters
+                .extract_if(.., |(for_idle, _)| !(*for_idle && has_run))
+                .for_each(|(_, reply)| _ = reply.send(Ok(status)));
+            if self.has_live_jobs() {
+                return;
+            }
+            if is_timer || self.journal.failure().is_some() {
+                Box::pin(self.unload()).await;
+            } else {
+                self.start_idle_timer();
+            }
+        }
+    }
+
+    /// Whether no work is left, and all has been written.
+    pub fn is_done(&self) -> bool {
+        self.effects.runs.is_empty() && !self.has_live_jobs() && self.journal.is_idle()
+    }
+
+    /// Whether it stays open though no handle is left. A stored one can be reached by its id.
+    pub fn lingers(&self) -> bool {
+        self.loading.is_kept()
+            && !self.loading.is_fresh()
+            && (self.state.has_tool_state() || self.has_live_jobs())
+    }
+
+    /// Whether all that is left would run until the session ends.
+    pub fn has_only_kept_work(&self) -> bool {
+        self.state.current().is_none() && self.state.jobs.are_all_kept()
+    }
+
+    /// Those that a load has found are a dead process's.
+    pub(super) fn has_live_jobs(&self) -> bool {
+        self.state.jobs.are_running() && !self.loading.is_fresh()
+    }
+
+    fn start_idle_timer(&mut self) {
+        let Some(timeout) = self.loading.idle_timeout.filter(|timeout| *timeout < Duration::MAX)
+        else {
+            return;
+        };
+        let wait = if self.state.is_waiting() && !self.state.has_tool_state() {
+            timeout.min(WHILE_WAITING)
+        } else {
+            timeout
+        };
+        let mailbox = self.effects.mailbox();
+        self.idle_timer = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep(wait).await;
+            mailbox.send(Mail::Idle);
+        })));
+    }
+}
