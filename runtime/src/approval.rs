@@ -34,7 +34,8 @@ where
     }
 }
 
-/// What an [`Approver`] is asked. All of it is untrusted text: escape it before you show it.
+/// What an [`Approver`] is asked. All of it is untrusted text: show it through
+/// [`visible`](crate::visible).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ApprovalRequest {

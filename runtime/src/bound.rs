@@ -83,7 +83,12 @@ impl fmt::Display for Excerpt {
 }
 
 /// The text in at most `limit` bytes, with a note in place of its middle.
-pub(crate) fn cut(text: &str, limit: usize) -> Cow<'_, str> {
+///
+/// ```
+/// let log = "line\n".repeat(1000);
+/// assert!(haltable::tool::cut(&log, 200).len() <= 200);
+/// ```
+pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
     }
@@ -183,7 +188,8 @@ fn share<'a>(values: impl Iterator<Item = &'a mut Value>, mut room: usize) {
     }
 }
 
-pub(crate) fn json_len(value: &impl serde::Serialize) -> usize {
+/// The bytes of its JSON, which are never fewer than those of a text.
+pub fn json_len(value: &(impl serde::Serialize + ?Sized)) -> usize {
     struct Counter(usize);
     impl io::Write for Counter {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

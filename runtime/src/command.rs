@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::{
     approval::Decision,
+    fnv::{FNV_START, fnv1a},
     id::{CallId, RunId},
     image::Image,
 };
@@ -151,14 +152,12 @@ impl Command {
         }
     }
 
-    /// FNV-1a of its JSON. It is stored, so it must not change with the standard library.
     pub(crate) fn digest(&self) -> u32 {
-        let json = serde_json::to_vec(self).unwrap_or_default();
-        json.iter()
-            .fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193))
+        fnv1a(FNV_START, &serde_json::to_vec(self).unwrap_or_default())
     }
 
     /// Answers a call that waits for approval.
+    #[doc(alias = "approve", alias = "deny", alias = "halt")]
     pub fn answer(call: CallId, decision: Decision) -> Self {
         match decision {
             Decision::Approve => {

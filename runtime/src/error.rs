@@ -161,6 +161,11 @@ pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     text
 }
 
+/// The last of an error's sources, if it has any. A client's own message is often vague, or quotes a URL.
+pub fn root_cause(error: &dyn std::error::Error) -> Option<String> {
+    causes(error.source()?).last().map(ToString::to_string)
+}
+
 /// The error, then its source, and so on.
 pub(crate) fn causes<'a>(
     error: &'a (dyn std::error::Error + 'static),

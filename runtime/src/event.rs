@@ -98,7 +98,7 @@ pub enum EventKind {
         /// The cause and the remedy.
         message: String,
     },
-    /// A call waits for an answer.
+    /// A call waits for an answer. [`Agent::preview`](crate::Agent::preview) shows what it would do.
     #[non_exhaustive]
     ApprovalRequested {
         /// The call, with its validated arguments.
@@ -182,7 +182,8 @@ pub enum Chunk {
     /// Diagnostics.
     Stderr(String),
     /// How far the call has got.
-    Status(Progress),
+    #[serde(rename = "status")]
+    Progress(Progress),
 }
 
 /// How far a call has got.

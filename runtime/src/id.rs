@@ -23,6 +23,12 @@ macro_rules! id {
             }
         }
 
+        impl From<Uuid> for $name {
+            fn from(uuid: Uuid) -> Self {
+                Self(uuid)
+            }
+        }
+
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 self.0.fmt(f)
@@ -66,11 +72,6 @@ id!(
 );
 
 impl SessionId {
-    #[cfg(feature = "postgres")]
-    pub(crate) fn from_uuid(uuid: Uuid) -> Self {
-        Self(uuid)
-    }
-
     /// The id of the session that this call starts.
     pub(crate) fn after(call: CallId) -> Self {
         Self(Uuid::from_u128(call.0.as_u128() ^ (1 << 31)))

@@ -33,6 +33,8 @@
 mod bound;
 mod clock;
 mod error;
+mod escape;
+mod fnv;
 mod id;
 mod image;
 mod spelling;
@@ -87,6 +89,7 @@ pub use approval::{ApprovalRequest, Approver, Decision};
 pub use command::Command;
 pub use context::ExecuteContext;
 pub use error::{BuildError, Error};
+pub use escape::visible;
 pub use event::{Event, EventKind};
 pub use halt::Halt;
 pub use id::{CallId, RunId, SessionId};
@@ -110,5 +113,11 @@ pub mod __private {
     pub use crate::postgres::{Database, Heard, Server, Target, column};
     #[cfg(target_os = "linux")]
     pub use crate::process::sys::{map_ids, unshare_users};
-    pub use crate::tool::registry::Linked;
+    pub use crate::{
+        bound::json_len,
+        error::root_cause,
+        fnv::{FNV_START, fnv1a},
+        spelling::suggest,
+        tool::registry::Linked,
+    };
 }

@@ -196,7 +196,7 @@ pub struct Outcome {
 impl Outcome {
     /// The structured answer, as the type given to [`output`](crate::AgentBuilder::output).
     /// It is `None` unless the run completed.
-    pub fn value<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
+    pub fn output<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
         T::deserialize(&self.data).ok().filter(|_| self.status == RunStatus::Completed)
     }
 

@@ -18,7 +18,7 @@ use crate::{
     id::SessionId,
     outcome::CancelReason,
     session::{Cell, Events, Session, Setup},
-    store::{Archive, DynStore, Filter, MemoryStore, SessionInfo, Store, read_all, transfer},
+    store::{DynStore, Filter, MemoryStore, SessionInfo, Snapshot, Store, read_all, transfer},
 };
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -26,20 +26,18 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// Owns sessions, so that they can share a store and be stopped together. Clones are one runtime.
 ///
 /// ```
-/// use haltable::{Agent, Runtime, model::{ScriptedModel, Turn}, store::{MemoryStore, SessionInfo}};
+/// use haltable::{Agent, Runtime, model::{ScriptedModel, Turn}, store::MemoryStore};
 ///
 /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
 /// let agent = Agent::builder(ScriptedModel::new([Turn::text("Noted.")])).build()?;
 /// let store = MemoryStore::default();
 ///
 /// let runtime = Runtime::with_store(store.clone());
-/// let id = runtime.save(SessionInfo::new().name("notes")).await?;
-/// runtime.open(agent.clone(), id).await?.run("Remember 8842.").await?;
+/// runtime.open_named(agent.clone(), "notes").await?.run("Remember 8842.").await?;
 /// runtime.shutdown().await;
 ///
 /// let later = Runtime::with_store(store);
-/// let id = later.find("notes").await?.expect("it was kept").id;
-/// assert_eq!(later.open(agent, id).await?.transcript().await?.len(), 2);
+/// assert_eq!(later.open_named(agent, "notes").await?.transcript().await?.len(), 2);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -122,6 +120,21 @@ impl Runtime {
         Err(Error::Closed)
     }
 
+    /// [Opens](Self::open) the session of this name, and makes it if there is none.
+    pub async fn open_named(&self, agent: impl AgentSource, name: &str) -> Result<Session, Error> {
+        let id = loop {
+            if let Some(info) = self.find(name).await? {
+                break info.id;
+            }
+            match self.save(SessionInfo::new().name(name)).await {
+                // Someone else has made it meanwhile.
+                Err(Error::Store(StoreError::NameTaken)) => {}
+                saved => break saved?,
+            }
+        };
+        self.open(agent, id).await
+    }
+
     /// [Closes](Session::close) a session, if this runtime has it.
     pub async fn close(&self, id: SessionId) {
         if let Some(cell) = self.sessions.get(&id).map(|cell| cell.clone()) {
@@ -135,7 +148,8 @@ impl Runtime {
     }
 
     /// [Closes](Session::close) every session, and waits until all of their work has stopped.
-    /// Sessions that are spawned afterwards refuse their prompts.
+    /// Sessions that are spawned afterwards refuse their prompts. To keep runs for the next process,
+    /// [drain](Self::drain) it instead.
     pub async fn shutdown(&self) {
         self.stop.fire(CancelReason::Cancelled);
         let cells = self.cells();
@@ -181,7 +195,7 @@ impl Runtime {
     /// and the metadata, from which the agent is made at its next load.
     pub async fn save(&self, info: SessionInfo) -> Result<SessionId, Error> {
         info.check().map_err(Error::Refused)?;
-        self.store()?.put(&info).await?;
+        self.store()?.save(&info).await?;
         Ok(info.id)
     }
 
@@ -201,10 +215,10 @@ impl Runtime {
     }
 
     /// A copy of a session as it is now, even if another process has it.
-    pub async fn archive(&self, id: SessionId) -> Result<Archive, Error> {
+    pub async fn snapshot(&self, id: SessionId) -> Result<Snapshot, Error> {
         let (info, mut entries) = (self.info(id).await?, Vec::new());
         read_all(&**self.store()?, id, |entry| entries.push(entry)).await?;
-        Ok(Archive::new(info, entries)?)
+        Ok(Snapshot::new(info, entries)?)
     }
 
     /// The events between two [cursors](Events::cursor) of a session, even if another process has it.
@@ -213,9 +227,14 @@ impl Runtime {
         Ok(Events::replay(id, self.store()?.clone(), cursors))
     }
 
-    /// Stores an archive as a new session, with a new id and this name.
-    pub async fn restore(&self, archive: Archive, name: Option<&str>) -> Result<SessionId, Error> {
-        let (store, status, contents) = (self.store()?, archive.fold().listed_status(), archive.0);
+    /// Stores a snapshot as a new session, with a new id and this name.
+    pub async fn restore(
+        &self,
+        snapshot: Snapshot,
+        name: Option<&str>,
+    ) -> Result<SessionId, Error> {
+        let (store, status, contents) =
+            (self.store()?, snapshot.fold().listed_status(), snapshot.0);
         let info = SessionInfo {
             name: name.map(String::from),
             user: contents.info.user,
@@ -226,7 +245,7 @@ impl Runtime {
         let epoch = store.claim(info.id).await?;
         let write = async {
             store.append(info.id, epoch, 0, &contents.entries, status).await?;
-            store.put(&info).await
+            store.save(&info).await
         };
         if let Err(error) = write.await {
             let _ = store.delete(info.id).await;

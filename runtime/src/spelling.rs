@@ -15,13 +15,16 @@ pub(crate) fn hint<'a>(
         1..=MAX_LISTED => format!("The {plural} are: {}.", known.join(", ")),
         _ => format!("The {plural} include: {}.", known[..MAX_LISTED].join(", ")),
     };
+    suggest(given, known).map_or(list.clone(), |question| format!("{question} {list}"))
+}
+
+/// A question that names the nearest of `known`, if any is near.
+pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let given = brief(given).to_lowercase();
     let scored =
-        known.iter().map(|name| (strsim::jaro_winkler(&given, &name.to_lowercase()), name));
-    match scored.rev().max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((score, nearest)) if score > 0.75 => format!("Did you mean `{nearest}`? {list}"),
-        _ => list,
-    }
+        known.into_iter().map(|name| (strsim::jaro_winkler(&given, &name.to_lowercase()), name));
+    let (score, nearest) = scored.min_by(|a, b| b.0.total_cmp(&a.0))?;
+    (score > 0.75).then(|| format!("Did you mean `{nearest}`?"))
 }
 
 /// Outside text as it may stand inside one line of a message.

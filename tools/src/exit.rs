@@ -19,7 +19,7 @@ pub(crate) struct Data<'a> {
 /// output.
 pub(crate) fn result(ran: Result<Exit, ProcessError>) -> Result<Output, ToolError> {
     match ran {
-        Ok(exit) => Ok(output(&exit)?.text(report(&exit)).metadata("exit_code", exit.exit_code)),
+        Ok(exit) => Ok(output(&exit)?.text(report(&exit)).metadata("exit_code", exit.code)),
         Err(ProcessError::Stopped(exit)) => {
             // The runtime shows the model what was streamed.
             let partial = output(&exit)?.text("");
@@ -30,8 +30,8 @@ pub(crate) fn result(ran: Result<Exit, ProcessError>) -> Result<Output, ToolErro
     }
 }
 
-fn output(Exit { stdout, stderr, exit_code, .. }: &Exit) -> serde_json::Result<Output> {
-    serde_json::to_value(Data { stdout, stderr, exit_code: *exit_code }).map(Output::new)
+fn output(Exit { stdout, stderr, code, .. }: &Exit) -> serde_json::Result<Output> {
+    serde_json::to_value(Data { stdout, stderr, exit_code: *code }).map(Output::new)
 }
 
 /// What the model is shown: the output as it is, and only what is out of the ordinary beside it.
@@ -46,8 +46,8 @@ fn report(exit: &Exit) -> String {
     if !exit.stderr.is_empty() {
         add(format!("[stderr]\n{}", exit.stderr));
     }
-    if exit.exit_code != 0 {
-        add(format!("[exit code {}]", exit.exit_code));
+    if !exit.success() {
+        add(format!("[exit code {}]", exit.code));
     }
     match exit.left_running {
         0 => {}

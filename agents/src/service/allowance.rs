@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
+    clock::since_1970,
     error::{Code, Refusal},
-    record::{digest, since_1970},
+    record::digest,
 };
 
 pub(super) const DAY_SECONDS: u64 = 24 * 3600;

@@ -20,9 +20,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
+    clock::since_1970,
     error::{Code, Refusal},
     host::Host,
-    record::{Record, since_1970},
+    record::Record,
     user::User,
 };
 

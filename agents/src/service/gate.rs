@@ -8,7 +8,7 @@ use std::{
 use axum::{
     body::{Body, Bytes, HttpBody},
     extract::{MatchedPath, Request, State},
-    http::{HeaderMap, HeaderValue, header},
+    http::{HeaderMap, HeaderValue, Method, header},
     middleware::Next,
     response::Response,
 };
@@ -75,7 +75,10 @@ async fn serve(
         Ok(place) => (Some(place), read(body, host.limits.body_bytes).await?),
         Err(_) => {
             let body = read(body, CANCEL_BYTES).await.unwrap_or_default();
-            if !matches!(serde_json::from_slice(&body), Ok(Command::Cancel { .. })) {
+            let is_cancel = parts.method == Method::POST
+                && parts.uri.path().ends_with("/commands")
+                && matches!(serde_json::from_slice(&body), Ok(Command::Cancel { .. }));
+            if !is_cancel {
                 let message = format!("you have {} requests open already", host.limits.requests);
                 return Err(Refusal::new(Code::TooManyRequests, message));
             }

@@ -6,14 +6,15 @@ use futures::{StreamExt, future::OptionFuture, stream};
 use haltable::{
     Agent, AgentBuilder, BuildError, Command, DynTool, Error, Event, EventKind, Events, RunId,
     Runtime, Session, SessionId,
-    store::{Archive, SessionInfo},
+    store::{SessionInfo, Snapshot},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    account::{Account, Accounts},
     allowance::Ledger,
     error::Refusal,
-    limits::{Account, Accounts, Limits},
+    limits::Limits,
     metrics::{Metrics, word},
     record::Record,
     remote::{Feed, Origin, Remote, Wish},
@@ -105,7 +106,7 @@ impl Host {
                 declared
                     .parameters
                     .into_iter()
-                    .fold(tool, |tool, schema| tool.schema(schema.into())),
+                    .fold(tool, |tool, schema| tool.parameters(schema.into())),
             )
         });
         let agent =
@@ -114,10 +115,10 @@ impl Host {
     }
 
     /// A store has one queue for all users' reads, so those of each user take turns to join it.
-    pub async fn archive(&self, reader: &str, info: &SessionInfo) -> Result<Archive, Error> {
+    pub async fn snapshot(&self, reader: &str, info: &SessionInfo) -> Result<Snapshot, Error> {
         let account = self.account(reader);
         let _turn = account.reading.lock().await;
-        self.runtime.archive(info.id).await
+        self.runtime.snapshot(info.id).await
     }
 
     /// Stores a session's new metadata. The caller holds up its deletion here, but not at another front.

@@ -1,17 +1,4 @@
-//! What each user may have, and has.
-
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
-
-use futures::future::join_all;
-use tokio::sync::Semaphore;
-
-use super::allowance::{Allowance, Ledger};
-
-/// A user's cancels that are handled at once beyond the limit on requests. More wait their turn.
-const CANCELS: usize = 16;
+//! What each user may have.
 
 /// What each user may have. Beyond it a request gets 413 or 429, but a cancel still gets through.
 ///
@@ -40,56 +27,5 @@ impl Default for Limits {
     fn default() -> Self {
         let (requests, sessions, runs, subscribers) = (128, 10_000, 256, 512);
         Self { body_bytes: 4 << 20, requests, sessions, runs, subscribers, tokens_a_day: None }
-    }
-}
-
-/// One user's share. Nothing in it is shared with another, so no flood holds another up.
-pub(super) struct Account {
-    pub requests: Arc<Semaphore>,
-    pub cancels: Arc<Semaphore>,
-    pub subscribers: Arc<Semaphore>,
-    /// The number of its sessions, once they have been counted. It is held while one is made,
-    /// deleted or given a run, so that two requests cannot both take the last place.
-    pub sessions: tokio::sync::Mutex<Option<usize>>,
-    /// Each run that has its place, and is not in the store yet, holds it for reading.
-    pub starting: Arc<tokio::sync::RwLock<()>>,
-    /// It is held while a journal is read for it, whole or as past events.
-    pub reading: Arc<tokio::sync::Mutex<()>>,
-    pub tokens: Option<Allowance>,
-}
-
-#[derive(Default)]
-pub(super) struct Accounts(Mutex<HashMap<String, Arc<Account>>>);
-
-impl Accounts {
-    pub fn of(&self, user: &str, limits: &Limits, ledger: &Arc<dyn Ledger>) -> Arc<Account> {
-        let places = |count: usize| Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
-        let open = || Account {
-            requests: places(limits.requests),
-            cancels: places(CANCELS),
-            subscribers: places(limits.subscribers),
-            sessions: None.into(),
-            starting: Arc::default(),
-            reading: Arc::default(),
-            tokens: limits.tokens_a_day.map(|limit| Allowance::new(user, limit, ledger.clone())),
-        };
-        self.all().entry(user.into()).or_insert_with(|| open().into()).clone()
-    }
-
-    /// Forgets those that nothing uses.
-    pub fn prune(&self) {
-        self.all().retain(|_, account| {
-            Arc::strong_count(account) > 1 || account.tokens.iter().any(Allowance::is_in_use)
-        });
-    }
-
-    /// Waits until the store has all the tokens that were spent.
-    pub async fn save(&self) {
-        let all = Vec::from_iter(self.all().values().filter_map(|account| account.tokens.clone()));
-        join_all(all.into_iter().map(Allowance::save)).await;
-    }
-
-    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Account>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

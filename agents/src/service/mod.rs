@@ -17,8 +17,10 @@
 //! ```
 
 // Each module imports only from the groups above its own.
+mod clock;
 mod console;
 mod error;
+mod limits;
 mod metrics;
 mod record;
 mod replies;
@@ -28,9 +30,9 @@ mod user;
 mod allowance;
 mod remote;
 
+mod account;
 #[cfg(feature = "cluster")]
 mod cluster;
-mod limits;
 
 mod host;
 

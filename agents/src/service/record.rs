@@ -1,6 +1,4 @@
-//! What the service keeps in a session's metadata.
-
-use std::time::{Duration, SystemTime};
+//! What the service keeps of a session in the store, beside its journal.
 
 use haltable::store::SessionInfo;
 use schemars::JsonSchema;
@@ -45,8 +43,4 @@ impl Record {
 /// A name for the store that stands for this text, whatever its length.
 pub(super) fn digest(text: &str) -> String {
     Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub(super) fn since_1970(time: SystemTime) -> Duration {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }

@@ -51,7 +51,11 @@ impl Answer {
                 json!({"type": "object", "properties": {"value": schema}, "required": ["value"]});
             hoisted.into_iter().flatten().for_each(|(key, value)| schema[key] = value);
         }
-        Self::new(DynTool::declare(NAME, async |_: Arguments| Ok(())).schema(schema), "", wrapped)
+        Self::new(
+            DynTool::declare(NAME, async |_: Arguments| Ok(())).parameters(schema),
+            "",
+            wrapped,
+        )
     }
 
     fn new<A: Args>(tool: ToolBuilder<A>, about: &str, wrapped: bool) -> Result<Self, BuildError> {

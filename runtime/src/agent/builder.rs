@@ -143,7 +143,7 @@ impl AgentBuilder {
     /// let agent = Agent::builder(model).output::<Verdict>().build()?;
     ///
     /// let outcome = agent.spawn().run("You have won a prize!").await?;
-    /// assert!(outcome.value::<Verdict>().is_some_and(|verdict| verdict.spam));
+    /// assert!(outcome.output::<Verdict>().is_some_and(|verdict| verdict.spam));
     /// # Ok(()) }
     /// ```
     pub fn output<T: Args>(self) -> Self {

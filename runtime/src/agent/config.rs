@@ -87,9 +87,11 @@ pub(crate) enum Approvals {
 }
 
 impl Agent {
-    /// Its tool of this name, or else that of the nearest sub-agent that has one.
-    pub fn tool(&self, name: &str) -> Option<DynTool> {
-        self.0.team().into_iter().find_map(|(_, member)| member.tool(name))
+    /// What a call that waits for approval would do now, such as a diff, if its tool can show it.
+    /// The tool is its own of that name, or else that of the nearest sub-agent.
+    pub async fn preview(&self, call: &ToolCall) -> Option<String> {
+        let tool = self.0.team().into_iter().find_map(|(_, member)| member.tool(&call.tool))?;
+        tool.preview(&call.arguments).await
     }
 }
 

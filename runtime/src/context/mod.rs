@@ -100,7 +100,7 @@ pub struct Cancelled;
 /// Why [`ExecuteContext::ask`] got no approval. Passed on with `?`, each has its usual effect.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum Refusal {
+pub enum AskError {
     /// The answer was no, with this message.
     #[error("Approval was refused. {0}")]
     Denied(String),
@@ -217,11 +217,11 @@ impl ExecuteContext {
         for text in [Some(&mut progress.message), progress.phase.as_mut()].into_iter().flatten() {
             *text = cut(text, CHUNK_BYTES).into_owned();
         }
-        self.caller.tell(Chunk::Status(progress));
+        self.caller.tell(Chunk::Progress(progress));
     }
 
     /// The most bytes of a result that the model is shown.
-    pub fn output_limit(&self) -> usize {
+    pub fn max_output_bytes(&self) -> usize {
         self.caller.limits.output_bytes
     }
 
@@ -232,16 +232,16 @@ impl ExecuteContext {
     }
 
     /// Asks for approval in mid-call. The wait counts towards the call's timeout.
-    pub async fn ask(&self, question: impl Into<String>) -> Result<(), Refusal> {
-        let question = Some(cut(&question.into(), self.output_limit()).into_owned());
+    pub async fn ask(&self, question: impl Into<String>) -> Result<(), AskError> {
+        let question = Some(cut(&question.into(), self.max_output_bytes()).into_owned());
         let request = ApprovalRequest { call: self.call.call.clone(), question, preview: None };
         match self.or_cancelled(self.caller.decide(request)).await? {
             Decision::Approve | Decision::ApproveAlways(_) => Ok(()),
             Decision::ApproveWith(_) => {
-                Err(Refusal::Denied("Other arguments were asked for.".into()))
+                Err(AskError::Denied("Other arguments were asked for.".into()))
             }
-            Decision::Deny(message) => Err(Refusal::Denied(message)),
-            Decision::Halt(message) => Err(Refusal::Halted(Halt::new(message))),
+            Decision::Deny(message) => Err(AskError::Denied(message)),
+            Decision::Halt(message) => Err(AskError::Halted(Halt::new(message))),
         }
     }
 

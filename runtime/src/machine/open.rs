@@ -46,6 +46,20 @@ pub enum CallStage {
     Background,
 }
 
+impl OpenCall {
+    /// Those of these trees that wait for an answer, at any depth.
+    pub(crate) fn waiting(mut calls: Vec<Self>) -> Vec<Self> {
+        let mut next = 0;
+        while let Some(call) = calls.get_mut(next) {
+            let below = std::mem::take(&mut call.calls);
+            calls.extend(below);
+            next += 1;
+        }
+        calls.retain(|call| call.stage == CallStage::Waiting);
+        calls
+    }
+}
+
 impl State {
     pub fn open_calls(&self) -> Vec<OpenCall> {
         let open = |call: &ToolCall, run, stage| OpenCall {

@@ -57,7 +57,7 @@ impl<'a> Deltas<'a> {
     }
 
     /// More of something that is not shown, such as a call's arguments. A heartbeat is none.
-    pub fn progress(&mut self) {
+    pub fn keep_alive(&mut self) {
         self.open.get_or_insert_default();
         *lock(&self.last_heard) = Instant::now();
     }
@@ -84,7 +84,7 @@ impl<'a> Deltas<'a> {
     /// Whether this is to be passed on.
     fn hears(&mut self, text: &str) -> bool {
         if !text.is_empty() {
-            self.progress();
+            self.keep_alive();
         }
         !text.is_empty() && !self.muted
     }

@@ -289,7 +289,7 @@ impl Managed {
             Some(slots) => slots.acquire().await.ok(),
             None => None,
         };
-        deltas.progress();
+        deltas.keep_alive();
         deltas.stall_timeout = self.stall_timeout;
         let last_heard = deltas.last_heard.clone();
         let mut meter = Meter { deltas, prices: self.prices, whole: false };

@@ -37,7 +37,7 @@ struct Stream {
 impl Capture {
     /// An empty capture for the call of `cx`.
     pub fn new(cx: &ExecuteContext) -> Self {
-        let limit = cx.output_limit().saturating_sub(FRAME_BYTES);
+        let limit = cx.max_output_bytes().saturating_sub(FRAME_BYTES);
         let stream = || Mutex::new(Stream { kept: Excerpt::new(limit), pending: Vec::new() });
         Self { cx: cx.clone(), limit, stdout: stream(), stderr: stream() }
     }

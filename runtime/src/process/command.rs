@@ -57,7 +57,7 @@ const READ_BYTES: usize = 16 * 1024;
 ///
 /// # #[tokio::main] async fn main() -> Result<(), haltable::process::ProcessError> {
 /// let exit = Command::new("sort").stdin("b\na\n").run(&ExecuteContext::default()).await?;
-/// assert_eq!((exit.exit_code, exit.stdout.as_str()), (0, "a\nb\n"));
+/// assert_eq!((exit.code, exit.stdout.as_str()), (0, "a\nb\n"));
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]

@@ -11,20 +11,20 @@ pub struct Exit {
     /// Its diagnostics.
     pub stderr: String,
     /// Its exit code, or 128 plus the number of the signal that ended it.
-    pub exit_code: i32,
+    pub code: i32,
     /// How many processes it left running when it exited. They have been ended.
     pub left_running: usize,
 }
 
 impl Exit {
     /// An exit with these streams, for drivers that run their commands elsewhere.
-    pub fn new(exit_code: i32, stdout: impl Into<String>, stderr: impl Into<String>) -> Self {
-        Self { stdout: stdout.into(), stderr: stderr.into(), exit_code, left_running: 0 }
+    pub fn new(code: i32, stdout: impl Into<String>, stderr: impl Into<String>) -> Self {
+        Self { stdout: stdout.into(), stderr: stderr.into(), code, left_running: 0 }
     }
 
     /// Whether its exit code is 0.
     pub fn success(&self) -> bool {
-        self.exit_code == 0
+        self.code == 0
     }
 }
 

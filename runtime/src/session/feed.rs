@@ -167,7 +167,7 @@ fn droppable_size(event: &Event) -> usize {
         | EventKind::CallOutput { chunk: Chunk::Stdout(text) | Chunk::Stderr(text), .. } => {
             text.len()
         }
-        EventKind::CallOutput { chunk: Chunk::Status(status), .. } => {
+        EventKind::CallOutput { chunk: Chunk::Progress(status), .. } => {
             status.message.len() + status.phase.as_ref().map_or(0, String::len)
         }
         _ => return 0,

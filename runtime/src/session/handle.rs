@@ -13,7 +13,8 @@ use crate::{
     command::Command,
     error::Error,
     id::{RunId, SessionId},
-    message::{Message, ToolCall},
+    machine::OpenCall,
+    message::Message,
     model::DynModel,
     outcome::SessionStatus,
     sender::Sender,
@@ -22,7 +23,8 @@ use crate::{
 /// One conversation with an agent. Clones are handles to the same one.
 ///
 /// It ends when it is [closed](Self::close), or when its last handle is dropped and its runs are
-/// over. One that is in a store can then be [opened](crate::Runtime::open) again.
+/// over. One that is in a store can be [opened](crate::Runtime::open) again, and so outlasts its
+/// handles while it has background calls, and while its tools have state until the idle timeout.
 ///
 /// ```
 /// use haltable::{Agent, model::{ScriptedModel, Turn}};
@@ -113,9 +115,15 @@ impl Session {
         self.ask(Request::Status).await
     }
 
-    /// The calls that are at work in the background. [`Command::cancel_call`] stops one.
-    pub async fn background(&self) -> Result<Vec<ToolCall>, Error> {
-        self.ask(Request::Background).await
+    /// The tree of calls that have no result yet, or are at work in the background.
+    /// [`Command::cancel_call`] stops one.
+    pub async fn open_calls(&self) -> Result<Vec<OpenCall>, Error> {
+        self.ask(Request::OpenCalls).await
+    }
+
+    /// The calls that wait for approval, those of sub-agents too. [`Command::answer`] answers one.
+    pub async fn approvals(&self) -> Result<Vec<OpenCall>, Error> {
+        self.open_calls().await.map(OpenCall::waiting)
     }
 
     /// Waits until no run is under way or queued.

@@ -15,8 +15,8 @@ use crate::{
     context::Stop,
     error::Error,
     id::{CallId, RunId},
-    machine::Input,
-    message::{Message, ToolCall},
+    machine::{Input, OpenCall},
+    message::Message,
     model::DynModel,
     outcome::{CallResult, Outcome, SessionStatus},
 };
@@ -69,7 +69,7 @@ pub(super) enum Request {
     SetModel(DynModel, Reply<()>),
     Transcript(Reply<Arc<Vec<Message>>>),
     Status(Reply<SessionStatus>),
-    Background(Reply<Vec<ToolCall>>),
+    OpenCalls(Reply<Vec<OpenCall>>),
     /// Answered when no work is under way, and with `for_idle` no approval is waited for either.
     Wait {
         for_idle: bool,
@@ -97,7 +97,7 @@ impl Request {
             Self::Command(_, _, reply) => _ = reply.send(Err(error)),
             Self::Resume(reply) => _ = reply.send(Err(error)),
             Self::Import(_, reply) | Self::SetModel(_, reply) => _ = reply.send(Err(error)),
-            Self::Background(reply) => _ = reply.send(Err(error)),
+            Self::OpenCalls(reply) => _ = reply.send(Err(error)),
             Self::Transcript(reply) => _ = reply.send(Err(error)),
             Self::Status(reply) | Self::Wait { reply, .. } => _ = reply.send(Err(error)),
         }

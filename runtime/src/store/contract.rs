@@ -51,7 +51,7 @@ pub trait Store: Send + Sync + 'static {
     /// Sets a session's name, user and metadata, creating it if need be.
     ///
     /// It fails with [`StoreError::NameTaken`] if another session has that name.
-    fn put(&self, info: &SessionInfo) -> impl Future<Output = Result<(), StoreError>> + Send;
+    fn save(&self, info: &SessionInfo) -> impl Future<Output = Result<(), StoreError>> + Send;
 
     /// The session whose name, or whose id as text, is `key`.
     fn find(
@@ -114,7 +114,7 @@ behind_a_pointer! {
     fn release(session: SessionId, epoch: u64) -> ();
     fn append(session: SessionId, epoch: u64, position: u64, entries: &'a [Entry], status: SessionStatus) -> ();
     fn read(session: SessionId, position: u64, limit: usize) -> Vec<Entry>;
-    fn put(info: &'a SessionInfo) -> ();
+    fn save(info: &'a SessionInfo) -> ();
     fn find(key: &'a str) -> Option<SessionInfo>;
     fn list(filter: &'a Filter, limit: usize) -> Vec<SessionInfo>;
     fn count(filter: &'a Filter) -> usize;

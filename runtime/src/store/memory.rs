@@ -71,7 +71,7 @@ impl Store for MemoryStore {
         Ok(entries.iter().skip(position as usize).take(limit).cloned().collect())
     }
 
-    async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
+    async fn save(&self, info: &SessionInfo) -> Result<(), StoreError> {
         let mut sessions = lock(&self.0);
         if info.name.is_some()
             && sessions.values().any(|kept| kept.info.name == info.name && kept.info.id != info.id)

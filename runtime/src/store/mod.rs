@@ -3,7 +3,6 @@
 //! A session appends each fact to its journal before it acts on it. Its subscribers read their
 //! lasting events from there, and after a crash its state is folded from there.
 
-mod archive;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod columns;
 mod contract;
@@ -15,11 +14,11 @@ mod info;
 mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod snapshot;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod transfer;
 
-pub use archive::Archive;
 pub use contract::Store;
 pub(crate) use contract::{DynStore, Pending, read_all};
 pub use filter::Filter;
@@ -27,6 +26,7 @@ pub use info::SessionInfo;
 pub use memory::MemoryStore;
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;
+pub use snapshot::Snapshot;
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteStore;
 pub(crate) use transfer::transfer;

@@ -1,8 +1,8 @@
 //! Moves a session from one store to another.
 
 use super::{
-    archive::Archive,
     contract::{DynStore, read_all},
+    snapshot::Snapshot,
 };
 use crate::{
     entry::Entry,
@@ -19,7 +19,7 @@ pub(crate) async fn transfer(
     let epoch = from.claim(id).await?;
     let moved = async {
         let info = from.find(&id.to_string()).await?.ok_or(StoreError::NotFound)?;
-        copy(&Archive::new(info, entries(from, id).await?)?, to).await?;
+        copy(&Snapshot::new(info, entries(from, id).await?)?, to).await?;
         Ok(from.delete(id).await?)
     };
     let moved = moved.await;
@@ -29,8 +29,8 @@ pub(crate) async fn transfer(
     moved
 }
 
-async fn copy(archive: &Archive, to: &dyn DynStore) -> Result<(), Error> {
-    let (info, all) = (archive.info(), &archive.0.entries);
+async fn copy(snapshot: &Snapshot, to: &dyn DynStore) -> Result<(), Error> {
+    let (info, all) = (snapshot.info(), &snapshot.0.entries);
     if let Some(name) = &info.name
         && to.find(name).await?.is_some_and(|other| other.id != info.id)
     {
@@ -48,7 +48,7 @@ async fn copy(archive: &Archive, to: &dyn DynStore) -> Result<(), Error> {
             return Err(Error::Refused(fault.into()));
         };
         to.append(info.id, epoch, there.len() as u64, rest, info.status).await?;
-        Ok(to.put(info).await?)
+        Ok(to.save(info).await?)
     };
     let written = write.await;
     to.release(info.id, epoch).await?;

@@ -126,7 +126,7 @@ impl ToolActor {
         if let Ok(slot) = slots.clone().try_acquire_owned() {
             return self.start(*call, Some(slot), me);
         }
-        call.job.caller.tell(Chunk::Status(Progress::new("waiting for a free slot")));
+        call.job.caller.tell(Chunk::Progress(Progress::new("waiting for a free slot")));
         tokio::spawn(async move {
             tokio::select! {
                 biased;

@@ -240,12 +240,12 @@ impl<A: Args> ToolBuilder<A> {
     }
 
     /// Replaces the JSON Schema of the arguments. Its root must be an object.
-    pub fn schema(self, schema: Value) -> Self {
+    pub fn parameters(self, schema: Value) -> Self {
         Self { parameters: schema, ..self }
     }
 
     /// Declares the shape of the tool's data.
-    pub fn output_schema<T: JsonSchema>(self) -> Self {
+    pub fn output<T: JsonSchema>(self) -> Self {
         Self { output_schema: Some(derive_output::<T>()), ..self }
     }
 

@@ -223,13 +223,13 @@ impl Report {
         self.lines.retain(|line| !line.is_empty());
         let text = if self.lines.is_empty() { "(no output)".into() } else { self.lines.join("\n") };
         let Output { mut data, mut metadata, images, .. } = self.output;
-        fit(&mut data, cx.output_limit());
+        fit(&mut data, cx.max_output_bytes());
         metadata.insert(DURATION.into(), (took.as_millis() as u64).into());
         CallResult {
             data,
             metadata,
             images,
-            ..CallResult::new(self.status, cut(&text, cx.output_limit()))
+            ..CallResult::new(self.status, cut(&text, cx.max_output_bytes()))
         }
     }
 }

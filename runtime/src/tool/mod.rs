@@ -46,8 +46,8 @@ pub(crate) use standalone::Terms;
 pub use standalone::{Execution, OutputStream};
 
 pub use crate::{
-    bound::{Excerpt, fit},
-    context::{Cancelled, Refusal},
+    bound::{Excerpt, cut, fit},
+    context::{AskError, Cancelled},
     event::{Chunk, Progress},
     outcome::CancelReason,
     policy::{Exposure, Nature},

@@ -253,7 +253,7 @@ impl Stream for OutputStream {
             && let missed @ 1.. = self.missed.swap(0, Ordering::Relaxed)
         {
             let notice = Progress::new(format!("{missed} chunks were missed")).phase("lagged");
-            return Poll::Ready(Some(Chunk::Status(notice)));
+            return Poll::Ready(Some(Chunk::Progress(notice)));
         }
         self.chunks.poll_recv(context)
     }

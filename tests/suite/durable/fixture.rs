@@ -11,7 +11,7 @@ use haltable::{
     SessionTool, ToolError, Usage,
     hook::{Draft, Hook, HookContext, Veto},
     model::{DynModel, Message, Opaque, Part, Prices, Reply, ScriptedModel, Turn},
-    store::{Archive, SessionInfo, SqliteStore},
+    store::{SessionInfo, Snapshot, SqliteStore},
 };
 use serde_json::{Value, json};
 
@@ -127,7 +127,8 @@ async fn write_files(fixtures: &Path, folder: &Path) {
     let file = folder.join("new.db");
     let runtime = Runtime::with_store(SqliteStore::open(&file).unwrap());
     write(&runtime).await;
-    let export = runtime.archive(runtime.find("waiting").await.unwrap().unwrap().id).await.unwrap();
+    let export =
+        runtime.snapshot(runtime.find("waiting").await.unwrap().unwrap().id).await.unwrap();
     fs::write(fixtures.join(format!("export-{FORMAT}.json")), export.to_json()).unwrap();
     fs::write(
         fixtures.join(format!("store-{FORMAT}.json")),
@@ -145,8 +146,8 @@ async fn write_files(fixtures: &Path, folder: &Path) {
 async fn contents(runtime: &Runtime) -> Value {
     let mut sessions = Vec::new();
     for info in runtime.list(&Default::default(), usize::MAX).await.unwrap() {
-        let (archive, session) = (
-            runtime.archive(info.id).await.unwrap(),
+        let (snapshot, session) = (
+            runtime.snapshot(info.id).await.unwrap(),
             runtime
                 .open(Agent::builder(ScriptedModel::new([])).build().unwrap(), info.id)
                 .await
@@ -155,7 +156,7 @@ async fn contents(runtime: &Runtime) -> Value {
         let (events, transcript) = (session.subscribe_from(0), session.transcript().await.unwrap());
         session.close().await;
         let events = events.collect::<Vec<_>>().await;
-        sessions.push(json!({"info": info, "status": archive.status(), "transcript": transcript, "events": events}));
+        sessions.push(json!({"info": info, "status": snapshot.status(), "transcript": transcript, "events": events}));
     }
     sessions.into()
 }
@@ -207,6 +208,6 @@ async fn a_store_of_each_format_opens_whole_and_goes_on() {
     );
 
     let export =
-        Archive::from_json(&fs::read_to_string(fixtures.join("export-1.json")).unwrap()).unwrap();
+        Snapshot::from_json(&fs::read_to_string(fixtures.join("export-1.json")).unwrap()).unwrap();
     assert_eq!(export.status(), SessionStatus::Waiting);
 }

@@ -88,7 +88,7 @@ async fn odd_json_is_kept_and_one_damaged_session_spares_the_others() {
         assert_eq!(runtime.list(&Filter::new(), 9).await.unwrap().len(), 2);
         runtime.delete(session.id()).await.unwrap();
     }
-    let stored = runtime.archive(whole.id()).await.unwrap().transcript();
+    let stored = runtime.snapshot(whole.id()).await.unwrap().transcript();
     assert_eq!(stored, whole.transcript().await.unwrap());
 }
 

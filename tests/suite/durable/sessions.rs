@@ -226,18 +226,18 @@ async fn an_import_keeps_a_pending_approval_and_a_fork_does_not() {
         (Runtime::with_store(MemoryStore::default()), gated().0.build().unwrap());
     let mut run = runtime.spawn(&agent).run("Go.");
     asking(&mut run).await;
-    let archive = runtime.archive(run.session().id()).await.unwrap();
-    assert_eq!(unpaired(&archive.clone().fork().transcript()), None);
+    let snapshot = runtime.snapshot(run.session().id()).await.unwrap();
+    assert_eq!(unpaired(&snapshot.clone().fork().transcript()), None);
 
-    for (archive, name, status) in [
-        (archive.clone(), "copy", SessionStatus::Waiting),
-        (archive.clone().fork(), "fork", SessionStatus::Idle),
+    for (snapshot, name, status) in [
+        (snapshot.clone(), "copy", SessionStatus::Waiting),
+        (snapshot.clone().fork(), "fork", SessionStatus::Idle),
     ] {
-        let id = runtime.restore(archive, Some(name)).await.unwrap();
+        let id = runtime.restore(snapshot, Some(name)).await.unwrap();
         assert_eq!(runtime.open(agent.clone(), id).await.unwrap().status().await.unwrap(), status);
     }
     assert!(matches!(
-        runtime.restore(archive, Some("copy")).await,
+        runtime.restore(snapshot, Some("copy")).await,
         Err(Error::Store(StoreError::NameTaken))
     ));
     runtime.delete(run.session().id()).await.unwrap();

@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use haltable::{
     Agent, Error, Runtime, SessionStatus,
     model::{ScriptedModel, Turn},
-    store::{Archive, Entry, Filter, MemoryStore, SessionInfo, SqliteStore, Store, StoreError},
+    store::{Entry, Filter, MemoryStore, SessionInfo, Snapshot, SqliteStore, Store, StoreError},
 };
 use rusqlite::Connection;
 use serde_json::json;
@@ -49,16 +49,16 @@ pub async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
         ) && matches!(store.claim(id).await, Err(StoreError::Busy))
     );
 
-    store.put(&info).await.unwrap();
+    store.save(&info).await.unwrap();
     assert!(matches!(
-        store.put(&SessionInfo::new().name("a'; --")).await,
+        store.save(&SessionInfo::new().name("a'; --")).await,
         Err(StoreError::NameTaken)
     ));
     for key in ["a'; --".into(), id.to_string()] {
         assert_eq!(other.find(&key).await.unwrap().unwrap().metadata, info.metadata);
     }
     let second = SessionInfo::new().user("o'b");
-    store.put(&second).await.unwrap();
+    store.save(&second).await.unwrap();
     other.append(id, later, 3, &entries, SessionStatus::Waiting).await.unwrap();
     let listed = async |filter: Filter| {
         let listed = store.list(&filter, 9).await.unwrap();
@@ -70,7 +70,7 @@ pub async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
     assert_eq!(listed(Filter::new().before(first.updated, first.id)).await, [second.id]);
     assert_eq!(listed(Filter::new().user("o'b")).await, [second.id]);
     assert_eq!(listed(Filter::new().user("o'b").unfinished()).await, []);
-    store.put(&info).await.unwrap();
+    store.save(&info).await.unwrap();
     assert_eq!(listed(Filter::new().waiting()).await, [id]);
     other.append(id, later, 6, &entries, SessionStatus::Running).await.unwrap();
     assert_eq!(listed(Filter::new().waiting()).await, []);
@@ -137,7 +137,7 @@ fn a_newer_store_and_a_file_that_is_none_are_refused_untouched() {
     }
     assert!(snapshot() == before);
     assert_has(
-        &Archive::from_json(r#"{"haltable_session": 99}"#).unwrap_err().to_string(),
+        &Snapshot::from_json(r#"{"haltable_session": 99}"#).unwrap_err().to_string(),
         "newer haltable",
     );
 }
@@ -181,9 +181,9 @@ async fn arguments_as_deep_as_json_allows_spoil_no_journal() {
         &probing(json!([(0..126).fold(json!(0.1), |inner, _| json!([inner]))])).0.build().unwrap(),
     );
     session.run("Go.").await.unwrap();
-    let archive =
-        Archive::from_json(&runtime.archive(session.id()).await.unwrap().to_json()).unwrap();
-    assert_eq!(archive.transcript(), session.transcript().await.unwrap());
+    let snapshot =
+        Snapshot::from_json(&runtime.snapshot(session.id()).await.unwrap().to_json()).unwrap();
+    assert_eq!(snapshot.transcript(), session.transcript().await.unwrap());
 }
 
 #[tokio::test]
@@ -214,7 +214,7 @@ async fn a_store_whose_log_was_removed_acknowledges_no_write_and_none_removes_an
     let store = SqliteStore::open(path("code")).unwrap();
     fs::remove_file(path("code-wal")).unwrap();
     assert_has(
-        &store.put(&SessionInfo::new()).await.unwrap_err().to_string(),
+        &store.save(&SessionInfo::new()).await.unwrap_err().to_string(),
         "log file was removed",
     );
     assert!(path("code-owners/list.txt").exists());

@@ -120,7 +120,7 @@ async fn a_server_that_cannot_be_told_which_tool_is_offered_only_that() {
 async fn sent_schema(dialect: Dialect, schema: Value) -> Value {
     let server = Server::new([says("Done.")]);
     go(agent_on(server.openai().dialect(dialect))
-        .tool(DynTool::declare("t", async |_: Arguments| Ok(())).schema(schema)))
+        .tool(DynTool::declare("t", async |_: Arguments| Ok(())).parameters(schema)))
     .await
     .unwrap();
     server.requests().remove(0).body["tools"][1]["function"]["parameters"].take()

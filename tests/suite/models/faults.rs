@@ -38,7 +38,7 @@ impl Model for Slow {
         deltas.usage(Usage::new(7, 0));
         for _ in 0..request.messages[0].text().parse().unwrap() {
             sleep(Duration::from_secs(1)).await;
-            deltas.progress();
+            deltas.keep_alive();
         }
         Ok(Reply::new().text("Done."))
     }

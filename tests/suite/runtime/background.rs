@@ -43,7 +43,10 @@ async fn ended(events: &mut Events) -> CallStatus {
 }
 
 async fn names(session: &Session) -> Vec<Value> {
-    session.background().await.unwrap().iter().map(|call| call.arguments["name"].clone()).collect()
+    let open = session.open_calls().await.unwrap().into_iter();
+    open.filter(|open| open.stage == haltable::CallStage::Background)
+        .map(|open| open.call.arguments["name"].clone())
+        .collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -149,7 +152,10 @@ async fn one_that_the_user_stops_wakes_nobody_and_the_model_hears_of_it_later() 
     let (agent, model, _) = agent([in_background(), Turn::text("Started."), Turn::text("I see.")]);
     let session = agent.spawn();
     session.run("Go.").await.unwrap();
-    session.send(Command::cancel_call(session.background().await.unwrap()[0].id)).await.unwrap();
+    session
+        .send(Command::cancel_call(session.open_calls().await.unwrap()[0].call.id))
+        .await
+        .unwrap();
     sleep(DAY).await;
     session.run("Well?").await.unwrap();
     assert_has(

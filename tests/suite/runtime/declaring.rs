@@ -50,7 +50,7 @@ fn each_part_can_be_overridden() {
         .name("get")
         .description("Gets.")
         .version("2")
-        .output_schema::<bool>()
+        .output::<bool>()
         .build()
         .unwrap();
     assert_eq!((tool.name(), tool.description(), tool.version()), ("get", "Gets.", Some("2")));
@@ -80,8 +80,9 @@ async fn a_tool_is_declared_at_run_time_by_parameters_or_by_a_schema() {
     let by_parameters =
         declared("sum").param("terms", ParamType::array(ParamType::Number), "What to add.", true);
     let terms = json!({"type": "array", "items": {"type": "number"}});
-    let by_schema = declared("sum")
-        .schema(json!({"type": "object", "properties": {"terms": terms}, "required": ["terms"]}));
+    let by_schema = declared("sum").parameters(
+        json!({"type": "object", "properties": {"terms": terms}, "required": ["terms"]}),
+    );
     for tool in [by_parameters, by_schema].map(|tool| tool.build().unwrap()) {
         assert_eq!(tool.call(json!({"terms": ["1.5", 2]})).await.data, json!({"terms": [1.5, 2]}));
         assert_has(&tool.call(json!({})).await.output, "`terms` (array) is required");
@@ -95,7 +96,7 @@ fn a_declaration_that_cannot_work_says_why() {
     assert_has(&declared("a b").build().unwrap_err().to_string(), "needs a name");
     assert_has(&taking::<String>().build().unwrap_err().to_string(), "must take an object");
     assert_has(
-        &declared("x").schema(outside).build().unwrap_err().to_string(),
+        &declared("x").parameters(outside).build().unwrap_err().to_string(),
         "schema that is not valid",
     );
     assert_has(&declared("x").concurrency(0).build().unwrap_err().to_string(), "concurrency of 0");

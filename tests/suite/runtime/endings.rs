@@ -67,7 +67,7 @@ async fn a_run_that_is_kept_as_waiting_has_its_usage_and_its_first_deadline() {
     let runtime = Runtime::with_store(MemoryStore::default());
     let mut run = runtime.spawn(&lasting(1)).run("Go.");
     let (id, _) = (run.session().id(), asking(&mut run).await);
-    let deadline = async || runtime.archive(id).await.unwrap().open_calls()[0].expires.unwrap();
+    let deadline = async || runtime.snapshot(id).await.unwrap().open_calls()[0].expires.unwrap();
     let first = deadline().await;
     runtime.close(id).await;
     assert_eq!(run.await.unwrap().usage.total_tokens(), 10);

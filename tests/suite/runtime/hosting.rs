@@ -131,8 +131,8 @@ async fn the_store_knows_what_is_open() {
     let status = async || runtime.find(&id.to_string()).await.unwrap().unwrap().status;
     sleep(Duration::from_secs(1)).await;
 
-    let archive = runtime.archive(id).await.unwrap();
-    let open = archive.open_calls().into_iter();
+    let snapshot = runtime.snapshot(id).await.unwrap();
+    let open = snapshot.open_calls().into_iter();
     assert_eq!(
         Vec::from_iter(open.map(|call| (call.stage, call.roles.concat(), call.expires.is_some()))),
         [
@@ -143,7 +143,7 @@ async fn the_store_knows_what_is_open() {
         ]
     );
     assert_eq!(
-        (archive.open_usage().unwrap().total_tokens(), status().await),
+        (snapshot.open_usage().unwrap().total_tokens(), status().await),
         (10, SessionStatus::Waiting)
     );
     run.session().send(Command::cancel_call(gated)).await.unwrap();
@@ -174,7 +174,7 @@ async fn a_drain_waits_only_for_work_that_ends_by_itself_and_starts_no_more() {
             stored(replying(first).sub_agent(slow.clone()).sub_agent(gated.clone()));
         sleep(Duration::from_secs(1)).await;
         let replies = async || {
-            let transcript = runtime.archive(run.session().id()).await.unwrap().transcript();
+            let transcript = runtime.snapshot(run.session().id()).await.unwrap().transcript();
             transcript.iter().filter(|message| message.text() == "Done.").count()
         };
         let (before, began) = (replies().await, Instant::now());

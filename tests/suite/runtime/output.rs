@@ -35,7 +35,7 @@ async fn a_mismatch_is_explained_until_the_answer_fits() {
             .await
             .unwrap();
     assert_eq!(
-        (outcome.value(), &*outcome.text, &*log.read()),
+        (outcome.output(), &*outcome.text, &*log.read()),
         (invoice(), r#"{"total":7,"from":"10.0.0.1"}"#, "+x x")
     );
 
@@ -53,7 +53,7 @@ async fn an_answer_that_is_written_out_counts_too() {
     let model = ScriptedModel::new([Turn::text(
         "Here:\n```json\n{\"total\": 7, \"from\": \"10.0.0.1\"}\n```",
     )]);
-    assert_eq!(go(Agent::builder(model).output::<Invoice>()).await.unwrap().value(), invoice());
+    assert_eq!(go(Agent::builder(model).output::<Invoice>()).await.unwrap().output(), invoice());
 }
 
 #[tokio::test(start_paused = true)]

@@ -42,7 +42,7 @@ impl Store for Slow {
         fn claim(id: SessionId) -> u64;
         fn release(id: SessionId, epoch: u64) -> ();
         fn append(id: SessionId, epoch: u64, at: u64, new: &[Entry], status: SessionStatus) -> ();
-        fn put(info: &SessionInfo) -> ();
+        fn save(info: &SessionInfo) -> ();
         fn find(key: &str) -> Option<SessionInfo>;
         fn list(filter: &Filter, limit: usize) -> Vec<SessionInfo>;
         fn count(filter: &Filter) -> usize;

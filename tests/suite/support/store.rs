@@ -44,8 +44,8 @@ where
         self.0.read(session, position, limit).await
     }
 
-    async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
-        self.0.put(info).await
+    async fn save(&self, info: &SessionInfo) -> Result<(), StoreError> {
+        self.0.save(info).await
     }
 
     async fn find(&self, key: &str) -> Result<Option<SessionInfo>, StoreError> {

@@ -92,7 +92,7 @@ async fn state_lasts_for_a_session_and_is_its_own() {
 async fn the_builder_sets_the_shell_up() {
     let tool = BashTool::new()
         .user("ada")
-        .host("engine")
+        .hostname("engine")
         .env("TOKEN", "hush")
         .file("notes/a.txt", "one\n")
         .file("/etc/b.bin", [0, 255]);

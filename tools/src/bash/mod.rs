@@ -1,5 +1,6 @@
 //! `bash_tool`: a virtual bash, with files in memory, no processes and no network.
 
+mod args;
 mod builtins;
 mod guard;
 mod interpreter;
@@ -8,16 +9,15 @@ mod mount;
 mod settings;
 mod shell;
 
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use haltable::{
     BuildError, DynTool,
-    tool::{Exposure, IntoTool, Nature},
+    tool::{Exposure, IntoTool},
 };
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use crate::exit;
+use args::Args;
 use settings::Settings;
 use shell::Shell;
 
@@ -79,8 +79,8 @@ impl BashTool {
         self
     }
 
-    /// Sets the host's name, which is `sandbox` by default.
-    pub fn host(mut self, name: impl Into<String>) -> Self {
+    /// Sets the machine's name, which is `sandbox` by default.
+    pub fn hostname(mut self, name: impl Into<String>) -> Self {
         self.0.host = name.into();
         self
     }
@@ -139,7 +139,7 @@ impl IntoTool for BashTool {
         let builder = DynTool::builder(move || Shell::new(shared.clone()))
             .name("bash_tool")
             .version(env!("CARGO_PKG_VERSION"))
-            .output_schema::<exit::Data>()
+            .output::<exit::Data>()
             .exposes(settings.has_host_data().then_some(Exposure::PrivateData))
             .nature(Args::nature);
         let builder = WORDINGS
@@ -153,21 +153,5 @@ impl IntoTool for BashTool {
 impl fmt::Debug for BashTool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BashTool").field("mounts", &self.0.mounts).finish_non_exhaustive()
-    }
-}
-
-/// Runs commands in a virtual bash with the usual text tools. Its files are in memory; no network, no other programs. Variables and files are kept between calls.
-#[derive(Deserialize, JsonSchema)]
-struct Args {
-    commands: String,
-    /// Seconds.
-    #[schemars(extend("exclusiveMinimum" = 0))]
-    timeout: Option<f64>,
-}
-
-impl Args {
-    fn nature(&self) -> Nature {
-        let timeout = self.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        timeout.into_iter().fold(Nature::reads(), Nature::timeout)
     }
 }

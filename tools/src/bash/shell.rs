@@ -10,7 +10,7 @@ use haltable::{
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Args,
+    args::Args,
     guard::Guard,
     interpreter::{Ending, Script, State},
     settings::Settings,

@@ -18,9 +18,9 @@ use super::{
     call::{Call, tool},
     driver::{BrowserDriver, Query, Step, StepAction, Tab},
     engine::Browser,
-    error::{BrowserError, Code},
+    error::{BrowserError, ErrorCode},
     grant::{Grant, Proposal},
-    lock,
+    lock::lock,
     observation::Observation,
     operations::Operation,
     report::{Report, Status},
@@ -102,7 +102,7 @@ impl<D: BrowserDriver> Browser<D> {
             Some(at) => format!("Step {} needs a `value`.", at + 1),
             None => return Ok(()),
         };
-        Err(BrowserError::new(Code::InvalidSteps, fault))
+        Err(BrowserError::new(ErrorCode::InvalidSteps, fault))
     }
 
     async fn act_on(
@@ -118,7 +118,7 @@ impl<D: BrowserDriver> Browser<D> {
             call.check_budget()?;
             call.limited(self.refuse_repeat(&proposal)).await?;
             let missing =
-                || BrowserError::new(Code::GrantMissing, "The host has not granted this.");
+                || BrowserError::new(ErrorCode::GrantMissing, "The host has not granted this.");
             grant.ok_or_else(missing)?.redeem(&proposal)?;
 
             let mut tab = call.tab();
@@ -135,9 +135,9 @@ impl<D: BrowserDriver> Browser<D> {
         let is_same = |open: &Operation| {
             (&open.actor, &open.run, &open.digest) == (&proposal.actor, &proposal.run, &digest)
         };
-        match self.to_review().await.map_err(store_failed)?.into_iter().find(is_same) {
+        match self.unreviewed().await.map_err(store_failed)?.into_iter().find(is_same) {
             Some(Operation { id, .. }) => Err(BrowserError::new(
-                Code::NeedsReview,
+                ErrorCode::NeedsReview,
                 format!("This action may have taken effect already, as {id}. Tell the user."),
             )),
             None => Ok(()),
@@ -155,12 +155,12 @@ async fn carry_out<D: BrowserDriver>(
     let place = call.read(tab, &Query::Place).await?.url;
     if host(&place) != host(&proposal.url) {
         let message = format!("Nothing was done, since the URL led to another host: {place}");
-        return Err(BrowserError::new(Code::Redirected, message));
+        return Err(BrowserError::new(ErrorCode::Redirected, message));
     }
     let store = &call.browser.store;
     let operation =
         Operation { digest: Some(proposal.digest()), ..call.operation(Status::Unknown) };
-    store.put(operation).await.map_err(store_failed)?;
+    store.save(operation).await.map_err(store_failed)?;
 
     let mut dispatched = 0;
     let page = async {
@@ -193,11 +193,11 @@ async fn carry_out<D: BrowserDriver>(
 fn is_refusal(error: &BrowserError) -> bool {
     matches!(
         error.code,
-        Code::ElementNotFound
-            | Code::ElementUnusable
-            | Code::SchemeDenied
-            | Code::HostDenied
-            | Code::AddressDenied
+        ErrorCode::ElementNotFound
+            | ErrorCode::ElementUnusable
+            | ErrorCode::SchemeDenied
+            | ErrorCode::HostDenied
+            | ErrorCode::AddressDenied
     )
 }
 
@@ -208,7 +208,7 @@ fn host(url: &str) -> Option<(String, Option<u16>)> {
 
 fn store_failed(error: io::Error) -> BrowserError {
     let message = format!("Nothing was done, since the operation store failed: {error}.");
-    BrowserError::new(Code::StoreFailed, message)
+    BrowserError::new(ErrorCode::StoreFailed, message)
 }
 
 impl<'a> InFlight<'a> {

@@ -5,7 +5,7 @@ use std::{
     sync::Mutex,
 };
 
-use super::lock;
+use super::lock::lock;
 
 /// No tool hears of a run's end, so beyond this many the oldest is forgotten.
 const MAX_RUNS: usize = 10_000;

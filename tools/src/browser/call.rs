@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use chrono::{SecondsFormat, Utc};
 use haltable::{
+    __private::json_len,
     DynTool, ExecuteContext,
     tool::{Exposure, Handler, ToolBuilder},
 };
@@ -14,8 +15,8 @@ use url::Url;
 use super::{
     driver::{BrowserDriver, Query, Tab},
     engine::Browser,
-    error::{BrowserError, Code},
-    observation::{Observation, json_len, shorten},
+    error::{BrowserError, ErrorCode},
+    observation::{Observation, shorten},
     operations::Operation,
     report::{Provenance, Report, Status},
 };
@@ -92,7 +93,7 @@ impl<'a, D: BrowserDriver> Call<'a, D> {
         let left = time.saturating_sub(self.began.elapsed());
         self.cx.or_cancelled(timeout(left, work)).await?.unwrap_or_else(|_| {
             let message = format!("It took over {time:?}, so it was stopped and its page closed.");
-            Err(BrowserError::new(Code::TimedOut, message))
+            Err(BrowserError::new(ErrorCode::TimedOut, message))
         })
     }
 
@@ -103,7 +104,7 @@ impl<'a, D: BrowserDriver> Call<'a, D> {
             return Ok(());
         }
         let message = format!("This run has read its {limit} bytes. Answer with what you have.");
-        Err(BrowserError::new(Code::BudgetExhausted, message))
+        Err(BrowserError::new(ErrorCode::BudgetExhausted, message))
     }
 
     /// Reads the page, if it is one that the policy allows, and redacts it.
@@ -115,7 +116,10 @@ impl<'a, D: BrowserDriver> Call<'a, D> {
         let mut page = self.limited(tab.read(query)).await?;
         self.provenance.final_url = Some(shown(self.browser, &page.url, URL_BYTES));
         let url = Url::parse(&page.url).map_err(|error| {
-            BrowserError::new(Code::InvalidUrl, format!("The page's URL cannot be read: {error}."))
+            BrowserError::new(
+                ErrorCode::InvalidUrl,
+                format!("The page's URL cannot be read: {error}."),
+            )
         })?;
         self.browser.policy.check_place(&url)?;
         let policy = self.browser.policy.clone();
@@ -213,7 +217,7 @@ impl<'a, D: BrowserDriver> Call<'a, D> {
             BrowserError::new(error.code, shown(self.browser, &error.message, MESSAGE_BYTES))
         });
         if self.status == Status::CleanupPending
-            && let Err(error) = self.browser.store.put(self.operation(self.status)).await
+            && let Err(error) = self.browser.store.save(self.operation(self.status)).await
         {
             tracing::warn!(%error, "a page that did not close could not be listed for review");
         }
@@ -224,7 +228,7 @@ impl<'a, D: BrowserDriver> Call<'a, D> {
     fn allot(&self, wanted: usize) -> usize {
         let limits = self.browser.policy.limits();
         let frame = FRAME_BYTES + json_len(&self.provenance);
-        let room = limits.result_bytes.min(self.cx.output_limit()).saturating_sub(frame);
+        let room = limits.result_bytes.min(self.cx.max_output_bytes()).saturating_sub(frame);
         let wanted = wanted.min(room).min(self.max_bytes);
         self.browser.shared.budgets.take(&self.run, wanted, limits.run_bytes)
     }

@@ -12,7 +12,7 @@ use super::{
     budget::Budgets,
     chromium::Chromium,
     driver::BrowserDriver,
-    lock,
+    lock::lock,
     operations::{DynStore, MemoryOperations, Operation, OperationStore},
     policy::Policy,
 };
@@ -49,17 +49,17 @@ impl<D: BrowserDriver> Browser<D> {
     }
 
     /// Says who browses, for grants and reviews. By default it is the call's session.
-    pub fn actor(self, id: impl Into<String>) -> Self {
+    pub fn actor_id(self, id: impl Into<String>) -> Self {
         Self { actor: Some(id.into()), ..self }
     }
 
     /// Says in which run, for grants, reviews and the run's budget. By default it is the call's.
-    pub fn run(self, id: impl Into<String>) -> Self {
+    pub fn run_id(self, id: impl Into<String>) -> Self {
         Self { run: Some(id.into()), ..self }
     }
 
     /// The operations that ended as `unknown` or `cleanup_pending`, the oldest first.
-    pub async fn to_review(&self) -> io::Result<Vec<Operation>> {
+    pub async fn unreviewed(&self) -> io::Result<Vec<Operation>> {
         let began = lock(&self.shared.in_flight).clone();
         let mut all = self.store.list().await?;
         let running = lock(&self.shared.in_flight);

@@ -10,7 +10,7 @@ use serde::Serialize;
 #[non_exhaustive]
 pub struct BrowserError {
     /// What sort of failure it was.
-    pub code: Code,
+    pub code: ErrorCode,
     /// The cause and the remedy.
     pub message: String,
 }
@@ -19,7 +19,7 @@ pub struct BrowserError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Code {
+pub enum ErrorCode {
     /// The URL cannot be read, is too long, or holds credentials.
     InvalidUrl,
     /// The URL is neither http nor https.
@@ -70,23 +70,23 @@ pub enum Code {
 
 impl BrowserError {
     /// An error whose message names the cause and the remedy.
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }
 
     pub(super) fn no_page() -> Self {
-        Self::new(Code::NoPage, "No page is open. Visit one first.")
+        Self::new(ErrorCode::NoPage, "No page is open. Visit one first.")
     }
 
     /// Whether the page may be in the middle of something, and so has to be closed.
     pub(super) fn is_interruption(&self) -> bool {
-        matches!(self.code, Code::Cancelled | Code::TimedOut | Code::Crashed)
+        matches!(self.code, ErrorCode::Cancelled | ErrorCode::TimedOut | ErrorCode::Crashed)
     }
 }
 
 impl From<Cancelled> for BrowserError {
     fn from(_: Cancelled) -> Self {
-        Self::new(Code::Cancelled, "It was stopped, and its page is closed.")
+        Self::new(ErrorCode::Cancelled, "It was stopped, and its page is closed.")
     }
 }
 

@@ -3,14 +3,15 @@
 use std::fmt;
 
 use haltable::{
+    __private::json_len,
     Agent, BuildError, Error, Outcome, Run, RunStatus,
     model::{DynModel, ToolChoice},
 };
 use serde_json::{Value, json};
 
 use super::{
-    error::{BrowserError, Code},
-    observation::{Observation, json_len},
+    error::{BrowserError, ErrorCode},
+    observation::Observation,
 };
 
 const MAX_BYTES: usize = 16_384;
@@ -64,11 +65,11 @@ impl Extraction {
             Ok(Outcome { text: fault, .. }) | Err(Error::Unanswered(fault)) => fault,
             Err(error) => {
                 let message = format!("The model that extracts failed: {error}");
-                return Err(BrowserError::new(Code::ModelFailed, message));
+                return Err(BrowserError::new(ErrorCode::ModelFailed, message));
             }
         };
         let message = format!("What was extracted does not fit the schema. {fault}");
-        Err(BrowserError::new(Code::SchemaMismatch, message))
+        Err(BrowserError::new(ErrorCode::SchemaMismatch, message))
     }
 }
 

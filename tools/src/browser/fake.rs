@@ -11,8 +11,8 @@ use url::Url;
 
 use super::{
     driver::{BrowserDriver, Query, Step, StepAction, Tab},
-    error::{BrowserError, Code},
-    lock,
+    error::{BrowserError, ErrorCode},
+    lock::lock,
     observation::{Element, Observation},
     policy::Policy,
 };
@@ -106,7 +106,8 @@ impl FakeTab {
             let Some(next) = site.links.get(url) else { break };
             url = next;
         }
-        let missing = || BrowserError::new(Code::LoadFailed, format!("There is no page at {url}."));
+        let missing =
+            || BrowserError::new(ErrorCode::LoadFailed, format!("There is no page at {url}."));
         site.pages.get(url).cloned().ok_or_else(missing)
     }
 }
@@ -137,7 +138,10 @@ impl Tab for FakeTab {
         let page = self.page.as_mut().map_err(|error| error.clone())?;
         let element = page.elements.iter_mut().find(|element| element.selector == step.selector);
         let element = element.ok_or_else(|| {
-            BrowserError::new(Code::ElementNotFound, format!("Nothing fits `{}`.", step.selector))
+            BrowserError::new(
+                ErrorCode::ElementNotFound,
+                format!("Nothing fits `{}`.", step.selector),
+            )
         })?;
         lock(&self.site.0).performed.push(step.clone());
         self.site.wait_if(|site| site.hanging.contains(&step.selector)).await;
@@ -151,7 +155,8 @@ impl Tab for FakeTab {
     }
 
     async fn screenshot(&mut self) -> Result<Image, BrowserError> {
-        Image::new(BLANK_GIF).map_err(|error| BrowserError::new(Code::Crashed, error.to_string()))
+        Image::new(BLANK_GIF)
+            .map_err(|error| BrowserError::new(ErrorCode::Crashed, error.to_string()))
     }
 
     async fn close(&mut self) -> Result<(), BrowserError> {

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     driver::Step,
-    error::{BrowserError, Code},
+    error::{BrowserError, ErrorCode},
 };
 
 /// An action that somebody wants carried out.
@@ -75,12 +75,12 @@ impl Grant {
             ("action", self.digest == proposal.digest()),
         ];
         let (code, fault) = match bound.iter().find(|(_, is_same)| !is_same) {
-            Some((what, _)) => (Code::GrantMismatch, format!("is for another {what}")),
+            Some((what, _)) => (ErrorCode::GrantMismatch, format!("is for another {what}")),
             None if self.issued.elapsed() >= self.lifetime => {
-                (Code::GrantExpired, "has expired".into())
+                (ErrorCode::GrantExpired, "has expired".into())
             }
             None if self.is_used.swap(true, Ordering::SeqCst) => {
-                (Code::GrantUsed, "has been used".into())
+                (ErrorCode::GrantUsed, "has been used".into())
             }
             None => return Ok(()),
         };

@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use haltable::ExecuteContext;
-//! use haltable_tools::browser::{Browser, Code, FakeBrowser, Observation, Policy};
+//! use haltable_tools::browser::{Browser, ErrorCode, FakeBrowser, Observation, Policy};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), haltable::BuildError> {
 //! // For live pages: `Chromium::new()`.
@@ -18,7 +18,7 @@
 //! assert_eq!(report.value.unwrap().text, "Tea: 4 euros");
 //!
 //! let report = browser.inspect("https://elsewhere.example/", &cx).await;
-//! assert_eq!(report.error.unwrap().code, Code::HostDenied);
+//! assert_eq!(report.error.unwrap().code, ErrorCode::HostDenied);
 //! # Ok(()) }
 //! ```
 
@@ -26,6 +26,7 @@
 mod address;
 mod budget;
 mod error;
+mod lock;
 mod redact;
 
 mod observation;
@@ -52,7 +53,7 @@ pub use automation::BrowserAction;
 pub use chromium::{Chromium, ChromiumTab};
 pub use driver::{BrowserDriver, Query, Step, StepAction, Tab};
 pub use engine::Browser;
-pub use error::{BrowserError, Code};
+pub use error::{BrowserError, ErrorCode};
 pub use extraction::Extraction;
 pub use fake::{FakeBrowser, FakeTab};
 pub use grant::{Grant, Proposal};
@@ -61,8 +62,3 @@ pub use operations::{FolderOperations, MemoryOperations, Operation, OperationSto
 pub use policy::{Policy, PolicyBuilder};
 pub use reading::PageRequest;
 pub use report::{Provenance, Report, Status};
-
-/// No holder of these locks leaves their data half changed, so a panic elsewhere does no harm.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

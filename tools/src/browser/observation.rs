@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, mem};
 
+use haltable::__private::json_len;
 use serde::{Deserialize, Serialize};
 
 use super::redact::Redactor;
@@ -174,8 +175,4 @@ pub(super) fn shorten(text: &mut String, limit: usize) {
         text.truncate(text.floor_char_boundary(limit - '…'.len_utf8()));
         text.push('…');
     }
-}
-
-pub(super) fn json_len(value: &impl Serialize) -> usize {
-    serde_json::to_vec(value).map_or(0, |json| json.len())
 }

@@ -12,7 +12,7 @@ use std::{
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::{lock, report::Status};
+use super::{lock::lock, report::Status};
 
 /// The most that wait for review in memory. Beyond it, actions are refused.
 const MAX_OPERATIONS: usize = 10_000;
@@ -44,7 +44,7 @@ pub struct Operation {
 /// durable store also has those that a crash cut off.
 pub trait OperationStore: Send + Sync + 'static {
     /// Adds an operation, or replaces the one with its id.
-    fn put(&self, operation: Operation) -> impl Future<Output = io::Result<()>> + Send;
+    fn save(&self, operation: Operation) -> impl Future<Output = io::Result<()>> + Send;
 
     /// Removes an operation, and says whether it was there.
     fn remove(&self, id: &str) -> impl Future<Output = io::Result<bool>> + Send;
@@ -54,14 +54,14 @@ pub trait OperationStore: Send + Sync + 'static {
 }
 
 pub(super) trait DynStore: Send + Sync {
-    fn put(&self, operation: Operation) -> BoxFuture<'_, io::Result<()>>;
+    fn save(&self, operation: Operation) -> BoxFuture<'_, io::Result<()>>;
     fn remove<'a>(&'a self, id: &'a str) -> BoxFuture<'a, io::Result<bool>>;
     fn list(&self) -> BoxFuture<'_, io::Result<Vec<Operation>>>;
 }
 
 impl<S: OperationStore> DynStore for S {
-    fn put(&self, operation: Operation) -> BoxFuture<'_, io::Result<()>> {
-        Box::pin(OperationStore::put(self, operation))
+    fn save(&self, operation: Operation) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(OperationStore::save(self, operation))
     }
 
     fn remove<'a>(&'a self, id: &'a str) -> BoxFuture<'a, io::Result<bool>> {
@@ -78,7 +78,7 @@ impl<S: OperationStore> DynStore for S {
 pub struct MemoryOperations(Mutex<BTreeMap<String, Operation>>);
 
 impl OperationStore for MemoryOperations {
-    async fn put(&self, operation: Operation) -> io::Result<()> {
+    async fn save(&self, operation: Operation) -> io::Result<()> {
         let mut all = lock(&self.0);
         if all.len() >= MAX_OPERATIONS && !all.contains_key(&operation.id) {
             return Err(io::Error::other("it is full; review and dismiss what it holds"));
@@ -117,7 +117,7 @@ impl FolderOperations {
 }
 
 impl OperationStore for FolderOperations {
-    async fn put(&self, operation: Operation) -> io::Result<()> {
+    async fn save(&self, operation: Operation) -> io::Result<()> {
         let name = file_name(&operation.id).ok_or(ErrorKind::InvalidInput)?;
         self.on_disk(move |folder| {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;

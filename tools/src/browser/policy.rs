@@ -14,7 +14,7 @@ use url::Url;
 
 use super::{
     address::{Entry, Name, is_public},
-    error::{BrowserError, Code},
+    error::{BrowserError, ErrorCode},
     redact::Redactor,
 };
 
@@ -150,7 +150,7 @@ impl Policy {
     /// up, so a driver must still connect only to what [`addresses`](Self::addresses) gives.
     pub fn check(&self, url: &str) -> Result<String, BrowserError> {
         let invalid =
-            |fault: &str| BrowserError::new(Code::InvalidUrl, format!("The URL {fault}."));
+            |fault: &str| BrowserError::new(ErrorCode::InvalidUrl, format!("The URL {fault}."));
         if url.len() > MAX_URL_BYTES {
             return Err(invalid(&format!("is over {MAX_URL_BYTES} bytes")));
         }
@@ -181,7 +181,7 @@ impl Policy {
             _ => Ok(found),
         });
         let found = found.map_err(|error| {
-            BrowserError::new(Code::LoadFailed, format!("{host} was not found: {error}."))
+            BrowserError::new(ErrorCode::LoadFailed, format!("{host} was not found: {error}."))
         })?;
         let allowed = |address: IpAddr| {
             let address = SocketAddr::new(address.to_canonical(), port);
@@ -191,7 +191,7 @@ impl Policy {
             let message = format!(
                 "{host} has the private address {address}, which is not listed. Only the user can allow it."
             );
-            Err(BrowserError::new(Code::AddressDenied, message))
+            Err(BrowserError::new(ErrorCode::AddressDenied, message))
         };
         found.into_iter().map(allowed).collect()
     }
@@ -201,7 +201,7 @@ impl Policy {
         match (url.scheme(), url.host_str(), url.port_or_known_default()) {
             ("http" | "https", Some(host), Some(port)) => self.listed(host, port).map(drop),
             (scheme, ..) => Err(BrowserError::new(
-                Code::SchemeDenied,
+                ErrorCode::SchemeDenied,
                 format!("Only http and https URLs are opened, and not `{scheme:.40}:`."),
             )),
         }
@@ -224,7 +224,7 @@ impl Policy {
             let message = format!(
                 "{host:.255}{port} is not an allowed host, and only the user can add it. Allowed: {hosts:.300}."
             );
-            BrowserError::new(Code::HostDenied, message)
+            BrowserError::new(ErrorCode::HostDenied, message)
         })
     }
 }

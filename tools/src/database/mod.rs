@@ -130,7 +130,7 @@ impl<D: DatabaseDriver> AnyDriver for D {
             .name("database_tool")
             .description(description)
             .version(env!("CARGO_PKG_VERSION"))
-            .output_schema::<Vec<report::Step>>()
+            .output::<Vec<report::Step>>()
             .exposes([Exposure::PrivateData])
             .validate(Args::validate)
             .nature(move |args| match settings.access {

@@ -1,8 +1,9 @@
 //! A call's result in the making.
 
 use haltable::{
+    __private::json_len,
     ToolError,
-    tool::{Excerpt, Output},
+    tool::{Output, cut},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -77,7 +78,7 @@ impl Report {
     }
 
     pub fn failed(&mut self, statement: &str, reason: &str) {
-        self.add(Status::Error, statement, Outcome::Error(cut(reason, ERROR_BYTES)));
+        self.add(Status::Error, statement, Outcome::Error(cut(reason, ERROR_BYTES).into_owned()));
     }
 
     /// Tells the model something that the steps do not show.
@@ -98,20 +99,14 @@ impl Report {
     }
 
     fn add(&mut self, status: Status, statement: &str, result: Outcome) {
-        self.steps.push(Step { status, statement: cut(statement, STATEMENT_BYTES), result });
+        self.steps.push(Step {
+            status,
+            statement: cut(statement, STATEMENT_BYTES).into_owned(),
+            result,
+        });
     }
 }
 
 fn is_query(statement: &str) -> bool {
     !sql::plainly_writes(statement) && !sql::controls_transaction(statement)
-}
-
-fn cut(text: &str, limit: usize) -> String {
-    let mut excerpt = Excerpt::new(limit);
-    excerpt.push(text);
-    excerpt.to_string()
-}
-
-fn json_len(value: &impl Serialize) -> usize {
-    serde_json::to_vec(value).map_or(0, |json| json.len())
 }

@@ -1,6 +1,6 @@
 //! A statement's rows, gathered within the limits.
 
-use haltable::tool::{Excerpt, fit};
+use haltable::tool::{cut, fit};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -102,11 +102,7 @@ impl Cell<'_> {
             Self::Float(f64::NEG_INFINITY) => "-Infinity".into(),
             Self::Float(value) if value.is_nan() => "NaN".into(),
             Self::Float(value) => value.into(),
-            Self::Text(text) => {
-                let mut excerpt = Excerpt::new(VALUE_BYTES);
-                excerpt.push(text);
-                excerpt.to_string().into()
-            }
+            Self::Text(text) => cut(text, VALUE_BYTES).into(),
             Self::Blob(bytes) => {
                 let kept = &bytes[..bytes.len().min(VALUE_BYTES / 2)];
                 let hex = String::from_iter(kept.iter().map(|byte| format!("{byte:02x}")));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use haltable::{
     ExecuteContext, SessionTool, ToolError,
-    tool::{Output, Refusal},
+    tool::{AskError, Output},
 };
 
 use super::{
@@ -44,7 +44,7 @@ enum Failure {
     #[error(transparent)]
     Database(#[from] DatabaseError),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] AskError),
 }
 
 impl<D: DatabaseDriver> SessionTool for Session<D> {
@@ -52,7 +52,7 @@ impl<D: DatabaseDriver> SessionTool for Session<D> {
     type Output = Output;
 
     async fn call(&mut self, args: Args, cx: ExecuteContext) -> Result<Output, ToolError> {
-        let mut report = Report::new(&args.statements, cx.output_limit());
+        let mut report = Report::new(&args.statements, cx.max_output_bytes());
         let mut error = None;
         for (number, statement) in (1..).zip(&args.statements) {
             let was_open = self.in_transaction();

@@ -36,7 +36,7 @@ pub(super) fn file(
     }
     let first = offset.unwrap_or(1).max(1);
     let end = first.saturating_add(limit.unwrap_or(u64::MAX));
-    let (mut excerpt, mut last) = (Excerpt::new(cx.output_limit() - NOTES_BYTES), 0);
+    let (mut excerpt, mut last) = (Excerpt::new(cx.max_output_bytes() - NOTES_BYTES), 0);
     let scanned = scan(disk, path, cx, |line, piece| {
         if line >= end {
             return ControlFlow::Break(());

@@ -50,7 +50,7 @@ pub(super) fn search(
     pattern: &Regex,
     cx: &ExecuteContext,
 ) -> Result<Output, ToolError> {
-    let room = Some(cx.output_limit() * 3 / 4);
+    let room = Some(cx.max_output_bytes() * 3 / 4);
     let mut search = Search { disk, pattern, cx, matches: Vec::new(), room, unreadable: 0 };
     // Ignore rules are matched against the text of a path, so it has one spelling.
     let path = PathBuf::from_iter(Path::new(".").join(path).components());

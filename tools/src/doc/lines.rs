@@ -2,13 +2,16 @@
 
 use std::mem;
 
-use haltable::tool::{Excerpt, Output};
+use haltable::{
+    __private::json_len,
+    tool::{Excerpt, Output},
+};
 use serde_json::json;
 
 use super::{
     fault::Result,
     selection::Selection,
-    window::{LINE, Window, annotated, cost},
+    window::{LINE, Window, annotated},
 };
 
 pub(super) struct Lines {
@@ -59,7 +62,7 @@ impl Lines {
         self.is_in_line = false;
         if self.window.wants(self.count) {
             let text = self.line.to_string();
-            let bytes = if self.line.is_cut() { usize::MAX } else { cost(&text) };
+            let bytes = if self.line.is_cut() { usize::MAX } else { json_len(&text) };
             if self.window.admit(self.count, bytes) {
                 self.kept.extend([&*text, "\n"]);
             }

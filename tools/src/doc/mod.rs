@@ -112,7 +112,7 @@ fn route(disk: &dyn DiskDriver, args: &Args, cx: &ExecuteContext) -> Result<Outp
     match (args.action, Format::of(source)?) {
         (DocAction::TextRead, Format::Text | Format::Markup) => {
             let mut text = Decoded::open(source, args.encoding()?)?;
-            let mut lines = Lines::new(rows, cx.output_limit());
+            let mut lines = Lines::new(rows, cx.max_output_bytes());
             while let Some(piece) = text.next()? {
                 lines.push(piece);
             }

@@ -1,7 +1,5 @@
 //! Fills a result with as many of the chosen pages, rows or lines as fit, and says which.
 
-use serde::Serialize;
-
 use super::{
     fault::{Fault, Result},
     selection::Selection,
@@ -96,11 +94,6 @@ impl Window {
             None => (self.is_overfull || !self.wanted.is_all()).then_some(note),
         }
     }
-}
-
-/// The size as JSON, which the data's limit counts, and which is never less than that as text.
-pub(super) fn cost(value: &(impl Serialize + ?Sized)) -> usize {
-    serde_json::to_string(value).map_or(0, |json| json.len())
 }
 
 /// The text, with each note on a line of its own below it.

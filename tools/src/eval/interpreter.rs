@@ -3,7 +3,7 @@
 //! Each reads all of its code from stdin, which is then empty. In an argument the code would be
 //! limited in size, and a `pkill -f` in it would match its own text.
 
-use super::EvalAction;
+use super::driver::EvalAction;
 
 pub(super) struct Interpreter {
     pub program: &'static str,

@@ -5,7 +5,10 @@ use haltable::{
     process::{Command, Exit, ProcessError},
 };
 
-use super::{EvalAction, EvalDriver, interpreter::Interpreter};
+use super::{
+    driver::{EvalAction, EvalDriver},
+    interpreter::Interpreter,
+};
 
 /// Runs code on this machine, with the host's rights: bash (or else sh), python3 and ruby.
 ///

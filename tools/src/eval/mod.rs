@@ -2,22 +2,23 @@
 
 #[cfg(feature = "sandbox")]
 mod container;
+mod driver;
 mod interpreter;
 mod local;
 
 use std::{sync::Arc, time::Duration};
 
 use haltable::{
-    BuildError, DynTool, ExecuteContext, SessionId, ToolError,
-    process::{Exit, ProcessError},
-    tool::{Exposure, IntoTool, Nature, Output},
+    BuildError, DynTool, ExecuteContext, ToolError,
+    tool::{IntoTool, Nature, Output},
 };
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::exit;
 #[cfg(feature = "sandbox")]
 pub use container::ContainerEval;
+pub use driver::{EvalAction, EvalDriver};
 pub use local::LocalEval;
 
 /// Runs code. Every call needs approval.
@@ -38,49 +39,6 @@ pub use local::LocalEval;
 /// ```
 #[derive(Clone, Debug)]
 pub struct EvalTool<D = LocalEval>(D);
-
-/// The languages of [`EvalTool`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[schemars(description = "")]
-#[allow(missing_docs, reason = "the model would be sent each comment with every request")]
-#[non_exhaustive]
-pub enum EvalAction {
-    Shell,
-    Python,
-    Ruby,
-}
-
-/// Where [`EvalTool`] runs its code.
-pub trait EvalDriver: Send + Sync + 'static {
-    /// Runs the code with an empty standard input, and streams its output to `cx`.
-    ///
-    /// When the token of `cx` fires, it ends all that the code started, and only then gives
-    /// [`ProcessError::Stopped`].
-    fn run(
-        &self,
-        action: EvalAction,
-        code: String,
-        cx: &ExecuteContext,
-    ) -> impl Future<Output = Result<Exit, ProcessError>> + Send;
-
-    /// How the code could take part in giving private data away. Unless a driver says otherwise,
-    /// it can both read it and send it out.
-    fn exposures(&self) -> Vec<Exposure> {
-        vec![Exposure::PrivateData, Exposure::WayOutIfApproved]
-    }
-
-    /// Whether the driver holds something for each session. Only then is
-    /// [`end_session`](Self::end_session) called, and the model told when a restart has lost it.
-    fn has_session_state(&self) -> bool {
-        false
-    }
-
-    /// Releases what the driver holds for a session, if anything. It has 5 seconds.
-    fn end_session(&self, _session: SessionId) -> impl Future<Output = ()> + Send {
-        async {}
-    }
-}
 
 impl EvalTool {
     /// Runs code on this machine, starting in `folder`. See [`LocalEval`].
@@ -103,7 +61,7 @@ impl<D: EvalDriver> IntoTool for EvalTool<D> {
         let mut tool = DynTool::builder(move |args, cx| eval(running.clone(), args, cx))
             .name("eval_tool")
             .version(env!("CARGO_PKG_VERSION"))
-            .output_schema::<exit::Data>()
+            .output::<exit::Data>()
             .validate(Args::validate)
             .nature(Args::nature)
             .exposes(driver.exposures())

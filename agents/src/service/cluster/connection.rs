@@ -1,8 +1,9 @@
 //! The two servers of a cluster.
 
-use std::{error::Error as _, fmt, time::Duration};
+use std::{fmt, time::Duration};
 
 use haltable::{
+    __private::root_cause,
     BuildError, Error, SessionId,
     store::{PostgresStore, StoreError},
 };
@@ -64,8 +65,7 @@ impl Cluster {
             .await
             .map_err(|_| unreachable(&format_args!("no answer within {CONNECT_TIMEOUT:?}")))?
             .map_err(|error| {
-                let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-                unreachable(&causes.last().unwrap_or(&error))
+                unreachable(&root_cause(&error).unwrap_or_else(|| error.to_string()))
             })?;
         let temporal = Client::new(connection, ClientOptions::new(namespace).build());
         let temporal = temporal.map_err(|error| unreachable(&error))?;

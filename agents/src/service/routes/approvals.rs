@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{Extension, extract::State};
 use haltable::{
-    CallStage, Error, OpenCall, RunId, SessionId,
+    Error, OpenCall, RunId, SessionId,
     model::ToolCall,
     store::{SessionInfo, StoreError},
 };
@@ -91,19 +91,11 @@ pub async fn waiting(
     user: &User,
     info: &SessionInfo,
 ) -> Result<Vec<OpenCall>, Refusal> {
-    let mut all = match host.archive(&user.name, info).await {
+    match host.snapshot(&user.name, info).await {
         // One session that has gone, or is damaged, must not hide the others' approvals.
-        Err(Error::Store(StoreError::NotFound | StoreError::Damaged(_))) => Vec::new(),
-        archive => archive?.open_calls(),
-    };
-    let mut next = 0;
-    while let Some(call) = all.get_mut(next) {
-        let below = std::mem::take(&mut call.calls);
-        all.extend(below);
-        next += 1;
+        Err(Error::Store(StoreError::NotFound | StoreError::Damaged(_))) => Ok(Vec::new()),
+        snapshot => Ok(snapshot?.approvals()),
     }
-    all.retain(|call| call.stage == CallStage::Waiting);
-    Ok(all)
 }
 
 async fn of_session(
@@ -116,10 +108,9 @@ async fn of_session(
     calls.retain(|call| owner == user.name || user.is_approver_for(&call.roles));
     let (agent, mut approvals) = (calls.first().and_then(|_| host.agent(info).ok()), Vec::new());
     for OpenCall { call, run, question, roles, .. } in calls {
-        let tool = agent.as_ref().and_then(|agent| agent.tool(&call.tool));
-        let preview = match tool.filter(|_| question.is_none()) {
-            Some(tool) => tool.preview(&call.arguments).await,
-            None => None,
+        let preview = match &agent {
+            Some(agent) if question.is_none() => agent.preview(&call).await,
+            _ => None,
         };
         approvals.push(Approval {
             session: info.id,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{Extension, extract::State};
 use haltable::{
     CallId, Command, RunId, SessionId, SessionStatus,
-    store::{Archive, Filter},
+    store::{Filter, Snapshot},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -41,8 +41,8 @@ pub async fn send_command(
     let (found, origin) = (found?, Origin { user: &user, key: key.as_deref() });
     let Found(info, record) = &found;
     let is_repeat = async || {
-        let has_key = |archive: Archive| archive.has_received(&user.sender(origin.key));
-        key.is_some() && host.archive(&user.name, info).await.is_ok_and(has_key)
+        let has_key = |snapshot: Snapshot| snapshot.has_received(&user.sender(origin.key));
+        key.is_some() && host.snapshot(&user.name, info).await.is_ok_and(has_key)
     };
     if let Err(refusal) = authorize(&host, &user, &found, &command).await {
         // An approver's second try finds the call answered.

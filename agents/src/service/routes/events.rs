@@ -19,10 +19,10 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::position::{Overlap, Position};
 use crate::service::{
+    account::Account,
     error::{Code, Refusal},
     extract::{LastEventId, Owned, Params},
     host::Host,
-    limits::Account,
     openapi::{Describe, Operation},
     remote::{Feed, Wish},
     replies::discarded,

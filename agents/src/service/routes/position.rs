@@ -5,6 +5,7 @@
 
 use std::{fmt, str::FromStr};
 
+use haltable::__private::fnv1a;
 use haltable::{Event, EventKind};
 
 use crate::service::replies::ends_reply;
@@ -38,7 +39,7 @@ impl Position {
             _ if event.parent.is_some() => {}
             EventKind::TextDelta { text, .. } => {
                 let (bytes, before) = self.text.unwrap_or((0, FNV_START));
-                self.text = Some((bytes + text.len(), hash(before, text)));
+                self.text = Some((bytes + text.len(), fnv1a(before, text.as_bytes())));
             }
             kind if ends_reply(kind) => self.text = None,
             _ => {}
@@ -51,7 +52,9 @@ impl Position {
         let is_stale = match &mut event.kind {
             _ if event.parent.is_some() => return Overlap::Unknown,
             EventKind::TextDelta { text, .. } => {
-                let is_same = text.get(..bytes).is_some_and(|start| hash(FNV_START, start) == sent);
+                let is_same = text
+                    .get(..bytes)
+                    .is_some_and(|start| fnv1a(FNV_START, start.as_bytes()) == sent);
                 text.drain(..if is_same { bytes } else { 0 });
                 !is_same
             }
@@ -61,10 +64,6 @@ impl Position {
         };
         if is_stale { Overlap::Stale } else { Overlap::None }
     }
-}
-
-fn hash(start: u32, text: &str) -> u32 {
-    text.bytes().fold(start, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
 
 impl fmt::Display for Position {

@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::service::{
+    clock::since_1970,
     error::{Code, Refusal},
     extract::{Body, IdempotencyKey, Owned, Page, Params, Reply},
     host::Host,
-    record::{ClientTool, Record, digest, since_1970},
+    record::{ClientTool, Record, digest},
     schemas::Room,
     user::User,
 };
@@ -198,7 +199,7 @@ pub async fn get_transcript(
     Extension(user): Extension<User>,
     Owned(info, _): Owned,
 ) -> Result<Reply<Transcript>, Refusal> {
-    Ok(Reply(Transcript { messages: host.archive(&user.name, &info).await?.transcript() }))
+    Ok(Reply(Transcript { messages: host.snapshot(&user.name, &info).await?.transcript() }))
 }
 
 pub async fn get_calls(
@@ -206,6 +207,6 @@ pub async fn get_calls(
     Extension(user): Extension<User>,
     Owned(info, _): Owned,
 ) -> Result<Reply<Calls>, Refusal> {
-    let archive = host.archive(&user.name, &info).await?;
-    Ok(Reply(Calls { calls: archive.open_calls(), usage: archive.open_usage() }))
+    let snapshot = host.snapshot(&user.name, &info).await?;
+    Ok(Reply(Calls { calls: snapshot.open_calls(), usage: snapshot.open_usage() }))
 }

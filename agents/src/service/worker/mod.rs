@@ -14,7 +14,7 @@ use futures::{
     FutureExt,
     future::{FusedFuture, select},
 };
-use haltable::BuildError;
+use haltable::{__private::root_cause, BuildError};
 use temporalio_sdk::{
     Runtime, WorkerOptions,
     runtime::{
@@ -145,8 +145,7 @@ impl Worker {
 }
 
 fn refused(error: impl std::error::Error) -> BuildError {
-    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    let cause = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
+    let cause = root_cause(&error).unwrap_or_else(|| error.to_string());
     BuildError::new(format!(
         "Temporal does not take this worker: {cause}; check TEMPORAL_NAMESPACE"
     ))

@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 use super::{
     super::{
+        clock::since_1970,
         cluster::{
             Cluster,
             bus::{Bus, Subscription},
@@ -26,7 +27,6 @@ use super::{
             workflow::Next,
         },
         host::Host,
-        record::since_1970,
     },
     relay::relay,
 };
@@ -239,12 +239,12 @@ impl<'a> Stay<'a> {
         fn first(calls: &[OpenCall]) -> Option<u64> {
             calls.iter().flat_map(|call| [call.expires, first(&call.calls)]).flatten().min()
         }
-        let archive = self.runtime.archive(self.id).await?;
-        if archive.status() != SessionStatus::Waiting {
+        let snapshot = self.runtime.snapshot(self.id).await?;
+        if snapshot.status() != SessionStatus::Waiting {
             return Ok(AT_ONCE);
         }
         let left = |ends| Duration::from_millis(ends).saturating_sub(since_1970(SystemTime::now()));
-        Ok(Next { wake_in: first(&archive.open_calls()).map(left) })
+        Ok(Next { wake_in: first(&snapshot.open_calls()).map(left) })
     }
 
     /// One that has been deleted counts as idle.

@@ -108,7 +108,7 @@ impl Client {
         while !reading.is_over() {
             // All that can follow a finish reason is the usage, which is not worth a stall.
             let next = if reading.has_finish_reason() {
-                deltas.progress();
+                deltas.keep_alive();
                 let patience = AFTER_FINISH.min(deltas.stall_timeout / 2);
                 timeout(patience, response.chunk()).await.unwrap_or(Ok(None))
             } else {

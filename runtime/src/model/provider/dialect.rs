@@ -48,7 +48,7 @@ pub(super) struct Quirks {
     domains: &'static [&'static str],
     /// The header that takes the key in place of `Authorization`.
     pub key_header: Option<&'static str>,
-    pub output_limit: &'static str,
+    pub max_output_bytes: &'static str,
     pub asks_for_usage: bool,
     pub reasoning: Echo,
     pub forcing: Forcing,
@@ -85,7 +85,7 @@ const GENERIC: Quirks = Quirks {
     traced_as: Some("openai"),
     domains: &[],
     key_header: None,
-    output_limit: "max_tokens",
+    max_output_bytes: "max_tokens",
     asks_for_usage: true,
     reasoning: Echo::AsItCame,
     forcing: Forcing::Fully,
@@ -104,14 +104,14 @@ const AZURE: &[&str] =
 
 static TABLE: [Quirks; 13] = [
     Quirks {
-        output_limit: "max_completion_tokens",
+        max_output_bytes: "max_completion_tokens",
         reasoning: Echo::Never,
         ..row(Dialect::OpenAi, "openai", &["api.openai.com"])
     },
     Quirks {
         traced_as: Some("azure.ai.openai"),
         key_header: Some("api-key"),
-        output_limit: "max_completion_tokens",
+        max_output_bytes: "max_completion_tokens",
         ..row(Dialect::Azure, "azure", AZURE)
     },
     Quirks {
@@ -137,7 +137,7 @@ static TABLE: [Quirks; 13] = [
         ..row(Dialect::DeepSeek, "deepseek", &["api.deepseek.com"])
     },
     Quirks {
-        output_limit: "max_completion_tokens",
+        max_output_bytes: "max_completion_tokens",
         ..row(Dialect::Groq, "groq", &["api.groq.com"])
     },
     Quirks {

@@ -195,7 +195,7 @@ fn fields(settings: &Settings, quirks: &Quirks) -> Map<String, Value> {
     let own = match settings.wire {
         Wire::Chat => json!({
             "stream_options": quirks.asks_for_usage.then(|| json!({"include_usage": true})),
-            quirks.output_limit: limit,
+            quirks.max_output_bytes: limit,
             "reasoning_effort": effort,
         }),
         Wire::Responses => json!({

@@ -15,7 +15,7 @@ use super::{
     endpoint::{Config, Endpoint},
     fault,
 };
-use crate::error::{BuildError, ModelError, ModelErrorKind, causes, describe};
+use crate::error::{BuildError, ModelError, ModelErrorKind, describe};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The most of a refusal that is read.
@@ -115,5 +115,5 @@ pub(super) async fn read(response: &mut Response, limit: usize) -> Vec<u8> {
 }
 
 pub(super) fn root_cause(error: &reqwest::Error) -> String {
-    causes(error).skip(1).last().map_or("the connection failed".into(), ToString::to_string)
+    crate::error::root_cause(error).unwrap_or_else(|| "the connection failed".into())
 }

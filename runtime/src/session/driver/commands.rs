@@ -19,7 +19,7 @@ use crate::{
     entry::Receipt,
     error::Error,
     id::RunId,
-    machine::Input,
+    machine::{CallStage, Input},
     message::{Message, Part, Role},
     pairing,
     sender::Sender,
@@ -65,14 +65,10 @@ impl Driver {
             Request::Transcript(reply) => {
                 _ = reply.send(Ok(self.state.history().transcript().clone()))
             }
-            Request::Background(reply) => {
-                _ = reply.send(Ok(self
-                    .state
-                    .jobs
-                    .calls()
-                    .filter(|_| self.has_live_jobs())
-                    .cloned()
-                    .collect()))
+            Request::OpenCalls(reply) => {
+                let mut calls = self.state.open_calls();
+                calls.retain(|call| call.stage != CallStage::Background || self.has_live_jobs());
+                let _ = reply.send(Ok(calls));
             }
             Request::Status(reply) => _ = reply.send(Ok(self.state.status())),
             Request::Wait { for_idle, reply } => {

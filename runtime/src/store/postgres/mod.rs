@@ -172,7 +172,7 @@ impl Store for PostgresStore {
         rows.iter().map(entry).collect()
     }
 
-    async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
+    async fn save(&self, info: &SessionInfo) -> Result<(), StoreError> {
         let sql = r#"INSERT INTO haltable.sessions (id, name, "user", metadata) VALUES ($1, $2, $3, $4)
             ON CONFLICT (id) DO UPDATE SET name = $2, "user" = $3, metadata = $4, updated = now()"#;
         let (id, metadata) = (info.id.uuid(), info.metadata.to_string());

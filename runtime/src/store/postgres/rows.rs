@@ -13,7 +13,7 @@ pub(super) fn info(row: &Row) -> Result<(SessionInfo, bool), StoreError> {
     let metadata = format::parse(column(row, 3)?).ok();
     let is_whole = metadata.is_some();
     let info = SessionInfo {
-        id: SessionId::from_uuid(column(row, 0)?),
+        id: SessionId::from(column::<uuid::Uuid>(row, 0)?),
         name: column(row, 1)?,
         user: column(row, 2)?,
         metadata: metadata.unwrap_or_default(),

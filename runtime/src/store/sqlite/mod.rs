@@ -170,7 +170,7 @@ impl Store for SqliteStore {
         self.0.reader.run(read).await?
     }
 
-    async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
+    async fn save(&self, info: &SessionInfo) -> Result<(), StoreError> {
         let (id, name, user) = (info.id.to_string(), info.name.clone(), info.user.clone());
         let metadata = info.metadata.to_string();
         let write = move |db: &Connection| {

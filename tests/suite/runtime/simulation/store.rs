@@ -34,7 +34,7 @@ impl Disk {
     pub async fn new(seats: usize) -> Self {
         let (memory, mut sessions) = (MemoryStore::default(), Vec::new());
         for info in (0..seats).map(|_| SessionInfo::new()) {
-            memory.put(&info).await.unwrap();
+            memory.save(&info).await.unwrap();
             sessions.push(info.id);
         }
         Self { memory, sessions, claims: Arc::default() }
@@ -140,8 +140,8 @@ impl Store for RandomStore {
         self.disk.memory.read(session, position, limit).await
     }
 
-    async fn put(&self, info: &SessionInfo) -> Result<(), StoreError> {
-        self.disk.memory.put(info).await
+    async fn save(&self, info: &SessionInfo) -> Result<(), StoreError> {
+        self.disk.memory.save(info).await
     }
 
     async fn find(&self, key: &str) -> Result<Option<SessionInfo>, StoreError> {

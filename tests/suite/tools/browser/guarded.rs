@@ -8,8 +8,8 @@ use haltable::{
     tool::IntoTool,
 };
 use haltable_tools::browser::{
-    Browser, Code, Element, Extraction, FakeBrowser, FolderOperations, Observation, PageRequest,
-    Policy, PolicyBuilder, Proposal, Report, Status, Step,
+    Browser, Element, ErrorCode, Extraction, FakeBrowser, FolderOperations, Observation,
+    PageRequest, Policy, PolicyBuilder, Proposal, Report, Status, Step,
 };
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -46,7 +46,7 @@ fn policy() -> PolicyBuilder {
 }
 
 fn on(driver: &FakeBrowser) -> Browser<FakeBrowser> {
-    Browser::new(driver.clone(), policy().build().unwrap()).actor("ann").run("1")
+    Browser::new(driver.clone(), policy().build().unwrap()).actor_id("ann").run_id("1")
 }
 
 fn cx() -> ExecuteContext {
@@ -67,7 +67,7 @@ async fn granted(
 }
 
 #[track_caller]
-fn failure<T>(report: Report<T>) -> (Status, Code) {
+fn failure<T>(report: Report<T>) -> (Status, ErrorCode) {
     (report.status, report.error.expect("it succeeded").code)
 }
 
@@ -121,14 +121,18 @@ async fn max_bytes_tightens_the_limit_and_cannot_raise_it() {
 
 #[tokio::test]
 async fn a_run_gets_no_more_than_its_bytes() {
-    let browser = Browser::new(shop(), policy().max_run_bytes(100_000).build().unwrap()).run("1");
+    let browser =
+        Browser::new(shop(), policy().max_run_bytes(100_000).build().unwrap()).run_id("1");
     let mut total = 0;
     for _ in 0..2 {
         total += size(&browser.inspect(LONG, &cx()).await.value.unwrap());
     }
     assert!((90_000..=100_000).contains(&total), "{total}");
-    assert_eq!(failure(browser.inspect(SHOP, &cx()).await), (Status::Error, Code::BudgetExhausted));
-    assert_eq!(browser.run("2").inspect(SHOP, &cx()).await.status, Status::Ok);
+    assert_eq!(
+        failure(browser.inspect(SHOP, &cx()).await),
+        (Status::Error, ErrorCode::BudgetExhausted)
+    );
+    assert_eq!(browser.run_id("2").inspect(SHOP, &cx()).await.status, Status::Ok);
 }
 
 #[tokio::test]
@@ -162,7 +166,7 @@ async fn output_that_breaks_the_schema_is_an_error() {
         let report =
             on(&shop()).extract(&Extraction::new(price(), model).unwrap(), SHOP, &cx()).await;
         assert!(report.value.is_none());
-        assert_eq!(failure(report), (Status::Error, Code::SchemaMismatch));
+        assert_eq!(failure(report), (Status::Error, ErrorCode::SchemaMismatch));
     }
 }
 
@@ -193,13 +197,13 @@ async fn a_grant_is_for_one_use_of_exactly_one_action() {
     let grant = browser.propose(SHOP, &buying(), &cx).grant(MINUTE);
     let more = [Step::set("#count", "200"), Step::click("#buy")];
     for (browser, url, steps, what) in [
-        (browser.clone().actor("bob"), SHOP, &buying(), "actor"),
-        (browser.clone().run("2"), SHOP, &buying(), "run"),
+        (browser.clone().actor_id("bob"), SHOP, &buying(), "actor"),
+        (browser.clone().run_id("2"), SHOP, &buying(), "run"),
         (browser.clone(), "https://shop.test/?x", &buying(), "URL"),
         (browser.clone(), SHOP, &more, "action"),
     ] {
         let error = browser.act(url, steps, &grant, &cx).await.error.unwrap();
-        assert_eq!(error.code, Code::GrantMismatch);
+        assert_eq!(error.code, ErrorCode::GrantMismatch);
         assert_has(&error.message, &format!("another {what}"));
     }
     assert_eq!(driver.performed(), []);
@@ -207,12 +211,15 @@ async fn a_grant_is_for_one_use_of_exactly_one_action() {
     let done = browser.act(SHOP, &buying(), &grant, &cx).await;
     assert_eq!((done.status, &*done.value.unwrap().text), (Status::Ok, "Thank you."));
     let again = browser.act(SHOP, &buying(), &grant.clone(), &cx).await;
-    assert_eq!(failure(again).1, Code::GrantUsed);
+    assert_eq!(failure(again).1, ErrorCode::GrantUsed);
 
     let grant = browser.propose(SHOP, &buying(), &cx).grant(MINUTE);
     tokio::time::advance(MINUTE).await;
-    assert_eq!(failure(browser.act(SHOP, &buying(), &grant, &cx).await).1, Code::GrantExpired);
-    assert_eq!((driver.performed(), browser.to_review().await.unwrap()), (buying().into(), vec![]));
+    assert_eq!(failure(browser.act(SHOP, &buying(), &grant, &cx).await).1, ErrorCode::GrantExpired);
+    assert_eq!(
+        (driver.performed(), browser.unreviewed().await.unwrap()),
+        (buying().into(), vec![])
+    );
 }
 
 #[tokio::test]
@@ -238,11 +245,11 @@ async fn an_action_that_is_refused_midway_says_how_far_it_got() {
     let steps = [Step::set("#count", "2"), Step::click("#gone"), Step::click("#buy")];
     let report = granted(&browser, SHOP, &steps, &cx()).await;
     assert_has(&report.error.as_ref().unwrap().message, "1 of 3 steps were carried out");
-    assert_eq!(failure(report), (Status::Error, Code::ElementNotFound));
+    assert_eq!(failure(report), (Status::Error, ErrorCode::ElementNotFound));
 
     let moved = granted(&browser, "https://shop.test/pay", &steps[2..], &cx()).await;
-    assert_eq!(failure(moved), (Status::Error, Code::Redirected));
-    assert_eq!(browser.to_review().await.unwrap(), []);
+    assert_eq!(failure(moved), (Status::Error, ErrorCode::Redirected));
+    assert_eq!(browser.unreviewed().await.unwrap(), []);
 }
 
 #[tokio::test(start_paused = true)]
@@ -250,27 +257,27 @@ async fn interrupted_after_dispatch_it_is_unknown_and_is_not_repeated() {
     let driver = shop().hangs("#buy").hangs(LONG);
     let browser = on(&driver);
     let before = granted(&browser, LONG, &buying(), &cx()).await;
-    assert_eq!(failure(before), (Status::Error, Code::TimedOut));
+    assert_eq!(failure(before), (Status::Error, ErrorCode::TimedOut));
 
     let tool = browser.act_tool(async |proposal: Proposal, _| Some(proposal.grant(MINUTE)));
     let (tool, token) = (tool.into_tool().unwrap(), CancellationToken::new());
     let stopped = cx().with_approver(async |_| Decision::Approve).with_token(&token);
     let cancel = async {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        assert_eq!(browser.to_review().await.unwrap(), []);
+        assert_eq!(browser.unreviewed().await.unwrap(), []);
         token.cancel();
     };
     let call = tool.call_with(json!({"url": SHOP, "steps": buying()}), &stopped);
     let (result, ()) = tokio::join!(call, cancel);
     assert_eq!((result.status, &result.data["status"]), (CallStatus::Unknown, &json!("unknown")));
-    let listed = browser.to_review().await.unwrap();
+    let listed = browser.unreviewed().await.unwrap();
     assert_eq!(json!([&listed[0].id]), json!([result.data["provenance"]["operation"]]));
 
-    assert_eq!(failure(granted(&browser, SHOP, &buying(), &cx()).await).1, Code::NeedsReview);
+    assert_eq!(failure(granted(&browser, SHOP, &buying(), &cx()).await).1, ErrorCode::NeedsReview);
     assert_eq!(driver.performed(), buying());
     assert!(browser.dismiss(&listed[0].id).await.unwrap());
     let again = granted(&browser, SHOP, &buying(), &cx()).await;
-    assert_eq!(failure(again), (Status::Unknown, Code::TimedOut));
+    assert_eq!(failure(again), (Status::Unknown, ErrorCode::TimedOut));
 }
 
 #[tokio::test]
@@ -288,19 +295,19 @@ async fn a_durable_store_has_the_action_that_its_host_never_finished() {
         report = granted(&first, SHOP, &steps, &cx) => panic!("{report:?}"),
         () = dispatched => {}
     }
-    let listed = host().to_review().await.unwrap();
+    let listed = host().unreviewed().await.unwrap();
     assert_eq!((listed.len(), listed[0].status, &*listed[0].actor), (1, Status::Unknown, "ann"));
     assert!(!format!("{listed:?}").contains("my secret"));
-    assert_eq!(failure(granted(&host(), SHOP, &steps, &cx).await).1, Code::NeedsReview);
+    assert_eq!(failure(granted(&host(), SHOP, &steps, &cx).await).1, ErrorCode::NeedsReview);
     assert!(!host().dismiss("../x").await.unwrap() && host().dismiss(&listed[0].id).await.unwrap());
-    assert_eq!(host().to_review().await.unwrap(), []);
+    assert_eq!(host().unreviewed().await.unwrap(), []);
 }
 
 #[tokio::test]
 async fn nothing_is_dispatched_if_the_store_fails() {
     let (file, driver) = (tempfile::NamedTempFile::new().unwrap(), shop());
     let browser = on(&driver).store(FolderOperations::new(file.path()));
-    assert_eq!(failure(granted(&browser, SHOP, &buying(), &cx()).await).1, Code::StoreFailed);
+    assert_eq!(failure(granted(&browser, SHOP, &buying(), &cx()).await).1, ErrorCode::StoreFailed);
     assert_eq!(driver.performed(), []);
 }
 
@@ -322,6 +329,6 @@ async fn a_page_that_does_not_close_is_listed_and_holds_no_cancel_up() {
         (CallStatus::Unknown, &json!("cleanup_pending"))
     );
     assert!(began.elapsed() < Duration::from_secs(1) + stopped.grace());
-    let listed = browser.to_review().await.unwrap();
+    let listed = browser.unreviewed().await.unwrap();
     assert_eq!(Vec::from_iter(listed.iter().map(|operation| &*operation.url)), [SHOP, LONG]);
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use haltable::ExecuteContext;
-use haltable_tools::browser::{Browser, Code, Element, FakeBrowser, Observation, Policy};
+use haltable_tools::browser::{Browser, Element, ErrorCode, FakeBrowser, Observation, Policy};
 
 use crate::support::assert_has;
 
@@ -16,7 +16,7 @@ fn policy(hosts: &[&str], answers: &[&str]) -> Policy {
 
 #[test]
 fn a_url_needs_a_listed_host_and_port_and_a_web_scheme() {
-    assert_eq!(policy(&[], &[]).check("https://a.test/").unwrap_err().code, Code::HostDenied);
+    assert_eq!(policy(&[], &[]).check("https://a.test/").unwrap_err().code, ErrorCode::HostDenied);
     let policy = policy(&["A.test", "*.b.test", "c.test:8443", "bücher.test", "127.0.0.1:81"], &[]);
     for url in [
         "https://a.test/x",
@@ -30,25 +30,25 @@ fn a_url_needs_a_listed_host_and_port_and_a_web_scheme() {
         assert!(policy.check(url).is_ok(), "{url}");
     }
     for (url, code) in [
-        ("https://x.a.test", Code::HostDenied),
-        ("https://a.test.evil.test", Code::HostDenied),
-        ("https://a.test:8443", Code::HostDenied),
-        ("https://b.test", Code::HostDenied),
-        ("https://evilb.test", Code::HostDenied),
-        ("https://c.test", Code::HostDenied),
-        ("https://evil.test\\@a.test", Code::HostDenied),
-        ("http://127.0.0.1:82", Code::HostDenied),
-        ("http://localhost:81", Code::HostDenied),
-        ("https://me:pw@a.test", Code::InvalidUrl),
-        ("https://a.test@evil.test", Code::InvalidUrl),
-        ("a.test/page", Code::InvalidUrl),
-        ("file:///etc/hostname", Code::SchemeDenied),
-        ("view-source:https://a.test", Code::SchemeDenied),
-        ("blob:https://a.test/1", Code::SchemeDenied),
-        ("data:text/html,x", Code::SchemeDenied),
-        ("javascript:1", Code::SchemeDenied),
-        ("chrome://version", Code::SchemeDenied),
-        ("ftp://a.test", Code::SchemeDenied),
+        ("https://x.a.test", ErrorCode::HostDenied),
+        ("https://a.test.evil.test", ErrorCode::HostDenied),
+        ("https://a.test:8443", ErrorCode::HostDenied),
+        ("https://b.test", ErrorCode::HostDenied),
+        ("https://evilb.test", ErrorCode::HostDenied),
+        ("https://c.test", ErrorCode::HostDenied),
+        ("https://evil.test\\@a.test", ErrorCode::HostDenied),
+        ("http://127.0.0.1:82", ErrorCode::HostDenied),
+        ("http://localhost:81", ErrorCode::HostDenied),
+        ("https://me:pw@a.test", ErrorCode::InvalidUrl),
+        ("https://a.test@evil.test", ErrorCode::InvalidUrl),
+        ("a.test/page", ErrorCode::InvalidUrl),
+        ("file:///etc/hostname", ErrorCode::SchemeDenied),
+        ("view-source:https://a.test", ErrorCode::SchemeDenied),
+        ("blob:https://a.test/1", ErrorCode::SchemeDenied),
+        ("data:text/html,x", ErrorCode::SchemeDenied),
+        ("javascript:1", ErrorCode::SchemeDenied),
+        ("chrome://version", ErrorCode::SchemeDenied),
+        ("ftp://a.test", ErrorCode::SchemeDenied),
     ] {
         assert_eq!(policy.check(url).unwrap_err().code, code, "{url}");
     }
@@ -61,22 +61,22 @@ async fn one_answer_that_is_not_public_denies_the_host() {
         64:ff9b::a00:1 2002:a00:1:: 2001::1 2001:db8::1 fc00::1 fe80::1 ff02::1";
     for address in private.split_whitespace() {
         let denied = policy(&["a.test"], &["1.2.3.4", address]).addresses("a.test", 443).await;
-        assert_eq!(denied.unwrap_err().code, Code::AddressDenied, "{address}");
+        assert_eq!(denied.unwrap_err().code, ErrorCode::AddressDenied, "{address}");
     }
     for address in "1.2.3.4 172.32.0.1 100.128.0.1 223.1.1.1 2a00::1 64:ff9b::102:304".split(' ') {
         let found = policy(&["a.test"], &[address]).addresses("a.test", 443).await.unwrap();
         assert_eq!(found, [(address.parse::<IpAddr>().unwrap(), 443).into()]);
     }
     let unknown = policy(&["a.test"], &[]).addresses("a.test", 443).await;
-    assert_eq!(unknown.unwrap_err().code, Code::LoadFailed);
+    assert_eq!(unknown.unwrap_err().code, ErrorCode::LoadFailed);
 }
 
 #[tokio::test]
 async fn a_private_address_needs_to_be_listed_with_its_port() {
     let policy = policy(&["wiki.test:81", "wiki.test:82", "10.0.0.5:81"], &["10.0.0.5"]);
     assert!(policy.addresses("wiki.test", 81).await.is_ok());
-    assert_eq!(policy.addresses("wiki.test", 82).await.unwrap_err().code, Code::AddressDenied);
-    assert_eq!(policy.addresses("other.test", 81).await.unwrap_err().code, Code::HostDenied);
+    assert_eq!(policy.addresses("wiki.test", 82).await.unwrap_err().code, ErrorCode::AddressDenied);
+    assert_eq!(policy.addresses("other.test", 81).await.unwrap_err().code, ErrorCode::HostDenied);
 }
 
 #[test]

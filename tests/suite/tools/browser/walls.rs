@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 
 use haltable::ExecuteContext;
-use haltable_tools::browser::{Browser, Chromium, Code};
+use haltable_tools::browser::{Browser, Chromium, ErrorCode};
 
 use super::{Surfer, allowing, click, code, live, visit};
 use crate::support::{
@@ -139,7 +139,7 @@ async fn the_address_that_was_checked_is_the_one_connected_to() {
             allowing(listed).allow(&name).resolver(async |_| Ok(vec![[127, 0, 0, 1].into()]));
         Browser::new(chromium.clone(), policy.build().unwrap())
     };
-    assert_eq!(browser(&[]).inspect(&url, &cx).await.error.unwrap().code, Code::AddressDenied);
+    assert_eq!(browser(&[]).inspect(&url, &cx).await.error.unwrap().code, ErrorCode::AddressDenied);
     assert_eq!(site.requests(), [""; 0]);
     let page = browser(&[&site]).inspect(&url, &cx).await.value.unwrap();
     assert_has(&page.text, &format!("Host: {name}"));

@@ -37,7 +37,7 @@ async fn assert_calls_work(client: &McpClient) {
     for (message, percent) in [("step 1", 25), ("step 2", 50), ("step 4", 100)] {
         assert_eq!(
             output.next().await,
-            Some(Chunk::Status(Progress::new(message).percent(percent)))
+            Some(Chunk::Progress(Progress::new(message).percent(percent)))
         );
     }
 }

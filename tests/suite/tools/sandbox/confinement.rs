@@ -73,7 +73,7 @@ async fn the_folder_is_writable_and_its_files_stay_their_owners() {
 #[tokio::test]
 #[cfg_attr(not(service = "docker"), ignore = "needs Docker; scripts/test sets it up")]
 async fn the_memory_limit_kills_the_call_that_passes_it_and_no_other() {
-    let sandbox = Sandbox::with(PYTHON, |driver| driver.memory(64 << 20));
+    let sandbox = Sandbox::with(PYTHON, |driver| driver.max_memory_bytes(64 << 20));
     let sibling = sandbox.start("shell", "mkfifo /tmp/go; echo ready; cat /tmp/go").await;
     let take = async |mebibytes: u32| {
         let code = format!("held = b'x' * ({mebibytes} << 20)");
@@ -91,7 +91,7 @@ async fn the_memory_limit_kills_the_call_that_passes_it_and_no_other() {
 #[tokio::test]
 #[cfg_attr(not(service = "docker"), ignore = "needs Docker; scripts/test sets it up")]
 async fn a_call_at_the_process_limit_can_be_cancelled() {
-    let sandbox = Sandbox::with(PYTHON, |driver| driver.processes(32));
+    let sandbox = Sandbox::with(PYTHON, |driver| driver.max_processes(32));
     let container = sandbox.container().await;
     let code = "
 import os, signal, time
@@ -121,7 +121,7 @@ time.sleep(600)";
 #[cfg_attr(not(service = "docker"), ignore = "needs Docker; scripts/test sets it up")]
 async fn orphans_that_have_exited_do_not_use_up_the_process_limit() {
     for image in [BUSYBOX, PYTHON] {
-        let sandbox = Sandbox::with(image, |driver| driver.processes(64));
+        let sandbox = Sandbox::with(image, |driver| driver.max_processes(64));
         sandbox.stdout("for _ in $(seq 100); do (true &) | cat || exit; done").await;
         sandbox.close().await;
     }
@@ -130,7 +130,7 @@ async fn orphans_that_have_exited_do_not_use_up_the_process_limit() {
 #[tokio::test]
 #[cfg_attr(not(service = "docker"), ignore = "needs Docker; scripts/test sets it up")]
 async fn the_kernel_is_given_the_cpu_limit() {
-    let sandbox = Sandbox::with(BUSYBOX, |driver| driver.cpus(0.5));
+    let sandbox = Sandbox::with(BUSYBOX, |driver| driver.max_cpus(0.5));
     let code = "cd /sys/fs/cgroup; cat cpu.max || cat cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us";
     assert_eq!(sandbox.stdout(code).await.replace('\n', " "), "50000 100000");
     sandbox.close().await;

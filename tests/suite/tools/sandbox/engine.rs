@@ -54,10 +54,11 @@ async fn without_an_engine_the_code_runs_nowhere() {
 async fn a_limit_that_would_be_none_and_a_name_that_is_none_are_refused() {
     let place = Place::new();
     let socket = &place.home().join("absent");
-    assert_refused(BUSYBOX, |driver| driver.socket(socket).memory(0), "memory limit").await;
-    assert_refused(BUSYBOX, |driver| driver.socket(socket).processes(0), "process limit").await;
+    assert_refused(BUSYBOX, |driver| driver.socket(socket).max_memory_bytes(0), "memory limit")
+        .await;
+    assert_refused(BUSYBOX, |driver| driver.socket(socket).max_processes(0), "process limit").await;
     for cpus in [0.0, -1.0, f64::NAN, f64::INFINITY] {
-        assert_refused(BUSYBOX, |driver| driver.socket(socket).cpus(cpus), "CPU limit").await;
+        assert_refused(BUSYBOX, |driver| driver.socket(socket).max_cpus(cpus), "CPU limit").await;
     }
     for image in ["", "a/../b", "a?b", "a b"] {
         assert_refused(image, |driver| driver.socket(socket), "the image needs a name").await;

@@ -14,8 +14,8 @@ use tokio::{
 };
 
 use crate::browser::{
-    error::{BrowserError, Code},
-    lock,
+    error::{BrowserError, ErrorCode},
+    lock::lock,
 };
 
 /// A longer message is skipped. The script that reads a page stays below it.
@@ -96,7 +96,7 @@ impl Connection {
         }
         async {
             let gone = "The browser or its page has crashed. The next visit starts it again.";
-            reply.await.unwrap_or_else(|_| Err(BrowserError::new(Code::Crashed, gone)))
+            reply.await.unwrap_or_else(|_| Err(BrowserError::new(ErrorCode::Crashed, gone)))
         }
     }
 
@@ -153,7 +153,7 @@ impl Connection {
         if let Some((_, sender)) = id.and_then(|id| state.waiting.remove(&id)) {
             let _ = sender.send(error.map_or(Ok(body), |error| {
                 let fault = error["message"].as_str().unwrap_or_default();
-                Err(BrowserError::new(Code::Crashed, format!("The browser failed: {fault}.")))
+                Err(BrowserError::new(ErrorCode::Crashed, format!("The browser failed: {fault}.")))
             }));
         } else if let Some(listener) = state.listeners.get(session_id).cloned() {
             drop(guard);

@@ -15,7 +15,7 @@ use super::{
     proxy::{Faults, Proxy},
 };
 use crate::browser::{
-    error::{BrowserError, Code},
+    error::{BrowserError, ErrorCode},
     policy::Policy,
 };
 
@@ -102,7 +102,10 @@ async fn dispose(
     for process in before.into_iter().filter(|process| !after.contains(process)) {
         while test_kill_process(process).is_ok() {
             if began.elapsed() > DYING {
-                return Err(BrowserError::new(Code::Crashed, "The page's process did not end."));
+                return Err(BrowserError::new(
+                    ErrorCode::Crashed,
+                    "The page's process did not end.",
+                ));
             }
             sleep(POLL).await;
         }

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::browser::{
     driver::{Query, Step},
-    error::{BrowserError, Code},
+    error::{BrowserError, ErrorCode},
     observation::Observation,
     policy::Policy,
 };
@@ -102,7 +102,7 @@ impl Page {
             Some(fault) => fault,
             None => return Ok(()),
         };
-        Err(BrowserError::new(Code::LoadFailed, format!("The URL was not opened: {fault}.")))
+        Err(BrowserError::new(ErrorCode::LoadFailed, format!("The URL was not opened: {fault}.")))
     }
 
     pub async fn read(&self, query: &Query) -> Result<Observation, BrowserError> {
@@ -147,8 +147,9 @@ impl Page {
 
     pub async fn screenshot(&self) -> Result<Image, BrowserError> {
         let shot = self.call("Page.captureScreenshot", json!({"format": "png"})).await?;
-        Image::try_from(format!("data:image/png;base64,{}", text(&shot["data"])))
-            .map_err(|error| BrowserError::new(Code::Crashed, format!("No screenshot: {error}.")))
+        Image::try_from(format!("data:image/png;base64,{}", text(&shot["data"]))).map_err(|error| {
+            BrowserError::new(ErrorCode::Crashed, format!("No screenshot: {error}."))
+        })
     }
 
     fn call(
@@ -171,8 +172,8 @@ impl Page {
         });
         let mut reply = self.call("Runtime.callFunctionOn", call).await?;
         match serde_json::from_value(reply["result"]["value"].take()).or(Err(misread()))? {
-            Answer::NotFound(fault) => Err(BrowserError::new(Code::ElementNotFound, fault)),
-            Answer::Unusable(fault) => Err(BrowserError::new(Code::ElementUnusable, fault)),
+            Answer::NotFound(fault) => Err(BrowserError::new(ErrorCode::ElementNotFound, fault)),
+            Answer::Unusable(fault) => Err(BrowserError::new(ErrorCode::ElementUnusable, fault)),
             answer => Ok(answer),
         }
     }
@@ -191,7 +192,7 @@ impl Page {
             place.and_then(|(host, port)| self.faults.of(host, port)).map_or(Ok(()), Err)?;
         }
         let message = format!("{url:.200} did not load ({failure}). {}", notes.join(" "));
-        Err(BrowserError::new(Code::LoadFailed, message.trim_end()))
+        Err(BrowserError::new(ErrorCode::LoadFailed, message.trim_end()))
     }
 }
 
@@ -224,5 +225,5 @@ fn text(value: &Value) -> String {
 }
 
 fn misread() -> BrowserError {
-    BrowserError::new(Code::Crashed, "The page could not be read. Visit it again.")
+    BrowserError::new(ErrorCode::Crashed, "The page could not be read. Visit it again.")
 }

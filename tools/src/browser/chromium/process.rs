@@ -20,8 +20,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{connection::Connection, proxy::Proxy};
 use crate::browser::{
-    error::{BrowserError, Code},
-    lock,
+    error::{BrowserError, ErrorCode},
+    lock::lock,
     policy::Policy,
 };
 
@@ -90,7 +90,7 @@ pub(super) fn find(program: Option<&Path>) -> Result<PathBuf, BrowserError> {
     found.and_then(|found| std::path::absolute(found).ok()).ok_or_else(|| {
         let name = program.unwrap_or("Chromium".as_ref()).display();
         let remedy = "Install it (apt-get install chromium), or say where it is";
-        BrowserError::new(Code::Unavailable, format!("{name} was not found. {remedy}."))
+        BrowserError::new(ErrorCode::Unavailable, format!("{name} was not found. {remedy}."))
     })
 }
 
@@ -185,5 +185,5 @@ async fn drain(mut stderr: ChildStderr, tail: Arc<Mutex<Vec<u8>>>) {
 }
 
 fn not_started(cause: impl std::fmt::Display) -> BrowserError {
-    BrowserError::new(Code::Unavailable, format!("Chromium did not start: {cause}"))
+    BrowserError::new(ErrorCode::Unavailable, format!("Chromium did not start: {cause}"))
 }

@@ -18,8 +18,8 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::browser::{
-    error::{BrowserError, Code},
-    lock,
+    error::{BrowserError, ErrorCode},
+    lock::lock,
     policy::Policy,
 };
 
@@ -58,7 +58,10 @@ impl Proxy {
             Ok((format!("socks5://{}", listener.local_addr()?), TcpListener::from_std(listener)?))
         };
         let (url, listener) = bind().map_err(|error: io::Error| {
-            BrowserError::new(Code::Unavailable, format!("The browser's proxy failed: {error}."))
+            BrowserError::new(
+                ErrorCode::Unavailable,
+                format!("The browser's proxy failed: {error}."),
+            )
         })?;
         let faults = Faults::default();
         let task = AbortOnDropHandle::new(tokio::spawn(accept(listener, policy, faults.clone())));
@@ -80,7 +83,7 @@ impl Faults {
     /// The places that the policy has refused since this was last asked.
     pub fn newly_refused(&self) -> Vec<String> {
         let mut faults = lock(&self.0);
-        let refused = faults.iter_mut().filter(|fault| fault.error.code != Code::LoadFailed);
+        let refused = faults.iter_mut().filter(|fault| fault.error.code != ErrorCode::LoadFailed);
         let new = refused.filter_map(|fault| std::mem::take(&mut fault.is_new).then_some(fault));
         new.map(|Fault { host, port, .. }| format!("{host}:{port}")).collect()
     }
@@ -147,6 +150,6 @@ async fn counted(client: &mut TcpStream) -> io::Result<Vec<u8>> {
 
 async fn connect(policy: &Policy, host: &str, port: u16) -> Result<TcpStream, BrowserError> {
     TcpStream::connect(&*policy.addresses(host, port).await?).await.map_err(|error| {
-        BrowserError::new(Code::LoadFailed, format!("{host}:{port} was not reached: {error}."))
+        BrowserError::new(ErrorCode::LoadFailed, format!("{host}:{port} was not reached: {error}."))
     })
 }

@@ -50,7 +50,7 @@ pub(super) fn read(mut package: Package, rows: Selection, cx: &ExecuteContext) -
     if writer.has_only_pictures() {
         return Err(Fault::new("has pictures but no text, so it may be a scan. Run OCR on it."));
     }
-    let mut lines = Lines::new(rows, cx.output_limit());
+    let mut lines = Lines::new(rows, cx.max_output_bytes());
     lines.push(&text);
     lines.into_output(writer.notes())
 }

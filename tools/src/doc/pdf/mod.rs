@@ -5,7 +5,7 @@ mod layout;
 mod load;
 mod page;
 
-use haltable::tool::Output;
+use haltable::{__private::json_len, tool::Output};
 use serde_json::json;
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
     lines::Lines,
     selection::Selection,
     source::Source,
-    window::{PAGE, Window, annotated, cost},
+    window::{PAGE, Window, annotated},
 };
 use page::Pages;
 
@@ -21,7 +21,7 @@ pub(super) fn read(source: &Source, wanted: Selection, rows: Selection) -> Resul
     let document = load::load(source)?;
     let ids: Vec<_> = document.page_iter().collect();
     let total = ids.len() as u64;
-    let mut window = Window::new(PAGE, wanted, source.cx.output_limit());
+    let mut window = Window::new(PAGE, wanted, source.cx.max_output_bytes());
     window.check(total)?;
 
     let mut pages = Pages::new(&document, source.cx);
@@ -33,7 +33,7 @@ pub(super) fn read(source: &Source, wanted: Selection, rows: Selection) -> Resul
         let page = pages.read(id)?;
         let heading = annotated(format!("[Page {number}]\n"), &page.notes());
         let mut block = heading.clone() + &page.text;
-        let mut bytes = cost(&block);
+        let mut bytes = json_len(&block);
         if window.shown().is_empty() && (bytes > window.room() || !rows.is_all()) {
             let mut lines = Lines::new(rows.clone(), window.room());
             lines.push(&page.text);

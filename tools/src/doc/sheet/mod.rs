@@ -47,7 +47,7 @@ pub(super) fn workbook(
         Workbook::Ods(package) => ods::read(package, &mut sheets, &mut table)?,
         Workbook::Xls(source) => xls::read(source, &mut sheets, &mut table)?,
     }
-    let (heading, data) = sheets.describe(cx.output_limit() / 8)?;
+    let (heading, data) = sheets.describe(cx.max_output_bytes() / 8)?;
     table.into_output(heading, data)
 }
 

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use haltable::{ExecuteContext, tool::Output};
+use haltable::{__private::json_len, ExecuteContext, tool::Output};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
 use crate::doc::{
     fault::Result,
     selection::Selection,
-    window::{ROW, Window, annotated, cost},
+    window::{ROW, Window, annotated},
 };
 
 /// How many rows the header is looked for in, unless they are large.
@@ -98,7 +98,7 @@ impl<'a> Table<'a> {
         let titles = sample[..header::titles(&sample)].iter();
         self.titles = titles.map(|it| Vec::from_iter(it.row.texts()).join(" | ")).collect();
         // Titles come with every result. Long ones are better off as rows, which can be paged.
-        if cost(&self.titles) > self.cx.output_limit() / 4 {
+        if json_len(&self.titles) > self.cx.max_output_bytes() / 4 {
             self.titles.clear();
         }
         let mut rows = sample.into_iter().skip(self.titles.len()).map(|it| it.row).peekable();
@@ -110,7 +110,7 @@ impl<'a> Table<'a> {
     fn count(&mut self, row: &Row) {
         self.total += 1;
         (self.start, self.end) = (self.start.min(row.start()), self.end.max(row.end()));
-        let is_full = self.kept_bytes > self.cx.output_limit() && self.kept.len() > 1;
+        let is_full = self.kept_bytes > self.cx.max_output_bytes() && self.kept.len() > 1;
         if !is_full && self.wanted.contains(self.total) {
             self.kept_bytes += row.bytes() + row.filled();
             self.kept.push((self.total, row.clone()));
@@ -142,14 +142,15 @@ impl<'a> Table<'a> {
         data.insert("titles".into(), json!(self.titles));
         data.insert("columns".into(), json!(columns));
 
-        let used = cost(&data).max(text.len() + cost(&notes));
-        let mut window = Window::new(ROW, self.wanted, self.cx.output_limit().saturating_sub(used));
+        let used = json_len(&data).max(text.len() + json_len(&notes));
+        let mut window =
+            Window::new(ROW, self.wanted, self.cx.max_output_bytes().saturating_sub(used));
         window.check(total)?;
         let mut rows = Vec::new();
         for (number, row) in &self.kept {
             let cells = row.spread(start, end);
             let line = line(&number.to_string(), &cells);
-            if !window.admit(*number, line.len().max(cost(&cells) + 1)) {
+            if !window.admit(*number, line.len().max(json_len(&cells) + 1)) {
                 break;
             }
             text += &line;

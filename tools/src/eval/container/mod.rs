@@ -29,7 +29,7 @@ use haltable::{
     tool::Exposure,
 };
 
-use super::{EvalAction, EvalDriver};
+use super::driver::{EvalAction, EvalDriver};
 use call::Call;
 use error::Error;
 use folder::Folder;
@@ -45,7 +45,7 @@ use slot::Slot;
 /// use haltable_tools::eval::{ContainerEval, EvalTool};
 ///
 /// # #[tokio::main] async fn main() {
-/// let driver = ContainerEval::new("python:3-slim", ".").memory(512 << 20).cpus(0.5);
+/// let driver = ContainerEval::new("python:3-slim", ".").max_memory_bytes(512 << 20).max_cpus(0.5);
 /// if let Err(why) = driver.check().await {
 ///     eprintln!("Calls will fail: {why}");
 /// }
@@ -65,19 +65,19 @@ impl ContainerEval {
     }
 
     /// Limits a container's memory, which includes its `/tmp`. The default is 1 GiB.
-    pub fn memory(mut self, bytes: u64) -> Self {
+    pub fn max_memory_bytes(mut self, bytes: u64) -> Self {
         self.settings.memory = bytes;
         self
     }
 
     /// Limits a container to the time of this many processors. The default is 1.
-    pub fn cpus(mut self, cpus: f64) -> Self {
+    pub fn max_cpus(mut self, cpus: f64) -> Self {
         self.settings.cpus = cpus;
         self
     }
 
     /// Limits a container's processes and threads. The default is 512.
-    pub fn processes(mut self, count: u32) -> Self {
+    pub fn max_processes(mut self, count: u32) -> Self {
         self.settings.processes = count;
         self
     }

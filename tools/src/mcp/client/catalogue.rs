@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use haltable::{
     DynTool,
-    tool::{Arguments, Excerpt, Exposure, Nature, Registry, ToolBuilder},
+    tool::{Arguments, Exposure, Nature, Registry, ToolBuilder, cut},
 };
 use serde_json::{Value, json};
 
@@ -71,7 +71,8 @@ impl Catalogue {
 
     fn warn(&mut self, server: &str, faults: Vec<String>) {
         let warnings = Vec::from_iter(faults.iter().map(|fault| {
-            cut(&format!("A tool of the MCP server `{server}` is left out: {fault}"), WARNING_BYTES)
+            let warning = format!("A tool of the MCP server `{server}` is left out: {fault}");
+            cut(&warning, WARNING_BYTES).into_owned()
         }));
         for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
             tracing::warn!("{warning}");
@@ -113,15 +114,9 @@ fn build(tool: ToolBuilder<Arguments>, listing: &Value) -> Result<DynTool, Strin
         false => vec![Exposure::UntrustedContent, way_out],
     };
     tool.description(cut(listing["description"].as_str().unwrap_or_default(), DESCRIPTION_BYTES))
-        .schema(schema)
+        .parameters(schema)
         .nature(move |_| nature)
         .exposes(exposures)
         .build()
         .map_err(|error| error.to_string())
-}
-
-fn cut(text: &str, limit: usize) -> String {
-    let mut excerpt = Excerpt::new(limit);
-    excerpt.push(text);
-    excerpt.to_string()
 }

@@ -1,6 +1,6 @@
 //! One life of a server: from its handshake until it is lost or let go.
 
-use haltable::tool::Excerpt;
+use haltable::tool::cut;
 use rmcp::{Peer, RoleClient, ServiceError, model::ProgressNotificationParam};
 use tokio::sync::{Mutex, broadcast, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -63,10 +63,9 @@ impl Connection {
 
 /// The fault in bounded size and without secrets, and then the end of the child's stderr.
 pub(super) fn quote(fault: &str, child: Option<&Child>, secrets: &Secrets) -> String {
-    let mut excerpt = Excerpt::new(QUOTED_BYTES);
-    excerpt.push(&secrets.hide(fault));
+    let fault = cut(&secrets.hide(fault), QUOTED_BYTES).into_owned();
     match child {
-        Some(child) => child.quote(excerpt.to_string(), secrets),
-        None => excerpt.to_string(),
+        Some(child) => child.quote(fault, secrets),
+        None => fault,
     }
 }

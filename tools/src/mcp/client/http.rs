@@ -1,7 +1,8 @@
 //! The transport for streamable HTTP, and its faults in plain words.
 
-use std::{error::Error, iter::successors, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use haltable::__private::root_cause;
 use reqwest::{
     Client, StatusCode, Url,
     header::{HeaderName, HeaderValue},
@@ -81,8 +82,7 @@ fn fault(error: &DynamicTransportError) -> Option<&StreamableHttpError<reqwest::
 
 /// The error's own message is left out, as it has the URL.
 fn causes(error: &reqwest::Error) -> String {
-    let root = successors(error.source(), |&cause| cause.source()).last();
-    root.map_or("the request failed".into(), ToString::to_string)
+    root_cause(error).unwrap_or_else(|| "the request failed".into())
 }
 
 fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {

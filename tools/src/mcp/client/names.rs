@@ -1,5 +1,7 @@
 //! Names that every provider takes, for tools that MCP lets be called anything.
 
+use haltable::__private::{FNV_START, fnv1a};
+
 /// The longest name of a tool.
 const MAX_BYTES: usize = 64;
 
@@ -8,7 +10,7 @@ const MAX_BYTES: usize = 64;
 pub(super) fn alias(server: &str, tool: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let real = format!("{server}_{tool}");
     let plain = real.replace(|c| !is_allowed(c), "_");
-    let (mut alias, mut digest) = (plain.clone(), fnv1a(&real));
+    let (mut alias, mut digest) = (plain.clone(), fnv1a(FNV_START, real.as_bytes()));
     while alias.len() > MAX_BYTES || is_taken(&alias) {
         alias = format!("{plain:.*}_{digest:08x}", MAX_BYTES - 9);
         digest = digest.wrapping_add(1);
@@ -23,9 +25,4 @@ pub(super) fn is_plain(tool: &str) -> bool {
 
 fn is_allowed(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
-}
-
-/// Unlike the standard library's hash, this stays the same between builds.
-fn fnv1a(text: &str) -> u32 {
-    text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }

@@ -1,6 +1,6 @@
 //! Puts a call to the client's user, by elicitation.
 
-use haltable::{ApprovalRequest, Approver, Decision};
+use haltable::{ApprovalRequest, Approver, Decision, visible};
 use rmcp::{
     Peer, RoleServer, ServiceError,
     model::{
@@ -82,14 +82,4 @@ fn prompt(ApprovalRequest { call, question, preview, .. }: ApprovalRequest) -> S
     let question = question.unwrap_or_else(|| "Allow this call?".into());
     let call = format!("{} {:#}", call.tool, call.arguments);
     visible(&Vec::from_iter([question, call].into_iter().chain(preview)).join("\n\n"))
-}
-
-/// The text with control, bidirectional and hidden characters spelt out.
-fn visible(text: &str) -> String {
-    const HARMLESS: [char; 5] = ['\n', '\t', '"', '\'', '\\'];
-    let spell_out = |piece: &str| {
-        let body = piece.trim_end_matches(HARMLESS);
-        format!("{}{}", body.escape_debug(), &piece[body.len()..])
-    };
-    text.split_inclusive(HARMLESS).map(spell_out).collect()
 }

@@ -63,12 +63,12 @@ async fn report(run: &mut Run, mut reporter: Reporter<'_>) {
         match event.kind {
             EventKind::CallStarted { call, .. } => {
                 reporter
-                    .report(Chunk::Status(Progress::new(format!("Calling {}", call.tool))))
+                    .report(Chunk::Progress(Progress::new(format!("Calling {}", call.tool))))
                     .await;
             }
             // How far one call has got says nothing of the whole task.
-            EventKind::CallOutput { chunk: Chunk::Status(progress), .. } => {
-                reporter.report(Chunk::Status(Progress::new(progress.message))).await;
+            EventKind::CallOutput { chunk: Chunk::Progress(progress), .. } => {
+                reporter.report(Chunk::Progress(Progress::new(progress.message))).await;
             }
             EventKind::CallOutput { chunk, .. } => reporter.report(chunk).await,
             _ => {}

@@ -22,7 +22,7 @@ impl<'a> Reporter<'a> {
         let Some(token) = self.request.meta.get_progress_token() else { return };
         let (message, percent) = match chunk {
             Chunk::Stdout(text) | Chunk::Stderr(text) => (text, None),
-            Chunk::Status(status) => (status.message, status.percent),
+            Chunk::Progress(status) => (status.message, status.percent),
             _ => return,
         };
         self.progress = (self.progress + STEP).max(percent.map_or(0.0, f64::from));

@@ -145,7 +145,7 @@ impl Reader {
     /// Pieces of one text are joined, since its signature comes last and is for the whole.
     fn add_detail(&mut self, detail: Value, deltas: &mut Deltas<'_>) {
         let Value::Object(detail) = detail else { return };
-        deltas.progress();
+        deltas.keep_alive();
         let continues = |last: &&mut Map<String, Value>| {
             last.get("type") == detail.get("type")
                 && !detail.contains_key("data")
@@ -182,7 +182,7 @@ impl Reader {
         };
         let call = &mut self.calls[position];
         if !text.is_empty() || (call.name.is_empty() && name.is_some()) {
-            deltas.progress();
+            deltas.keep_alive();
         }
         call.id = call.id.take().or_else(|| id.map(String::from));
         if call.name.is_empty() {

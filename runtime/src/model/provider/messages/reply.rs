@@ -82,7 +82,7 @@ impl Reader {
     }
 
     fn start(&mut self, index: Option<u64>, start: &Json<'_>, deltas: &mut Deltas<'_>) {
-        deltas.progress();
+        deltas.keep_alive();
         let input = arguments_of(&start["input"]).into();
         let block = Block { index, start: start.to_value(), input, ..Block::default() };
         self.0.push_mut(block).extend(start, deltas);
@@ -114,7 +114,7 @@ impl Block {
         let (key, publish): (_, fn(&mut Deltas<'_>, &str)) = match self.start["type"].as_str() {
             Some("text") => ("text", |deltas, text| deltas.text(text)),
             Some("thinking") => ("thinking", |deltas, text| deltas.reasoning(text)),
-            _ => ("partial_json", |deltas, _| deltas.progress()),
+            _ => ("partial_json", |deltas, _| deltas.keep_alive()),
         };
         if let Some(text) = more[key].filled() {
             publish(deltas, text);

@@ -107,7 +107,7 @@ impl reading::Reader for Reader {
 
 impl Reader {
     fn add(&mut self, index: Option<u64>, item: &Json<'_>, deltas: &mut Deltas<'_>) {
-        deltas.progress();
+        deltas.keep_alive();
         self.0.extend(Kind::of(item).map(|kind| Slot {
             kind,
             index,
@@ -198,7 +198,7 @@ impl Slot {
         match self.kind {
             Kind::Message => deltas.text(more),
             Kind::Reasoning => deltas.reasoning(more),
-            Kind::Call => deltas.progress(),
+            Kind::Call => deltas.keep_alive(),
         }
         self.text.push_str(more);
     }

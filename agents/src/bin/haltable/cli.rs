@@ -1,0 +1,190 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
+use clap_complete::Shell;
+
+use crate::{
+    exit::Failure,
+    options::{AgentOptions, SessionOptions},
+};
+
+/// Runs a model with tools. Ctrl-C stops all of it.
+#[derive(Parser)]
+#[command(name = "haltable", version)]
+pub enum Command {
+    /// Answers one prompt. The answer goes to stdout, and progress to stderr
+    Run {
+        /// What the agent should do
+        #[arg(value_parser = prompt)]
+        prompt: String,
+        /// An image to show with the prompt
+        #[arg(long, value_name = "FILE")]
+        image: Vec<PathBuf>,
+        #[command(flatten)]
+        options: AgentOptions,
+        #[command(flatten)]
+        session: SessionOptions,
+    },
+    /// Holds a conversation. It heeds the root's AGENTS.md
+    Chat {
+        /// Go on with the last conversation in this folder
+        #[arg(long = "continue", short = 'c', conflicts_with = "session")]
+        go_on: bool,
+        #[command(flatten)]
+        options: AgentOptions,
+        #[command(flatten)]
+        session: SessionOptions,
+    },
+    /// Goes on with a run that was interrupted, waits for approval, failed or met a limit
+    #[command(mut_arg("session", |session| session.required(true)))]
+    Resume {
+        #[command(flatten)]
+        options: AgentOptions,
+        #[command(flatten)]
+        session: SessionOptions,
+    },
+    /// Hosts agents over HTTP, with a console
+    #[cfg(feature = "service")]
+    #[command(mut_arg("json", |json| json.hide(true)))]
+    Serve {
+        #[command(flatten)]
+        options: AgentOptions,
+        #[command(flatten)]
+        host: crate::host::hosting::HostOptions,
+        #[command(flatten)]
+        serve: crate::host::serve::ServeOptions,
+    },
+    /// Runs the sessions of a cluster, whose fronts are `serve --temporal`
+    #[cfg(feature = "cluster")]
+    #[command(mut_arg("json", |json| json.hide(true)))]
+    #[command(mut_arg("temporal", |temporal| temporal.required(true)))]
+    Worker {
+        #[command(flatten)]
+        options: AgentOptions,
+        #[command(flatten)]
+        host: crate::host::hosting::HostOptions,
+        #[command(flatten)]
+        worker: crate::host::worker::WorkerOptions,
+    },
+    /// Lists, shows, forks, exports, imports, moves and deletes stored sessions
+    Sessions {
+        #[command(subcommand)]
+        action: Option<SessionAction>,
+        /// The store [default: sessions.db in $XDG_STATE_HOME/haltable]
+        #[arg(long, value_name = "FILE|postgres://…", global = true)]
+        store: Option<PathBuf>,
+        /// Print one JSON object for each session or message
+        #[arg(long, global = true)]
+        json: bool,
+    },
+    /// Calls one tool with no model, and prints the result as JSON
+    Call {
+        /// The tool, such as disk
+        tool: String,
+        /// Its arguments, as a JSON object
+        #[arg(value_name = "JSON")]
+        arguments: String,
+        #[command(flatten)]
+        options: AgentOptions,
+    },
+    /// Finds all faults of an agent file, without running anything
+    Check { file: PathBuf },
+    /// Lists the tools with their schemas, and says which are not usable here and why
+    #[command(mut_arg("json", |json| json.help("Print one JSON object for each tool")))]
+    Tools {
+        #[command(flatten)]
+        options: AgentOptions,
+    },
+    /// Offers the tools, or an agent, to an MCP client on stdin and stdout
+    #[cfg(feature = "all-tools")]
+    #[command(mut_arg("json", |json| json.hide(true)))]
+    Mcp {
+        /// Offer the agent as one tool of this name [default with --agent: the file's name]
+        #[arg(long, value_name = "NAME")]
+        name: Option<String>,
+        #[command(flatten)]
+        options: AgentOptions,
+    },
+    /// Lists what the browser did whose end is not known
+    #[cfg(feature = "all-tools")]
+    Operations {
+        /// Count this operation as reviewed
+        #[arg(long, value_name = "ID")]
+        dismiss: Vec<String>,
+        /// Print one JSON object for each operation
+        #[arg(long)]
+        json: bool,
+    },
+    /// Prints the script that completes haltable's commands and options in a shell
+    Completions { shell: Shell },
+}
+
+/// A session is given by its name or its id.
+#[derive(Subcommand)]
+pub enum SessionAction {
+    /// Lists sessions, the latest first. This is the default
+    List {
+        /// How many [default: 50]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
+    /// Prints a session's conversation
+    Show { session: String },
+    /// Copies a session's conversation and settings, but not its open run
+    Fork { session: String, name: String },
+    /// Prints all of a session as JSON
+    Export { session: String },
+    /// Stores an export as a new session. Its rules and approvals come with it
+    Import {
+        file: PathBuf,
+        /// The name for it [default: the one that it had]
+        name: Option<String>,
+    },
+    /// Moves sessions to another store, with their ids, users and open runs
+    Move {
+        /// The other store
+        #[arg(long, value_name = "FILE|postgres://…")]
+        to: PathBuf,
+        /// Which [default: all]
+        sessions: Vec<String>,
+    },
+    /// Removes a session for good
+    Delete { session: String },
+}
+
+pub fn parse() -> Result<Command, Failure> {
+    Command::try_parse().map_err(|error| match error.kind() {
+        ErrorKind::DisplayHelp
+        | ErrorKind::DisplayVersion
+        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
+        _ => {
+            // The fault and any tip, without the usage that clap puts below them.
+            let text = error.to_string();
+            let is_fault =
+                |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more");
+            let parts = Vec::from_iter(
+                text.trim_start_matches("error: ")
+                    .split("\n\n")
+                    .take_while(is_fault)
+                    .map(str::trim),
+            );
+            Failure::usage(format!("{}; see --help", parts.join("; ")))
+        }
+    })
+}
+
+pub fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "haltable", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}
+
+fn prompt(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() {
+        Err("it is empty; say what the agent should do")
+    } else {
+        Ok(text.into())
+    }
+}

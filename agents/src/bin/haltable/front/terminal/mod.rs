@@ -1,0 +1,199 @@
+//! The front end for people: shows a run, and takes approvals, steers and prompts.
+
+mod calls;
+mod editor;
+mod keys;
+mod screen;
+mod speech;
+mod view;
+mod words;
+
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use futures::FutureExt;
+use haltable::{Agent, Command, EventKind, Events, Outcome, RunId, RunStatus, SessionStatus};
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::{
+    exit::{Exit, Failure},
+    front::job::{Job, Mode, Urgent},
+    stdio::tty::is_attended,
+};
+use editor::{Editor, Line};
+use keys::{Key, Keys};
+use view::View;
+
+/// How often the elapsed times are drawn again.
+const TICK: Duration = Duration::from_millis(100);
+/// A Ctrl-C at the prompt this soon after the last one is the second, and exits.
+const DOUBLE_PRESS: Duration = Duration::from_secs(2);
+
+pub struct Terminal<'a> {
+    job: Job<'a>,
+    view: View,
+    urgent: Urgent,
+    /// Ctrl-D was pressed between runs, while background calls were shown.
+    has_ended: bool,
+}
+
+impl<'a> Terminal<'a> {
+    pub fn new(job: Job<'a>, agent: &Agent) -> Self {
+        Self {
+            job,
+            view: View::new(job.console.clone(), agent.clone(), job.mode),
+            urgent: Urgent::default(),
+            has_ended: false,
+        }
+    }
+
+    /// Shows a run that has been started. The inner error is the exit code if the output was given up on.
+    pub async fn show(
+        &mut self,
+        events: &mut Events,
+        run: Option<RunId>,
+    ) -> Result<Result<Option<RunStatus>, Exit>, Failure> {
+        let Job { session, signals, .. } = self.job;
+        let stop = async {
+            if session.status().await.is_ok_and(|status| status == SessionStatus::Idle) {
+                for open in session.open_calls().await.unwrap_or_default() {
+                    drop(session.send(Command::cancel_call(open.call.id)));
+                }
+            }
+            session.cancel();
+            session.idle().await;
+        };
+        match signals.guard(self.follow(events, run), stop).await {
+            Ok(Some(Outcome { status: RunStatus::Failed, text, .. })) => Err(Failure::failed(text)),
+            followed => Ok(followed.map(|outcome| outcome.map(|outcome| outcome.status))),
+        }
+    }
+
+    /// Sends the prompt, if there is one, and shows what happens until a run ends or nothing is left.
+    async fn answer(
+        &mut self,
+        events: &mut Events,
+        prompt: Option<String>,
+    ) -> Result<Result<Option<RunStatus>, Exit>, Failure> {
+        let run = match prompt {
+            Some(text) => self.job.session.send(Command::prompt(text)).await?,
+            None => None,
+        };
+        self.show(events, run).await
+    }
+
+    /// Whether all has been shown, and nothing more can happen by itself.
+    fn is_quiet(&self, events: &Events) -> bool {
+        self.view.is_idle() && events.cursor() >= self.job.session.subscribe().cursor()
+    }
+
+    /// Reminds a person of where an earlier conversation stands.
+    async fn recall(&mut self) -> Result<(), Failure> {
+        let session = self.job.session;
+        self.view.recall(&session.transcript().await?).await;
+        if session.status().await? != SessionStatus::Idle {
+            self.view.notice(&format!("The last run did not finish. A prompt ends it; `haltable resume --session {}` goes on with it.", session.id())).await;
+        }
+        Ok(())
+    }
+
+    /// Takes prompts until stdin ends.
+    pub async fn chat(mut self) -> Result<Exit, Failure> {
+        let mut editor = Editor::open()?;
+        if is_attended() {
+            self.recall().await?;
+        }
+        let (mut events, mut interrupted) = (self.job.session.subscribe(), None::<Instant>);
+        while !self.has_ended {
+            self.job.console.flush().await?;
+            let line = tokio::select! {
+                biased;
+                exit = self.job.signals.raised() => return Ok(exit),
+                // The line editor would hide what background calls do.
+                () = async {}, if is_attended() && !self.is_quiet(&events) => None,
+                line = async { editor.read(self.view.take_draft()).await } => Some(line?),
+            };
+            let prompt = match line {
+                None => None,
+                Some(Line::End) => break,
+                Some(Line::Text(text)) if text.trim().is_empty() => continue,
+                Some(Line::Text(text)) => Some(text),
+                Some(Line::Interrupt)
+                    if interrupted.is_some_and(|at| at.elapsed() < DOUBLE_PRESS) =>
+                {
+                    return Ok(Exit::Interrupted);
+                }
+                Some(Line::Interrupt) => {
+                    interrupted = Some(Instant::now());
+                    self.view.notice("Ctrl-C again, or Ctrl-D, exits.").await;
+                    continue;
+                }
+            };
+            let answered = self.answer(&mut events, prompt).await;
+            self.view.clear().await;
+            if is_attended() && self.job.signals.take_interrupt() {
+                interrupted = Some(Instant::now());
+            }
+            // A person can go on after any end; the rest of a script would make no sense.
+            match answered {
+                Ok(Ok(Some(status))) if status != RunStatus::Completed && !is_attended() => {
+                    return Ok(Exit::of(status, self.job.signals.current()));
+                }
+                Ok(_) => {}
+                Err(failure) if is_attended() => {
+                    self.view.notice(&format!("Failed: {}", failure.message)).await
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(Exit::Success)
+    }
+
+    /// Shows events and takes keys: in a chat until this run is over, and otherwise until all are.
+    async fn follow(&mut self, events: &mut Events, run: Option<RunId>) -> Option<Outcome> {
+        let (job, mut keys, mut last) = (self.job, Keys::listen(), None);
+        let mut closing = pin!(job.close_when_done(job.can_wait && !is_attended()).fuse());
+        let is_completed = |outcome: &Outcome| outcome.status == RunStatus::Completed;
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            tokio::select! {
+                event = events.next() => {
+                    let Some(event) = event else { return last };
+                    self.view.show(&event).await;
+                    if !is_attended() {
+                        self.urgent.hear(&event, job.can_wait);
+                        self.urgent.deny(job.session);
+                    }
+                    match event.kind {
+                        _ if event.parent.is_some() => {}
+                        EventKind::RunFinished(outcome) if job.mode == Mode::Chat && (event.run == run || run.is_none()) => return Some(outcome),
+                        // A later run that completes does not make good an earlier one.
+                        EventKind::RunFinished(outcome) if event.run == run || last.as_ref().is_some_and(is_completed) => last = Some(outcome),
+                        _ => {}
+                    }
+                }
+                () = &mut closing, if job.mode != Mode::Chat => {}
+                // A chat goes on after a run, unless that is left waiting.
+                Ok(SessionStatus::Waiting) = job.session.settled(), if job.mode == Mode::Chat && !is_attended() => job.session.close().await,
+                () = job.session.idle(), if run.is_none() && self.view.is_idle() => if self.is_quiet(events) {
+                    return None;
+                },
+                key = keys.next() => {
+                    if key == Key::End && job.mode == Mode::Chat && self.view.awaits_prompt() {
+                        self.has_ended = true;
+                        return None;
+                    }
+                    if let Some(command) = self.view.press(key).await
+                        && let Err(error) = self.job.session.send(command).await
+                    {
+                        self.view.notice(&format!("Not sent: {error}")).await;
+                    }
+                }
+                _ = ticks.tick() => self.view.tick(self.job.signals.current().is_some()).await,
+            }
+        }
+    }
+}

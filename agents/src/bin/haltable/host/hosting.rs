@@ -1,0 +1,202 @@
+//! What `haltable serve` and `haltable worker` share: the store, the agents and the users.
+
+use std::{
+    collections::HashMap,
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use clap::Args;
+use haltable::{AgentBuilder, BuildError};
+use haltable_agents::service::{Limits, Service, ServiceBuilder};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::{
+    exit::Failure,
+    files,
+    host::users::{self, Login},
+    options::{AgentOptions, seconds},
+    stored::store,
+    team::{kept::Kept, setup::Team},
+};
+
+/// With two seconds of grace for the calls that are left, it ends within Docker's ten.
+const DRAIN: Duration = Duration::from_secs(7);
+const IDLE: Duration = Duration::from_secs(300);
+
+#[derive(Args)]
+#[command(next_help_heading = "Service")]
+pub struct HostOptions {
+    /// Where sessions are kept [default: service.db in $XDG_STATE_HOME/haltable]
+    #[arg(long, value_name = "FILE|postgres://…")]
+    store: Option<PathBuf>,
+    /// Be part of a cluster, whose Temporal server is here
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "ADDR", requires = "store")]
+    temporal: Option<String>,
+    /// Temporal's task queue for this store [default: haltable]
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "NAME", requires = "temporal")]
+    task_queue: Option<String>,
+    /// Offer each agent file in this folder, under its name
+    #[arg(long, value_name = "DIR")]
+    agents: Option<PathBuf>,
+    /// The users, each with a token and a folder [default: one, whose token is HALTABLE_TOKEN]
+    #[arg(long, value_name = "FILE.toml")]
+    users: Option<PathBuf>,
+    /// Let several users run code outside a sandbox, where each can reach all that the service can
+    #[arg(long)]
+    unconfined_eval: bool,
+    /// How long calls get to finish after SIGTERM [default: 7]
+    #[arg(long, value_name = "SECS", value_parser = seconds)]
+    drain_timeout: Option<Duration>,
+    /// How long tools keep their state for an idle session [default: 300]
+    #[arg(long, value_name = "SECS", value_parser = seconds)]
+    idle_timeout: Option<Duration>,
+    /// Each user's tokens in 24 hours
+    #[arg(long, value_name = "N")]
+    max_tokens_a_day: Option<u64>,
+}
+
+/// A service that has only to be built.
+pub struct Hosting {
+    pub service: ServiceBuilder,
+    pub teams: Teams,
+    /// The one user's token, if none was given.
+    pub made_token: Option<String>,
+}
+
+pub struct Teams(Vec<(String, Team)>);
+
+impl HostOptions {
+    pub fn drain_timeout(&self) -> Duration {
+        self.drain_timeout.unwrap_or(DRAIN)
+    }
+
+    pub fn idle_timeout(&self) -> Duration {
+        self.idle_timeout.unwrap_or(IDLE)
+    }
+
+    pub fn is_in_cluster(&self) -> bool {
+        #[cfg(feature = "cluster")]
+        return self.temporal.is_some();
+        #[cfg(not(feature = "cluster"))]
+        false
+    }
+
+    pub async fn start(
+        &self,
+        options: &AgentOptions,
+        mut limits: Limits,
+    ) -> Result<Hosting, Failure> {
+        // Each session that streams takes two descriptors, and the usual limit is 1,024.
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+
+        let (logins, made_token) = users::load(self.users.as_deref(), options.tools.root())?;
+        let agent_files = agent_files(self, options)?;
+        let teams = start_teams(&agent_files, options).await?;
+        let agents =
+            teams.iter().map(|(name, team)| Ok((name, team, for_each_user(team, &logins, self)?)));
+        let agents = agents.collect::<Result<Vec<_>, Failure>>()?;
+
+        let store = self.store.clone().or_else(|| Some(files::state_folder()?.join("service.db")));
+        limits.tokens_a_day = self.max_tokens_a_day;
+        let service = self.service(store.as_deref()).await?.limits(limits);
+        if let Some(users) = &self.users {
+            users::keep_out(&logins, store.iter().chain([users]).chain(&agent_files))?;
+        }
+        let service =
+            logins.into_iter().fold(service, |service, one| service.token(&one.token, one.user));
+        let service = agents.into_iter().fold(service, |service, (name, team, builders)| {
+            service.agent(name, &team.lead.description, move |owner| {
+                builders
+                    .get(&owner.name)
+                    .cloned()
+                    .ok_or_else(|| BuildError::new("its user is gone"))
+            })
+        });
+        Ok(Hosting { service, teams: Teams(teams), made_token })
+    }
+
+    async fn service(&self, place: Option<&Path>) -> Result<ServiceBuilder, Failure> {
+        #[cfg(feature = "cluster")]
+        if let Some(address) = &self.temporal {
+            use haltable_agents::service::Cluster;
+            let url = place.and_then(store::postgres_url).ok_or_else(|| {
+                Failure::usage("the machines of a cluster share no file; pass --store postgres://…")
+            })?;
+            let cluster = Cluster::connect(store::postgres(url).await?, address).await?;
+            return Ok(Service::in_cluster(
+                self.task_queue.iter().fold(cluster, Cluster::task_queue),
+            ));
+        }
+        let runtime = store::open(place, true).await?.unwrap_or_default();
+        Ok(Service::builder(runtime.idle_timeout(self.idle_timeout())))
+    }
+}
+
+impl Teams {
+    pub async fn close(self) {
+        futures::future::join_all(self.0.into_iter().map(|(_, team)| team.close())).await;
+    }
+}
+
+/// That of `--agent` comes first.
+fn agent_files(host: &HostOptions, options: &AgentOptions) -> Result<Vec<PathBuf>, Failure> {
+    let mut paths = host.agents.as_deref().map(files::agent_files).transpose()?.unwrap_or_default();
+    if let Some(first) = &options.agent {
+        paths.retain(|path| path.canonicalize().ok() != first.canonicalize().ok());
+        paths.insert(0, first.clone());
+    }
+    Ok(paths)
+}
+
+/// With no file at all, the options alone make one.
+async fn start_teams(
+    paths: &[PathBuf],
+    options: &AgentOptions,
+) -> Result<Vec<(String, Team)>, Failure> {
+    let paths =
+        if paths.is_empty() { vec![None] } else { paths.iter().cloned().map(Some).collect() };
+    let mut teams = Vec::new();
+    for agent in paths {
+        let name = agent.as_deref().and_then(Path::file_stem).unwrap_or("default".as_ref());
+        let name = name.to_string_lossy().into_owned();
+        let mut options = AgentOptions { agent, ..options.clone() };
+        teams.push((name, Team::start(&mut options, &mut Kept::default()).await?));
+    }
+    Ok(teams)
+}
+
+/// The team in each user's folder.
+fn for_each_user(
+    team: &Team,
+    logins: &[Login],
+    host: &HostOptions,
+) -> Result<HashMap<String, AgentBuilder>, Failure> {
+    if logins.len() > 1 && !host.unconfined_eval && team.runs_code_on_the_host() {
+        return Err(team.lead.blame(Failure::usage(
+            "a folder does not confine eval_tool, so each user could reach the others' files and tokens; pass --sandbox IMAGE, leave it out of --tools, or pass --unconfined-eval",
+        )));
+    }
+    let is_held =
+        |role: &&str| logins.iter().any(|one| one.user.roles.iter().any(|held| held == role));
+    if let Some(role) = team.roles().into_iter().find(|role| !is_held(role)) {
+        return Err(Failure::usage(format!(
+            "no user has the role `{role}`; give it to one in --users"
+        )));
+    }
+    let mut builders = HashMap::new();
+    for Login { user, folder, .. } in logins {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| {
+            Failure::usage(format!("the folder {} cannot be made: {error}", folder.display()))
+        })?;
+        let builder = team.in_folder(folder)?;
+        builder.clone().build()?;
+        builders.insert(user.name.clone(), builder);
+    }
+    Ok(builders)
+}

@@ -1,0 +1,155 @@
+//! The whole library.
+
+mod browsing;
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+use haltable::{
+    DynTool,
+    model::DynModel,
+    tool::{IntoTool, Registry},
+};
+use haltable_tools::{
+    bash::BashTool,
+    browser::{BrowserDriver, Chromium},
+    computer::{ComputerTool, X11Computer},
+    database::DatabaseTool,
+    doc::DocTool,
+    eval::{ContainerEval, EvalTool},
+    mcp::{McpClient, McpConfig},
+};
+use serde_json::Value;
+
+use crate::{
+    exit::Failure,
+    options::{Access, ToolOptions, is_url},
+    stdio::console::complain,
+};
+pub use browsing::operations;
+
+pub const TOOLS: [&str; 10] = [
+    "disk_tool",
+    "eval_tool",
+    "bash_tool",
+    "database_tool",
+    "doc_tool",
+    "computer_tool",
+    "browser_tool",
+    "inspect_tool",
+    "extract_tool",
+    "act_tool",
+];
+
+/// What all agents of a team share.
+pub struct Shared {
+    chromium: Chromium,
+    browsers: browsing::Browsers,
+    /// Its clones take turns.
+    computer: ComputerTool,
+    servers: BTreeMap<String, McpClient>,
+}
+
+impl Shared {
+    pub fn new(options: &ToolOptions) -> Self {
+        let program = options.chromium.clone().or_else(|| {
+            std::env::var_os("HALTABLE_CHROMIUM").filter(|path| !path.is_empty()).map(Into::into)
+        });
+        let chromium = program.into_iter().fold(Chromium::new(), Chromium::program);
+        Self {
+            chromium,
+            browsers: Default::default(),
+            computer: ComputerTool::new(),
+            servers: BTreeMap::new(),
+        }
+    }
+
+    pub fn check_server(entry: &Value) -> Result<(), String> {
+        McpConfig::from_json(entry).map(drop).map_err(|error| error.to_string())
+    }
+
+    /// Starts the MCP servers. One that fails is reported, and costs only its own tools.
+    pub async fn connect(&mut self, servers: BTreeMap<String, Value>) -> Result<(), Failure> {
+        let connect = async |(name, entry): (String, Value)| {
+            let config = McpConfig::from_json(&entry);
+            let config = config.inspect_err(|error| {
+                complain(&format!("the MCP server `{name}` is left out: {error}"));
+            });
+            let client = McpClient::connect(&name, config.ok()??).await;
+            let client = client.inspect_err(|error| complain(&error.to_string())).ok()?;
+            client.warnings().iter().for_each(|warning| complain(warning));
+            Some((name, client))
+        };
+        self.servers.extend(join_all(servers.into_iter().map(connect)).await.into_iter().flatten());
+        Ok(())
+    }
+
+    /// The tools of a server that has started.
+    pub fn server(&self, name: &str) -> Option<Registry> {
+        self.servers.get(name).map(McpClient::tools)
+    }
+
+    pub fn make(
+        &self,
+        name: &str,
+        options: &ToolOptions,
+        model: &dyn Fn() -> Result<DynModel, Failure>,
+    ) -> Result<DynTool, Failure> {
+        Ok(match name {
+            "eval_tool" => EvalTool::with_driver(container(options)).into_tool()?,
+            "bash_tool" => BashTool::new().into_tool()?,
+            "database_tool" => database(options).into_tool()?,
+            "doc_tool" => DocTool::new(options.root()).into_tool()?,
+            "computer_tool" => self.computer.clone().into_tool()?,
+            _ => {
+                let browser = self.browsers.get(&self.chromium, &options.settings)?;
+                browsing::tool(name, &browser, &options.settings, model)?
+            }
+        })
+    }
+
+    /// What the tool lacks on this machine.
+    pub async fn check(&self, name: &str, options: &ToolOptions) -> Result<(), String> {
+        fn said(checked: Result<(), impl ToString>) -> Result<(), String> {
+            checked.map_err(|error| error.to_string())
+        }
+        match name {
+            "eval_tool" if options.settings.sandbox.is_some() => {
+                said(container(options).check().await)
+            }
+            "database_tool" => said(database(options).check().await),
+            "computer_tool" => said(X11Computer::new().check().await),
+            "browser_tool" | "inspect_tool" | "extract_tool" | "act_tool" => {
+                said(self.chromium.check())?;
+                let has_hosts = !options.settings.allow_host.is_empty();
+                said(has_hosts.then_some(()).ok_or("no host is allowed; pass --allow-host"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn close(self) {
+        tokio::join!(self.chromium.close(), join_all(self.servers.values().map(McpClient::close)));
+    }
+}
+
+fn container(options: &ToolOptions) -> ContainerEval {
+    let settings = &options.settings;
+    let eval = ContainerEval::new(settings.sandbox.clone().unwrap_or_default(), options.root());
+    let eval = options.env.iter().fold(eval, ContainerEval::inherit_env);
+    let bytes = settings.sandbox_memory.map(|mib| u64::from(mib) << 20);
+    let eval = bytes.into_iter().fold(eval, ContainerEval::max_memory_bytes);
+    let eval = settings.sandbox_cpus.into_iter().fold(eval, ContainerEval::max_cpus);
+    settings.sandbox_processes.into_iter().fold(eval, ContainerEval::max_processes)
+}
+
+fn database(options: &ToolOptions) -> DatabaseTool {
+    let tool = match options.settings.database.as_deref().unwrap_or(":memory:") {
+        url if is_url(url) => DatabaseTool::postgres(url),
+        path => DatabaseTool::sqlite(path),
+    };
+    match options.settings.database_access {
+        Some(Access::ReadOnly) => tool.read_only(),
+        _ => tool,
+    }
+}

@@ -1,0 +1,7 @@
+//! Times as the API and the store give them.
+
+use std::time::{Duration, SystemTime};
+
+pub(super) fn since_1970(time: SystemTime) -> Duration {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
+}

@@ -1,0 +1,88 @@
+//! Prints a crate's public API from rustdoc's JSON, and fails if it names a crate that it must not.
+
+use std::{collections::HashSet, error::Error};
+
+use public_api::{Builder, PublicItem, tokens::Token};
+
+/// Crates whose types any of the three may show, with the parts that those crates are made of.
+const SHOWN: &str = "haltable haltable_agents haltable_tools alloc core std futures_core schemars \
+    serde serde_core serde_json tokio tokio_util tower_service uuid";
+const SHOWN_BY_THE_SERVICE: &str = "axum axum_core";
+/// Every type has these or not by chance, and no program relies on them.
+const NOISE: &str = "Freeze RefUnwindSafe StructuralPartialEq UnsafeUnpin UnwindSafe";
+/// Nearly every type has these, so only their lack is listed.
+const USUAL: &str = "Send Sync Unpin";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let json = std::env::args().nth(1).ok_or("usage: list-api RUSTDOC.json")?;
+    let api = Builder::from_rustdoc_json(&json).omit_blanket_impls(true).build()?;
+    let impls_of_traits: HashSet<_> =
+        api.items().filter(|item| implemented(item).is_some()).map(PublicItem::id).collect();
+    let is_given_by_its_trait = |item: &PublicItem| {
+        item.parent_id().is_some_and(|parent| impls_of_traits.contains(&parent))
+            && item.to_string().starts_with("pub ")
+            && !item.to_string().starts_with("pub type")
+    };
+
+    let mut leaks = Vec::new();
+    for item in api.items().filter(|item| !is_given_by_its_trait(item) && !is_noise(item)) {
+        let line = short(item);
+        let in_service = item.to_string().contains("haltable_agents::service");
+        let is_shown = |name| has(SHOWN, name) || in_service && has(SHOWN_BY_THE_SERVICE, name);
+        if !crates(item).into_iter().all(is_shown) {
+            leaks.push(item.to_string());
+        }
+        println!("{line}");
+    }
+    if !leaks.is_empty() {
+        eprintln!("These show a dependency's type, which would tie our version to its:");
+        leaks.iter().for_each(|leak| eprintln!("  {leak}"));
+        std::process::exit(1);
+    }
+    Ok(())
+}
+
+fn has(words: &str, word: &str) -> bool {
+    words.split_whitespace().any(|known| known == word)
+}
+
+/// The name of the trait, if the item implements one.
+fn implemented(item: &PublicItem) -> Option<String> {
+    let line = item.to_string();
+    let (head, _) = line.strip_prefix("impl")?.split_once(" for ")?;
+    head.rsplit("::").next().map(String::from)
+}
+
+fn is_noise(item: &PublicItem) -> bool {
+    let (line, name) = (item.to_string(), implemented(item).unwrap_or_default());
+    has(NOISE, &name) || has(USUAL, &name) && !line.contains('!') && !line.contains(" where ")
+}
+
+/// The first segment of each path.
+fn crates(item: &PublicItem) -> Vec<&str> {
+    let tokens = Vec::from_iter(item.tokens());
+    let starts = tokens.windows(3).filter_map(|three| match three {
+        [before, Token::Identifier(name), after]
+            if before.text() != "::" && after.text() == "::" =>
+        {
+            Some(name.as_str())
+        }
+        _ => None,
+    });
+    starts.collect()
+}
+
+/// The line, with the standard library's types under their bare names.
+fn short(item: &PublicItem) -> String {
+    let (mut line, mut in_std) = (String::new(), false);
+    for token in item.tokens() {
+        in_std = match token {
+            Token::Identifier(name) => in_std || has("alloc core std", name),
+            _ => in_std && token.text() == "::",
+        };
+        if !in_std {
+            line += token.text();
+        }
+    }
+    line
+}
