@@ -41,6 +41,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             _ => {}
         }
     }
-    println!("The run ended as {:?}.", run.await?.status);
+    println!("The run ended as {}.", run.await?.status);
     Ok(())
 }

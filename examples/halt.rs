@@ -33,11 +33,11 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let session = agent.spawn();
     let outcome = session.run("Refund the piano.").await?;
-    println!("{:?}: {}", outcome.status, outcome.text);
+    println!("{}: {}", outcome.status, outcome.text);
 
     // Both calls have a result, so the conversation can go on.
     for result in session.transcript().await?.iter().filter_map(|message| message.result()) {
-        println!("- {:?}", result.status);
+        println!("- {}", result.status);
     }
     Ok(())
 }

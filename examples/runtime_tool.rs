@@ -19,7 +19,7 @@ async fn main() -> Result<(), haltable::BuildError> {
     // The quoted number is mended. The misspelt key is explained.
     for arguments in [json!({"word": "ha", "times": "3"}), json!({"wrod": "ha"})] {
         let result = tool.call(arguments).await;
-        println!("{:?}: {}", result.status, result.output);
+        println!("{}: {}", result.status, result.output);
     }
     Ok(())
 }

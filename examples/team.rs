@@ -28,7 +28,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
                 run.session().send(Command::cancel_call(call)).await?;
             }
             (EventKind::CallFinished { call, result, .. }, None) => {
-                println!("  {}: {:?}", call.tool, result.status);
+                println!("  {}: {}", call.tool, result.status);
             }
             _ => {}
         }

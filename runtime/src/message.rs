@@ -9,7 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
-use crate::{id::CallId, image::Image, outcome::CallStatus};
+use crate::{
+    id::CallId,
+    image::Image,
+    outcome::{CallStatus, display_by_name},
+};
 
 /// Who a message is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +27,8 @@ pub enum Role {
     /// The result of one call.
     Tool,
 }
+
+display_by_name!(Role);
 
 /// One message of a transcript. Clones share it.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

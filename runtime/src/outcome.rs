@@ -13,6 +13,20 @@ pub(crate) const DURATION: &str = "duration_ms";
 pub(crate) const INTERRUPTED: &str =
     "The call was interrupted before its result was known. It may or may not have taken effect.";
 
+/// Has an enum show as it does in JSON, so that a variant has one spelling.
+macro_rules! display_by_name {
+    ($($name:ty),+) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+    )+};
+}
+pub(crate) use display_by_name;
+
+display_by_name!(CallStatus, RunStatus, SessionStatus, Limit);
+
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -15,7 +15,7 @@ use super::{
     allowance::Ledger,
     error::Refusal,
     limits::Limits,
-    metrics::{Metrics, word},
+    metrics::Metrics,
     record::Record,
     remote::{Feed, Origin, Remote, Wish},
     user::{Owner, Tokens},
@@ -151,7 +151,8 @@ impl Host {
             metrics.event(event);
             match &event.kind {
                 EventKind::RunFinished(outcome) if event.parent.is_none() => {
-                    let (status, tokens) = (word(outcome.status), outcome.usage.total_tokens());
+                    let (status, tokens) =
+                        (outcome.status.to_string(), outcome.usage.total_tokens());
                     let run = event.run.map(tracing::field::display);
                     tracing::info!(%session, user, run, status, tokens, "a run ended");
                 }

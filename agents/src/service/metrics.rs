@@ -13,7 +13,6 @@ use prometheus_client::{
     },
     registry::{Metric, Registry},
 };
-use serde::Serialize;
 
 type Counters = Family<Vec<(&'static str, String)>, Counter>;
 
@@ -70,10 +69,10 @@ impl Metrics {
         };
         match &event.kind {
             EventKind::CallFinished { result, .. } => {
-                count(&self.calls, "status", word(result.status), 1);
+                count(&self.calls, "status", result.status.to_string(), 1);
             }
             EventKind::RunFinished(outcome) if event.parent.is_none() => {
-                count(&self.runs, "status", word(outcome.status), 1);
+                count(&self.runs, "status", outcome.status.to_string(), 1);
                 count(&self.tokens, "kind", "input".into(), outcome.usage.input_tokens);
                 count(&self.tokens, "kind", "output".into(), outcome.usage.output_tokens);
             }
@@ -87,9 +86,4 @@ impl Metrics {
         let _ = encode(&mut text, &self.registry);
         text
     }
-}
-
-/// A status as it is written in events.
-pub(super) fn word(status: impl Serialize) -> String {
-    serde_json::json!(status).as_str().unwrap_or_default().into()
 }

@@ -113,9 +113,10 @@ impl Jobs {
 
 impl Job {
     pub fn line(&self) -> String {
-        let state = self.end.as_ref().map_or("is running".into(), |(status, _)| {
-            format!("has ended as {}", serde_json::json!(status))
-        });
+        let state = self
+            .end
+            .as_ref()
+            .map_or("is running".into(), |(status, _)| format!("has ended as \"{status}\""));
         format!(
             "Background call {}, {} {}, {state}.",
             self.handle,

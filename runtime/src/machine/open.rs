@@ -46,6 +46,8 @@ pub enum CallStage {
     Background,
 }
 
+crate::outcome::display_by_name!(CallStage);
+
 impl OpenCall {
     /// Those of these trees that wait for an answer, at any depth.
     pub(crate) fn waiting(mut calls: Vec<Self>) -> Vec<Self> {

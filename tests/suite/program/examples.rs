@@ -14,13 +14,13 @@ fn example(name: &str) -> Command {
 fn each_example_prints_what_it_promises() {
     for (name, printed) in [
         ("first_agent", "Take an umbrella.\n"),
-        ("halt", "Halted: A refund this large needs a person.\n- Cancelled\n- Halted\n"),
-        ("runtime_tool", "Ok: hahaha\nError: Invalid arguments for repeat:"),
+        ("halt", "halted: A refund this large needs a person.\n- cancelled\n- halted\n"),
+        ("runtime_tool", "ok: hahaha\nerror: Invalid arguments for repeat:"),
         (
             "guardrail",
             "Card #### #### was charged twice.\nThe customer saw: I will look into it.\n",
         ),
-        ("team", "  forecaster: Cancelled\n"),
+        ("team", "  forecaster: cancelled\n"),
         (
             "guarded_browsing",
             "\"error\" \"host_denied\"\nact_tool: \"ok\" \"Your order is number 17.\"\n",
@@ -40,7 +40,7 @@ fn ctrl_c_stops_the_counting_example() {
     counting.program.signal(Signal::INT);
     let rest = counting.rest().join("\n");
     assert_has(&rest, "Cleaned up.\nThe call was cancelled.");
-    assert!(rest.ends_with("The run ended as Cancelled."));
+    assert!(rest.ends_with("The run ended as cancelled."));
 }
 
 #[test]
