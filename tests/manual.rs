@@ -5,6 +5,9 @@
 #[doc = include_str!("../README.md")]
 mod readme {}
 
+#[doc = include_str!("../docs/embedding.md")]
+mod embedding {}
+
 #[doc = include_str!("../docs/tool-library.md")]
 mod tool_library {}
 

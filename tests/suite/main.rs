@@ -38,6 +38,7 @@ mod durable {
     mod crash;
     mod fixture;
     mod journal;
+    mod named;
     mod postgres;
     mod sessions;
     mod stores;
@@ -62,6 +63,7 @@ mod program {
     mod browsing;
     mod examples;
     mod local_model;
+    mod manual;
     mod models;
     mod pipes;
     mod sessions;

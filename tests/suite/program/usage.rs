@@ -118,3 +118,15 @@ fn chat_adds_agents_md_to_the_instructions_however_they_were_saved() {
     complete(place.against(&server, &["run", "Go."]));
     assert_eq!(server.told("system"), [""; 0]);
 }
+
+#[test]
+fn bash_completes_commands_and_options() {
+    let place = Place::new();
+    place.write("completions", complete(place.haltable(&["completions", "bash"])).1);
+    let script = "source completions
+        COMP_WORDS=(haltable res); COMP_CWORD=1; _haltable haltable res haltable; echo $COMPREPLY
+        COMP_WORDS=(haltable run --mod); COMP_CWORD=2; _haltable haltable --mod run; echo $COMPREPLY";
+    let mut bash = std::process::Command::new("bash");
+    bash.args(["-c", script]).current_dir(place.root());
+    assert_eq!(complete(bash).1, "resume\n--model\n");
+}

@@ -108,6 +108,19 @@ async fn the_model_can_list_read_wait_and_cancel() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_long_one_can_be_waited_for_however_many_ended_meanwhile() {
+    let short = (0..40).fold(Reply::new(), |reply, index| {
+        reply.call("probe", json!({"name": index.to_string(), "seconds": 5, "background": true}))
+    });
+    let wait = manage(json!({"action": "wait", "handle": 1, "timeout": 100}));
+    let (agent, _, _) =
+        agent([start("long", "background", 60), short.into(), wait, Turn::text("Done.")]);
+    let session = agent.spawn();
+    session.run("Go.").await.unwrap();
+    assert_has(results(&session).await.1.last().unwrap(), "\"ok\".\nlong");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cancel_ends_all_but_what_is_kept_and_wakes_nobody() {
     let turns = [
         start("job", "background", 60),

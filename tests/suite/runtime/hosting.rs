@@ -157,6 +157,8 @@ async fn a_drain_waits_only_for_work_that_ends_by_itself_and_starts_no_more() {
     };
     let (slow, gated) =
         (member("slow", json!({"seconds": 5})), member("gated", json!({"changes": true})));
+    let asking_a_client = replying(Turn::call("weather", no_arguments())).build().unwrap();
+    let relay = SubAgent::new("relay", "Helps.", asking_a_client);
     let probe = |call| Turn::call("probe", call);
     // The first reply, and the seconds that the drain then takes.
     for (first, seconds) in [
@@ -165,13 +167,14 @@ async fn a_drain_waits_only_for_work_that_ends_by_itself_and_starts_no_more() {
         (probe(json!({"seconds": 5, "background": true})), 4),
         (task("slow"), 4),
         (task("gated"), 0),
+        (task("relay"), 0),
         (Turn::call("gated", json!({"task": "Go.", "background": true})), 0),
         (probe(json!({"seconds": 5, "keep": true})), 0),
         (probe(json!({"changes": true})), 0),
         (Turn::call("weather", no_arguments()), 0),
     ] {
-        let (_, runtime, run) =
-            stored(replying(first).sub_agent(slow.clone()).sub_agent(gated.clone()));
+        let team = [&slow, &gated, &relay].into_iter().cloned();
+        let (_, runtime, run) = stored(team.fold(replying(first), AgentBuilder::sub_agent));
         sleep(Duration::from_secs(1)).await;
         let replies = async || {
             let transcript = runtime.snapshot(run.session().id()).await.unwrap().transcript();

@@ -56,6 +56,8 @@ async fn sessions_and_subscribers_are_limited_for_each_user() {
     let session = format!("/v1/sessions/{}", made[0].body["id"].as_str().unwrap());
     let mut events = ann.events(&session, "").await;
     assert_limited(ann.get(&format!("{session}/events")).await, "too_many_subscribers");
+    let misplaced = ann.post("/v1/sessions", json!({"type": "cancel"})).await;
+    assert_limited(misplaced, "too_many_requests");
     ann.of("bob").run("Hello.").await;
     Answer::to(ann.request(Method::DELETE, &session)).await;
     assert_eq!(events.next().await, None);

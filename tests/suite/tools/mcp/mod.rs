@@ -15,19 +15,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{program::repository, tree::Tree};
-
-fn fixture(name: &str) -> PathBuf {
-    repository().join("tests/fixtures/mcp").join(name)
-}
-
-/// The interpreter that `scripts/services/mcp_sdk` installs.
-fn sdk_python() -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty()).map(PathBuf::from);
-    cache
-        .unwrap_or_else(|| env::home_dir().unwrap().join(".cache"))
-        .join("haltable-mcp-sdk/bin/python")
-}
+use crate::support::{mcp::*, tree::Tree};
 
 fn raw_command() -> Command {
     Command::new("python3").args([fixture("raw_server.py")])

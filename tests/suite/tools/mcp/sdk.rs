@@ -11,11 +11,8 @@ async fn over_stdio(args: &[&str]) -> McpClient {
 }
 
 async fn over_http(args: &[&str]) -> (McpClient, Piped) {
-    let mut command = std::process::Command::new(sdk_python());
-    command.arg(fixture("sdk_server.py")).arg("http").args(args);
-    let server = Piped::start(command);
-    let entry =
-        json!({"url": format!("{}?key={KEY}", server.line()), "headers": {"X-Team": "blue"}});
+    let (server, url) = sdk_over_http(args);
+    let entry = json!({"url": format!("{url}?key={KEY}"), "headers": {"X-Team": "blue"}});
     let config = McpConfig::from_json(&entry).unwrap().unwrap();
     (McpClient::connect("s", config).await.unwrap(), server)
 }
