@@ -1,6 +1,6 @@
 //! Prints a crate's public API from rustdoc's JSON, and fails if it names a crate that it must not.
 
-use std::{collections::HashSet, error::Error};
+use std::{collections::HashSet, error::Error, path::Path};
 
 use public_api::{Builder, PublicItem, tokens::Token};
 
@@ -24,15 +24,19 @@ fn main() -> Result<(), Box<dyn Error>> {
             && !item.to_string().starts_with("pub type")
     };
 
-    let mut leaks = Vec::new();
+    let own = Path::new(&json).file_stem().unwrap_or_default().to_string_lossy();
+    let (mut listed, mut leaks) = (HashSet::new(), Vec::new());
     for item in api.items().filter(|item| !is_given_by_its_trait(item) && !is_noise(item)) {
-        let line = short(item);
+        let line = short(item, &own);
         let in_service = item.to_string().contains("haltable_agents::service");
         let is_shown = |name| has(SHOWN, name) || in_service && has(SHOWN_BY_THE_SERVICE, name);
         if !crates(item).into_iter().all(is_shown) {
             leaks.push(item.to_string());
         }
-        println!("{line}");
+        // An item that is exported twice brings its impls along twice.
+        if listed.insert(line.clone()) {
+            println!("{line}");
+        }
     }
     if !leaks.is_empty() {
         eprintln!("These show a dependency's type, which would tie our version to its:");
@@ -72,16 +76,26 @@ fn crates(item: &PublicItem) -> Vec<&str> {
     starts.collect()
 }
 
-/// The line, with the standard library's types under their bare names.
-fn short(item: &PublicItem) -> String {
-    let (mut line, mut in_std) = (String::new(), false);
-    for token in item.tokens() {
-        in_std = match token {
-            Token::Identifier(name) => in_std || has("alloc core std", name),
-            _ => in_std && token.text() == "::",
-        };
-        if !in_std {
-            line += token.text();
+/// The line, without the modules of other crates' types: they may move, and the API stays the same.
+fn short(item: &PublicItem, own: &str) -> String {
+    let (mut line, mut foreign) = (String::new(), false);
+    let tokens = Vec::from_iter(item.tokens());
+    for (at, token) in tokens.iter().enumerate() {
+        let starts_path = tokens.get(at + 1).is_some_and(|next| next.text() == "::")
+            && at.checked_sub(1).is_none_or(|before| tokens[before].text() != "::");
+        match token {
+            Token::Identifier(name) if starts_path && name != own => {
+                foreign = true;
+                if !has("alloc core std", name) {
+                    line += &format!("{name}::");
+                }
+            }
+            Token::Identifier(_) if foreign => {}
+            _ if foreign && token.text() == "::" => {}
+            _ => {
+                foreign = false;
+                line += token.text();
+            }
         }
     }
     line

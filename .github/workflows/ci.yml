@@ -13,7 +13,12 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  all:
+  check:
+    strategy:
+      fail-fast: false
+      matrix:
+        # The last two build all dependencies again, so they run beside the first.
+        script: [.ci/run, scripts/check-features, scripts/check-packages]
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:
@@ -25,4 +30,4 @@ jobs:
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
           rustup default 1.95
       - uses: mamba-org/setup-micromamba@v2
-      - run: .ci/run
+      - run: ${{ matrix.script }}

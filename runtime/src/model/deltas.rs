@@ -12,7 +12,7 @@ use crate::{event::EventKind, outcome::Usage, unwind::lock};
 
 /// Takes a reply as it streams. Its text and usage so far are kept if the request is cancelled.
 ///
-/// Text, reasoning and [`progress`](Self::progress) each restart the stall timeout.
+/// Text, reasoning and [`keep_alive`](Self::keep_alive) each restart the stall timeout.
 pub struct Deltas<'a> {
     publish: &'a (dyn Fn(EventKind) + Sync),
     /// Text and reasoning are neither passed on nor kept.

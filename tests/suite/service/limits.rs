@@ -56,8 +56,6 @@ async fn sessions_and_subscribers_are_limited_for_each_user() {
     let session = format!("/v1/sessions/{}", made[0].body["id"].as_str().unwrap());
     let mut events = ann.events(&session, "").await;
     assert_limited(ann.get(&format!("{session}/events")).await, "too_many_subscribers");
-    let misplaced = ann.post("/v1/sessions", json!({"type": "cancel"})).await;
-    assert_limited(misplaced, "too_many_requests");
     ann.of("bob").run("Hello.").await;
     Answer::to(ann.request(Method::DELETE, &session)).await;
     assert_eq!(events.next().await, None);
@@ -202,6 +200,8 @@ async fn a_flood_holds_up_neither_another_user_nor_a_cancel() {
         stalled.push(connection);
     }
     assert_limited(ann.command(&session, prompt("More.")).await, "too_many_requests");
+    let misplaced = ann.post("/v1/sessions", json!({"type": "cancel"})).await;
+    assert_limited(misplaced, "too_many_requests");
     ann.of("bob").run("Hello.").await.1.event("run_finished").await;
     ann.send(&session, json!({"type": "cancel"})).await;
     assert_eq!(events.event("run_finished").await["status"], "cancelled");
