@@ -104,7 +104,8 @@ impl AgentBuilder {
     /// Adds an agent that this one can give tasks to.
     ///
     /// This agent's rules, budgets, values and way of approving hold for it too, all the way down.
-    /// Its hooks do not, and of the call they see only the task.
+    /// So the member's rules that allow are left out, and another way of approving is an error.
+    /// This agent's hooks do not hold for it, and of the call they see only the task.
     #[track_caller]
     pub fn sub_agent(mut self, member: SubAgent) -> Self {
         let tool = member.tool();

@@ -180,6 +180,19 @@ impl Config {
                 "a team may have {MAX_DEPTH} levels and {MAX_AGENTS} agents; make this one smaller"
             )));
         }
+        // It would be overruled in silence, perhaps by an agent that approves all.
+        let is_overruled = |member: &&SubAgent| {
+            use Approvals::{AllApproved, Commands, Nobody};
+            let pair = (&member.agent.0.approvals, &self.approvals);
+            !matches!(pair, (Nobody, _) | (Commands, Commands) | (AllApproved, AllApproved))
+        };
+        if let Some(member) = self.sub_agents.iter().chain(&self.handoffs).find(is_overruled) {
+            return Err(BuildError::new(format!(
+                "`{}` has its own way of approving, but a team's first agent approves for all of it; \
+                 call approver, approve_by_command or approve_all on that one alone",
+                member.name
+            )));
+        }
         team.iter()
             .try_for_each(|(_, member)| member.model.check(self.limits.cost.is_some()))
             .map_err(BuildError::new)

@@ -69,7 +69,7 @@ async fn no_rule_of_a_grandchild_lifts_one_of_the_roots() {
     {
         let (leaf, _, log) = probing(json!([{"name": "leaf"}]));
         let middle = lead([task("leaf"), Turn::text("Done.")], &log)
-            .sub_agent(hire("leaf", leaf.rule(Rule::allow("probe")).approve_all()));
+            .sub_agent(hire("leaf", leaf.rule(Rule::allow("probe"))));
         let root =
             lead([task("middle"), Turn::text("Done.")], &log).sub_agent(hire("middle", middle));
         assert_eq!((go(root.rule(rule)).await.unwrap().status, &*log.read()), (end, ""));
@@ -79,10 +79,12 @@ async fn no_rule_of_a_grandchild_lifts_one_of_the_roots() {
 #[tokio::test(start_paused = true)]
 async fn a_child_cannot_approve_its_own_calls() {
     let (child, model, log) = probing(json!([{"changes": true}]));
-    go(lead([task("a"), Turn::text("Done.")], &log)
-        .sub_agent(hire("a", child.approve_all().rule(Rule::allow("probe")))))
-    .await
-    .unwrap();
+    let above = |child| lead([task("a"), Turn::text("Done.")], &log).sub_agent(hire("a", child));
+    let strict = child.clone().approver(async |_| Decision::Deny("No.".into()));
+    for team in [above(child.clone().approve_all()), above(strict).approve_all()] {
+        assert_has(&team.build().unwrap_err().to_string(), "`a` has its own way of approving");
+    }
+    go(above(child.rule(Rule::allow("probe")))).await.unwrap();
     assert_eq!(
         (model.requests()[1][2].result().unwrap().status, &*log.read()),
         (CallStatus::Denied, "")
