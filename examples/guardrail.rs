@@ -15,7 +15,7 @@ impl Hook for Guardrail {
     }
 
     async fn after_request(&self, reply: &mut Reply, _: &HookContext) -> Result<(), Veto> {
-        if reply.answer().contains("guarantee") {
+        if reply.text().contains("guarantee") {
             return Err("Promise nothing.".into());
         }
         Ok(())

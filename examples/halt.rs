@@ -27,7 +27,9 @@ async fn await_reply(_: AwaitReply) -> Result<String, ToolError> {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let both = Reply::new().call("await_reply", json!({})).call("refund", json!({"euros": 9000}));
+    let both = Reply::new()
+        .with_call("await_reply", json!({}))
+        .with_call("refund", json!({"euros": 9000}));
     let agent =
         Agent::builder(ScriptedModel::new([both.into()])).tool(refund).tool(await_reply).build()?;
 

@@ -12,8 +12,8 @@ async fn main() -> Result<(), haltable::BuildError> {
     };
     let tool = DynTool::declare("repeat", repeat)
         .description("Repeats a word.")
-        .param("word", ParamType::String, "What to repeat.", true)
-        .param("times", ParamType::Integer, "Twice, unless given.", false)
+        .param("word", ParamType::String, "What to repeat.")
+        .optional_param("times", ParamType::Integer, "Twice, unless given.")
         .build()?;
 
     // The quoted number is mended. The misspelt key is explained.

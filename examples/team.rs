@@ -10,8 +10,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let forecaster = Agent::builder(ScriptedModel::new([Turn::hang("Let me think")])).build()?;
 
     let both = Reply::new()
-        .call("observer", json!({"task": "Bergen, now."}))
-        .call("forecaster", json!({"task": "Oslo, next year."}));
+        .with_call("observer", json!({"task": "Bergen, now."}))
+        .with_call("forecaster", json!({"task": "Oslo, next year."}));
     let model =
         ScriptedModel::new([both.into(), Turn::text("Bergen has rain. Oslo did not answer.")]);
     let lead = Agent::builder(model)

@@ -74,6 +74,7 @@ impl ModelError {
     }
 
     /// Adds how long the server asked to be left alone.
+    #[must_use]
     pub fn with_retry_after(self, wait: Duration) -> Self {
         Self { retry_after: Some(wait), ..self }
     }

@@ -68,7 +68,8 @@ pub enum EventKind {
     TextDelta {
         /// The new text.
         text: String,
-        /// How many bytes of this reply came before. It is not in the JSON.
+        /// How many bytes of this reply came before, for a cluster's relay. It is no public API.
+        #[doc(hidden)]
         #[serde(skip)]
         offset: usize,
     },
@@ -164,7 +165,8 @@ pub enum EventKind {
     },
     /// The run's last event, unless it is `waiting` and then resumed or cancelled.
     RunFinished(Outcome),
-    /// A command was not understood or not possible. Nothing else has changed.
+    /// A command was not understood or not possible, and nothing else has changed. Or the journal
+    /// could not be read for this subscriber, whose events then end.
     #[non_exhaustive]
     Error {
         /// The cause and the remedy.
@@ -211,11 +213,13 @@ impl Progress {
     }
 
     /// Names the stage of the work.
+    #[must_use]
     pub fn phase(self, phase: impl Into<String>) -> Self {
         Self { phase: Some(phase.into()), ..self }
     }
 
     /// Says how much is done. More than 100 counts as 100.
+    #[must_use]
     pub fn percent(self, percent: u8) -> Self {
         Self { percent: Some(percent.min(100)), ..self }
     }

@@ -74,6 +74,7 @@ impl Message {
     }
 
     /// The message with an image added.
+    #[must_use]
     pub fn with_image(&self, image: Image) -> Self {
         Self::new(
             self.role(),
@@ -82,6 +83,7 @@ impl Message {
     }
 
     /// The message with each text, or a tool message's output, rewritten by `change`.
+    #[must_use]
     pub fn map_text(&self, mut change: impl FnMut(&str) -> String) -> Self {
         let parts = self.parts().iter().map(|part| match part {
             Part::Text(text) => Part::Text(change(text)),

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use crate::outcome::Usage;
+
 /// Tokens that many runs draw on, such as one user's for a day.
 ///
 /// Once it is used up, a run ends with [`Limit::Tokens`](crate::Limit::Tokens) in place of its next
@@ -17,8 +19,8 @@ use std::{
 /// struct Million(AtomicU64);
 ///
 /// impl haltable::Quota for Million {
-///     fn spend(&self, tokens: u64) {
-///         self.0.fetch_add(tokens, Relaxed);
+///     fn spend(&self, usage: &haltable::Usage) {
+///         self.0.fetch_add(usage.total_tokens(), Relaxed);
 ///     }
 ///
 ///     fn check(&self) -> Result<(), String> {
@@ -27,9 +29,9 @@ use std::{
 /// }
 /// ```
 pub trait Quota: Send + Sync + 'static {
-    /// Counts a request's tokens, in and out, as soon as it has ended. Where the provider gave no
-    /// full count, as after a cancel, they are estimated.
-    fn spend(&self, tokens: u64);
+    /// Counts a request as soon as it has ended. Where its usage is `incomplete`, as after a
+    /// cancel, the tokens in and out are estimated.
+    fn spend(&self, usage: &Usage);
 
     /// Whether another request may be made. The error is the text that the run ends with.
     fn check(&self) -> Result<(), String>;
@@ -50,9 +52,9 @@ impl Quotas {
         above.0.iter().for_each(|quota| self.add(quota));
     }
 
-    pub fn spend(&self, tokens: u64) {
-        for quota in self.0.iter().filter(|_| tokens > 0) {
-            let _ = catch_unwind(AssertUnwindSafe(|| quota.spend(tokens)));
+    pub fn spend(&self, usage: &Usage) {
+        for quota in self.0.iter().filter(|_| usage.total_tokens() > 0) {
+            let _ = catch_unwind(AssertUnwindSafe(|| quota.spend(usage)));
         }
     }
 

@@ -248,7 +248,7 @@ impl Runtime {
             store.save(&info).await
         };
         if let Err(error) = write.await {
-            let _ = store.delete(info.id).await;
+            let _ = store.delete(info.id, epoch).await;
             return Err(error.into());
         }
         store.release(info.id, epoch).await?;
@@ -267,7 +267,7 @@ impl Runtime {
         self.close(id).await;
         let store = self.store()?;
         let epoch = store.claim(id).await?;
-        let deleted = store.delete(id).await;
+        let deleted = store.delete(id, epoch).await;
         if deleted.is_err() {
             let _ = store.release(id, epoch).await;
         }

@@ -124,9 +124,9 @@ impl Allowance {
 }
 
 impl Quota for Allowance {
-    fn spend(&self, tokens: u64) {
+    fn spend(&self, usage: &haltable::Usage) {
         let mut counts = self.counts();
-        counts.1 = counts.1.saturating_add(tokens);
+        counts.1 = counts.1.saturating_add(usage.total_tokens());
         tokio::spawn(self.clone().save());
     }
 

@@ -53,7 +53,7 @@ use haltable::{AgentBuilder, BuildError, Runtime};
 
 use allowance::Ledger;
 #[cfg(feature = "cluster")]
-pub use cluster::Cluster;
+pub use cluster::{Cluster, ClusterError};
 use host::{Host, Offered};
 pub use limits::Limits;
 use metrics::Metrics;

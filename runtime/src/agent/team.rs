@@ -36,12 +36,11 @@ impl SubAgent {
             Err::<(), _>("a sub-agent works only within a session".into())
         })
         .description(&self.description)
-        .param("task", ParamType::String, "All that it needs to know: it sees nothing else.", true)
-        .param(
+        .param("task", ParamType::String, "All that it needs to know: it sees nothing else.")
+        .optional_param(
             "conversation",
             ParamType::String,
             "A name of your choice. A later task with the same name goes on from this one.",
-            false,
         )
         .background()
         .build()
@@ -93,6 +92,7 @@ impl SubAgent {
 impl Agent {
     /// The same agent, but it and its team put what needs approval to `approver`. One that
     /// [approves all](crate::AgentBuilder::approve_all) still does.
+    #[must_use]
     pub fn with_approver(&self, approver: impl Approver) -> Self {
         match self.0.approvals {
             Approvals::AllApproved => self.clone(),

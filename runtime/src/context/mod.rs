@@ -121,18 +121,21 @@ impl Default for ExecuteContext {
 /// Setting up a standalone call.
 impl ExecuteContext {
     /// Cancels calls made with this context when `token` fires.
+    #[must_use]
     pub fn with_token(mut self, token: &CancellationToken) -> Self {
         self.caller.stop = Stop::under(token);
         self
     }
 
     /// Lets calls made with this context be approved. Without an approver they are denied.
+    #[must_use]
     pub fn with_approver(mut self, approver: impl Approver) -> Self {
         self.caller.approver = Some(Arc::new(approver));
         self
     }
 
     /// Adds a value for [`value`](Self::value) to find.
+    #[must_use]
     pub fn with_value(mut self, value: impl Any + Send + Sync) -> Self {
         self.caller.values.insert(value);
         self

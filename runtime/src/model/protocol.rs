@@ -25,7 +25,7 @@ use crate::{
 ///     async fn respond(&self, request: Request<'_>, deltas: &mut Deltas<'_>) -> Result<Reply, ModelError> {
 ///         let heard = request.messages.last().map(|message| message.text()).unwrap_or_default();
 ///         deltas.text(&heard);
-///         Ok(Reply::new().text(heard))
+///         Ok(Reply::new().with_text(heard))
 ///     }
 /// }
 /// ```
@@ -87,7 +87,7 @@ pub enum ToolChoice {
 /// ```
 /// use haltable::model::Reply;
 ///
-/// let reply = Reply::new().text("Let me look.").call("weather", serde_json::json!({"city": "Oslo"}));
+/// let reply = Reply::new().with_text("Let me look.").with_call("weather", serde_json::json!({"city": "Oslo"}));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
@@ -105,29 +105,39 @@ impl Reply {
     }
 
     /// Adds text.
-    pub fn text(self, text: impl Into<String>) -> Self {
-        self.part(Part::Text(text.into()))
+    pub fn with_text(self, text: impl Into<String>) -> Self {
+        self.with_part(Part::Text(text.into()))
     }
 
     /// Adds a call.
-    pub fn call(self, tool: &str, arguments: Value) -> Self {
-        self.part(Part::Call(ToolCall::new(tool, arguments)))
+    pub fn with_call(self, tool: &str, arguments: Value) -> Self {
+        self.with_part(Part::Call(ToolCall::new(tool, arguments)))
     }
 
     /// Adds any part.
-    pub fn part(mut self, part: Part) -> Self {
+    pub fn with_part(mut self, part: Part) -> Self {
         self.parts.push(part);
         self
     }
 
     /// Says how many tokens the request used.
-    pub fn usage(self, usage: Usage) -> Self {
+    pub fn with_usage(self, usage: Usage) -> Self {
         Self { usage: Some(usage), ..self }
     }
 
     /// Says that the model's token limit cut the reply. Its last call, if any, will not run.
-    pub fn cut(self) -> Self {
+    pub fn with_cut(self) -> Self {
         Self { cut: true, ..self }
+    }
+
+    /// How many tokens the request used, if the model said so.
+    pub fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
+    /// Whether the model's token limit cut it.
+    pub fn is_cut(&self) -> bool {
+        self.cut
     }
 
     /// What it holds, in order.
@@ -141,7 +151,7 @@ impl Reply {
     }
 
     /// All of its text. Reasoning is left out.
-    pub fn answer(&self) -> String {
+    pub fn text(&self) -> String {
         self.parts
             .iter()
             .filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None })

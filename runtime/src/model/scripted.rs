@@ -53,12 +53,12 @@ pub struct Turn {
 impl Turn {
     /// Answers with this text.
     pub fn text(text: impl Into<String>) -> Self {
-        Reply::new().text(text).into()
+        Reply::new().with_text(text).into()
     }
 
     /// Asks for one call.
     pub fn call(tool: &str, arguments: Value) -> Self {
-        Reply::new().call(tool, arguments).into()
+        Reply::new().with_call(tool, arguments).into()
     }
 
     /// Streams this text, and then says nothing more until it is cancelled.

@@ -38,6 +38,7 @@ impl Command {
 ///
 /// It blocks when a pipe is full, so read both, or drop them.
 #[non_exhaustive]
+#[must_use = "dropping it kills the whole tree"]
 pub struct Process {
     /// Its input, in place of any that the command was given.
     pub stdin: Option<ChildStdin>,

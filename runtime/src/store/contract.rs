@@ -69,8 +69,14 @@ pub trait Store: Send + Sync + 'static {
     /// How many sessions the filter picks.
     fn count(&self, filter: &Filter) -> impl Future<Output = Result<usize, StoreError>> + Send;
 
-    /// Removes a session that the caller has claimed, and all of its entries.
-    fn delete(&self, session: SessionId) -> impl Future<Output = Result<(), StoreError>> + Send;
+    /// Removes a session and all of its entries, if it is there.
+    ///
+    /// It fails with [`StoreError::Fenced`] unless `epoch` is the latest.
+    fn delete(
+        &self,
+        session: SessionId,
+        epoch: u64,
+    ) -> impl Future<Output = Result<(), StoreError>> + Send;
 }
 
 /// Gives `visit` each entry of a journal, and says how many there were.
@@ -118,5 +124,5 @@ behind_a_pointer! {
     fn find(key: &'a str) -> Option<SessionInfo>;
     fn list(filter: &'a Filter, limit: usize) -> Vec<SessionInfo>;
     fn count(filter: &'a Filter) -> usize;
-    fn delete(session: SessionId) -> ();
+    fn delete(session: SessionId, epoch: u64) -> ();
 }

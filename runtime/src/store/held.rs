@@ -21,10 +21,10 @@ impl Held {
         Ok(Claim(self, session))
     }
 
-    /// Lets go of the claim of this epoch, or of any.
-    pub fn release(&self, session: SessionId, epoch: Option<u64>) {
+    /// Lets go of the claim of this epoch.
+    pub fn release(&self, session: SessionId, epoch: u64) {
         let mut sessions = lock(&self.0);
-        if epoch.is_none() || sessions.get(&session) == epoch.as_ref() {
+        if sessions.get(&session) == Some(&epoch) {
             sessions.remove(&session);
         }
     }
@@ -40,6 +40,6 @@ impl Claim<'_> {
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.0.release(self.1, None);
+        lock(&self.0.0).remove(&self.1);
     }
 }

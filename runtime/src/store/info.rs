@@ -55,16 +55,19 @@ impl SessionInfo {
     }
 
     /// Sets the name: up to 200 bytes, and not of the form of an id.
+    #[must_use]
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
     /// Says whose it is, in up to 200 bytes.
+    #[must_use]
     pub fn user(self, user: impl Into<String>) -> Self {
         Self { user: Some(user.into()), ..self }
     }
 
     /// Sets the metadata: up to 4 MiB of JSON.
+    #[must_use]
     pub fn metadata(self, metadata: Value) -> Self {
         Self { metadata, ..self }
     }

@@ -105,8 +105,12 @@ impl Store for MemoryStore {
         Ok(lock(&self.0).values().filter(|kept| filter.matches(&kept.info)).count())
     }
 
-    async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
-        lock(&self.0).remove(&session);
+    async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
+        let mut sessions = lock(&self.0);
+        if sessions.get(&session).is_some_and(|kept| kept.epoch != epoch) {
+            return Err(StoreError::Fenced);
+        }
+        sessions.remove(&session);
         Ok(())
     }
 }

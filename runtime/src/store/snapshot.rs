@@ -112,6 +112,7 @@ impl Snapshot {
     }
 
     /// Ends its open run, if it has one, so that a copy repeats nothing that the original does.
+    #[must_use]
     pub fn fork(mut self) -> Self {
         let closing = machine::abandon(&mut self.fold(), crate::clock::now());
         self.0.entries.extend(closing);

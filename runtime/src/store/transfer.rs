@@ -20,7 +20,7 @@ pub(crate) async fn transfer(
     let moved = async {
         let info = from.find(&id.to_string()).await?.ok_or(StoreError::NotFound)?;
         copy(&Snapshot::new(info, entries(from, id).await?)?, to).await?;
-        Ok(from.delete(id).await?)
+        Ok(from.delete(id, epoch).await?)
     };
     let moved = moved.await;
     if moved.is_err() {

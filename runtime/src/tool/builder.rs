@@ -113,7 +113,7 @@ impl DynTool {
     ///
     /// let tool = DynTool::declare("greet", async |args: Arguments| Ok(format!("Hello, {}", args["name"])))
     ///     .description("Greets someone.")
-    ///     .param("name", ParamType::String, "Whom to greet.", true)
+    ///     .param("name", ParamType::String, "Whom to greet.")
     ///     .build()?;
     /// assert_eq!(tool.parameters()["required"][0], "name");
     /// # Ok::<(), haltable::BuildError>(())
@@ -141,8 +141,17 @@ impl DynTool {
 }
 
 impl ToolBuilder<Arguments> {
-    /// Adds a parameter.
-    pub fn param(mut self, name: &str, kind: ParamType, description: &str, required: bool) -> Self {
+    /// Adds a parameter that each call must have.
+    pub fn param(self, name: &str, kind: ParamType, description: &str) -> Self {
+        self.add(name, kind, description, true)
+    }
+
+    /// Adds a parameter that a call may leave out.
+    pub fn optional_param(self, name: &str, kind: ParamType, description: &str) -> Self {
+        self.add(name, kind, description, false)
+    }
+
+    fn add(mut self, name: &str, kind: ParamType, description: &str, required: bool) -> Self {
         let mut schema = kind.schema();
         schema["description"] = description.into();
         // A schema that was set by hand may have any shape. `build` reports a wrong one.

@@ -74,6 +74,7 @@ impl DynTool {
     /// assert_eq!(tool.localized("fr").description(), "Tells the time.");
     /// # Ok::<(), haltable::BuildError>(())
     /// ```
+    #[must_use]
     pub fn localized(&self, tag: &str) -> Self {
         Self(self.0.clone(), look_up(&self.0.definition.wordings, tag))
     }

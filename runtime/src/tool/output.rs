@@ -40,17 +40,20 @@ impl Output {
     }
 
     /// Shows the model this text in place of the data.
+    #[must_use]
     pub fn text(self, text: impl Into<String>) -> Self {
         Self { text: Some(text.into()), ..self }
     }
 
     /// Shows the model an image too. Those after the sixteenth are left out.
+    #[must_use]
     pub fn image(mut self, image: Image) -> Self {
         self.images.extend((self.images.len() < MAX_IMAGES).then_some(image));
         self
     }
 
     /// Adds something for the host. The model never sees it.
+    #[must_use]
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
         self.metadata.insert(key.into(), value.into());
         self
@@ -111,11 +114,13 @@ pub struct ToolError {
 
 impl ToolError {
     /// Keeps what the tool produced before it failed or was cancelled.
+    #[must_use]
     pub fn with_output(self, partial: impl IntoOutput) -> Self {
         Self { partial: partial.into_output().ok().map(Box::new), ..self }
     }
 
     /// Makes the call's status `unknown`: its work is elsewhere, and may or may not take effect.
+    #[must_use]
     pub fn unconfirmed(self) -> Self {
         Self { is_unconfirmed: true, ..self }
     }

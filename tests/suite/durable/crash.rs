@@ -213,7 +213,7 @@ async fn a_run_that_failed_or_met_a_limit_goes_on_as_a_new_one() {
     let model = ScriptedModel::new([
         refusal.into(),
         Turn::call("probe", no_arguments()),
-        Reply::new().text("Ha").cut().into(),
+        Reply::new().with_text("Ha").with_cut().into(),
         Turn::text("lf."),
     ]);
     let session = Agent::builder(model.clone()).tool(probe()).max_steps(1).build().unwrap().spawn();

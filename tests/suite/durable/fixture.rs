@@ -43,14 +43,14 @@ impl Hook for Asker {
 /// Three sessions, which between them have every kind of entry.
 async fn write(runtime: &Runtime) {
     let thought = Reply::new()
-        .part(Part::Reasoning("Hm.".into()))
-        .part(Part::Opaque(Opaque::new("origin", json!({"signature": "c2ln"}))));
+        .with_part(Part::Reasoning("Hm.".into()))
+        .with_part(Part::Opaque(Opaque::new("origin", json!({"signature": "c2ln"}))));
     let model = ScriptedModel::new([
         thought
-            .text("Grüße.")
-            .call("asker", no_arguments())
-            .call("probe", json!({"name": "slow", "seconds": 600}))
-            .usage(Usage::new(9, 2))
+            .with_text("Grüße.")
+            .with_call("asker", no_arguments())
+            .with_call("probe", json!({"name": "slow", "seconds": 600}))
+            .with_usage(Usage::new(9, 2))
             .into(),
         Turn::hang("Well"),
         Turn::text("A summary."),

@@ -157,7 +157,8 @@ async fn a_rule_that_came_while_a_call_waited_holds_for_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_client_that_comes_late_catches_up_and_can_stop_a_detached_run() {
-    let first = haltable::model::Reply::new().text("Let me look.").call("probe", no_arguments());
+    let first =
+        haltable::model::Reply::new().with_text("Let me look.").with_call("probe", no_arguments());
     let agent = Agent::builder(ScriptedModel::new([first.into(), Turn::hang("I see that")]))
         .tool(probe())
         .build()

@@ -76,7 +76,9 @@ pub async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
     assert_eq!(listed(Filter::new().waiting()).await, []);
     assert_eq!(listed(Filter::new().unfinished()).await, [id]);
 
-    other.delete(id).await.unwrap();
+    assert!(matches!(store.delete(id, epoch).await, Err(StoreError::Fenced)));
+    assert_eq!(store.read(id, 0, 9).await.unwrap().len(), 9);
+    other.delete(id, later).await.unwrap();
     assert_eq!(
         (store.find("a'; --").await.unwrap(), store.read(id, 0, 9).await.unwrap().len()),
         (None, 0)

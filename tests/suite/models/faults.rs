@@ -40,7 +40,7 @@ impl Model for Slow {
             sleep(Duration::from_secs(1)).await;
             deltas.keep_alive();
         }
-        Ok(Reply::new().text("Done."))
+        Ok(Reply::new().with_text("Done."))
     }
 }
 
@@ -151,11 +151,11 @@ async fn silence_is_a_stall_and_slow_progress_is_not() {
 
 #[tokio::test(start_paused = true)]
 async fn a_fallback_takes_over_at_its_own_prices_and_the_next_request_tries_the_first_again() {
-    let reply = |reply: Reply| Turn::from(reply.usage(Usage::new(1_000_000, 0)));
-    let first = ScriptedModel::new([busy(), busy(), reply(Reply::new().text("Done."))]);
+    let reply = |reply: Reply| Turn::from(reply.with_usage(Usage::new(1_000_000, 0)));
+    let first = ScriptedModel::new([busy(), busy(), reply(Reply::new().with_text("Done."))]);
     let second = ScriptedModel::new([failure(ModelErrorKind::Unauthorized).into()]);
     let third =
-        DynModel::new(ScriptedModel::new([reply(Reply::new().call("probe", no_arguments()))]))
+        DynModel::new(ScriptedModel::new([reply(Reply::new().with_call("probe", no_arguments()))]))
             .prices(Prices::per_million(1.0, 0.0));
     let model = DynModel::new(first)
         .max_retries(1)

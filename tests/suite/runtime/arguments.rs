@@ -85,7 +85,7 @@ fn all_faults_come_at_once_with_their_paths_and_nearest_spellings() {
 async fn an_invented_tool_and_broken_json_go_to_the_model_and_no_text_is_no_arguments() {
     let calls = [("porbe", "{}"), ("probe", r#"{"name": "cut"#), ("probe", "")];
     let reply = calls.into_iter().fold(Reply::new(), |reply, (tool, text)| {
-        reply.part(Part::Call(ToolCall::parse(tool, text)))
+        reply.with_part(Part::Call(ToolCall::parse(tool, text)))
     });
     let model = ScriptedModel::new([reply.into(), Turn::text("Done.")]);
     let (statuses, texts) = results_of(Agent::builder(model).tool(probe())).await;

@@ -110,7 +110,10 @@ async fn the_model_can_list_read_wait_and_cancel() {
 #[tokio::test(start_paused = true)]
 async fn a_long_one_can_be_waited_for_however_many_ended_meanwhile() {
     let short = (0..40).fold(Reply::new(), |reply, index| {
-        reply.call("probe", json!({"name": index.to_string(), "seconds": 5, "background": true}))
+        reply.with_call(
+            "probe",
+            json!({"name": index.to_string(), "seconds": 5, "background": true}),
+        )
     });
     let wait = manage(json!({"action": "wait", "handle": 1, "timeout": 100}));
     let (agent, _, _) =
@@ -180,11 +183,11 @@ async fn one_that_the_user_stops_wakes_nobody_and_the_model_hears_of_it_later() 
 #[tokio::test(start_paused = true)]
 async fn after_a_crash_it_is_unknown_and_is_not_run_again() {
     let both = Reply::new()
-        .call(
+        .with_call(
             "probe",
             json!({"name": "job", "seconds": 60, "repeatable": true, "background": true}),
         )
-        .call("helper", json!({"task": "Go.", "background": true}));
+        .with_call("helper", json!({"task": "Go.", "background": true}));
     let store = MemoryStore::default();
     let session =
         Runtime::with_store(store.clone()).spawn(&agent([both.into(), Turn::text("Started.")]).0);
@@ -240,8 +243,8 @@ async fn their_end_does_not_wake_a_run_that_was_left_waiting() {
 #[tokio::test(start_paused = true)]
 async fn a_sub_agent_can_be_cancelled_by_the_reply_that_starts_it() {
     let reply = Reply::new()
-        .call("helper", json!({"task": "Go.", "background": true}))
-        .call("background", json!({"action": "cancel", "handle": 1}));
+        .with_call("helper", json!({"task": "Go.", "background": true}))
+        .with_call("background", json!({"action": "cancel", "handle": 1}));
     let (agent, _, log) = agent([reply.into(), Turn::text("Done.")]);
     let session = agent.spawn();
     let mut events = session.subscribe();

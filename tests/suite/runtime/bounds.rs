@@ -105,7 +105,7 @@ async fn a_result_that_the_machine_makes_is_cut_too() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cancel_finds_the_call_or_the_queued_run_that_it_names_or_none() {
-    let slow = Reply::new().call("probe", json!({"name": "x", "seconds": 9}));
+    let slow = Reply::new().with_call("probe", json!({"name": "x", "seconds": 9}));
     let mut run = go(taking([slow.into()]));
     let (session, _) = (run.session().clone(), running(&mut run).await);
     let strange = Command::cancel_call(ToolCall::new("probe", no_arguments()).id);

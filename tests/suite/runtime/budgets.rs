@@ -20,8 +20,10 @@ use crate::support::{assert_has, probe::*};
 fn spender() -> DynModel {
     let mut usage = Usage::new(900_000, 100_000);
     usage.cached_tokens = 400_000;
-    ScriptedModel::from_fn(move |_| Reply::new().call("probe", no_arguments()).usage(usage).into())
-        .into()
+    ScriptedModel::from_fn(move |_| {
+        Reply::new().with_call("probe", no_arguments()).with_usage(usage).into()
+    })
+    .into()
 }
 
 #[tokio::test(start_paused = true)]
@@ -46,7 +48,7 @@ async fn a_server_that_counts_nothing_still_meets_the_budget() {
         }
 
         async fn respond(&self, _: Request<'_>, _: &mut Deltas<'_>) -> Result<Reply, ModelError> {
-            Ok(Reply::new().call("probe", no_arguments()))
+            Ok(Reply::new().with_call("probe", no_arguments()))
         }
     }
     let outcome = go(Agent::builder(Silent).tool(probe()).max_tokens(5000)).await.unwrap();
@@ -58,8 +60,8 @@ async fn a_server_that_counts_nothing_still_meets_the_budget() {
 struct Pool(Arc<AtomicU64>);
 
 impl Quota for Pool {
-    fn spend(&self, tokens: u64) {
-        self.0.fetch_add(tokens, Relaxed);
+    fn spend(&self, usage: &Usage) {
+        self.0.fetch_add(usage.total_tokens(), Relaxed);
     }
 
     fn check(&self) -> Result<(), String> {

@@ -176,7 +176,7 @@ async fn a_thread_that_outlives_its_call_is_named() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cancel_in_mid_reply_keeps_the_text_and_the_usage_so_far() {
-    let first = Reply::new().call("probe", no_arguments()).usage(Usage::new(11, 5));
+    let first = Reply::new().with_call("probe", no_arguments()).with_usage(Usage::new(11, 5));
     let mut run =
         go(Agent::builder(ScriptedModel::new([first.into(), Turn::hang("Once")])).tool(probe()));
     next(&mut run, |event| matches!(event, EventKind::TextDelta { .. }).then_some(())).await;

@@ -32,21 +32,21 @@ fn narrow(rounds: usize, words: usize, density: usize) -> (ScriptedModel, Arc<Mu
             .iter()
             .map(|message| 5 + message.text().len() / density)
             .sum::<usize>();
-        let reply = Reply::new().usage(Usage::new(tokens as u64, (words / density) as u64));
+        let reply = Reply::new().with_usage(Usage::new(tokens as u64, (words / density) as u64));
         if tokens > WINDOW {
             seen.refusals += 1;
             return ModelError::new(ModelErrorKind::ContextExceeded, "too long").into();
         } else if request.tools.is_empty() {
             seen.summaries += 1;
-            return reply.text("Much was fetched.").into();
+            return reply.with_text("Much was fetched.").into();
         }
         seen.requests.push(request.messages.to_vec());
         match seen.requests.len() {
-            round if round > rounds => reply.text("Done."),
+            round if round > rounds => reply.with_text("Done."),
             _ => reply
-                .text("w".repeat(words))
-                .call("fetch", no_arguments())
-                .call("fetch", no_arguments()),
+                .with_text("w".repeat(words))
+                .with_call("fetch", no_arguments())
+                .with_call("fetch", no_arguments()),
         }
         .into()
     });
@@ -140,8 +140,10 @@ async fn a_server_that_refuses_everything_as_too_long_is_given_up_on() {
     let model = ScriptedModel::from_fn(move |request| {
         *counter.lock().unwrap() += 1;
         match request.messages {
-            [_] if request.tools.is_empty() => Reply::new().text("s".repeat(9000)).into(),
-            [prompt] if prompt.text() == "Go." => Reply::new().call("fetch", no_arguments()).into(),
+            [_] if request.tools.is_empty() => Reply::new().with_text("s".repeat(9000)).into(),
+            [prompt] if prompt.text() == "Go." => {
+                Reply::new().with_call("fetch", no_arguments()).into()
+            }
             _ => ModelError::new(ModelErrorKind::ContextExceeded, "too long").into(),
         }
     });
@@ -153,11 +155,12 @@ async fn a_server_that_refuses_everything_as_too_long_is_given_up_on() {
 async fn a_summary_stops_at_the_budget_and_one_that_is_refused_blocks_nothing() {
     let refusal = || ModelError::new(ModelErrorKind::Rejected, "no").into();
     for (summaries, budget, requests) in [
-        (vec![Reply::new().text("Brief.").usage(Usage::new(5000, 0)).into()], 1000, 1),
+        (vec![Reply::new().with_text("Brief.").with_usage(Usage::new(5000, 0)).into()], 1000, 1),
         (Vec::from_iter((0..8).map(|_| refusal())), 9999, 9),
     ] {
-        let model =
-            ScriptedModel::new(summaries.into_iter().chain([Reply::new().text("Done.").into()]));
+        let model = ScriptedModel::new(
+            summaries.into_iter().chain([Reply::new().with_text("Done.").into()]),
+        );
         let session = fetching(DynModel::new(model.clone()).context_window(WINDOW), 0)
             .max_tokens(budget)
             .build()
@@ -177,7 +180,7 @@ async fn the_providers_count_is_heeded_and_a_refusal_that_no_compaction_mends_en
     assert_eq!(seen.lock().unwrap().refusals, 0);
 
     let refuses = ScriptedModel::from_fn(|request| match request.tools {
-        [] => Reply::new().text("Much was said.").into(),
+        [] => Reply::new().with_text("Much was said.").into(),
         _ => ModelError::new(ModelErrorKind::ContextExceeded, "too long").into(),
     });
     let session = fetching(refuses, 0).build().unwrap().spawn();

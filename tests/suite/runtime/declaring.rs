@@ -78,7 +78,7 @@ fn recursive_types_and_tagged_enums_are_validated() {
 #[tokio::test]
 async fn a_tool_is_declared_at_run_time_by_parameters_or_by_a_schema() {
     let by_parameters =
-        declared("sum").param("terms", ParamType::array(ParamType::Number), "What to add.", true);
+        declared("sum").param("terms", ParamType::array(ParamType::Number), "What to add.");
     let terms = json!({"type": "array", "items": {"type": "number"}});
     let by_schema = declared("sum").parameters(
         json!({"type": "object", "properties": {"terms": terms}, "required": ["terms"]}),

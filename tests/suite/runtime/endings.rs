@@ -58,7 +58,8 @@ async fn a_batch_that_a_rule_halts_asks_nobody() {
 
 #[tokio::test(start_paused = true)]
 async fn a_run_that_is_kept_as_waiting_has_its_usage_and_its_first_deadline() {
-    let reply = Reply::new().call("probe", json!({"changes": true})).usage(Usage::new(7, 3));
+    let reply =
+        Reply::new().with_call("probe", json!({"changes": true})).with_usage(Usage::new(7, 3));
     let agent =
         Agent::builder(ScriptedModel::new([reply.into()])).tool(probe()).approve_by_command();
     let lasting = |days: u64| {
@@ -85,7 +86,7 @@ async fn arguments_that_mend_to_the_models_own_are_no_change() {
 
 #[tokio::test(start_paused = true)]
 async fn a_sub_agents_answer_is_data_too_and_usage_comes_up_from_any_depth() {
-    let spends = Reply::new().text("Deep.").usage(Usage::new(7, 3));
+    let spends = Reply::new().with_text("Deep.").with_usage(Usage::new(7, 3));
     let deep = member("deep", [spends.into()], None);
     let middle = member("middle", [task("deep"), Turn::text("")], Some(deep));
     let lead = ScriptedModel::new([task("middle"), Turn::text("Done.")]);

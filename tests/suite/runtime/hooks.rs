@@ -104,7 +104,7 @@ async fn a_reply_is_changed_or_asked_for_again_and_subscribers_can_be_spared_it(
         [(true, json!(["refuse", "secret", "***"]), 2), (false, json!(["***"]), 1)]
     {
         let model = ScriptedModel::new([
-            Reply::new().text("refuse").call("probe", no_arguments()).into(),
+            Reply::new().with_text("refuse").with_call("probe", no_arguments()).into(),
             Turn::text("secret"),
         ]);
         let agent = Agent::builder(model.clone()).tool(probe()).hook(At("reply"));
@@ -194,7 +194,7 @@ async fn a_result_is_changed_or_withheld_also_on_a_halt_or_a_cancel() {
 
 #[tokio::test(start_paused = true)]
 async fn a_halt_holds_on_a_call_that_was_cut() {
-    let cut = Reply::new().call("probe", json!({"name": "halt"})).cut();
+    let cut = Reply::new().with_call("probe", json!({"name": "halt"})).with_cut();
     let model = ScriptedModel::new([cut.into(), Turn::text("Done.")]);
     let outcome = go(Agent::builder(model).tool(probe()).hook(At("call"))).await.unwrap();
     assert_eq!((outcome.status, &*outcome.text), (RunStatus::Halted, "Enough."));

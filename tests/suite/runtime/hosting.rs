@@ -85,7 +85,9 @@ async fn a_clients_answer_is_the_result_once_and_leaves_no_wait_behind() {
         (Err("No signal.".to_owned()), "Error: No signal."),
     ] {
         let mut run = go(replying(
-            Reply::new().call("weather", no_arguments()).call("probe", json!({"seconds": 9})),
+            Reply::new()
+                .with_call("weather", no_arguments())
+                .with_call("probe", json!({"seconds": 9})),
         ));
         let (session, call, other) =
             (run.session().clone(), started(&mut run).await, started(&mut run).await);
@@ -123,10 +125,10 @@ async fn the_store_knows_what_is_open() {
         json!({"name": "gated"}),
         json!({"exclusive": true}),
     ];
-    let reply = calls.into_iter().fold(Reply::new(), |reply, call| reply.call("probe", call));
+    let reply = calls.into_iter().fold(Reply::new(), |reply, call| reply.with_call("probe", call));
     let rule = Rule::ask("probe").when(|arguments| arguments["name"] == "gated").role("manager");
     let (_, runtime, mut run) =
-        stored(replying(reply.usage(Usage::new(7, 3))).rule(rule).approval_expiry(HOUR));
+        stored(replying(reply.with_usage(Usage::new(7, 3))).rule(rule).approval_expiry(HOUR));
     let (id, gated) = (run.session().id(), asking(&mut run).await);
     let status = async || runtime.find(&id.to_string()).await.unwrap().unwrap().status;
     sleep(Duration::from_secs(1)).await;

@@ -64,8 +64,8 @@ async fn a_model_that_never_stops_meets_the_step_limit() {
 #[tokio::test(start_paused = true)]
 async fn a_cut_call_never_runs_and_a_cut_answer_is_a_limit() {
     let model = ScriptedModel::new([
-        Reply::new().call("probe", no_arguments()).cut().into(),
-        Reply::new().text("Half").cut().into(),
+        Reply::new().with_call("probe", no_arguments()).with_cut().into(),
+        Reply::new().with_text("Half").with_cut().into(),
     ]);
     let mut run = go(Agent::builder(model).tool(probe()));
     assert_has(&finished(&mut run).await.output, "did not run");

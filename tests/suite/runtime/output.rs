@@ -25,8 +25,8 @@ async fn a_mismatch_is_explained_until_the_answer_fits() {
         Turn::call("final_answer", json!({"totl": 7, "from": "10.0.0.1"})),
         Turn::call("final_answer", json!({"total": 7, "from": "nowhere"})),
         Reply::new()
-            .call("final_answer", json!({"total": "7", "from": "10.0.0.1"}))
-            .call("probe", json!({"name": "x"}))
+            .with_call("final_answer", json!({"total": "7", "from": "10.0.0.1"}))
+            .with_call("probe", json!({"name": "x"}))
             .into(),
     ]);
     let log = Log::default();

@@ -66,7 +66,7 @@ fn a_glob_allows_only_what_is_surely_inside() {
 fn shell() -> DynTool {
     let run = async |_: Arguments, cx: ExecuteContext| Ok(cx.is_approved());
     DynTool::declare("shell", run)
-        .param("code", ParamType::String, "", true)
+        .param("code", ParamType::String, "")
         .nature(|_| Nature::changes())
         .build()
         .unwrap()

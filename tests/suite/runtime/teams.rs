@@ -21,7 +21,7 @@ fn hire(name: &str, agent: AgentBuilder) -> SubAgent {
 }
 
 fn both() -> Turn {
-    Reply::new().call("a", json!({"task": "A."})).call("b", json!({"task": "B."})).into()
+    Reply::new().with_call("a", json!({"task": "A."})).with_call("b", json!({"task": "B."})).into()
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,11 +110,15 @@ async fn a_halt_climbs_unless_it_is_contained() {
 
 #[tokio::test(start_paused = true)]
 async fn the_tree_shares_one_budget() {
-    let spend =
-        || Turn::from(Reply::new().call("probe", json!({"seconds": 1})).usage(Usage::new(90, 10)));
+    let spend = || {
+        Turn::from(
+            Reply::new().with_call("probe", json!({"seconds": 1})).with_usage(Usage::new(90, 10)),
+        )
+    };
     let model = ScriptedModel::new((0..50).map(|_| spend()));
-    let tasks = (0..3).fold(Reply::new(), |reply, _| reply.call("spender", json!({"task": "Go."})));
-    let team = lead([tasks.usage(Usage::new(4, 1)).into()], &Log::default())
+    let tasks =
+        (0..3).fold(Reply::new(), |reply, _| reply.with_call("spender", json!({"task": "Go."})));
+    let team = lead([tasks.with_usage(Usage::new(4, 1)).into()], &Log::default())
         .sub_agent(hire("spender", Agent::builder(model.clone()).tool(probe())));
     let outcome = go(team.max_tokens(550)).await.unwrap();
     assert_eq!(

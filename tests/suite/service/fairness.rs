@@ -46,7 +46,7 @@ impl Store for Slow {
         fn find(key: &str) -> Option<SessionInfo>;
         fn list(filter: &Filter, limit: usize) -> Vec<SessionInfo>;
         fn count(filter: &Filter) -> usize;
-        fn delete(id: SessionId) -> ();
+        fn delete(id: SessionId, epoch: u64) -> ();
     }
 }
 

@@ -82,8 +82,9 @@ async fn runs_are_limited_and_a_cancel_makes_room() {
 
 #[tokio::test]
 async fn tokens_are_limited_for_each_user() {
-    let model =
-        ScriptedModel::from_fn(|_| Reply::new().text("Done.").usage(Usage::new(50, 10)).into());
+    let model = ScriptedModel::from_fn(|_| {
+        Reply::new().with_text("Done.").with_usage(Usage::new(50, 10)).into()
+    });
     let ann = limited(Agent::builder(model), |limits| limits.tokens_a_day = Some(100)).await;
     for _ in 0..2 {
         ann.run("Hello.").await.1.event("run_finished").await;
@@ -96,10 +97,10 @@ async fn tokens_are_limited_for_each_user() {
 fn metered(store: &MemoryStore) -> Service {
     let model = ScriptedModel::from_fn(|request| {
         let reply = match request.messages[0].text().parse::<u64>() {
-            Ok(seconds) => Reply::new().call("probe", json!({"seconds": seconds})),
-            Err(_) => Reply::new().text("Done."),
+            Ok(seconds) => Reply::new().with_call("probe", json!({"seconds": seconds})),
+            Err(_) => Reply::new().with_text("Done."),
         };
-        reply.usage(Usage::new(50, 10)).into()
+        reply.with_usage(Usage::new(50, 10)).into()
     });
     let mut limits = Limits::default();
     limits.tokens_a_day = Some(100);

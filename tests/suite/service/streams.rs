@@ -22,7 +22,7 @@ impl Model for Puppet {
         let mut text = String::new();
         loop {
             match self.0.lock().await.recv().await {
-                Some(".") => return Ok(Reply::new().text(text)),
+                Some(".") => return Ok(Reply::new().with_text(text)),
                 Some("!") | None => {
                     return Err(ModelError::new(ModelErrorKind::Interrupted, "Cut."));
                 }

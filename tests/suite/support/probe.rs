@@ -87,7 +87,7 @@ pub fn batch(tool: &str, calls: Value) -> Turn {
         .as_array()
         .unwrap()
         .iter()
-        .fold(Reply::new(), |reply, call| reply.call(tool, call.clone()))
+        .fold(Reply::new(), |reply, call| reply.with_call(tool, call.clone()))
         .into()
 }
 

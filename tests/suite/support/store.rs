@@ -60,8 +60,8 @@ where
         self.0.count(filter).await
     }
 
-    async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
-        self.0.delete(session).await
+    async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
+        self.0.delete(session, epoch).await
     }
 }
 

@@ -119,8 +119,8 @@ impl BashTool {
 
     /// Limits a session's variables, what a command holds at once, and each of a call's streams.
     /// The default is 64 MiB.
-    pub fn max_memory_bytes(mut self, bytes: usize) -> Self {
-        self.0.max_memory_bytes = bytes;
+    pub fn max_memory_bytes(mut self, bytes: u64) -> Self {
+        self.0.max_memory_bytes = bytes.try_into().unwrap_or(usize::MAX);
         self
     }
 

@@ -70,6 +70,7 @@ impl Observation {
     }
 
     /// Adds an element.
+    #[must_use]
     pub fn element(mut self, element: Element) -> Self {
         self.elements.push(element);
         self

@@ -37,11 +37,13 @@ impl PageRequest {
     }
 
     /// Says what to look for. Of a page that does not fit, the passages with these words are kept.
+    #[must_use]
     pub fn instruction(self, instruction: impl Into<String>) -> Self {
         Self { instruction: Some(instruction.into()), ..self }
     }
 
     /// The most bytes of the value, as JSON. It cannot raise the policy's limits.
+    #[must_use]
     pub fn max_bytes(self, bytes: usize) -> Self {
         Self { max_bytes: Some(bytes), ..self }
     }

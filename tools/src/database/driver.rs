@@ -55,7 +55,7 @@ pub trait DatabaseConnection: Sized + Send + 'static {
     }
 }
 
-/// What a statement may do.
+/// What a statement may do. It will not grow, since a driver must enforce each case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     /// If it would change anything, it has no effect and gives [`DatabaseError::WouldWrite`]. It

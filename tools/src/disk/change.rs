@@ -21,22 +21,22 @@ const MAX_FILE_BYTES: usize = 32 << 20;
 const DIFF_TIME: Duration = Duration::from_secs(1);
 
 pub(super) fn write(disk: &dyn DiskDriver, path: &Path, text: &str) -> Result<Output, ToolError> {
-    if let Ok(kind) = disk.kind(path, true)
+    if let Ok(kind) = disk.target_kind(path)
         && kind != EntryKind::File
     {
         return Err(wrong_kind(path, kind, "Only files can be written."));
     }
-    store(disk, path, text, true)
+    written(disk.write(path, text.as_bytes()), path, text)
 }
 
 pub(super) fn create(disk: &dyn DiskDriver, path: &Path, text: &str) -> Result<Output, ToolError> {
-    store(disk, path, text, false)
+    written(disk.create(path, text.as_bytes()), path, text)
 }
 
 pub(super) fn replace(disk: &dyn DiskDriver, args: &Args) -> Result<Output, ToolError> {
     let path = args.path();
     let (changed, count) = replaced(&load(disk, path)?, args)?;
-    disk.write(path, &changed, true).map_err(at(path))?;
+    disk.write(path, &changed).map_err(at(path))?;
     let matches = if count == 1 { "match" } else { "matches" };
     Ok(Output::new(json!({"replaced": count}))
         .text(format!("Replaced {count} {matches} in `{}`.", path.display())))
@@ -103,13 +103,13 @@ pub(super) fn move_directory(
 /// The diff of a change to a file. `None` where the arguments say it all, or the call will fail.
 pub(super) fn preview(disk: &dyn DiskDriver, args: &Args) -> Option<String> {
     let path = args.path();
-    let exists = disk.kind(path, false).is_ok();
+    let exists = disk.kind(path).is_ok();
     let (old, new) = match args.action {
         DiskAction::FileWrite | DiskAction::FileCreate if !exists => {
             (None, Some(args.text().into()))
         }
         DiskAction::FileWrite => (Some(load(disk, path).ok()?), Some(args.text().into())),
-        DiskAction::FileDelete if disk.kind(path, false).ok()? == EntryKind::File => {
+        DiskAction::FileDelete if disk.kind(path).ok()? == EntryKind::File => {
             (Some(load(disk, path).ok()?), None)
         }
         DiskAction::FileReplace => {
@@ -137,13 +137,8 @@ pub(super) fn preview(disk: &dyn DiskDriver, args: &Args) -> Option<String> {
         .filter(|diff| !diff.is_empty())
 }
 
-fn store(
-    disk: &dyn DiskDriver,
-    path: &Path,
-    text: &str,
-    overwrite: bool,
-) -> Result<Output, ToolError> {
-    disk.write(path, text.as_bytes(), overwrite).map_err(at(path))?;
+fn written(result: std::io::Result<()>, path: &Path, text: &str) -> Result<Output, ToolError> {
+    result.map_err(at(path))?;
     Ok(Output::new(json!({"bytes": text.len()})).text(format!(
         "Wrote {} bytes to `{}`.",
         text.len(),
@@ -152,7 +147,7 @@ fn store(
 }
 
 fn load(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<u8>, ToolError> {
-    match disk.kind(path, true).map_err(at(path))? {
+    match disk.target_kind(path).map_err(at(path))? {
         EntryKind::File => {}
         other => return Err(wrong_kind(path, other, "Only files can be edited.")),
     }
@@ -193,7 +188,7 @@ fn expect(
     directory: bool,
     remedy: &str,
 ) -> Result<(), ToolError> {
-    match disk.kind(path, false).map_err(at(path))? {
+    match disk.kind(path).map_err(at(path))? {
         kind if (kind == EntryKind::Directory) == directory => Ok(()),
         kind => Err(wrong_kind(path, kind, remedy)),
     }

@@ -13,8 +13,11 @@ use haltable::ToolError;
 /// Paths come as the model wrote them, and it is the driver that keeps them inside its root. The
 /// methods may block, and never run on the async runtime's own threads.
 pub trait DiskDriver: Send + Sync + 'static {
-    /// What is at `path`, following symbolic links if `follow` is set.
-    fn kind(&self, path: &Path, follow: bool) -> io::Result<EntryKind>;
+    /// What is at `path`, where a symbolic link counts as itself.
+    fn kind(&self, path: &Path) -> io::Result<EntryKind>;
+
+    /// What is at `path`, where a symbolic link counts as what it leads to.
+    fn target_kind(&self, path: &Path) -> io::Result<EntryKind>;
 
     /// Opens a file to read it.
     fn read(&self, path: &Path) -> io::Result<Box<dyn DiskFile + '_>>;
@@ -23,8 +26,11 @@ pub trait DiskDriver: Send + Sync + 'static {
     fn list(&self, path: &Path) -> io::Result<Vec<DiskEntry>>;
 
     /// Writes all of a file or none of it, making its parent directories. A file that exists keeps
-    /// its permissions, or without `overwrite` gives [`io::ErrorKind::AlreadyExists`].
-    fn write(&self, path: &Path, bytes: &[u8], overwrite: bool) -> io::Result<()>;
+    /// its permissions.
+    fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
+
+    /// As [`write`](Self::write), but a file that exists gives [`io::ErrorKind::AlreadyExists`].
+    fn create(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
 
     /// Makes a directory and its parents, unless they exist.
     fn create_directory(&self, path: &Path) -> io::Result<()>;

@@ -130,11 +130,12 @@ impl LocalDisk {
 }
 
 impl DiskDriver for LocalDisk {
-    fn kind(&self, path: &Path, follow: bool) -> io::Result<EntryKind> {
-        let look = |path: &Path| {
-            if follow { self.root.metadata(path) } else { self.root.symlink_metadata(path) }
-        };
-        self.beneath(path, look).map(|metadata| kind(metadata.file_type()))
+    fn kind(&self, path: &Path) -> io::Result<EntryKind> {
+        Ok(kind(self.beneath(path, |path| self.root.symlink_metadata(path))?.file_type()))
+    }
+
+    fn target_kind(&self, path: &Path) -> io::Result<EntryKind> {
+        Ok(kind(self.beneath(path, |path| self.root.metadata(path))?.file_type()))
     }
 
     fn read(&self, path: &Path) -> io::Result<Box<dyn DiskFile + '_>> {
@@ -154,8 +155,12 @@ impl DiskDriver for LocalDisk {
         entries.collect()
     }
 
-    fn write(&self, path: &Path, bytes: &[u8], overwrite: bool) -> io::Result<()> {
-        self.beneath(path, |path| self.write_file(path, bytes, overwrite))
+    fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.beneath(path, |path| self.write_file(path, bytes, true))
+    }
+
+    fn create(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.beneath(path, |path| self.write_file(path, bytes, false))
     }
 
     fn create_directory(&self, path: &Path) -> io::Result<()> {

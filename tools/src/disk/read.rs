@@ -27,7 +27,7 @@ pub(super) fn file(
         let text = format!("`{}` is {kind}, so it was not read.", path.display());
         Ok(Output::new(json!({"text": null})).text(text))
     };
-    match disk.kind(path, true).map_err(at(path))? {
+    match disk.target_kind(path).map_err(at(path))? {
         EntryKind::File => {}
         EntryKind::Directory => {
             return Err(format!("`{}` is a directory. Use directory_list.", path.display()).into());
@@ -74,7 +74,7 @@ pub(super) fn file(
 }
 
 pub(super) fn directory(disk: &dyn DiskDriver, path: &Path) -> Result<Output, ToolError> {
-    let kind = disk.kind(path, true).map_err(at(path))?;
+    let kind = disk.target_kind(path).map_err(at(path))?;
     if kind != EntryKind::Directory {
         return Err(format!("`{}` is {}, not a directory.", path.display(), kind.noun()).into());
     }

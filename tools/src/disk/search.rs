@@ -54,7 +54,7 @@ pub(super) fn search(
     let mut search = Search { disk, pattern, cx, matches: Vec::new(), room, unreadable: 0 };
     // Ignore rules are matched against the text of a path, so it has one spelling.
     let path = PathBuf::from_iter(Path::new(".").join(path).components());
-    match disk.kind(&path, true).map_err(at(shown(&path)))? {
+    match disk.target_kind(&path).map_err(at(shown(&path)))? {
         EntryKind::Directory => search.tree(&path)?,
         _ if search.file(&path)? == Scanned::Binary => {
             return Err(format!("`{}` is a binary file.", shown(&path).display()).into());

@@ -103,7 +103,7 @@ async fn call(
 
 fn route(disk: &dyn DiskDriver, args: &Args, cx: &ExecuteContext) -> Result<Output> {
     let path = Path::new(&args.path);
-    if disk.kind(path, true)? != EntryKind::File {
+    if disk.target_kind(path)? != EntryKind::File {
         return Err(Fault::new("is no regular file. Give the path of a document."));
     }
     let mut file = disk.read(path)?;

@@ -32,6 +32,7 @@ impl LocalEval {
     }
 
     /// Lets the code see one more of the host's variables.
+    #[must_use]
     pub fn inherit_env(mut self, name: impl Into<OsString>) -> Self {
         self.inherited.push(name.into());
         self

@@ -54,6 +54,13 @@ impl From<BuildError> for Failure {
     }
 }
 
+#[cfg(feature = "cluster")]
+impl From<haltable_agents::service::ClusterError> for Failure {
+    fn from(error: haltable_agents::service::ClusterError) -> Self {
+        Self::usage(error.to_string())
+    }
+}
+
 impl From<haltable::Error> for Failure {
     fn from(error: haltable::Error) -> Self {
         match error {

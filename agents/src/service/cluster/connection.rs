@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use haltable::{
     __private::root_cause,
-    BuildError, Error, SessionId,
+    Error, SessionId,
     store::{PostgresStore, StoreError},
 };
 use temporalio_client::{
@@ -12,7 +12,7 @@ use temporalio_client::{
 };
 use temporalio_common::envconfig::{LoadClientConfigProfileOptions, load_client_config_profile};
 
-use super::{tables::Tables, workflow::SessionWorkflow};
+use super::{error::ClusterError, tables::Tables, workflow::SessionWorkflow};
 
 /// Orders and notices have their own, so that a cancel queues behind no journal's writes.
 const CONNECTIONS: usize = 4;
@@ -48,8 +48,8 @@ pub struct Cluster {
 impl Cluster {
     /// Connects to Temporal at `HOST:PORT`. Its own variables, such as `TEMPORAL_NAMESPACE`,
     /// `TEMPORAL_API_KEY` and `TEMPORAL_TLS`, say the rest.
-    pub async fn connect(store: PostgresStore, temporal: &str) -> Result<Self, BuildError> {
-        let unusable = |error| BuildError::new(format!("Temporal's settings are wrong: {error}"));
+    pub async fn connect(store: PostgresStore, temporal: &str) -> Result<Self, ClusterError> {
+        let unusable = |error| ClusterError::new(format!("Temporal's settings are wrong: {error}"));
         let from_variables = LoadClientConfigProfileOptions::builder().disable_file(true).build();
         let mut profile = load_client_config_profile(from_variables, None).map_err(unusable)?;
         profile.address = Some(temporal.into());
@@ -57,7 +57,7 @@ impl Cluster {
         let options = ConnectionOptions::try_from(profile).map_err(unusable)?;
 
         let unreachable = |cause: &dyn fmt::Display| {
-            BuildError::new(format!(
+            ClusterError::new(format!(
                 "cannot reach Temporal at {temporal}: {cause}; check the address, and that it runs"
             ))
         };
@@ -69,7 +69,8 @@ impl Cluster {
             })?;
         let temporal = Client::new(connection, ClientOptions::new(namespace).build());
         let temporal = temporal.map_err(|error| unreachable(&error))?;
-        let tables = Tables(store.database().with_own_pool(CONNECTIONS).map_err(BuildError::new)?);
+        let tables =
+            Tables(store.database().with_own_pool(CONNECTIONS).map_err(ClusterError::new)?);
         Ok(Self { store, tables, temporal, task_queue: "haltable".into() })
     }
 

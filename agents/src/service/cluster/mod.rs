@@ -8,9 +8,11 @@ pub(super) mod tables;
 pub(super) mod workflow;
 
 mod connection;
+mod error;
 mod follower;
 
 mod front;
 
 pub use connection::Cluster;
+pub use error::ClusterError;
 pub(super) use front::Front;

@@ -14,7 +14,7 @@ use futures::{
     FutureExt,
     future::{FusedFuture, select},
 };
-use haltable::{__private::root_cause, BuildError};
+use haltable::__private::root_cause;
 use temporalio_sdk::{
     Runtime, WorkerOptions,
     runtime::{
@@ -26,6 +26,7 @@ use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::{
+    cluster::ClusterError,
     cluster::{
         Cluster,
         bus::{Bus, FRONTS, WORKERS},
@@ -83,7 +84,7 @@ impl Worker {
     /// or call under way. It fails if Temporal will not have it.
     ///
     /// The future is not `Send`: await it in `main`, or give it a thread.
-    pub async fn run(self, stopped: impl Future<Output = ()>) -> Result<(), BuildError> {
+    pub async fn run(self, stopped: impl Future<Output = ()>) -> Result<(), ClusterError> {
         let (host, stays) = (self.host.clone(), TaskTracker::new());
         let runtime = Runtime::from_current_tokio(RuntimeOptions::default()).map_err(refused)?;
         let client = self.cluster.temporal.clone();
@@ -108,7 +109,7 @@ impl Worker {
         ended
     }
 
-    fn options(self, stays: &TaskTracker) -> Result<WorkerOptions, BuildError> {
+    fn options(self, stays: &TaskTracker) -> Result<WorkerOptions, ClusterError> {
         let Self { host, cluster, slots, drain_timeout, idle_timeout } = self;
         let tuner = TunerHolder::builder()
             .activity_task_slot_supplier(FixedSizeSlotSupplier::new(slots))
@@ -144,9 +145,9 @@ impl Worker {
     }
 }
 
-fn refused(error: impl std::error::Error) -> BuildError {
+fn refused(error: impl std::error::Error) -> ClusterError {
     let cause = root_cause(&error).unwrap_or_else(|| error.to_string());
-    BuildError::new(format!(
+    ClusterError::new(format!(
         "Temporal does not take this worker: {cause}; check TEMPORAL_NAMESPACE"
     ))
 }

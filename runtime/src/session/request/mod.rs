@@ -18,6 +18,7 @@ use crate::{
     machine::{History, Input, Progress, Replied, ReplyEnd, Screening},
     message::{Message, Part, Role},
     model::{Deltas, DynModel, Reply, Request, ToolChoice},
+    outcome::Usage,
     pairing, tokens,
 };
 
@@ -58,7 +59,7 @@ impl Turn {
             let step = pin!(self.step(&mut deltas));
             self.stop.token().run_until_cancelled(step).await
         };
-        self.agent.0.quotas.spend(self.used_tokens(&step, &deltas));
+        self.agent.0.quotas.spend(&self.used(&step, &deltas));
         let mut replied = Replied {
             message: None,
             usage: deltas.spent,
@@ -182,7 +183,7 @@ impl Turn {
             .await
             .map_err(Setback::AfterRequest)?;
         if deltas.muted || !config.hooks.is_empty() {
-            deltas.settle(&reply.answer());
+            deltas.settle(&reply.text());
         }
 
         let is_words = !reply.cut && !reply.parts.iter().any(|part| matches!(part, Part::Call(_)));
@@ -190,7 +191,7 @@ impl Turn {
             .answer
             .as_ref()
             .filter(|_| is_words)
-            .and_then(|answer| answer.as_call(&reply.answer()));
+            .and_then(|answer| answer.as_call(&reply.text()));
         reply.parts.extend(written_out.map(Part::Call));
 
         let mut calls = Vec::from_iter(
@@ -216,14 +217,18 @@ impl Turn {
     }
 
     /// A guess stands in for a count that is not whole, or a cancelled request would be free.
-    fn used_tokens(&self, step: &Option<Result<Step, Setback>>, deltas: &Deltas<'_>) -> u64 {
-        let counted = deltas.spent.total_tokens();
+    fn used(&self, step: &Option<Result<Step, Setback>>, deltas: &Deltas<'_>) -> Usage {
+        let counted = deltas.spent;
         let said = match step {
-            _ if !deltas.spent.incomplete => return counted,
+            _ if !counted.incomplete => return counted,
             Some(Ok(Step::Replied(reply, _))) => reply.parts.iter().map(tokens::of_part).sum(),
             _ => deltas.text.len() / tokens::BYTES,
         };
-        counted.max((self.likely_tokens() + said) as u64)
+        Usage {
+            input_tokens: counted.input_tokens.max(self.likely_tokens() as u64),
+            output_tokens: counted.output_tokens.max(said as u64),
+            ..counted
+        }
     }
 
     fn likely_tokens(&self) -> usize {

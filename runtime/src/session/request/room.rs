@@ -97,7 +97,7 @@ impl Turn {
                 continue;
             }
             match self.model.respond(Request { messages: &[prompt], ..request }, deltas).await {
-                Ok(reply) => work.advance(&reply.answer()),
+                Ok(reply) => work.advance(&reply.text()),
                 Err(error) if error.kind() == ModelErrorKind::ContextExceeded && work.halve() => {}
                 Err(error)
                     if error.is_retryable() || error.kind() == ModelErrorKind::Unauthorized =>

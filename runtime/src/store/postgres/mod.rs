@@ -91,6 +91,7 @@ impl PostgresStore {
 
     /// For a cluster's worker. It claims a session once, from any owner with an earlier ticket.
     #[doc(hidden)]
+    #[must_use]
     pub fn with_ticket(&self, ticket: SystemTime) -> Self {
         Self { ticket: Some(ticket), ..self.clone() }
     }
@@ -120,7 +121,7 @@ impl Store for PostgresStore {
     async fn release(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
         let sql = "UPDATE haltable.sessions SET owner = NULL WHERE id = $1 AND epoch = $2";
         let released = self.database.query(sql, &[&session.uuid(), &(epoch as i64)]).await;
-        self.owner.held.release(session, Some(epoch));
+        self.owner.held.release(session, epoch);
         released.map(drop)
     }
 
@@ -208,11 +209,15 @@ impl Store for PostgresStore {
         rows.first().map_or(Ok(0), |row| Ok(column::<i64>(row, 0)? as usize))
     }
 
-    async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
-        let sql = "DELETE FROM haltable.sessions WHERE id = $1";
-        self.database.query(sql, &[&session.uuid()]).await?;
-        self.owner.held.release(session, None);
-        Ok(())
+    async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
+        let (id, sql) =
+            (session.uuid(), "DELETE FROM haltable.sessions WHERE id = $1 AND epoch = $2");
+        self.database.query(sql, &[&id, &(epoch as i64)]).await?;
+        self.owner.held.release(session, epoch);
+        // No row may also mean that an earlier try went through, so what is left decides.
+        let left =
+            self.database.query("SELECT FROM haltable.sessions WHERE id = $1", &[&id]).await?;
+        if left.is_empty() { Ok(()) } else { Err(StoreError::Fenced) }
     }
 }
 

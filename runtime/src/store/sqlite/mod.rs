@@ -103,7 +103,7 @@ impl Store for SqliteStore {
                 db.prepare_cached(sql)?.execute(params![session.to_string(), epoch as i64])
             })
             .await;
-        self.0.held.release(session, Some(epoch));
+        self.0.held.release(session, epoch);
         released.map(drop)
     }
 
@@ -229,15 +229,20 @@ impl Store for SqliteStore {
         Ok(self.0.reader.run(read).await? as usize)
     }
 
-    async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
+    async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
         let write = move |db: &Connection| {
+            let (id, row) = (session.to_string(), "FROM sessions WHERE id = ? AND epoch = ?");
+            let claimed = params![id, epoch as i64];
             db.execute(
-                "DELETE FROM entries WHERE session = (SELECT key FROM sessions WHERE id = ?)",
-                [session.to_string()],
+                &format!("DELETE FROM entries WHERE session = (SELECT key {row})"),
+                claimed,
             )?;
-            db.execute("DELETE FROM sessions WHERE id = ?", [session.to_string()])
+            db.execute(&format!("DELETE {row}"), claimed)?;
+            db.prepare("SELECT 1 FROM sessions WHERE id = ?")?.exists([&id])
         };
-        self.0.writer.run(write).await.map(|_| self.0.held.release(session, None))
+        let is_left = self.0.writer.run(write).await?;
+        self.0.held.release(session, epoch);
+        if is_left { Err(StoreError::Fenced) } else { Ok(()) }
     }
 }
 

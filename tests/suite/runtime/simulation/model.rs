@@ -36,7 +36,7 @@ impl Model for RandomModel {
         let world = &self.world;
         if request.tools.is_empty() {
             world.pause().await;
-            return Ok(Reply::new().text("A summary."));
+            return Ok(Reply::new().with_text("A summary."));
         }
         let prompts = request.messages.iter().filter(|message| message.role() == Role::User);
         let task = prompts.rev().filter(|_| self.is_sub_agent).find_map(|it| task_in(&it.text()));
@@ -52,7 +52,7 @@ impl Model for RandomModel {
             3 => fault(ModelErrorKind::ContextExceeded),
             4 => resume_unwind(Box::new("model fault")),
             5 => pending().await,
-            6 => Ok(self.reply(&request).cut()),
+            6 => Ok(self.reply(&request).with_cut()),
             7 => Ok(Reply::new()),
             _ => Ok(self.reply(&request)),
         };
@@ -63,9 +63,9 @@ impl Model for RandomModel {
 
 impl RandomModel {
     fn reply(&self, request: &Request<'_>) -> Reply {
-        (0..self.world.pick(&[0, 0, 1, 2, 3, 5])).fold(Reply::new().text("Hm."), |reply, _| {
+        (0..self.world.pick(&[0, 0, 1, 2, 3, 5])).fold(Reply::new().with_text("Hm."), |reply, _| {
             let (tool, arguments) = self.call(request);
-            reply.call(tool, arguments)
+            reply.with_call(tool, arguments)
         })
     }
 

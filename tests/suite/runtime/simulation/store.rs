@@ -156,7 +156,7 @@ impl Store for RandomStore {
         self.disk.memory.count(filter).await
     }
 
-    async fn delete(&self, session: SessionId) -> Result<(), StoreError> {
-        self.disk.memory.delete(session).await
+    async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
+        self.disk.memory.delete(session, epoch).await
     }
 }

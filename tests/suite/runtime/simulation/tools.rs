@@ -54,9 +54,9 @@ pub fn tools(world: &World) -> Vec<DynTool> {
         DynTool::builder(move || Shared(c.clone(), c.number())).name("shared"),
         DynTool::builder(move || PerSession(d.clone(), d.number(), None)).name("per_session"),
     ];
-    let client = ["seat", "tag"].into_iter().fold(DynTool::client("client"), |tool, name| {
-        tool.param(name, ParamType::Integer, "", true)
-    });
+    let client = ["seat", "tag"]
+        .into_iter()
+        .fold(DynTool::client("client"), |tool, name| tool.param(name, ParamType::Integer, ""));
     let own = own.into_iter().map(|tool| tool.nature(nature).build());
     own.chain([client.build()]).map(Result::unwrap).collect()
 }

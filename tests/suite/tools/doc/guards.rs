@@ -196,7 +196,11 @@ impl Seek for Watched {
 }
 
 impl DiskDriver for Watched {
-    fn kind(&self, _: &Path, _: bool) -> io::Result<EntryKind> {
+    fn kind(&self, path: &Path) -> io::Result<EntryKind> {
+        self.target_kind(path)
+    }
+
+    fn target_kind(&self, _: &Path) -> io::Result<EntryKind> {
         Ok(EntryKind::File)
     }
 
@@ -208,7 +212,11 @@ impl DiskDriver for Watched {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    fn write(&self, _: &Path, _: &[u8], _: bool) -> io::Result<()> {
+    fn create(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.write(path, bytes)
+    }
+
+    fn write(&self, _: &Path, _: &[u8]) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -56,6 +56,7 @@ impl Chromium {
     }
 
     /// This program in its place.
+    #[must_use]
     pub fn program(self, program: impl Into<PathBuf>) -> Self {
         Self { program: Some(program.into()), ..self }
     }

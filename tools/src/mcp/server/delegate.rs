@@ -25,12 +25,7 @@ impl Delegate {
     pub fn new((name, description, agent): (String, String, Agent)) -> Result<Self, McpError> {
         let tool = DynTool::declare(name, async |_: Arguments| Ok(()))
             .description(description)
-            .param(
-                "task",
-                ParamType::String,
-                "All that it needs to know: it sees nothing else.",
-                true,
-            )
+            .param("task", ParamType::String, "All that it needs to know: it sees nothing else.")
             .build();
         Ok(Self { tool: tool.map_err(|error| McpError(error.to_string()))?, agent })
     }

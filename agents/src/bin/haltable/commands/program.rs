@@ -56,7 +56,7 @@ impl Program<'_> {
     /// The call is a run with a scripted model, so that rules and approval work as in any other.
     pub async fn call(&self, team: &Team, tool: &str, arguments: &str) -> Result<Exit, Failure> {
         let tool = team.tool(tool)?;
-        let reply = Reply::new().part(Part::Call(ToolCall::parse(tool.name(), arguments)));
+        let reply = Reply::new().with_part(Part::Call(ToolCall::parse(tool.name(), arguments)));
         let model = ScriptedModel::new([reply.into(), Reply::new().into()]);
         let agent = team.caller(model, vec![tool])?;
         let session = agent.spawn();
