@@ -195,6 +195,7 @@ pub enum Chunk {
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
+#[must_use]
 pub struct Progress {
     /// What is going on.
     pub message: String,
@@ -213,13 +214,11 @@ impl Progress {
     }
 
     /// Names the stage of the work.
-    #[must_use]
     pub fn phase(self, phase: impl Into<String>) -> Self {
         Self { phase: Some(phase.into()), ..self }
     }
 
     /// Says how much is done. More than 100 counts as 100.
-    #[must_use]
     pub fn percent(self, percent: u8) -> Self {
         Self { percent: Some(percent.min(100)), ..self }
     }

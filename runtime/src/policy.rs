@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[must_use]
 pub struct Nature {
     effect: Option<Effect>,
     pub(crate) exclusive: bool,
@@ -49,26 +50,22 @@ impl Nature {
     }
 
     /// The call waits for those before it in its batch, and those after it wait for it.
-    #[must_use]
     pub fn exclusive(self) -> Self {
         Self { exclusive: true, ..self }
     }
 
     /// Once started, the call runs to its end or its timeout whatever is cancelled.
-    #[must_use]
     pub fn uninterruptible(self) -> Self {
         Self { uninterruptible: true, ..self }
     }
 
     /// If a crash cuts the call off, it is run again with the same idempotency key. Otherwise its
     /// result is `unknown`.
-    #[must_use]
     pub fn repeatable(self) -> Self {
         Self { repeatable: true, ..self }
     }
 
     /// The call gets no longer than this. It cannot lengthen the tool's or the agent's timeout.
-    #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }

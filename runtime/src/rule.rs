@@ -34,6 +34,7 @@ type Predicate = dyn Fn(&Value) -> bool + Send + Sync;
 /// ];
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct Rule {
     pub(crate) verdict: Verdict,
     pub(crate) tool: String,
@@ -65,7 +66,6 @@ impl Rule {
     }
 
     /// Narrows the rule to calls whose `action` argument is this.
-    #[must_use]
     pub fn action(self, action: impl Into<String>) -> Self {
         Self { action: Some(action.into()), ..self }
     }
@@ -75,21 +75,18 @@ impl Rule {
     ///
     /// A rule that allows needs every path to match, or one simple command: `cargo test` does not
     /// cover `cargo test; rm x`. Any other needs one path, or those words anywhere.
-    #[must_use]
     pub fn pattern(self, pattern: impl Into<String>) -> Self {
         Self { pattern: Some(Pattern::new(pattern.into())), ..self }
     }
 
     /// Narrows the rule to calls whose validated arguments pass this test, which must be quick. If
     /// it panics, a rule that allows does not match, and any other does.
-    #[must_use]
     pub fn when(self, predicate: impl Fn(&Value) -> bool + Send + Sync + 'static) -> Self {
         Self { predicate: Some(Arc::new(predicate)), ..self }
     }
 
     /// Names the role that a [`Sender`](crate::Sender) needs to approve what this rule asks about.
     /// [`approve_all`](crate::AgentBuilder::approve_all) does not approve it.
-    #[must_use]
     pub fn role(self, role: impl Into<String>) -> Self {
         Self { role: Some(role.into()), ..self }
     }

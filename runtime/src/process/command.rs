@@ -61,6 +61,7 @@ const READ_BYTES: usize = 16 * 1024;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct Command {
     program: OsString,
     args: Vec<OsString>,
@@ -83,27 +84,23 @@ impl Command {
     }
 
     /// Adds arguments. Together they may take about 128 KiB; pass more as [`stdin`](Self::stdin).
-    #[must_use]
     pub fn args(mut self, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
         self
     }
 
     /// Sets the folder that it starts in.
-    #[must_use]
     pub fn current_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: Some(folder.into()), ..self }
     }
 
     /// Sets a variable.
-    #[must_use]
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.insert(name.into(), value.into());
         self
     }
 
     /// Passes on one of the host's variables, if it is set.
-    #[must_use]
     pub fn inherit_env(self, name: impl AsRef<OsStr>) -> Self {
         match env::var_os(&name) {
             Some(value) => self.env(name.as_ref(), value),
@@ -112,7 +109,6 @@ impl Command {
     }
 
     /// Sets its standard input, which is otherwise empty.
-    #[must_use]
     pub fn stdin(self, input: impl Into<Vec<u8>>) -> Self {
         Self { stdin: input.into(), ..self }
     }

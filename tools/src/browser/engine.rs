@@ -20,6 +20,7 @@ use super::{
 /// A driver under a policy. It makes the four tools, and works for direct callers too.
 ///
 /// Clones share the driver, the store and the runs' budgets.
+#[must_use]
 pub struct Browser<D = Chromium> {
     pub(super) shared: Arc<Shared<D>>,
     pub(super) policy: Policy,
@@ -44,19 +45,16 @@ impl<D: BrowserDriver> Browser<D> {
     }
 
     /// Keeps the operations to review here, and not in memory.
-    #[must_use]
     pub fn store(self, store: impl OperationStore) -> Self {
         Self { store: Arc::new(store), ..self }
     }
 
     /// Says who browses, for grants and reviews. By default it is the call's session.
-    #[must_use]
     pub fn actor_id(self, id: impl Into<String>) -> Self {
         Self { actor: Some(id.into()), ..self }
     }
 
     /// Says in which run, for grants, reviews and the run's budget. By default it is the call's.
-    #[must_use]
     pub fn run_id(self, id: impl Into<String>) -> Self {
         Self { run: Some(id.into()), ..self }
     }

@@ -24,6 +24,7 @@ const BLANK_GIF: &[u8] = b"GIF89a\x01\0\x01\0\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\0
 ///
 /// A selector fits the [`Element`] that has exactly that selector.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct FakeBrowser(Arc<Mutex<Site>>);
 
 #[derive(Debug, Default)]
@@ -51,28 +52,24 @@ impl FakeBrowser {
     }
 
     /// Serves `page` at `url`.
-    #[must_use]
     pub fn page(self, url: &str, page: Observation) -> Self {
         lock(&self.0).pages.insert(spelt(url), Observation { url: spelt(url), ..page });
         self
     }
 
     /// Makes a visit to a URL, or a click on a selector, lead to the URL `to`.
-    #[must_use]
     pub fn leads(self, url_or_selector: &str, to: &str) -> Self {
         lock(&self.0).links.insert(spelt(url_or_selector), spelt(to));
         self
     }
 
     /// Makes a visit to a URL, or a step on a selector, never end.
-    #[must_use]
     pub fn hangs(self, url_or_selector: &str) -> Self {
         lock(&self.0).hanging.push(spelt(url_or_selector));
         self
     }
 
     /// Makes the closing of a page never end.
-    #[must_use]
     pub fn never_closes(self) -> Self {
         lock(&self.0).never_closes = true;
         self

@@ -20,6 +20,7 @@ use super::{
 
 /// The page for Inspect or Extract to read. A URL alone converts into one.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[must_use]
 pub struct PageRequest {
     url: String,
     /// What to look for.
@@ -37,13 +38,11 @@ impl PageRequest {
     }
 
     /// Says what to look for. Of a page that does not fit, the passages with these words are kept.
-    #[must_use]
     pub fn instruction(self, instruction: impl Into<String>) -> Self {
         Self { instruction: Some(instruction.into()), ..self }
     }
 
     /// The most bytes of the value, as JSON. It cannot raise the policy's limits.
-    #[must_use]
     pub fn max_bytes(self, bytes: usize) -> Self {
         Self { max_bytes: Some(bytes), ..self }
     }

@@ -44,6 +44,7 @@ use session::{Session, Settings};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct DatabaseTool {
     driver: Result<Arc<dyn AnyDriver>, BuildError>,
     settings: Settings,
@@ -71,14 +72,12 @@ impl DatabaseTool {
     }
 
     /// Makes every statement that would write fail, whoever approves.
-    #[must_use]
     pub fn read_only(mut self) -> Self {
         self.settings.access = Access::Read;
         self
     }
 
     /// Sets the most rows that one statement gives, up to a million. The default is 1,000.
-    #[must_use]
     pub fn max_rows(mut self, rows: usize) -> Self {
         self.settings.max_rows = rows;
         self

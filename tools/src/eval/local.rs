@@ -20,6 +20,7 @@ use super::{
 /// let tool = EvalTool::with_driver(LocalEval::new("project").inherit_env("DATABASE_URL"));
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct LocalEval {
     folder: PathBuf,
     inherited: Vec<OsString>,
@@ -32,7 +33,6 @@ impl LocalEval {
     }
 
     /// Lets the code see one more of the host's variables.
-    #[must_use]
     pub fn inherit_env(mut self, name: impl Into<OsString>) -> Self {
         self.inherited.push(name.into());
         self

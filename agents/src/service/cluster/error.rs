@@ -1,9 +1,8 @@
 //! Why a front or a worker cannot take part.
 
-use std::fmt;
-
 /// Temporal or PostgreSQL cannot be reached, or will not have this front or worker.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct ClusterError(String);
 
 impl ClusterError {
@@ -11,11 +10,3 @@ impl ClusterError {
         Self(message.into())
     }
 }
-
-impl fmt::Display for ClusterError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for ClusterError {}

@@ -26,9 +26,8 @@ use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::{
-    cluster::ClusterError,
     cluster::{
-        Cluster,
+        Cluster, ClusterError,
         bus::{Bus, FRONTS, WORKERS},
         workflow::{HEARTBEAT, SessionWorkflow, Stays},
     },

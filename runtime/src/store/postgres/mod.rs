@@ -210,14 +210,14 @@ impl Store for PostgresStore {
     }
 
     async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
-        let (id, sql) =
-            (session.uuid(), "DELETE FROM haltable.sessions WHERE id = $1 AND epoch = $2");
-        self.database.query(sql, &[&id, &(epoch as i64)]).await?;
+        let id = session.uuid();
+        let sql = "DELETE FROM haltable.sessions WHERE id = $1 AND epoch = $2 RETURNING id";
+        let deleted = self.database.query(sql, &[&id, &(epoch as i64)]).await?;
         self.owner.held.release(session, epoch);
         // No row may also mean that an earlier try went through, so what is left decides.
-        let left =
-            self.database.query("SELECT FROM haltable.sessions WHERE id = $1", &[&id]).await?;
-        if left.is_empty() { Ok(()) } else { Err(StoreError::Fenced) }
+        let sql = "SELECT FROM haltable.sessions WHERE id = $1";
+        let is_gone = !deleted.is_empty() || self.database.query(sql, &[&id]).await?.is_empty();
+        if is_gone { Ok(()) } else { Err(StoreError::Fenced) }
     }
 }
 

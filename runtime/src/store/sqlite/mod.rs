@@ -231,18 +231,20 @@ impl Store for SqliteStore {
 
     async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
         let write = move |db: &Connection| {
-            let (id, row) = (session.to_string(), "FROM sessions WHERE id = ? AND epoch = ?");
-            let claimed = params![id, epoch as i64];
-            db.execute(
-                &format!("DELETE FROM entries WHERE session = (SELECT key {row})"),
-                claimed,
-            )?;
-            db.execute(&format!("DELETE {row}"), claimed)?;
-            db.prepare("SELECT 1 FROM sessions WHERE id = ?")?.exists([&id])
+            let sql = "SELECT key, epoch = ? FROM sessions WHERE id = ?";
+            let row = db.query_row(sql, params![epoch as i64, session.to_string()], |row| {
+                <(i64, bool)>::try_from(row)
+            });
+            let Some((key, is_latest)) = row.optional()? else { return Ok(true) };
+            if is_latest {
+                db.execute("DELETE FROM entries WHERE session = ?", [key])?;
+                db.execute("DELETE FROM sessions WHERE key = ?", [key])?;
+            }
+            Ok(is_latest)
         };
-        let is_left = self.0.writer.run(write).await?;
+        let is_gone = self.0.writer.run(write).await?;
         self.0.held.release(session, epoch);
-        if is_left { Err(StoreError::Fenced) } else { Ok(()) }
+        if is_gone { Ok(()) } else { Err(StoreError::Fenced) }
     }
 }
 

@@ -34,6 +34,7 @@ use process::Instance;
 /// It ends with its last clone and tab, on [`Browser::close`](super::Browser::close), or when the
 /// host dies.
 #[derive(Clone, Default)]
+#[must_use]
 pub struct Chromium {
     program: Option<PathBuf>,
     running: Arc<Mutex<Option<Instance>>>,
@@ -56,7 +57,6 @@ impl Chromium {
     }
 
     /// This program in its place.
-    #[must_use]
     pub fn program(self, program: impl Into<PathBuf>) -> Self {
         Self { program: Some(program.into()), ..self }
     }

@@ -52,6 +52,7 @@ use slot::Slot;
 /// let tool = EvalTool::with_driver(driver);
 /// # }
 /// ```
+#[must_use]
 pub struct ContainerEval {
     settings: Settings,
     sessions: Mutex<HashMap<SessionId, Slot>>,
@@ -65,35 +66,30 @@ impl ContainerEval {
     }
 
     /// Limits a container's memory, which includes its `/tmp`. The default is 1 GiB.
-    #[must_use]
     pub fn max_memory_bytes(mut self, bytes: u64) -> Self {
         self.settings.memory = bytes;
         self
     }
 
     /// Limits a container to the time of this many processors. The default is 1.
-    #[must_use]
     pub fn max_cpus(mut self, cpus: f64) -> Self {
         self.settings.cpus = cpus;
         self
     }
 
     /// Limits a container's processes and threads. The default is 512.
-    #[must_use]
     pub fn max_processes(mut self, count: u32) -> Self {
         self.settings.processes = count;
         self
     }
 
     /// Lets the code see one of the host's variables. It otherwise sees none.
-    #[must_use]
     pub fn inherit_env(mut self, name: impl Into<OsString>) -> Self {
         self.settings.inherited.push(name.into());
         self
     }
 
     /// Sets the engine's socket. The default is that of `DOCKER_HOST`, or `/var/run/docker.sock`.
-    #[must_use]
     pub fn socket(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.socket = Some(path.into());
         self
