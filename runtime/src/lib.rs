@@ -38,6 +38,7 @@ mod schema;
 
 mod policy;
 mod telemetry;
+mod timing;
 mod transcript;
 
 mod journal;
@@ -70,11 +71,12 @@ pub use machine::{CallStage, OpenCall};
 pub use policy::{Approver, Quota, QuotaError, Rule};
 pub use protocol::{
     ApprovalRequest, CallError, CallId, CallResult, CallStatus, Command, Decision, Event,
-    EventKind, Image, InvalidImage, Limit, Outcome, RunId, RunStatus, Sender, SessionId,
-    SessionStatus, Usage,
+    EventKind, Image, InvalidImage, Limit, NewSchedule, Outcome, Question, RunCause, RunId,
+    RunStatus, Schedule, Sender, SessionId, SessionStatus, UnscheduleReason, Usage,
 };
 pub use runtime::Runtime;
 pub use session::{Events, Run, Session};
+pub use sys::clock::Clock;
 pub use terminal::TerminalApprover;
 pub use text::{escape::visible, secret::add_secret};
 pub use tool::{DynTool, SessionTool, Tool, ToolError};
@@ -94,11 +96,14 @@ pub mod __private {
     pub use crate::{
         context::CancelWatch,
         error::root_cause,
+        journal::{Delivery, Envelope},
         process::{
             lease::Lease,
             notice::ReaperNotice,
             schedule::{Expiry, KillSchedule},
         },
+        protocol::format_time,
+        runtime::Courier,
         schema::SchemaBudget,
         text::{
             digest::{FNV_OFFSET_BASIS, fnv1a},

@@ -28,6 +28,13 @@ pub trait AgentSource: Send + Sync + 'static {
     /// Returns the agent for this session. An error refuses the command that needed the load.
     fn agent(&self, session: SessionInfo)
     -> impl Future<Output = Result<Agent, BuildError>> + Send;
+
+    /// Whether [`Runtime::wake_sessions`](crate::Runtime::wake_sessions) is to wake this session.
+    /// By default it wakes all. Implement this if another program keeps sessions in the same store.
+    fn serves(&self, session: &SessionInfo) -> bool {
+        let _ = session;
+        true
+    }
 }
 
 impl AgentSource for Agent {
@@ -52,6 +59,8 @@ where
 /// The dyn-compatible form of [`AgentSource`]. It also turns a panic into an error.
 pub(crate) trait DynAgentSource: Send + Sync {
     fn agent(&self, session: SessionInfo) -> BoxFuture<'_, Result<Agent, Error>>;
+
+    fn serves(&self, session: &SessionInfo) -> bool;
 }
 
 impl<S: AgentSource> DynAgentSource for S {
@@ -64,5 +73,9 @@ impl<S: AgentSource> DynAgentSource for S {
             };
             Err(Error::Refused(format!("the session has no agent: {error}")))
         })
+    }
+
+    fn serves(&self, session: &SessionInfo) -> bool {
+        AgentSource::serves(self, session)
     }
 }

@@ -269,8 +269,23 @@ impl ExecuteContext {
 
     /// Asks for approval in mid-call. The wait counts towards the call's timeout.
     pub async fn ask(&self, question: impl Into<String>) -> Result<(), AskError> {
-        let question = Some(cut(&question.into(), self.max_output_bytes()).into_owned());
-        let request = ApprovalRequest { call: self.state.call.clone(), question, preview: None };
+        self.ask_approver(question.into(), Vec::new()).await
+    }
+
+    /// Like [`ask`](Self::ask), but only an approver who holds `role` can say yes.
+    /// [`approve_all`](crate::AgentBuilder::approve_all) does not answer for a role.
+    pub async fn ask_role(
+        &self,
+        role: impl Into<String>,
+        question: impl Into<String>,
+    ) -> Result<(), AskError> {
+        self.ask_approver(question.into(), vec![role.into()]).await
+    }
+
+    async fn ask_approver(&self, question: String, roles: Vec<String>) -> Result<(), AskError> {
+        let question = Some(cut(&question, self.max_output_bytes()).into_owned());
+        let call = self.state.call.clone();
+        let request = ApprovalRequest { call, question, preview: None, roles };
         match self.or_cancelled(self.env.decide(request)).await? {
             Decision::Approve | Decision::ApproveAlways(_) => Ok(()),
             Decision::ApproveWith(_) => {
@@ -403,7 +418,10 @@ impl CallEnv {
 
     /// Asks the approver. Without one, the request is denied.
     pub async fn decide(&self, request: ApprovalRequest) -> Decision {
-        match self.own_approver.as_ref().or(self.approver.as_ref()) {
+        let (own, inherited) = (self.own_approver.as_ref(), self.approver.as_ref());
+        // A tool's own approver holds no role in the session.
+        let approver = if request.roles.is_empty() { own.or(inherited) } else { inherited.or(own) };
+        match approver {
             Some(approver) => approver.decide(request).await,
             None => Decision::Deny(NO_APPROVER.into()),
         }

@@ -7,10 +7,14 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::standing::{
+    Chain, Delivery, Envelope, EnvelopeKey, InboxItem, ScheduleRecord, SentMessage, Wait,
+};
 use crate::{
     policy::{Fingerprints, Footprint, Nature, RememberedApproval},
     protocol::{
-        CallId, CallResult, Message, Outcome, RunId, RunStatus, SessionId, ToolCall, Usage,
+        CallId, CallResult, Message, MessageId, Outcome, RunCause, RunId, RunStatus, SessionId,
+        ToolCall, UnscheduleReason, Usage,
     },
     transcript::Compaction,
 };
@@ -31,8 +35,8 @@ impl Entry {
         *time
     }
 
-    /// Returns the run that the entry belongs to. An entry that belongs to none has an id of its
-    /// own.
+    /// Returns the run that the entry belongs to. An entry that belongs to none has
+    /// [`RunId::NONE`] or, in format 1, an id of its own.
     pub(crate) fn run(&self) -> RunId {
         let (run, _, _) = &*self.0;
         *run
@@ -153,6 +157,8 @@ pub(crate) enum EntryKind {
     },
     /// A call was handed to whoever carries it out.
     CallStarted(ToolCall),
+    /// A started call waits for a client, for the user or for another session.
+    Awaiting { call: CallId, wait: Box<Wait> },
     /// A started call is now the task of a sub-agent's session.
     Delegated {
         call: CallId,
@@ -173,6 +179,8 @@ pub(crate) enum EntryKind {
         #[serde(rename = "keep")]
         keep_alive: bool,
     },
+    /// A fact about a call that was sent to the background to wait for its approval.
+    Deferred(Box<EntryKind>),
     /// The work of a background call is over.
     BackgroundFinished {
         call: CallId,
@@ -200,6 +208,44 @@ pub(crate) enum EntryKind {
     },
     /// The run has ended or, with the status `waiting`, has been suspended.
     RunFinished(Box<Outcome>),
+    /// The run is stopped at `ends`, which is `limit` after its first request.
+    TimeLimit { ends: u64, limit: Duration },
+
+    // Only a root session has the entries below. Times are milliseconds since the Unix epoch.
+    /// The time at which the session next has something to do has changed. Stores index it.
+    WakeAt(Option<u64>),
+    /// A run starts without a prompt, for the schedule or the inbox items in the entries after it.
+    WokenBy { cause: RunCause, chain: Option<Box<Chain>> },
+    /// The current run's first schedule or message has begun a chain.
+    ChainBegan(Box<Chain>),
+    /// A budget is spent, so nothing of this chain, or else nothing at all, starts before `until`.
+    Postponed { chain: Option<RunId>, until: u64, warning: Option<String> },
+    /// A schedule was made, in place of any that had its id.
+    Scheduled(Box<ScheduleRecord>),
+    /// A schedule's text joins the transcript. The schedule ends unless it has a `next` time.
+    ScheduleFired { id: String, text: String, next: Option<u64> },
+    /// A schedule has ended before it was due.
+    Unscheduled { id: String, reason: UnscheduleReason },
+    /// An outside event or a message is in the inbox.
+    Arrived(Box<InboxItem>),
+    /// After a stop, the items that are in the inbox start no run, and come with the next one.
+    InboxHeld,
+    /// These items leave the inbox, and join the transcript.
+    Taken(Vec<MessageId>),
+    /// This message gets no run and no further answer, whether or not it has arrived yet.
+    Discarded(MessageId),
+    /// A run has sent a message. Its envelope follows.
+    Sent(Box<SentMessage>),
+    /// An envelope is in the outbox.
+    Posted(Box<Envelope>),
+    /// An envelope has left the outbox.
+    Delivered { envelope: EnvelopeKey, delivery: Delivery },
+    /// The stopping run no longer waits for the recall of this message, which stays in the outbox.
+    RecallUnconfirmed(MessageId),
+    /// The answer to a message has come. The call that waits gets it when its run can go on.
+    AnswerArrived { id: MessageId, result: Box<CallResult> },
+    /// The session is a copy from here on, with no schedules, messages or remembered approvals.
+    Forked,
 }
 
 impl EntryKind {
@@ -210,7 +256,9 @@ impl EntryKind {
             | Self::Allowed { call, .. }
             | Self::CallStarted(call)
             | Self::CallFinished { call, .. } => Some(call.id),
-            Self::QuestionAnswered(call) | Self::CallCancelled(call) => Some(*call),
+            Self::QuestionAnswered(call)
+            | Self::CallCancelled(call)
+            | Self::Awaiting { call, .. } => Some(*call),
             _ => None,
         }
     }

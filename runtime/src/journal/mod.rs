@@ -2,6 +2,12 @@
 
 mod entry;
 mod projection;
+mod standing;
 
 pub use entry::Entry;
 pub(crate) use entry::{EntryKind, ModifiedBy, Receipt};
+pub(crate) use standing::{
+    Chain, ChainLimits, EnvelopeBody, EnvelopeKey, InboxContent, InboxItem, PeerMessage,
+    ScheduleRecord, SentMessage, Wait,
+};
+pub use standing::{Delivery, Envelope};

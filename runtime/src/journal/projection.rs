@@ -1,9 +1,12 @@
 //! Turns journal entries into the events that subscribers see.
 
-use super::entry::{Entry, EntryKind};
+use super::{
+    entry::{Entry, EntryKind},
+    standing::{Delivery, EnvelopeKey, InboxContent, Wait},
+};
 use crate::{
     policy::RememberedApproval,
-    protocol::{CallId, CallResult, Event, EventKind, Outcome, SessionId},
+    protocol::{CallId, CallResult, Event, EventKind, Outcome, RunCause, SessionId},
 };
 
 impl Event {
@@ -43,20 +46,26 @@ impl Event {
 
     /// Returns the event for `fact`, which is the entry's own or one that it wraps.
     fn project_fact(session: SessionId, entry: &Entry, fact: &EntryKind) -> Option<Self> {
+        let started = |cause: Option<RunCause>| EventKind::RunStarted {
+            session,
+            resumed: cause.is_none(),
+            cause,
+        };
         let kind = match fact {
             EntryKind::BackgroundFinished { call, result, .. } => {
                 EventKind::BackgroundFinished { call: *call, result: CallResult::clone(result) }
             }
-            EntryKind::RunStarted | EntryKind::Woken => {
-                EventKind::RunStarted { session, resumed: false }
-            }
-            EntryKind::Resumed => EventKind::RunStarted { session, resumed: true },
+            EntryKind::RunStarted => started(Some(RunCause::Prompt)),
+            EntryKind::Woken => started(Some(RunCause::Background)),
+            EntryKind::WokenBy { cause, .. } => started(Some(*cause)),
+            EntryKind::Resumed => started(None),
             EntryKind::ApprovalRequested { call, question, roles, .. } => {
                 EventKind::ApprovalRequested {
                     call: call.clone(),
                     question: question.clone(),
                     roles: roles.clone(),
                     always: RememberedApproval::describe(call),
+                    background: matches!(entry.kind(), EntryKind::Deferred(_)),
                 }
             }
             EntryKind::Decided { call, by, approved } => {
@@ -72,6 +81,7 @@ impl Event {
                 let event = Self::project_fact(session, entry, fact)?;
                 return Some(Self { parent: Some(*parent), nested: true, ..event });
             }
+            EntryKind::Deferred(fact) => return Self::project_fact(session, entry, fact),
             EntryKind::HandedOff(agent) => EventKind::HandedOff { agent: agent.clone() },
             EntryKind::RolledBack { message, .. } => {
                 EventKind::Warning { message: message.clone() }
@@ -81,7 +91,7 @@ impl Event {
                 EventKind::CallFinished { call: call.clone(), result: CallResult::clone(result) }
             }
             EntryKind::RunFinished(outcome) => EventKind::RunFinished(Outcome::clone(outcome)),
-            _ => return None,
+            fact => standing_event(fact)?,
         };
         Some(Self::from_entry(entry, kind))
     }
@@ -94,4 +104,35 @@ impl Event {
     fn with_parent(self, call: CallId) -> Self {
         Self { parent: self.parent.or(Some(call)), ..self }
     }
+}
+
+/// Returns the event for a fact about a question, a schedule, an outside event or a message.
+fn standing_event(fact: &EntryKind) -> Option<EventKind> {
+    Some(match fact {
+        EntryKind::Awaiting { call, wait } => {
+            let Wait::Question(question) = &**wait else { return None };
+            EventKind::QuestionAsked { call: *call, question: question.clone() }
+        }
+        EntryKind::Scheduled(record) => EventKind::Scheduled(record.schedule.clone()),
+        EntryKind::ScheduleFired { id, text, next } => {
+            EventKind::ScheduleFired { id: id.clone(), text: text.clone(), next: *next }
+        }
+        EntryKind::Unscheduled { id, reason } => {
+            EventKind::Unscheduled { id: id.clone(), reason: *reason }
+        }
+        EntryKind::Arrived(item) => match item.content.clone() {
+            InboxContent::Event { name, data } => EventKind::EventReceived { name, data },
+            InboxContent::Message(message) => EventKind::MessageReceived {
+                from: message.from_name,
+                text: message.text,
+                waits: message.waits,
+            },
+        },
+        EntryKind::Postponed { warning, .. } => EventKind::Warning { message: warning.clone()? },
+        EntryKind::Delivered {
+            envelope: EnvelopeKey::Message(_),
+            delivery: Delivery::Refused(reason),
+        } => EventKind::Warning { message: format!("A message was not delivered: {reason}.") },
+        _ => return None,
+    })
 }

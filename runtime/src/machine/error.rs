@@ -1,6 +1,9 @@
 //! The reasons for which the machine refuses an input.
 
-use crate::protocol::{CallId, RunId};
+use crate::{
+    protocol::{CallId, RunId},
+    timing::TimingError,
+};
 
 /// Why an input was refused. The text goes to whoever sent the command.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -28,7 +31,7 @@ pub(crate) enum InputError {
     // Calls.
     #[error("this session has no call {0}")]
     UnknownCall(CallId),
-    #[error("call {0} is not waiting for a client's result")]
+    #[error("call {0} is not waiting for a client's result, or for the answer to a question")]
     NotAwaitingClient(CallId),
     #[error("The call that made it has ended.")]
     CallerEnded,
@@ -53,4 +56,28 @@ pub(crate) enum InputError {
         "the pattern does not cover this call; give a glob for its paths, or the start of its one simple command"
     )]
     PatternMismatch,
+
+    // Questions.
+    #[error("that does not answer the question: {0}")]
+    InvalidAnswer(String),
+
+    // Schedules, outside events and messages.
+    #[error(transparent)]
+    Timing(#[from] TimingError),
+    #[error("{what} must be one line of 1 to {max_bytes} bytes")]
+    InvalidName { what: &'static str, max_bytes: usize },
+    #[error("{what} is over {max_kib} KiB; make it shorter")]
+    TooLarge { what: &'static str, max_kib: usize },
+    #[error("the session has {max_schedules} such schedules already; cancel one first")]
+    TooManySchedules { max_schedules: usize },
+    #[error("there is no schedule `{0:.80}`; it may have fired, so list the schedules")]
+    UnknownSchedule(String),
+    #[error("the schedule `{0:.80}` is the host's, so only the host can change it")]
+    HostSchedule(String),
+    #[error("the session's inbox is full; send this again once the session has caught up")]
+    InboxFull,
+    #[error("{max_messages} messages have yet to be delivered; send this one again later")]
+    OutboxFull { max_messages: usize },
+    #[error("a run can send {max_messages} messages, and this one has")]
+    TooManyMessages { max_messages: usize },
 }

@@ -6,19 +6,18 @@ use serde_json::Value;
 
 use super::agent_view::{CallReviewer, CallVerdict, VerdictBasis};
 use crate::{
-    journal::Entry,
+    journal::{Delivery, Entry, Envelope, EnvelopeKey},
     policy::{ExpectedFingerprints, Fingerprints, Footprint, Nature},
     protocol::{
-        CallId, CallResult, CancelReason, Charge, Decision, Limit, Message, Outcome, RequestId,
-        RunId, RunStatus, Sender, SessionId, ToolCall,
+        CallId, CallResult, CancelReason, Charge, Decision, Limit, Message, MessageId, NewSchedule,
+        Outcome, Question, RequestId, RunId, RunStatus, Sender, SessionId, ToolCall,
     },
     transcript::Compaction,
 };
 
 /// A command to the session, or a report from work that an [`Effect`] started.
 ///
-/// The machine makes no random ids, so an input brings any new id that it may need. That includes
-/// a run id for an entry that belongs to no run.
+/// The machine makes no random ids, so an input brings any new id that it may need.
 #[derive(Debug)]
 pub(crate) enum Input {
     /// Queues a prompt, which will start the run with this id.
@@ -26,8 +25,8 @@ pub(crate) enum Input {
     /// Adds a message to this run's next request.
     Steer(RunId, Message),
     /// Adds messages to the transcript between runs. Their calls must be paired with results, and
-    /// have unused ids. The id is for the entry.
-    Import(RunId, Vec<Message>),
+    /// have unused ids.
+    Import(Vec<Message>),
 
     /// The model request of this run has ended.
     Replied(RunId, ModelResponse),
@@ -59,8 +58,8 @@ pub(crate) enum Input {
     Unanswered { call: CallId, reason: String },
     /// The hooks have seen the arguments that an approver gave a call of this run.
     AmendmentChecked { run: RunId, call: CallId, veto: Option<HookVerdict> },
-    /// A running call has a question for the approver.
-    Asked { call: CallId, question: String },
+    /// A running call has a question for an approver who holds these roles.
+    Asked { call: CallId, question: String, roles: Vec<String> },
     /// The fingerprints of what a call changes have been taken.
     Fingerprinted {
         call: CallId,
@@ -71,7 +70,9 @@ pub(crate) enum Input {
 
     /// A call's work is over.
     CallEnded { call: CallId, result: CallResult },
-    /// The client has answered a call of one of its tools, with data or with an error.
+    /// A call's tool has returned, and the call's result is to be an answer from someone else.
+    CallWaits { call: CallId, wait: NewWait },
+    /// The client has answered a question or a call of one of its tools, with data or an error.
     ClientResult(CallId, Result<Value, String>),
     /// An [`Effect::RollBack`] is done.
     RolledBack { run: Option<RunId>, tool: Arc<str> },
@@ -86,15 +87,67 @@ pub(crate) enum Input {
     CancelRun(RunId),
     /// Cancels the current run, and drops the queued prompts.
     CancelAll,
-    /// Cancels every background call, because the session is ending.
+    /// Cancels every background call that needs this process, because the session is ending.
     CancelAllBackground,
 
-    /// The session is being closed while its run waits for approval.
+    /// The session is being closed while its run only waits.
     Suspend,
-    /// The session has been loaded from its store. The id is for the entry.
-    Reloaded(RunId),
+    /// The session has been loaded from its store.
+    Reloaded,
     /// Resumes the last run. The id is for a new run, if one is needed.
     Resume(RunId),
+
+    /// Time has passed, so something may have expired.
+    Tick,
+    /// The budgets have room for a run of this chain, so the next wake-up starts if it is one.
+    WakeUp { run: RunId, chain: Option<RunId> },
+    /// A budget is spent, so no run of this chain, or else none at all, starts before `until`.
+    Postpone { chain: Option<RunId>, until: u64, reason: String },
+
+    /// Adds a schedule of the host's. It has an id.
+    Schedule(Box<NewSchedule>),
+    /// The host ends the schedule with this id.
+    Unschedule(String),
+    /// An outside event has come.
+    Event { id: MessageId, name: String, data: Value },
+    /// The tool of a running call sets something up that outlasts the call.
+    Plan { call: CallId, plan: Box<Plan> },
+
+    /// Another session has sent this.
+    Receive(Box<Envelope>),
+    /// The receiver of one of this session's envelopes has reported.
+    Delivered(EnvelopeKey, Delivery),
+    /// The recall of this message cannot be delivered for now.
+    RecallUnconfirmed(MessageId),
+}
+
+/// What a tool can set up for later.
+#[derive(Debug)]
+pub(crate) enum Plan {
+    /// Adds a schedule, which has an id.
+    Schedule(NewSchedule),
+    Unschedule(String),
+    /// Sends a message without waiting for its answer.
+    Send(NewMessage),
+}
+
+/// A message that a tool sends to another session.
+#[derive(Debug)]
+pub(crate) struct NewMessage {
+    pub id: MessageId,
+    pub from: SessionId,
+    pub from_name: String,
+    pub to: SessionId,
+    pub to_name: String,
+    pub text: String,
+}
+
+/// What a tool leaves its call to wait for.
+#[derive(Debug)]
+pub(crate) enum NewWait {
+    Question(Box<Question>),
+    /// The answer to this message, which has yet to be sent.
+    Message(Box<NewMessage>),
 }
 
 impl Input {
@@ -225,8 +278,6 @@ pub(crate) type ActiveAgent = Option<Arc<str>>;
 /// Work that the driver must do for the machine.
 #[derive(Debug)]
 pub(crate) enum Effect {
-    /// Start the time budget of a resumed run. For any other run, the first request starts it.
-    StartTimer(RunId),
     /// Send the transcript to the model. [`Input::Replied`] or [`Input::Compacted`] must follow.
     Request(RunId),
     /// Tell a tool that it may make its request, or why it may not.
@@ -237,8 +288,10 @@ pub(crate) enum Effect {
         call: ToolCall,
         /// The question of a running call, or `None` if the call has not started.
         question: Option<String>,
-        expires_in: Option<Duration>,
+        roles: Vec<String>,
     },
+    /// Like [`Effect::RequestApproval`] for a deferred call, unless the approver is being asked.
+    RenewApproval { call: ToolCall, roles: Vec<String> },
     /// Stop asking about the call. If the call is running and asked a question, pass it the
     /// decision.
     ResolveApproval { call: CallId, decision: Decision },
@@ -274,8 +327,6 @@ pub(crate) enum Effect {
     },
     /// End `call` with the output so far of `background_call`, unless that ends within `time`.
     WaitForBackground { run: RunId, call: CallId, background_call: CallId, time: Duration },
-    /// End a client's call if it is cancelled, or if the client does not answer within `time`.
-    AwaitClient { run: RunId, call: CallId, time: Duration },
 
     /// Show the hooks a result that a client or a sub-agent has given. [`Input::CallEnded`] must
     /// follow.

@@ -34,13 +34,20 @@
 //! A cancel or a halt can come at any step. [`Machine::stop_run`] marks the run as stopping and has
 //! its work cancelled. The run reaches step 9 only when all that work has reported its end.
 //!
+//! # Between runs
+//!
+//! The machine has no timers. After each input it records its next deadline, which the store
+//! indexes, and the driver sends [`Input::Tick`] when that time comes (`deadlines.rs`). A schedule
+//! (`schedules.rs`), or an outside event or a message in the inbox (`inbox.rs`), starts a run once
+//! the driver has checked the budgets and sent [`Input::WakeUp`] (`wakeups.rs`).
+//!
 //! # Where the rest is
 //!
 //! - `io.rs` has the inputs and effects, and `error.rs` the reasons to refuse an input.
 //! - `agent_view.rs` has what the machine asks of the agent.
 //! - `state/` has the state, and how each entry changes it.
-//! - `transitions/` also has budgets, sub-agents, handoffs, recovery, and nested, background and
-//!   client calls.
+//! - `transitions/` also has budgets, sub-agents, handoffs, recovery, messages to other sessions,
+//!   and nested, background, deferred and waiting calls.
 
 mod agent_view;
 mod error;
@@ -55,6 +62,7 @@ use std::time::Duration;
 use crate::{
     journal::{Entry, EntryKind, Receipt},
     protocol::{CallId, Decision, RunId},
+    sys::clock::to_millis,
 };
 use agent_view::NoAgent;
 use state::AllowRules;
@@ -65,23 +73,23 @@ pub(crate) use agent_view::{
 };
 pub(crate) use error::InputError;
 pub(crate) use io::{
-    Effect, HookResult, HookVerdict, Input, ModelResponse, OnInterrupted, ReplyEnd, Target,
-    Transition,
+    Effect, HookResult, HookVerdict, Input, ModelResponse, NewMessage, NewWait, OnInterrupted,
+    Plan, ReplyEnd, Target, Transition,
 };
 pub use state::{CallStage, OpenCall};
-pub(crate) use state::{RunProgress, State};
+pub(crate) use state::{RECALL_TIMEOUT, RunProgress, State};
 pub(crate) use transitions::{BACKGROUND_TOOL, MAX_WAITING, Unwritten};
 
 /// Takes the session as far as one input allows. An input that is refused changes nothing.
 ///
 /// `now` is the time since the Unix epoch. A command with an idempotency key comes with a
-/// `receipt`, and with a fresh id for the entry that stores it.
+/// `receipt`.
 pub(crate) fn decide(
     state: &mut State,
     agent: &dyn AgentView,
     now: Duration,
     input: Input,
-    receipt: Option<(RunId, Receipt)>,
+    receipt: Option<Receipt>,
 ) -> Result<Transition, InputError> {
     let mut machine = Machine::new(state, agent, now);
     let can_resume_run = machine.can_resume_run(&input);
@@ -99,8 +107,8 @@ pub(crate) fn decide(
 
     // The receipt must precede every entry that could drop the command's message, because such an
     // entry frees the key again.
-    if let Some((entry_id, receipt)) = receipt {
-        machine.record_for(entry_id, EntryKind::Received(receipt.into()));
+    if let Some(receipt) = receipt {
+        machine.record_for(RunId::NONE, EntryKind::Received(receipt.into()));
     }
 
     // An interrupted run is resumed by an input that changes it, and by nothing else.
@@ -113,17 +121,38 @@ pub(crate) fn decide(
     } else {
         machine.advance();
     }
-    Ok(machine.transition)
+    Ok(machine.finish())
 }
 
-/// Ends the open run of a copy of a session, which has no agent, and returns the closing entries.
-pub(crate) fn abandon(state: &mut State, now: Duration) -> Vec<Entry> {
+/// Records an input for a session that is not open, and so has no agent. Nothing starts.
+pub(crate) fn record(
+    state: &mut State,
+    now: Duration,
+    input: Input,
+) -> Result<Vec<Entry>, InputError> {
     let agent = NoAgent::default();
     let mut machine = Machine::new(state, &agent, now);
-    machine.interrupt_background_calls();
-    machine.cancel_all();
-    machine.abandon_run();
-    machine.transition.entries
+    machine.handle_input(input)?;
+    Ok(machine.finish().entries)
+}
+
+/// Returns the entries that make a copy of a session repeat nothing that the original does.
+pub(crate) fn fork(state: &mut State, now: Duration) -> Vec<Entry> {
+    let agent = NoAgent::default();
+    let mut machine = Machine::new(state, &agent, now);
+    machine.abandon_all();
+    machine.record_for(RunId::NONE, EntryKind::Forked);
+    machine.finish().entries
+}
+
+/// Returns the entries that end all that a session is doing, before it is deleted. The outbox then
+/// holds what other sessions must be told.
+pub(crate) fn wind_up(state: &mut State, now: Duration) -> Vec<Entry> {
+    let agent = NoAgent::default();
+    let mut machine = Machine::new(state, &agent, now);
+    machine.abandon_all();
+    machine.reject_waiting_senders(|_| true, "The other session was deleted.");
+    machine.finish().entries
 }
 
 /// Returns the entries that bring the journal up to date after an outage of the store.
@@ -136,7 +165,7 @@ pub(crate) fn recover(
     let mut machine = Machine::new(state, agent, now);
     machine.recover_from_outage(unwritten);
     machine.state.interrupt();
-    machine.transition.entries
+    machine.finish().entries
 }
 
 /// Returns the entries for the transactions that ended when the session's tools were closed.
@@ -178,6 +207,15 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// Ends the root session's transition, with its next deadline if that has changed.
+    fn finish(mut self) -> Transition {
+        let deadline = self.state.next_deadline();
+        if deadline != self.state.wake_at {
+            self.record_for(RunId::NONE, EntryKind::WakeAt(deadline));
+        }
+        self.transition
+    }
+
     /// Passes an input to the method that handles it, in this session or in a sub-agent's.
     fn handle_input(&mut self, input: Input) -> Result<(), InputError> {
         if let Some(call) = input.target().and_then(|target| self.route_to_child(target)) {
@@ -193,7 +231,7 @@ impl<'a> Machine<'a> {
                 self.require_current_run(run)?;
                 self.queue_steer(message)?;
             }
-            Input::Import(entry_id, messages) => self.import(entry_id, messages)?,
+            Input::Import(messages) => self.import(messages)?,
 
             // The end of a model request.
             Input::Replied(run, response) => {
@@ -223,10 +261,12 @@ impl<'a> Machine<'a> {
             }
             Input::Unanswered { call, reason } => self.on_unanswered(call, reason)?,
             Input::AmendmentChecked { run, call, veto } => {
-                self.require_current_run(run)?;
+                if !self.state.background.is_deferred(call) {
+                    self.require_current_run(run)?;
+                }
                 self.on_amendment_checked(call, veto);
             }
-            Input::Asked { call, question } => self.on_question(call, question)?,
+            Input::Asked { call, question, roles } => self.on_question(call, question, roles)?,
             Input::Fingerprinted { call, fingerprints, renews: true } => {
                 self.record_fingerprints(call, fingerprints)
             }
@@ -236,6 +276,7 @@ impl<'a> Machine<'a> {
 
             // Results.
             Input::CallEnded { call, result } => self.on_call_ended(call, result),
+            Input::CallWaits { call, wait } => self.on_call_waits(call, wait),
             Input::ClientResult(call, result) => self.on_client_result(call, result)?,
             Input::RolledBack { run, tool } => self.on_rolled_back(run, tool),
 
@@ -248,12 +289,26 @@ impl<'a> Machine<'a> {
             Input::CancelCall(call) => self.cancel_call(call)?,
             Input::CancelRun(run) => self.cancel_run(run),
             Input::CancelAll => self.cancel_all(),
-            Input::CancelAllBackground => self.cancel_all_background_calls(),
+            Input::CancelAllBackground => self.cancel_live_background_calls(),
 
             // Leaving memory, and coming back.
             Input::Suspend => self.suspend(),
-            Input::Reloaded(entry_id) => self.on_reloaded(entry_id),
+            Input::Reloaded => self.on_reloaded(),
             Input::Resume(next_run) => self.on_resume(next_run),
+
+            // Time. `advance` looks for expiries after every input.
+            Input::Tick => {}
+            Input::WakeUp { run, chain } => self.wake_up(run, chain),
+            Input::Postpone { chain, until, reason } => self.postpone(chain, until, &reason),
+
+            // Schedules, outside events and messages.
+            Input::Schedule(schedule) => self.add_schedule(*schedule, None)?,
+            Input::Unschedule(id) => self.cancel_schedule(id, None)?,
+            Input::Event { id, name, data } => self.receive_event(id, name, data)?,
+            Input::Plan { call, plan } => self.on_plan(call, *plan)?,
+            Input::Receive(envelope) => self.receive(*envelope),
+            Input::Delivered(envelope, delivery) => self.on_delivered(envelope, delivery),
+            Input::RecallUnconfirmed(message) => self.give_up_recall(message),
         }
         Ok(())
     }
@@ -266,18 +321,25 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Whether the input can resume an interrupted run. Housekeeping and background work cannot.
+    /// Whether the input can resume an interrupted run. It must be meant for that run.
     fn can_resume_run(&self, input: &Input) -> bool {
-        let is_housekeeping = matches!(
-            input,
-            Input::Suspend
-                | Input::Reloaded(_)
-                | Input::CancelAllBackground
-                | Input::Fingerprinted { .. }
-                | Input::ToolRequest { .. }
-                | Input::ToolRequestEnded { .. }
-        );
-        !is_housekeeping && !input.target().is_some_and(|target| self.is_in_background(target))
+        match input {
+            Input::Prompt { .. } | Input::Import(_) | Input::CancelAll | Input::Resume(_) => true,
+            Input::Fingerprinted { .. }
+            | Input::ToolRequest { .. }
+            | Input::ToolRequestEnded { .. } => false,
+            input => input.target().is_some_and(|target| !self.is_in_background(target)),
+        }
+    }
+
+    /// Whether this is the root session, and not a sub-agent's.
+    fn is_root(&self) -> bool {
+        self.ancestors.is_empty()
+    }
+
+    /// The time in milliseconds since the Unix epoch.
+    fn now_millis(&self) -> u64 {
+        to_millis(self.now)
     }
 
     /// The agent that has the conversation now.
@@ -292,15 +354,30 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Records a fact about an open call. A nested call's fact is wrapped, and belongs to the run
-    /// of its outermost call, which may be over if that call works in the background.
+    /// Records an entry for the current run or, between runs, for none.
+    fn record_always(&mut self, kind: EntryKind) {
+        self.record_for(self.state.current_run().unwrap_or(RunId::NONE), kind);
+    }
+
+    /// Records a fact about an open call.
     fn record_for_call(&mut self, call: CallId, kind: EntryKind) {
-        match self.state.nested.get(call) {
-            Some(nested) => self.record_for(
+        if let Some((run, kind)) = self.fact_about(call, kind) {
+            self.record_for(run, kind);
+        }
+    }
+
+    /// Returns the entry for a fact about an open call, with its run. The fact of a nested or a
+    /// deferred call is wrapped, and its run may be over.
+    fn fact_about(&self, call: CallId, fact: EntryKind) -> Option<(RunId, EntryKind)> {
+        if let Some(nested) = self.state.nested.get(call) {
+            return Some((
                 nested.run,
-                EntryKind::Nested { parent: nested.parent, fact: kind.into() },
-            ),
-            None => self.record(kind),
+                EntryKind::Nested { parent: nested.parent, fact: fact.into() },
+            ));
+        }
+        match self.state.background.find_running(call) {
+            Some(background) => Some((background.run, EntryKind::Deferred(fact.into()))),
+            None => Some((self.state.current_run()?, fact)),
         }
     }
 

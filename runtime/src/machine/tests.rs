@@ -194,7 +194,7 @@ fn after_a_crash_only_a_repeatable_call_is_started_again() {
 
     let step = session.feed(Input::Resume(RunId::new()));
     assert_eq!(step.entries, ["Resumed", "Allowed", "CallFinished(unknown)", "CallStarted"]);
-    assert_eq!(step.effects, ["StartTimer", "StartCall"]);
+    assert_eq!(step.effects, ["StartCall"]);
 
     let open_calls: Vec<_> = session.state.open_calls().into_iter().map(|open| open.call).collect();
     assert_eq!(open_calls, [read]);
@@ -337,7 +337,6 @@ impl TestSession {
     }
 
     fn try_feed(&mut self, input: Input, receipt: Option<Receipt>) -> Result<Step, InputError> {
-        let receipt = receipt.map(|receipt| (RunId::new(), receipt));
         let transition = decide(&mut self.state, &self.agent, Duration::ZERO, input, receipt)?;
 
         let step = Step {

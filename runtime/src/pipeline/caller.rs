@@ -8,10 +8,14 @@ use tokio_util::sync::DropGuard;
 use super::{policy::Policy, review::DirectReviewer};
 use crate::{
     context::{CallEnv, CancelScope, OutputListener},
+    error::Error,
     hook::HookContext,
-    machine::{HookVerdict, VerdictBasis},
+    machine::{HookVerdict, NewWait, Plan, VerdictBasis},
     policy::{DynApprover, Footprint, Nature},
-    protocol::{CallResult, CancelReason, Charge, RequestId, SessionId, ToolCall},
+    protocol::{
+        CallResult, CancelReason, Charge, MessageId, RequestId, Schedule, SessionId, ToolCall,
+    },
+    store::DynStore,
     tool::DynTool,
 };
 
@@ -56,6 +60,20 @@ pub(crate) trait SessionCall: DynApprover + OutputListener {
     fn begin_request(&self, id: RequestId) -> oneshot::Receiver<Result<(), String>>;
 
     fn end_request(&self, id: RequestId, charge: Option<Charge>);
+
+    /// Returns the id for the next thing that this call sets up.
+    fn next_plan_id(&self) -> MessageId;
+
+    /// Has the session store a plan. The reply has the schedule, if the plan adds one.
+    fn plan(&self, plan: Plan) -> oneshot::Receiver<Result<Option<Schedule>, Error>>;
+
+    fn schedules(&self) -> oneshot::Receiver<Result<Vec<Schedule>, Error>>;
+
+    /// Makes the call wait once its tool has returned, or says why it cannot.
+    fn wait_for(&self, wait: NewWait) -> Result<(), &'static str>;
+
+    /// Returns the store that has the notes and the other sessions.
+    fn store(&self) -> Arc<dyn DynStore>;
 
     /// Halts the run. The call's result follows.
     fn halt(&self, message: &str);

@@ -370,7 +370,8 @@ impl DirectCall {
         }
 
         let preview = policy.preview(tool, &self.call, self.env.clone()).await;
-        let request = ApprovalRequest { call: self.call.clone(), question: None, preview };
+        let roles = policy.roles(tool, &self.call, self.basis.footprint.as_deref());
+        let request = ApprovalRequest { call: self.call.clone(), question: None, preview, roles };
         match approver.decide(request).await {
             Decision::Approve | Decision::ApproveAlways(_) => Ok(()),
             Decision::ApproveWith(arguments) => {
@@ -460,7 +461,17 @@ fn outermost_link(policy: &Policy, tool: &DynTool, call: &ToolCall, env: &mut Ca
     let approves_questions = matches!(policy.approvals(), ApprovalMode::AllApproved)
         && policy.roles(tool, call, None).is_empty();
     if approves_questions {
-        env.approver = Some(Arc::new(async |_| Decision::Approve));
+        let for_roles = approver.clone();
+        env.approver = Some(Arc::new(move |request: ApprovalRequest| {
+            let for_roles = for_roles.clone();
+            async move {
+                match for_roles {
+                    _ if request.roles.is_empty() => Decision::Approve,
+                    Some(approver) => approver.decide(request).await,
+                    None => Decision::Deny(NO_APPROVER.into()),
+                }
+            }
+        }));
     } else {
         env.approver.clone_from(&approver);
     }

@@ -25,6 +25,7 @@ mod paths;
 mod policy;
 mod request;
 mod review;
+mod standing;
 
 pub(crate) use caller::{Admission, Caller, NestedRequest, SessionCall, ToolboxLink};
 pub(crate) use policy::{ApprovalMode, Policy, PolicyLink};

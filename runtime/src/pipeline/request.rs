@@ -12,6 +12,7 @@ use crate::{
     model::{DynModel, Payer, Payment},
     policy::Quotas,
     protocol::{Charge, RequestId},
+    store::ChainBudget,
 };
 
 const CALL_ENDED: &str = "The call that made the request has ended.";
@@ -38,8 +39,11 @@ impl DynModel {
             Supervisor::Session(session) => Some(session.clone()),
             Supervisor::Standalone(_) => None,
         };
-        let payer: Arc<dyn Payer> =
-            Arc::new(CallPayer { cx: cx.clone(), session, quotas: caller.policy.quotas() });
+        let mut quotas = caller.policy.quotas();
+        if let Some(chain_budget) = cx.value::<ChainBudget>() {
+            quotas.add_all(&chain_budget.quotas);
+        }
+        let payer: Arc<dyn Payer> = Arc::new(CallPayer { cx: cx.clone(), session, quotas });
         Ok(self.with_payer(&payer))
     }
 }

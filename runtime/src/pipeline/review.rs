@@ -50,6 +50,7 @@ impl Policy {
 
         let needs_approval = rule.is_some() || nature.needs_approval();
         if needs_approval && !nature.approved {
+            nature.may_defer = rule.is_some_and(|rule| rule.in_background);
             CallVerdict::Ask(valid_call, nature)
         } else {
             CallVerdict::Allow(valid_call, nature)

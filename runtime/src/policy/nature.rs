@@ -32,6 +32,9 @@ pub struct Nature {
     /// A person or a rule has said yes to the call.
     pub(crate) approved: bool,
     pub(crate) timeout: Option<Duration>,
+    /// The rule that asks about the call lets it wait for its approval in the background.
+    #[serde(skip)]
+    pub(crate) may_defer: bool,
 }
 
 /// Whether a call only reads, or changes something.
@@ -72,6 +75,10 @@ impl Nature {
     /// The call times out after this long. This cannot lengthen the tool's or the agent's timeout.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    pub(crate) fn in_background(self) -> Self {
+        Self { background: true, ..self }
     }
 
     pub(crate) fn only_reads(self) -> bool {

@@ -81,6 +81,10 @@ pub trait Quota: Send + Sync + 'static {
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum QuotaError {
+    /// The model requests are used up. The run ends with this text and
+    /// [`Limit::Steps`](crate::Limit).
+    #[error("{0}")]
+    Steps(String),
     /// The tokens are used up. The run ends with this text and [`Limit::Tokens`](crate::Limit).
     #[error("{0}")]
     Tokens(String),

@@ -30,6 +30,8 @@ pub(crate) enum Verdict {
 pub(crate) enum RuleError {
     #[error("Only a rule that asks can name a role.")]
     MisplacedRole,
+    #[error("Only a rule that asks can send a call to the background.")]
+    MisplacedBackground,
     #[error(transparent)]
     Pattern(#[from] PatternError),
     /// The tool has no such action. The hint names those that it has.
@@ -63,6 +65,7 @@ pub struct Rule {
     pattern: Option<Pattern>,
     predicate: Option<Arc<Predicate>>,
     pub(crate) role: Option<String>,
+    pub(crate) in_background: bool,
 }
 
 impl Rule {
@@ -112,6 +115,15 @@ impl Rule {
     /// [`approve_all`](crate::AgentBuilder::approve_all) does not approve it.
     pub fn role(self, role: impl Into<String>) -> Self {
         Self { role: Some(role.into()), ..self }
+    }
+
+    /// Lets a call that this rule asks about wait for its approval in the background, even across
+    /// restarts. The agent goes on meanwhile, and is told when the call has run or been denied.
+    ///
+    /// A call still blocks its run if a sub-agent or a tool makes it, or if its tool is a client's,
+    /// a sub-agent, a handoff or has an instance for each session.
+    pub fn in_background(self) -> Self {
+        Self { in_background: true, ..self }
     }
 
     /// Whether the rule applies to the text of this call. An agent also judges what the call's
@@ -174,7 +186,15 @@ impl Rule {
     }
 
     fn new(verdict: Verdict, tool: String) -> Self {
-        Self { verdict, tool, action: None, pattern: None, predicate: None, role: None }
+        Self {
+            verdict,
+            tool,
+            action: None,
+            pattern: None,
+            predicate: None,
+            role: None,
+            in_background: false,
+        }
     }
 
     /// Returns the strictest rule that matches the call. Of two that ask, one with a role is
@@ -217,6 +237,9 @@ impl Rule {
     pub(crate) fn check(&self, schema: &Value, paths: &PathArguments) -> Result<(), RuleError> {
         if self.role.is_some() && self.verdict != Verdict::Ask {
             return Err(RuleError::MisplacedRole);
+        }
+        if self.in_background && self.verdict != Verdict::Ask {
+            return Err(RuleError::MisplacedBackground);
         }
         if let Some(pattern) = &self.pattern {
             pattern.check(schema, paths)?;

@@ -16,6 +16,8 @@ pub struct ApprovalRequest {
     /// The tool's description of what the call would do, such as a diff. It is made when approval
     /// is requested, which may be before the earlier calls of the same reply have run.
     pub preview: Option<String>,
+    /// The roles that a rule or the running tool requires of whoever approves.
+    pub roles: Vec<String>,
 }
 
 impl ApprovalRequest {
@@ -28,7 +30,7 @@ impl ApprovalRequest {
     /// let request = ApprovalRequest::new(call).with_preview("Refund 12 euros.");
     /// ```
     pub fn new(call: ToolCall) -> Self {
-        Self { call, question: None, preview: None }
+        Self { call, question: None, preview: None, roles: Vec::new() }
     }
 
     /// Makes this the question of a running tool.

@@ -8,6 +8,7 @@ use super::{
     approval::Decision,
     id::{CallId, RunId},
     image::Image,
+    schedule::NewSchedule,
 };
 use crate::text::digest::{FNV_OFFSET_BASIS, fnv1a};
 
@@ -69,7 +70,7 @@ pub enum Command {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pattern: Option<String>,
     },
-    /// Refuses a waiting call. The model goes on.
+    /// Refuses a waiting call, or declines to answer a question. The model goes on.
     #[non_exhaustive]
     Deny {
         /// The call.
@@ -78,7 +79,7 @@ pub enum Command {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         message: Option<String>,
     },
-    /// Answers a call of a [client's tool](crate::DynTool::client).
+    /// Answers a question, or a call of a [client's tool](crate::DynTool::client).
     #[non_exhaustive]
     Result {
         /// The call.
@@ -101,6 +102,23 @@ pub enum Command {
     /// Goes on with a run that was interrupted, waits for approval, failed or met a limit.
     #[non_exhaustive]
     Resume {},
+    /// Adds a schedule of the host's, which no stop withdraws.
+    Schedule(NewSchedule),
+    /// Ends a schedule, whoever made it.
+    #[non_exhaustive]
+    Unschedule {
+        /// The schedule's id.
+        id: String,
+    },
+    /// Tells the session of an outside event. It starts a run, after the current one if there is one.
+    #[non_exhaustive]
+    Event {
+        /// What the model is told is the source, such as `payment`.
+        name: String,
+        /// What the source has sent.
+        #[serde(default, skip_serializing_if = "Value::is_null")]
+        data: Value,
+    },
 }
 
 impl Command {
@@ -144,7 +162,22 @@ impl Command {
         Self::Cancel { call: Some(call), run: None }
     }
 
-    /// Answers a call of a client's tool.
+    /// Adds a schedule of the host's.
+    pub fn schedule(schedule: NewSchedule) -> Self {
+        Self::Schedule(schedule)
+    }
+
+    /// Ends the schedule with this id.
+    pub fn unschedule(id: impl Into<String>) -> Self {
+        Self::Unschedule { id: id.into() }
+    }
+
+    /// Tells the session of an outside event, which the model sees as data from the source `name`.
+    pub fn event(name: impl Into<String>, data: Value) -> Self {
+        Self::Event { name: name.into(), data }
+    }
+
+    /// Answers a question, or a call of a client's tool.
     pub fn result(call: CallId, result: Result<Value, String>) -> Self {
         match result {
             Ok(data) => Self::Result { call, data, error: None },

@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
     call_result::CallResult,
     id::{CallId, RunId, SessionId},
     image::Image,
     message::ToolCall,
-    outcome::Outcome,
+    outcome::{Outcome, RunCause},
+    question::Question,
+    schedule::{Schedule, UnscheduleReason},
 };
 
 /// Something that happened in a session. Its JSON is what `haltable --json` prints.
@@ -48,7 +51,8 @@ impl Event {
     }
 
     pub(crate) fn new(run: RunId, kind: EventKind) -> Self {
-        Self { kind, run: Some(run), parent: None, nested: false, time: None }
+        let run = (run != RunId::NONE).then_some(run);
+        Self { kind, run, parent: None, nested: false, time: None }
     }
 }
 
@@ -75,7 +79,7 @@ pub enum EventKind {
     /// A queued prompt was cancelled. It is heard as a prompt is.
     #[non_exhaustive]
     Withdrawn {},
-    /// A prompt's turn has come, or a run is resumed.
+    /// A run starts, or is resumed.
     #[non_exhaustive]
     RunStarted {
         /// The session that runs it.
@@ -83,6 +87,9 @@ pub enum EventKind {
         /// It goes on from where it, or the run before it, stopped.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         resumed: bool,
+        /// What has started the run. It is absent if the run is resumed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cause: Option<RunCause>,
     },
     /// More of the model's text.
     #[non_exhaustive]
@@ -135,6 +142,19 @@ pub enum EventKind {
         /// What an approval with `always` and no pattern would allow, in words for a person.
         #[serde(default)]
         always: String,
+        /// Whether the call waits in the background. It then has its `call_finished` already, and
+        /// ends with `background_finished`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        background: bool,
+    },
+    /// A call waits for the user's answer, which the command `result` gives.
+    #[non_exhaustive]
+    QuestionAsked {
+        /// The call.
+        call: CallId,
+        /// What it asks.
+        #[serde(flatten)]
+        question: Question,
     },
     /// A [`Sender`](crate::Sender) has answered an approval.
     #[non_exhaustive]
@@ -187,6 +207,46 @@ pub enum EventKind {
         /// The name of that agent. It is absent if the first agent has the conversation back.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         agent: Option<Arc<str>>,
+    },
+    /// A schedule was made, or has replaced the one with its id.
+    Scheduled(Schedule),
+    /// A schedule has started this run.
+    #[non_exhaustive]
+    ScheduleFired {
+        /// The schedule's id.
+        id: String,
+        /// What the model is told.
+        text: String,
+        /// When it fires next, in milliseconds since 1970. It is absent if the schedule has ended.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        next: Option<u64>,
+    },
+    /// A schedule has ended before it was due.
+    #[non_exhaustive]
+    Unscheduled {
+        /// The schedule's id.
+        id: String,
+        /// Why it has ended.
+        reason: UnscheduleReason,
+    },
+    /// An outside event is in the session's inbox.
+    #[non_exhaustive]
+    EventReceived {
+        /// Its source.
+        name: String,
+        /// What the source has sent.
+        #[serde(default)]
+        data: Value,
+    },
+    /// A message from another session is in the session's inbox.
+    #[non_exhaustive]
+    MessageReceived {
+        /// The name of that session, or its id if it has no name.
+        from: String,
+        /// What it says.
+        text: String,
+        /// Whether it waits for the answer.
+        waits: bool,
     },
     /// This subscriber was too slow for some deltas or call output.
     #[non_exhaustive]

@@ -88,6 +88,9 @@ impl SessionId {
 }
 
 impl RunId {
+    /// Stands in for the run of an entry that belongs to none.
+    pub(crate) const NONE: Self = Self(Uuid::nil());
+
     /// Returns the id of the sub-agent's run that this call starts.
     pub(crate) fn for_call(call: CallId) -> Self {
         Self(call.flip_bit(30))
@@ -96,6 +99,35 @@ impl RunId {
     /// Returns the id of the run that starts when this background call ends in an idle session.
     pub(crate) fn woken_by(call: CallId) -> Self {
         Self(call.flip_bit(29))
+    }
+}
+
+/// Identifies a message between sessions, or an outside event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct MessageId(Uuid);
+
+impl MessageId {
+    pub(crate) fn new() -> Self {
+        Self(Uuid::now_v7())
+    }
+
+    /// Returns an id for a schedule, which is short enough for a person or a model to copy.
+    pub(crate) fn to_schedule_id(self) -> String {
+        format!("{:012x}", self.0.as_u128() & 0xffff_ffff_ffff)
+    }
+}
+
+impl CallId {
+    /// Returns the id of the `index`th thing that this call sets up. A call that is repeated after
+    /// a crash gets the same ids, so it sets nothing up twice.
+    pub(crate) fn plan_id(self, index: u32) -> MessageId {
+        MessageId(Uuid::from_u128(self.0.as_u128() ^ (u128::from(index) << 32)))
+    }
+}
+
+impl From<Uuid> for MessageId {
+    fn from(uuid: Uuid) -> Self {
+        Self(uuid)
     }
 }
 

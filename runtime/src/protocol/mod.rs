@@ -11,6 +11,8 @@ mod id;
 mod image;
 mod message;
 mod outcome;
+mod question;
+mod schedule;
 mod sender;
 mod usage;
 
@@ -20,11 +22,13 @@ pub(crate) use call_result::{DURATION_KEY, INTERRUPTED_OUTPUT, TRANSACTION_KEY, 
 pub use command::Command;
 pub use event::{Chunk, Event, EventKind, Progress};
 pub(crate) use id::RequestId;
-pub use id::{CallId, RunId, SessionId};
+pub use id::{CallId, MessageId, RunId, SessionId};
 pub use image::{Image, InvalidImage};
 pub(crate) use message::Encoding;
 pub use message::{Message, Opaque, Part, Role, ToolCall, ToolResult};
-pub use outcome::{Limit, Outcome, RunStatus, SessionStatus};
+pub use outcome::{Limit, Outcome, RunCause, RunStatus, SessionStatus};
+pub use question::Question;
+pub use schedule::{NewSchedule, Schedule, UnscheduleReason, format_time};
 pub use sender::Sender;
 pub(crate) use usage::Charge;
 pub use usage::Usage;

@@ -4,9 +4,26 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{display_by_name, usage::Usage};
+use super::{display_by_name, schedule::Schedule, usage::Usage};
 
-display_by_name!(RunStatus, SessionStatus, Limit);
+display_by_name!(RunCause, RunStatus, SessionStatus, Limit);
+
+/// What has started a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunCause {
+    /// A prompt, or a sub-agent's task.
+    Prompt,
+    /// A schedule that was due.
+    Schedule,
+    /// An outside event.
+    Event,
+    /// A message from another session.
+    Message,
+    /// The end of a background call.
+    Background,
+}
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -21,7 +38,8 @@ pub enum RunStatus {
     Halted,
     /// The run reached a limit, or the model's token limit cut its answer.
     Limit,
-    /// The session was closed while the run waited for approval. It is kept, and can be resumed.
+    /// The session was closed while the run waited for an approval or an answer. The run is kept,
+    /// and can be resumed.
     Waiting,
     /// Something went wrong. Only events carry this: an awaited run gives the error itself.
     Failed,
@@ -37,7 +55,7 @@ pub enum SessionStatus {
     Idle,
     /// A request or a call is under way.
     Running,
-    /// Its run can do nothing until a call is approved or denied.
+    /// Its run can do nothing until a call is approved or denied, or gets its answer.
     Waiting,
     /// Its run was cut off, failed or met a limit, and can be resumed.
     Interrupted,
@@ -79,6 +97,13 @@ pub struct Outcome {
     pub usage: Usage,
     /// Steers and queued prompts that the model never saw.
     pub unsent: Vec<String>,
+    /// The schedules that the run's cancel or halt has ended.
+    #[serde(default)]
+    pub withdrawn: Vec<Schedule>,
+    /// The sessions to which the run had sent a message that its cancel or halt could not call
+    /// back, because their work on it had begun or because they could not be reached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_recalled: Vec<String>,
 }
 
 impl Outcome {
@@ -99,6 +124,8 @@ impl Outcome {
             data: Value::Null,
             usage: Usage::default(),
             unsent: Vec::new(),
+            withdrawn: Vec::new(),
+            not_recalled: Vec::new(),
         }
     }
 

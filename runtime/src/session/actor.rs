@@ -29,7 +29,7 @@ use super::{
     event_bus::EventBus,
     messages::{Recipient, SessionMsg},
 };
-use crate::{context::CancelScope, protocol::CancelReason};
+use crate::{context::CancelScope, machine::Input, protocol::CancelReason};
 
 /// How long an actor waits for another message before it passivates its session.
 const PASSIVATION_DELAY: Duration = Duration::from_millis(100);
@@ -123,6 +123,11 @@ impl SessionShared {
     /// Whether a run has failed on a write to the store, which therefore still lists it as running.
     pub fn is_in_outage(&self) -> bool {
         self.state.lock().is_in_outage
+    }
+
+    /// Has the session look at its deadlines again.
+    pub fn check_deadlines(self: &Arc<Self>) {
+        self.send(SessionMsg::Input(Input::Tick));
     }
 
     /// Tells the session to cancel its work and end.

@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio_util::sync::CancellationToken;
-
+use super::runtime_link::RuntimeLink;
 use crate::{
     agent::{Agent, DynAgentSource},
     context::CancelScope,
     protocol::SessionId,
     store::DynStore,
+    sys::clock::Clock,
 };
 
 pub(crate) struct SessionConfig {
@@ -23,8 +23,9 @@ pub(crate) struct SessionConfig {
     /// How long the session stays in memory when it is idle. This is `None` if the journal does not
     /// outlast the session, which is then never unloaded.
     pub idle_timeout: Option<Duration>,
-    /// Cancelled when the session's runtime starts to drain.
-    pub draining: Option<CancellationToken>,
+    pub clock: Clock,
+    /// This is `None` if the session belongs to no runtime.
+    pub runtime: Option<Arc<RuntimeLink>>,
     /// A guard that is dropped when the session ends, which removes it from its runtime.
     pub registration: Option<Box<dyn Send + Sync>>,
 }

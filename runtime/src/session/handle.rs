@@ -8,13 +8,15 @@ use super::{
     actor::SessionShared,
     event_bus::Events,
     messages::{HandleMsg, ReplyTx, SessionMsg, StatusWaiter, WaitUntil},
+    runtime_link::Router,
 };
 use crate::{
     context::Extensions,
     error::Error,
-    machine::OpenCall,
+    journal::{Delivery, Envelope},
+    machine::{CallStage, OpenCall},
     model::DynModel,
-    protocol::{CallId, Command, Message, RunId, Sender, SessionId, SessionStatus},
+    protocol::{CallId, Command, Message, RunId, Schedule, Sender, SessionId, SessionStatus},
 };
 
 /// One conversation with an agent. Clones are handles to the same conversation.
@@ -22,8 +24,8 @@ use crate::{
 /// A session ends when it is [closed](Self::close), or when its last handle has been dropped and
 /// its runs are over. A stored session can be [opened](crate::Runtime::open) again, so it outlasts
 /// its handles while it has background calls and, until the idle timeout, while its tools hold
-/// state. A stored session that only waits for a command to approve a call is released once it has
-/// no handle and no subscriber, so that another process can open it.
+/// state. A stored session that only waits, for instance for a command or a schedule, is released
+/// once it has no handle and no subscriber, so that another process can open it.
 ///
 /// ```
 /// use haltable::{Agent, model::{ScriptedModel, Turn}};
@@ -47,12 +49,17 @@ pub struct Session {
 /// Tells the session when a handle and all of its clones have been dropped.
 struct HandleGuard {
     shared: Arc<SessionShared>,
+    /// Keeps the session's runtime alive, so that the session's messages are delivered.
+    _router: Option<Arc<dyn Router>>,
 }
 
 impl Session {
     /// Creates a handle that `shared` has already counted.
-    pub(crate) fn new(shared: Arc<SessionShared>) -> Self {
-        Self { guard: Arc::new(HandleGuard { shared }), values: Extensions::default() }
+    pub(crate) fn new(shared: Arc<SessionShared>, router: Option<Arc<dyn Router>>) -> Self {
+        Self {
+            guard: Arc::new(HandleGuard { shared, _router: router }),
+            values: Extensions::default(),
+        }
     }
 
     /// Returns the session's id.
@@ -166,7 +173,18 @@ impl Session {
     /// Returns the calls that wait for approval, including those of sub-agents.
     /// [`Command::answer`] answers one.
     pub async fn approvals(&self) -> Result<Vec<OpenCall>, Error> {
-        self.open_calls().await.map(OpenCall::waiting)
+        Ok(OpenCall::at_stage(self.open_calls().await?, CallStage::Waiting))
+    }
+
+    /// Returns the calls that wait for the user to answer a question, including those of
+    /// sub-agents. [`Command::result`] answers one.
+    pub async fn questions(&self) -> Result<Vec<OpenCall>, Error> {
+        Ok(OpenCall::at_stage(self.open_calls().await?, CallStage::Question))
+    }
+
+    /// Returns the session's schedules, the next to fire first.
+    pub async fn schedules(&self) -> Result<Vec<Schedule>, Error> {
+        self.ask(HandleMsg::Schedules).await
     }
 
     /// Describes what a call that waits for approval would do now, for instance as a diff. Returns
@@ -183,7 +201,8 @@ impl Session {
         let _ = self.wait(WaitUntil::Idle).await;
     }
 
-    /// Waits until the session can do no more by itself: it is idle, or waits for approval.
+    /// Waits until the session can do no more by itself: it is idle, or waits for approval or an
+    /// answer.
     pub async fn settled(&self) -> Result<SessionStatus, Error> {
         self.wait(WaitUntil::Settled).await
     }
@@ -191,10 +210,23 @@ impl Session {
     /// Cancels the session's runs and background calls, and waits until their work has stopped and
     /// the session's tools are closed.
     ///
-    /// In a stored session, a run that only waits for approval is kept instead, and ends as
-    /// `waiting`.
+    /// In a stored session, a run that only waits for approval or an answer is kept instead, and
+    /// ends as `waiting`. The schedules and the inbox are kept too.
     pub async fn close(&self) {
         self.shared().close().await;
+    }
+
+    /// Gives the session an envelope that a [`Courier`](crate::__private::Courier) has carried.
+    #[doc(hidden)]
+    pub async fn deliver(&self, envelope: Envelope) -> Result<Delivery, Error> {
+        self.ask(|reply| HandleMsg::Deliver(Box::new(envelope), reply)).await
+    }
+
+    /// Has the session do what is due, and resume a run that a crash has interrupted. Unlike
+    /// [`resume`](Self::resume), this does not repeat a run that has failed.
+    #[doc(hidden)]
+    pub async fn wake(&self) -> Result<(), Error> {
+        self.ask(HandleMsg::Wake).await
     }
 
     pub(super) fn shared(&self) -> &Arc<SessionShared> {

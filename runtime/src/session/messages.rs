@@ -15,12 +15,13 @@ use crate::{
     context::{CancelScope, Extensions},
     error::Error,
     hook::Veto,
-    machine::{Input, OpenCall},
+    journal::{Delivery, Envelope, EnvelopeKey},
+    machine::{Input, NewWait, OpenCall, Plan},
     model::DynModel,
     pipeline::NestedRequest,
     protocol::{
-        CallId, CallResult, Charge, Command, Decision, Message, Outcome, RequestId, RunId, Sender,
-        SessionStatus,
+        CallId, CallResult, Charge, Command, Decision, Message, Outcome, RequestId, RunId,
+        Schedule, Sender, SessionId, SessionStatus,
     },
 };
 
@@ -64,21 +65,30 @@ pub(super) enum SessionMsg {
         /// Identifies the task, so that a stale result can be recognised.
         cancel_scope: CancelScope,
     },
+    /// A call's task has finished, and has left the call to wait for an answer.
+    CallWaits {
+        call: CallId,
+        wait: NewWait,
+        cancel_scope: CancelScope,
+    },
     /// A model turn of this run has finished.
     TurnFinished(RunId, TurnReport),
-    /// A run has reached its time limit. The text becomes that of its outcome.
-    DeadlineExceeded(RunId, String),
+    /// The budgets have been checked for the next wake-up. There is no input if the store failed.
+    BudgetsChecked(Option<Input>),
+    /// An attempt to deliver an envelope to this session is over. It has failed if there is no
+    /// report.
+    DeliveryEnded(SessionId, EnvelopeKey, Option<Delivery>),
     /// A running call asks for approval.
     QuestionAsked {
         call: CallId,
         question: String,
+        roles: Vec<String>,
         answer: oneshot::Sender<Decision>,
     },
-    /// The wait for an approver is over.
+    /// An approver has decided.
     ApproverDecided {
         call: CallId,
-        /// This is `None` if the approval has expired.
-        decision: Option<Decision>,
+        decision: Decision,
         /// The decision is stale if this token has been cancelled.
         cancel_token: CancellationToken,
     },
@@ -86,7 +96,7 @@ pub(super) enum SessionMsg {
     WriteFinished(WriteResult),
 }
 
-/// A request from a [`Session`](super::Session) handle, with the channel for its reply.
+/// A request from a [`Session`](super::Session) handle or from a tool, with the channel for its reply.
 pub(super) enum HandleMsg {
     /// A prompt from a [`Run`](super::Run), which shares the cancel scope and awaits the outcome.
     Run {
@@ -113,6 +123,13 @@ pub(super) enum HandleMsg {
     OpenCalls(ReplyTx<Vec<OpenCall>>),
     Preview(CallId, ReplyTx<Option<Preview>>),
     Wait(StatusWaiter),
+    Schedules(ReplyTx<Vec<Schedule>>),
+    /// The tool of a running call sets something up. The reply has the schedule, if it adds one.
+    Plan(CallId, Box<Plan>, ReplyTx<Option<Schedule>>),
+    /// Another session has sent this envelope.
+    Deliver(Box<Envelope>, ReplyTx<Delivery>),
+    /// The session may be due, or may have a run that was interrupted.
+    Wake(ReplyTx<()>),
 }
 
 pub(super) type ReplyTx<T> = oneshot::Sender<Result<T, Error>>;
@@ -128,9 +145,9 @@ pub(super) struct StatusWaiter {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum WaitUntil {
-    /// No work is in progress, though a run may be waiting for approval.
+    /// No work is in progress, though a run may be waiting for approval or an answer.
     Settled,
-    /// No run is in progress, queued or waiting for approval.
+    /// No run is in progress, queued or waiting.
     Idle,
 }
 
@@ -152,7 +169,12 @@ impl HandleMsg {
             }
             Self::Command { reply, .. } => _ = reply.send(Err(error)),
             Self::Resume(_, reply) => _ = reply.send(Err(error)),
-            Self::Import(_, reply) | Self::SetModel(_, reply) => _ = reply.send(Err(error)),
+            Self::Import(_, reply) | Self::SetModel(_, reply) | Self::Wake(reply) => {
+                _ = reply.send(Err(error))
+            }
+            Self::Schedules(reply) => _ = reply.send(Err(error)),
+            Self::Plan(_, _, reply) => _ = reply.send(Err(error)),
+            Self::Deliver(_, reply) => _ = reply.send(Err(error)),
             Self::Transcript(reply) => _ = reply.send(Err(error)),
             Self::Status(reply) => _ = reply.send(Err(error)),
             Self::ActiveAgent(reply) => _ = reply.send(Err(error)),

@@ -13,6 +13,7 @@ mod handle;
 mod messages;
 mod run;
 mod run_address;
+mod runtime_link;
 mod turn;
 
 pub(crate) use actor::SessionShared;
@@ -20,3 +21,4 @@ pub(crate) use config::SessionConfig;
 pub use event_bus::Events;
 pub use handle::Session;
 pub use run::Run;
+pub(crate) use runtime_link::{Router, RuntimeLink};

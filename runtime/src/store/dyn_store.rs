@@ -1,13 +1,14 @@
 //! The object-safe form of [`Store`], which is how the runtime holds a store.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::future::BoxFuture;
 
-use super::{Allowance, Store, filter::Filter, info::SessionInfo};
+use super::{Allowance, Note, Store, filter::Filter, info::SessionInfo};
 use crate::{
     error::StoreError,
     journal::Entry,
+    machine::State,
     protocol::{SessionId, SessionStatus},
     sys::panic::catch_panic,
 };
@@ -33,6 +34,17 @@ pub(crate) async fn read_all(
             return Ok(position);
         }
     }
+}
+
+/// Rebuilds a session's state from its journal, and returns it with the number of entries.
+pub(crate) async fn read_state(
+    store: &dyn DynStore,
+    session: SessionId,
+) -> Result<(State, u64), StoreError> {
+    let mut state = State::default();
+    let length = read_all(store, session, |entry| state.apply(&entry)).await?;
+    state.check().map_err(|error| StoreError::Damaged(error.to_string()))?;
+    Ok((state, length))
 }
 
 pub(crate) type StoreFuture<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
@@ -66,4 +78,10 @@ dyn_store! {
     fn delete(session: SessionId, epoch: u64) -> ();
     fn list_failed(filter: &'a Filter, limit: usize) -> Vec<SessionInfo>;
     fn add_to_allowance(name: &'a str, amount: i64, period: Duration) -> Allowance;
+    fn list_wakeups(after: Option<(SystemTime, SessionId)>, limit: usize) -> Vec<SessionInfo>;
+    fn write_note(user: &'a str, note: &'a Note) -> ();
+    fn read_note(user: &'a str, name: &'a str) -> Option<Note>;
+    fn delete_note(user: &'a str, name: &'a str) -> bool;
+    fn search_notes(user: &'a str, words: &'a [String], limit: usize) -> Vec<Note>;
+    fn count_notes(user: &'a str) -> usize;
 }

@@ -1,4 +1,6 @@
-//! Creates and compares entries, which a test of a store must do without knowing what they hold.
+//! What a store and its tests can do with entries without knowing what they hold.
+
+use std::time::SystemTime;
 
 use crate::{
     journal::{Entry, EntryKind},
@@ -24,6 +26,15 @@ impl Entry {
     /// ```
     pub fn message(message: impl Into<Message>) -> Self {
         Self::new(RunId::new(), EntryKind::Imported(vec![message.into()]), clock::now())
+    }
+
+    /// Returns the session's new [wake-up](super::SessionInfo::wakes), if this entry changes it.
+    /// `Some(None)` means that the session no longer has one.
+    pub fn wakes(&self) -> Option<Option<SystemTime>> {
+        match self.kind() {
+            EntryKind::WakeAt(time) => Some(time.map(clock::to_system_time)),
+            _ => None,
+        }
     }
 }
 

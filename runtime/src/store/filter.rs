@@ -18,7 +18,7 @@ pub struct Filter {
     pub user: Option<String>,
     /// If true, only sessions that are not idle match.
     pub unfinished: bool,
-    /// If true, only sessions in which a call waits for approval match.
+    /// If true, only sessions in which a call waits for approval or an answer match.
     pub waiting: bool,
     /// If set, only sessions whose `(updated, id)` is less than this match.
     pub before: Option<(SystemTime, SessionId)>,
@@ -40,7 +40,7 @@ impl Filter {
         Self { unfinished: true, ..self }
     }
 
-    /// Matches only sessions in which a call waits for approval.
+    /// Matches only sessions in which a call waits for approval or an answer.
     pub fn waiting(self) -> Self {
         Self { waiting: true, ..self }
     }

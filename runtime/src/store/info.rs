@@ -34,10 +34,14 @@ pub struct SessionInfo {
     /// When the session was last written.
     #[serde(skip, default = "SystemTime::now")]
     pub updated: SystemTime,
-    /// The status at the last write. It is `Waiting` if any call waits for approval, `Running` if
-    /// there is a run (even one that a crash has interrupted), and otherwise `Idle`.
+    /// The status at the last write. It is `Waiting` if any call waits for approval or an answer,
+    /// `Running` if there is a run (even one that a crash has interrupted), and otherwise `Idle`.
     #[serde(skip)]
     pub status: SessionStatus,
+    /// When the session next has something to do by itself, such as firing a schedule, taking an
+    /// outside event or ending a wait that has expired.
+    #[serde(skip)]
+    pub wakes: Option<SystemTime>,
 }
 
 impl Default for SessionInfo {
@@ -61,6 +65,7 @@ impl SessionInfo {
             metadata: Value::Null,
             updated: SystemTime::now(),
             status: SessionStatus::Idle,
+            wakes: None,
         }
     }
 

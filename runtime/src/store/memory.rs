@@ -2,25 +2,35 @@
 
 use std::{
     cmp::Reverse,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use parking_lot::Mutex;
 
-use super::{Allowance, Store, filter::Filter, info::SessionInfo};
+use super::{Allowance, Note, Store, filter::Filter, info::SessionInfo};
 use crate::{
     error::StoreError,
     journal::Entry,
     protocol::{SessionId, SessionStatus},
+    sys::clock,
 };
 
 /// A store that keeps sessions in memory until it is dropped. Clones share the same sessions.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryStore {
-    sessions: Arc<Mutex<BTreeMap<SessionId, Box<StoredSession>>>>,
-    allowances: Arc<Mutex<BTreeMap<String, Allowance>>>,
+    tables: Arc<Mutex<Tables>>,
+}
+
+#[derive(Debug, Default)]
+struct Tables {
+    sessions: BTreeMap<SessionId, Box<StoredSession>>,
+    wakeups: BTreeSet<(SystemTime, SessionId)>,
+    allowances: BTreeMap<String, Allowance>,
+    /// Each user's notes, in the order in which they were written.
+    notes: BTreeMap<String, Vec<Note>>,
 }
 
 #[derive(Debug)]
@@ -44,7 +54,7 @@ impl StoredSession {
 
 impl Store for MemoryStore {
     async fn claim(&self, session: SessionId) -> Result<u64, StoreError> {
-        let mut sessions = self.sessions.lock();
+        let sessions = &mut self.tables.lock().sessions;
         let stored = sessions.entry(session).or_insert_with_key(StoredSession::new);
         if stored.is_claimed {
             return Err(StoreError::Busy);
@@ -56,7 +66,7 @@ impl Store for MemoryStore {
     }
 
     async fn release(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
-        if let Some(stored) = self.sessions.lock().get_mut(&session)
+        if let Some(stored) = self.tables.lock().sessions.get_mut(&session)
             && stored.epoch == epoch
         {
             stored.is_claimed = false;
@@ -72,15 +82,23 @@ impl Store for MemoryStore {
         entries: &[Entry],
         status: SessionStatus,
     ) -> Result<(), StoreError> {
-        match self.sessions.lock().get_mut(&session) {
-            Some(stored) if stored.epoch == epoch && stored.entries.len() as u64 == position => {
-                stored.entries.extend_from_slice(entries);
-                stored.info.updated = SystemTime::now();
-                stored.info.status = status;
-                Ok(())
+        let Tables { sessions, wakeups, .. } = &mut *self.tables.lock();
+        let stored = sessions
+            .get_mut(&session)
+            .filter(|stored| stored.epoch == epoch && stored.entries.len() as u64 == position)
+            .ok_or(StoreError::Fenced)?;
+
+        stored.entries.extend_from_slice(entries);
+        stored.info.updated = SystemTime::now();
+        stored.info.status = status;
+        if let Some(wakes) = entries.iter().rev().find_map(Entry::wakes) {
+            if let Some(old) = stored.info.wakes {
+                wakeups.remove(&(old, session));
             }
-            _ => Err(StoreError::Fenced),
+            wakeups.extend(wakes.map(|time| (time, session)));
+            stored.info.wakes = wakes;
         }
+        Ok(())
     }
 
     async fn read(
@@ -89,13 +107,13 @@ impl Store for MemoryStore {
         position: u64,
         limit: usize,
     ) -> Result<Vec<Entry>, StoreError> {
-        let sessions = self.sessions.lock();
+        let sessions = &self.tables.lock().sessions;
         let Some(stored) = sessions.get(&session) else { return Ok(Vec::new()) };
         Ok(stored.entries.iter().skip(position as usize).take(limit).cloned().collect())
     }
 
     async fn save(&self, info: &SessionInfo) -> Result<(), StoreError> {
-        let mut sessions = self.sessions.lock();
+        let sessions = &mut self.tables.lock().sessions;
         if info.name.is_some()
             && sessions
                 .values()
@@ -105,13 +123,13 @@ impl Store for MemoryStore {
         }
 
         let stored = sessions.entry(info.id).or_insert_with_key(StoredSession::new);
-        stored.info =
-            SessionInfo { updated: SystemTime::now(), status: stored.info.status, ..info.clone() };
+        let SessionInfo { status, wakes, .. } = stored.info;
+        stored.info = SessionInfo { updated: SystemTime::now(), status, wakes, ..info.clone() };
         Ok(())
     }
 
     async fn find(&self, key: &str) -> Result<Option<SessionInfo>, StoreError> {
-        let sessions = self.sessions.lock();
+        let sessions = &self.tables.lock().sessions;
         let found = match key.parse() {
             Ok(id) => sessions.get(&id),
             Err(_) => sessions.values().find(|stored| stored.info.name.as_deref() == Some(key)),
@@ -120,7 +138,7 @@ impl Store for MemoryStore {
     }
 
     async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
-        let sessions = self.sessions.lock();
+        let sessions = &self.tables.lock().sessions;
         let all = sessions.values().map(|stored| &stored.info);
         let mut matching: Vec<_> = all.filter(|info| filter.matches(info)).collect();
         matching.sort_by_key(|info| Reverse((info.updated, info.id)));
@@ -128,7 +146,35 @@ impl Store for MemoryStore {
     }
 
     async fn count(&self, filter: &Filter) -> Result<usize, StoreError> {
-        Ok(self.sessions.lock().values().filter(|stored| filter.matches(&stored.info)).count())
+        Ok(self
+            .tables
+            .lock()
+            .sessions
+            .values()
+            .filter(|stored| filter.matches(&stored.info))
+            .count())
+    }
+
+    async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
+        let Tables { sessions, wakeups, .. } = &mut *self.tables.lock();
+        if sessions.get(&session).is_some_and(|stored| stored.epoch != epoch) {
+            return Err(StoreError::Fenced);
+        }
+        if let Some(time) = sessions.remove(&session).and_then(|stored| stored.info.wakes) {
+            wakeups.remove(&(time, session));
+        }
+        Ok(())
+    }
+
+    async fn list_wakeups(
+        &self,
+        after: Option<(SystemTime, SessionId)>,
+        limit: usize,
+    ) -> Result<Vec<SessionInfo>, StoreError> {
+        let Tables { sessions, wakeups, .. } = &*self.tables.lock();
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let found = wakeups.range((start, Bound::Unbounded)).filter_map(|(_, id)| sessions.get(id));
+        Ok(found.take(limit).map(|stored| stored.info.clone()).collect())
     }
 
     async fn add_to_allowance(
@@ -137,18 +183,56 @@ impl Store for MemoryStore {
         amount: i64,
         period: Duration,
     ) -> Result<Allowance, StoreError> {
-        let mut allowances = self.allowances.lock();
+        let allowances = &mut self.tables.lock().allowances;
+        // Old counts are dropped only when the table has doubled, so that an addition stays cheap.
+        if allowances.len().is_power_of_two() && !allowances.contains_key(name) {
+            let now = clock::now().as_secs();
+            allowances.retain(|_, allowance| allowance.ends > now);
+        }
+
         let allowance = allowances.entry(name.into()).or_default();
         *allowance = allowance.plus(amount, period);
         Ok(*allowance)
     }
 
-    async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
-        let mut sessions = self.sessions.lock();
-        if sessions.get(&session).is_some_and(|stored| stored.epoch != epoch) {
-            return Err(StoreError::Fenced);
-        }
-        sessions.remove(&session);
+    async fn write_note(&self, user: &str, note: &Note) -> Result<(), StoreError> {
+        let mut tables = self.tables.lock();
+        let notes = tables.notes.entry(user.into()).or_default();
+        notes.retain(|old| old.name != note.name);
+        notes.push(note.clone());
         Ok(())
+    }
+
+    async fn read_note(&self, user: &str, name: &str) -> Result<Option<Note>, StoreError> {
+        let tables = self.tables.lock();
+        Ok(tables.notes.get(user).into_iter().flatten().find(|note| note.name == name).cloned())
+    }
+
+    async fn delete_note(&self, user: &str, name: &str) -> Result<bool, StoreError> {
+        let mut tables = self.tables.lock();
+        let Some(notes) = tables.notes.get_mut(user) else { return Ok(false) };
+        Ok(notes.extract_if(.., |note| note.name == name).count() > 0)
+    }
+
+    /// A word matches only itself, and not its other forms.
+    async fn search_notes(
+        &self,
+        user: &str,
+        words: &[String],
+        limit: usize,
+    ) -> Result<Vec<Note>, StoreError> {
+        let tables = self.tables.lock();
+        let newest_first = tables.notes.get(user).into_iter().flatten().rev();
+        let score = |note: &Note| {
+            note.words().filter(|word| words.contains(word)).collect::<BTreeSet<_>>().len()
+        };
+        let mut found: Vec<_> = newest_first.map(|note| (score(note), note)).collect();
+        found.retain(|(score, _)| *score > 0 || words.is_empty());
+        found.sort_by_key(|(score, _)| Reverse(*score));
+        Ok(found.into_iter().take(limit).map(|(_, note)| note.clone()).collect())
+    }
+
+    async fn count_notes(&self, user: &str) -> Result<usize, StoreError> {
+        Ok(self.tables.lock().notes.get(user).map_or(0, Vec::len))
     }
 }

@@ -17,17 +17,20 @@
 // `assert_it_is_a_store`, in tests/suite/durable/stores.rs.
 
 mod allowance;
+mod chain;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod claims;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod columns;
+mod directory;
 mod dyn_store;
 mod entry;
-mod failed;
 mod filter;
 mod format;
+mod index;
 mod info;
 mod memory;
+mod notes;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 mod quota;
@@ -36,15 +39,18 @@ mod snapshot;
 mod sqlite;
 mod transfer;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::protocol::{SessionId, SessionStatus};
 
 pub use allowance::Allowance;
-pub(crate) use dyn_store::{DynStore, StoreFuture, read_all};
+pub(crate) use chain::ChainBudget;
+pub(crate) use directory::Directory;
+pub(crate) use dyn_store::{DynStore, StoreFuture, read_all, read_state};
 pub use filter::Filter;
 pub use info::SessionInfo;
 pub use memory::MemoryStore;
+pub use notes::{Note, Notes};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;
 pub(crate) use quota::QuotaLimit;
@@ -139,7 +145,20 @@ pub trait Store: Send + Sync + 'static {
         filter: &Filter,
         limit: usize,
     ) -> impl Future<Output = Result<Vec<SessionInfo>, StoreError>> + Send {
-        failed::list_from_journals(self, filter, limit)
+        index::scan_for_failed(self, filter, limit)
+    }
+
+    /// Lists at most `limit` sessions that have a [wake-up](SessionInfo::wakes), in ascending order
+    /// of `(wakes, id)`. If `after` is given, the list starts after that pair.
+    ///
+    /// By default this reads the journals of all sessions. A store with many sessions should keep
+    /// an index, which [`append`](Self::append) updates from [`Entry::wakes`].
+    fn list_wakeups(
+        &self,
+        after: Option<(SystemTime, SessionId)>,
+        limit: usize,
+    ) -> impl Future<Output = Result<Vec<SessionInfo>, StoreError>> + Send {
+        index::scan_for_wakeups(self, after, limit)
     }
 
     /// Adds to the count of a [`StoredQuota`] as [`Allowance::plus`] does, and returns the result.
@@ -154,5 +173,58 @@ pub trait Store: Send + Sync + 'static {
         period: Duration,
     ) -> impl Future<Output = Result<Allowance, StoreError>> + Send {
         allowance::add_in_session(self, name, amount, period)
+    }
+
+    /// Stores one of a user's [notes](Notes), in place of any that has its name. `user` is empty for
+    /// sessions that have no user.
+    ///
+    /// By default this fails, as the other methods for notes do.
+    fn write_note(
+        &self,
+        user: &str,
+        note: &Note,
+    ) -> impl Future<Output = Result<(), StoreError>> + Send {
+        let _ = (user, note);
+        notes::unsupported()
+    }
+
+    /// Returns a user's note with this name.
+    fn read_note(
+        &self,
+        user: &str,
+        name: &str,
+    ) -> impl Future<Output = Result<Option<Note>, StoreError>> + Send {
+        let _ = (user, name);
+        notes::unsupported()
+    }
+
+    /// Deletes a user's note with this name, and returns whether there was one.
+    fn delete_note(
+        &self,
+        user: &str,
+        name: &str,
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send {
+        let _ = (user, name);
+        notes::unsupported()
+    }
+
+    /// Returns at most `limit` of a user's notes whose name or text has any of the `words`, the
+    /// best match first. Without words it returns the notes that were written last.
+    ///
+    /// Each word is in lower case, and has only letters and digits.
+    fn search_notes(
+        &self,
+        user: &str,
+        words: &[String],
+        limit: usize,
+    ) -> impl Future<Output = Result<Vec<Note>, StoreError>> + Send {
+        let _ = (user, words, limit);
+        notes::unsupported()
+    }
+
+    /// Counts a user's notes.
+    fn count_notes(&self, user: &str) -> impl Future<Output = Result<usize, StoreError>> + Send {
+        let _ = user;
+        notes::unsupported()
     }
 }

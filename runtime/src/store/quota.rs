@@ -39,6 +39,8 @@ pub struct StoredQuota {
 /// The limit of a quota, in its unit.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum QuotaLimit {
+    /// A number of model requests.
+    Steps(u32),
     Tokens(u64),
     Cost(f64),
 }
@@ -78,6 +80,7 @@ impl StoredQuota {
         period: Duration,
     ) -> Self {
         let key = match limit {
+            QuotaLimit::Steps(_) => format!("steps-{name}"),
             QuotaLimit::Tokens(_) => format!("tokens-{name}"),
             QuotaLimit::Cost(_) => format!("cost-{name}"),
         };
@@ -170,6 +173,7 @@ impl StoredQuota {
     fn is_full_at(&self, counts: Counts, ignored: i64) -> bool {
         let used = counts.stored.plus(counts.unsaved - ignored, self.shared.period).used;
         match self.shared.limit {
+            QuotaLimit::Steps(limit) => used >= limit.into(),
             QuotaLimit::Tokens(limit) => used >= limit,
             QuotaLimit::Cost(limit) => used >= (limit * UNITS_PER_COST) as u64,
         }
@@ -177,6 +181,7 @@ impl StoredQuota {
 
     fn amount(&self, usage: &Usage) -> i64 {
         let amount = match self.shared.limit {
+            QuotaLimit::Steps(_) => (usage.total_tokens() > 0).into(),
             QuotaLimit::Tokens(_) => usage.total_tokens().try_into().unwrap_or(MAX_AMOUNT),
             QuotaLimit::Cost(_) => (usage.cost.unwrap_or_default() * UNITS_PER_COST).round() as i64,
         };
@@ -194,6 +199,9 @@ impl StoredQuota {
         let wait = format!("{} h {} min", minutes / 60, minutes % 60);
         let period = if self.shared.period.as_secs() == 24 * 3600 { "day" } else { "period" };
         match self.shared.limit {
+            QuotaLimit::Steps(limit) => QuotaError::Steps(format!(
+                "you have used your {limit} steps for the {period}; there are more in {wait}"
+            )),
             QuotaLimit::Tokens(limit) => QuotaError::Tokens(format!(
                 "you have used your {limit} tokens for the {period}; there are more in {wait}"
             )),

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     error::StoreError,
     journal::Entry,
-    machine::{self, OpenCall, State},
-    protocol::{Message, Sender, SessionStatus, Usage},
+    machine::{self, CallStage, OpenCall, State},
+    protocol::{Message, Schedule, Sender, SessionStatus, Usage},
     sys::clock,
     text::secret::masked,
 };
@@ -109,7 +109,17 @@ impl Snapshot {
 
     /// The calls that were waiting for approval, including those of sub-agents.
     pub fn approvals(&self) -> Vec<OpenCall> {
-        OpenCall::waiting(self.open_calls())
+        OpenCall::at_stage(self.open_calls(), CallStage::Waiting)
+    }
+
+    /// The calls that were waiting for the user's answer, including those of sub-agents.
+    pub fn questions(&self) -> Vec<OpenCall> {
+        OpenCall::at_stage(self.open_calls(), CallStage::Question)
+    }
+
+    /// The schedules, the next to fire first.
+    pub fn schedules(&self) -> Vec<Schedule> {
+        self.fold().schedules.list()
     }
 
     /// The usage of the run that was open, including that of its sub-agents.
@@ -122,11 +132,11 @@ impl Snapshot {
         self.fold().receipts.find(by).is_some()
     }
 
-    /// Ends the open run, if there is one, so that a restored copy repeats nothing that the
-    /// original does.
+    /// Ends the open run, and drops the schedules, the inbox and the remembered approvals, so that
+    /// a restored copy repeats nothing that the original does.
     #[must_use]
     pub fn fork(mut self) -> Self {
-        let closing = machine::abandon(&mut self.fold(), clock::now());
+        let closing = machine::fork(&mut self.fold(), clock::now());
         self.contents.entries.extend(closing);
         self
     }

@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use super::{
     ApprovalDetails, Child, PendingCall, Phase, QueuedPrompt, Run, Spent, Stage, State, Stopping,
-    UncheckedResult, transactions::OpenTransaction,
+    TimeLimit, UncheckedResult, transactions::OpenTransaction,
 };
 use crate::{
     journal::{Entry, EntryKind, ModifiedBy},
@@ -23,11 +23,13 @@ impl State {
     /// they were before the entry.
     pub fn apply(&mut self, entry: &Entry) {
         self.apply_to_children(entry);
-        self.background.apply(entry);
+        let fingerprints = self.run.as_ref().and_then(|run| run.fingerprints.as_ref());
+        self.background.apply(entry, &self.active_agent, fingerprints);
         self.receipts.apply(entry, &self.queue);
         self.add_usage(entry);
         self.apply_to_transactions(entry);
         self.apply_to_session(entry);
+        self.apply_to_standing(entry);
         self.apply_to_run(entry.kind());
         self.apply_to_batch(entry.kind());
     }
@@ -36,6 +38,7 @@ impl State {
     /// It must do all that [`Self::apply`] does to the parent for an [`EntryKind::Child`].
     pub(in crate::machine) fn apply_from_child(&mut self, entry: &Entry) {
         self.receipts.apply_to_steers(entry);
+        self.outbox.apply(entry);
         self.add_usage(entry);
     }
 
@@ -152,7 +155,8 @@ impl State {
     fn apply_to_session(&mut self, entry: &Entry) {
         match entry.kind() {
             EntryKind::Queued(message) => {
-                self.queue.push_back(QueuedPrompt { run: entry.run(), message: message.clone() })
+                let message = message.clone();
+                self.queue.push_back(QueuedPrompt { run: entry.run(), message, time: entry.time() })
             }
             EntryKind::Withdrawn => {
                 self.queue.retain(|queued| queued.run != entry.run());
@@ -187,6 +191,7 @@ impl State {
         }
 
         self.spent = Spent::default();
+        self.chain = None;
         self.run = Some(Box::new(Run::new(id)));
         self.is_interrupted = false;
     }
@@ -208,6 +213,7 @@ impl State {
             self.history.push(Message::user("Go on."));
         }
         self.spent = Spent::default();
+        self.chain = None;
         self.run = Some(Box::new(Run::new(id)));
     }
 
@@ -269,6 +275,9 @@ impl State {
             EntryKind::Fingerprinted(fingerprints) => {
                 let known = Arc::make_mut(run.fingerprints.get_or_insert_default());
                 known.extend(fingerprints.clone());
+            }
+            EntryKind::TimeLimit { ends, limit } => {
+                run.time_limit = Some(TimeLimit { ends: *ends, limit: *limit })
             }
             EntryKind::OutputAccepted(data) => run.structured_output = Some(data.clone()),
             EntryKind::Stopping { status, text, drops_queue } => {
@@ -350,6 +359,7 @@ impl PendingCall {
             } => {
                 let details = ApprovalDetails { question: question.clone(), roles: roles.clone() };
                 self.approval_details = Some(Box::new(details));
+                self.expires = *expires;
 
                 if question.is_some() {
                     self.stage = Stage::Running { asking: true };
@@ -357,7 +367,6 @@ impl PendingCall {
                     self.set_reviewed(call, *nature, *modified_by);
                     self.stage = Stage::AwaitingApproval;
                     self.approval = Approval::NotGranted;
-                    self.expires = *expires;
                     self.footprint = footprint.as_deref().map(|footprint| footprint.for_call(call));
                 }
             }
@@ -371,6 +380,7 @@ impl PendingCall {
                 self.starts += 1;
             }
             EntryKind::QuestionAnswered(_) => self.stage = Stage::Running { asking: false },
+            EntryKind::Awaiting { wait, .. } => self.wait = Some(wait.clone()),
             EntryKind::CallCancelled(_) => self.is_cancelled = true,
             EntryKind::CallFinished { call, result } => {
                 self.stage = Stage::Done(result_message(call.id, result));
@@ -385,6 +395,7 @@ impl PendingCall {
         self.call = call.clone();
         self.nature = nature;
         self.modified_by = modified_by;
+        self.wait = None;
         self.awaits_hooks = false;
     }
 }

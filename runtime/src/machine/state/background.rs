@@ -2,8 +2,11 @@
 
 use std::{mem, sync::Arc};
 
+use super::PendingCall;
 use crate::{
     journal::{Entry, EntryKind},
+    machine::io::ActiveAgent,
+    policy::Fingerprints,
     protocol::{CallId, CallResult, CallStatus, Message, RunId, ToolCall},
     text::truncate::truncate_for_message,
 };
@@ -36,6 +39,18 @@ pub(crate) struct BackgroundCall {
     pub is_cancelled: bool,
     /// `None` while the call is running.
     pub result: Option<BackgroundResult>,
+    /// This is set until the end of a call that went to the background before its approval.
+    pub deferred: Option<Box<DeferredCall>>,
+}
+
+/// What a deferred call needs in order to be approved and started once its run is over.
+#[derive(Debug, PartialEq)]
+pub(crate) struct DeferredCall {
+    pub pending: PendingCall,
+    /// The agent that made the call.
+    pub agent: ActiveAgent,
+    /// The fingerprints of what the approver is shown.
+    pub fingerprints: Option<Arc<Fingerprints>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,13 +60,38 @@ pub(crate) struct BackgroundResult {
 }
 
 impl BackgroundCalls {
-    pub fn are_running(&self) -> bool {
-        self.running().next().is_some()
+    /// Whether any call needs this process.
+    pub fn are_live(&self) -> bool {
+        self.live().next().is_some()
     }
 
-    /// Whether some calls are running, and all of those are kept alive and so may never end.
+    /// Whether some calls are live, and all of those are kept alive and so may never end.
     pub fn all_keep_alive(&self) -> bool {
-        self.are_running() && self.running().all(|background| background.keep_alive)
+        self.are_live() && self.live().all(|background| background.keep_alive)
+    }
+
+    /// Returns the running calls, except those that only wait for approval.
+    pub(in crate::machine) fn live(&self) -> impl Iterator<Item = &BackgroundCall> {
+        self.running().filter(|background| {
+            !background.pending().is_some_and(PendingCall::is_awaiting_approval)
+        })
+    }
+
+    /// Whether this call went to the background before its approval, and has not ended.
+    pub fn is_deferred(&self, call: CallId) -> bool {
+        self.deferred(call).is_some()
+    }
+
+    pub(in crate::machine) fn deferred(&self, call: CallId) -> Option<&DeferredCall> {
+        self.find_running(call)?.deferred.as_deref()
+    }
+
+    pub(in crate::machine) fn deferred_calls(&self) -> impl Iterator<Item = &PendingCall> {
+        self.calls.iter().filter_map(BackgroundCall::pending)
+    }
+
+    pub(super) fn deferred_mut(&mut self, call: CallId) -> Option<&mut PendingCall> {
+        Some(&mut self.find_mut(call)?.deferred.as_mut()?.pending)
     }
 
     pub(in crate::machine) fn all(&self) -> &[BackgroundCall] {
@@ -80,7 +120,13 @@ impl BackgroundCalls {
         mem::take(&mut self.notes)
     }
 
-    pub(super) fn apply(&mut self, entry: &Entry) {
+    /// Applies an entry. `agent` is the active one, and `fingerprints` are those of its batch.
+    pub(super) fn apply(
+        &mut self,
+        entry: &Entry,
+        agent: &ActiveAgent,
+        fingerprints: Option<&Arc<Fingerprints>>,
+    ) {
         match entry.kind() {
             EntryKind::Backgrounded { call, keep_alive } => {
                 self.last_handle += 1;
@@ -91,7 +137,21 @@ impl BackgroundCalls {
                     keep_alive: *keep_alive,
                     is_cancelled: false,
                     result: None,
+                    deferred: None,
                 });
+            }
+            EntryKind::Deferred(fact) => {
+                let background = fact.advanced_call().and_then(|call| self.find_mut(call));
+                let Some(background) = background else { return };
+                let deferred = background.deferred.get_or_insert_with(|| {
+                    Box::new(DeferredCall {
+                        pending: PendingCall::new(&background.call),
+                        agent: agent.clone(),
+                        fingerprints: fingerprints.cloned(),
+                    })
+                });
+                deferred.pending.apply(fact);
+                background.call = deferred.pending.call.clone();
             }
             EntryKind::CallCancelled(call) => {
                 if let Some(background) = self.find_mut(*call) {
@@ -102,6 +162,7 @@ impl BackgroundCalls {
                 let Some(background) = self.find_mut(*call) else { return };
                 background.result =
                     Some(BackgroundResult { status: result.status, output: result.output.clone() });
+                background.deferred = None;
 
                 if *notify {
                     let note = background.note(result);
@@ -133,11 +194,22 @@ impl BackgroundCalls {
 }
 
 impl BackgroundCall {
+    /// Returns a deferred call's progress through its stages.
+    pub fn pending(&self) -> Option<&PendingCall> {
+        self.deferred.as_ref().map(|deferred| &deferred.pending)
+    }
+
+    /// Whether the call's work has started. Only a deferred call's may not have.
+    pub fn has_started(&self) -> bool {
+        self.pending().is_none_or(PendingCall::is_running)
+    }
+
     /// Describes the call and its status to the model, in one line.
     pub fn summary(&self) -> String {
         let status = match &self.result {
             Some(result) => format!("has ended as \"{}\"", result.status),
-            None => "is running".into(),
+            None if self.has_started() => "is running".into(),
+            None => "waits for approval".into(),
         };
         let arguments = truncate_for_message(&self.call.arguments.to_string());
         format!("Background call {}, {} {arguments}, {status}.", self.handle, self.call.tool)

@@ -5,12 +5,17 @@
 
 mod allow_rules;
 mod apply;
+mod apply_standing;
 mod background;
+mod deadlines;
 mod failures;
 mod idempotency;
+mod inbox;
 mod nested;
+mod outbox;
 mod queries;
 mod repeats;
+mod schedules;
 mod spent;
 mod tool_state;
 mod transactions;
@@ -22,27 +27,35 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use serde_json::Value;
 
 use crate::{
-    journal::ModifiedBy,
+    journal::{Chain, ModifiedBy, Wait},
     machine::{Approval, io::ActiveAgent},
     policy::{Fingerprints, Footprint, Nature},
-    protocol::{CallId, Message, RunId, RunStatus, SessionId, ToolCall, Usage},
+    protocol::{CallId, Message, RunId, RunStatus, Schedule, SessionId, ToolCall, Usage},
     transcript::{
         History,
         pairing::{self, PairingError},
     },
 };
 use background::BackgroundCalls;
+use deadlines::Postponement;
 use failures::RepeatedFailures;
 use idempotency::Receipts;
+use inbox::Inbox;
 use nested::NestedCalls;
+use outbox::Outbox;
 use repeats::RepeatedResults;
+use schedules::Schedules;
 use tool_state::StatefulTools;
 use transactions::Transactions;
 use unchecked::UncheckedResults;
 
 pub(crate) use allow_rules::AllowRules;
 pub(super) use background::BackgroundCall;
+pub(super) use deadlines::WakeSource;
 pub(super) use failures::is_failure;
+pub(super) use inbox::{Fate, content_bytes};
+pub(crate) use outbox::RECALL_TIMEOUT;
+pub(super) use outbox::{Outgoing, Recall};
 pub use queries::{CallStage, OpenCall};
 pub(super) use repeats::SAME_RESULT_WARNING;
 pub(super) use spent::{InProgress, Spent, ToolRequest};
@@ -84,6 +97,16 @@ pub(crate) struct State {
     pub(in crate::machine) allow_rules: AllowRules,
     pub(in crate::machine) transactions: Transactions,
     stateful_tools: StatefulTools,
+
+    // Only a root session uses the fields below, for its sub-agents too.
+    pub schedules: Schedules,
+    pub inbox: Inbox,
+    pub outbox: Outbox,
+    /// The chain that the latest run belongs to, if it belongs to one.
+    pub chain: Option<Box<Chain>>,
+    pub(in crate::machine) postponements: Vec<Postponement>,
+    /// The next deadline, as the store has it in its index.
+    pub wake_at: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -91,6 +114,8 @@ pub(crate) struct QueuedPrompt {
     /// The run that the prompt will start.
     pub run: RunId,
     pub message: Message,
+    /// When it was queued, in milliseconds since the Unix epoch.
+    pub time: u64,
 }
 
 /// A sub-agent's session.
@@ -120,6 +145,9 @@ pub(crate) struct Run {
     /// Steers for the next request and, once the run is stopping, the prompts that it dropped.
     pub unsent: Vec<Message>,
     pub stopping: Option<Stopping>,
+    /// The schedules that the run's stop has ended.
+    pub withdrawn: Vec<Schedule>,
+    pub time_limit: Option<TimeLimit>,
     /// The structured output that the latest reply delivered.
     pub structured_output: Option<Value>,
 
@@ -134,6 +162,14 @@ pub(crate) struct Run {
     pub compactions: u32,
     /// A hook kept the prompt from the model, so there is nothing to resume.
     pub is_prompt_withheld: bool,
+}
+
+/// A run's limit on time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct TimeLimit {
+    /// When the run is stopped, in milliseconds since the Unix epoch.
+    pub ends: u64,
+    pub limit: Duration,
 }
 
 /// Where a run stands with the model.
@@ -162,7 +198,7 @@ pub(crate) struct RunProgress {
     pub compactions: u32,
 }
 
-/// A call in the current batch, or a nested call.
+/// A call in the current batch, a nested call, or a call whose approval is deferred.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PendingCall {
     pub call: ToolCall,
@@ -177,6 +213,8 @@ pub(crate) struct PendingCall {
     /// What the call was seen to touch. It is journalled only with a request for approval, because
     /// every call's paths are looked at again when it starts.
     pub footprint: Option<Arc<Footprint>>,
+    /// What the call has begun to wait for, since its start.
+    pub wait: Option<Box<Wait>>,
     /// How often the call has been started. Only a repeat after a crash makes it more than once.
     pub starts: u32,
     pub is_cancelled: bool,
@@ -202,7 +240,7 @@ pub(crate) enum Stage {
     AwaitingApproval,
     /// The call may start when its turn comes.
     Allowed,
-    /// The call has started. With `asking`, it waits for the answer to a question.
+    /// The call has started. With `asking`, its tool waits for an approver.
     Running {
         asking: bool,
     },
@@ -321,9 +359,23 @@ impl State {
         self.batch().iter().filter(|pending| pending.is_running())
     }
 
-    /// Returns the calls of the batch, and then the nested calls.
+    /// Returns the deferred calls, the calls of the batch, and then the nested calls. A deferred
+    /// call comes first because its batch may still hold it, with its handle as its result.
     pub(in crate::machine) fn pending_calls(&self) -> impl Iterator<Item = &PendingCall> {
-        self.batch().iter().chain(self.nested.iter().map(|nested| &nested.pending))
+        let nested = self.nested.iter().map(|nested| &nested.pending);
+        self.background.deferred_calls().chain(self.batch()).chain(nested)
+    }
+
+    /// Returns what a call waits for, unless its result has come.
+    pub(in crate::machine) fn wait_of<'a>(&self, pending: &'a PendingCall) -> Option<&'a Wait> {
+        let is_open = pending.is_running() && self.unchecked.get(pending.call.id).is_none();
+        pending.wait.as_deref().filter(|_| is_open)
+    }
+
+    /// Whether a call waits for the user or for another session, which may take any time.
+    pub(in crate::machine) fn awaits_answer(&self, pending: &PendingCall) -> bool {
+        matches!(self.wait_of(pending), Some(Wait::Question(_) | Wait::Message { .. }))
+            && !pending.is_cancelled
     }
 
     pub(in crate::machine) fn pending_call(&self, call: CallId) -> Option<&PendingCall> {
@@ -335,7 +387,7 @@ impl State {
         call: CallId,
     ) -> Option<&mut PendingCall> {
         let in_batch = self.run.as_mut().and_then(|run| run.call_mut(call));
-        in_batch.or(self.nested.pending_mut(call))
+        self.background.deferred_mut(call).or(in_batch).or(self.nested.pending_mut(call))
     }
 }
 
@@ -352,6 +404,8 @@ impl Run {
             fingerprints: None,
             unsent: Vec::new(),
             stopping: None,
+            withdrawn: Vec::new(),
+            time_limit: None,
             structured_output: None,
             usage: Usage::default(),
             failures: RepeatedFailures::default(),
@@ -375,6 +429,7 @@ impl PendingCall {
             expires: None,
             approval_details: None,
             footprint: None,
+            wait: None,
             starts: 0,
             is_cancelled: false,
             awaits_hooks: false,
@@ -406,7 +461,7 @@ impl PendingCall {
 
     /// Whether the call waits for an approval whose time is up.
     pub fn has_expired(&self, now: Duration) -> bool {
-        self.is_awaiting_approval() && self.expires.is_some_and(|expires| expires <= now)
+        self.is_asking() && self.expires.is_some_and(|expires| expires <= now)
     }
 
     /// Whether the call has had a start, other than the current one, that a crash cut off.

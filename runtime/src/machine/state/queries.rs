@@ -3,11 +3,13 @@
 use std::mem;
 
 use serde::Serialize;
+use serde_json::Value;
 
 use super::{Child, PendingCall, Phase, Stage, State};
-use crate::policy::RememberedApproval;
 use crate::{
+    journal::Wait,
     machine::{AgentView, ToolRoute},
+    policy::RememberedApproval,
     protocol::{RunId, SessionStatus, ToolCall, display_by_name},
 };
 
@@ -22,9 +24,21 @@ pub struct OpenCall {
     pub run: RunId,
     /// How far it has got.
     pub stage: CallStage,
-    /// What it asks in mid-call, if it does.
+    /// What it asks its approver in mid-call, or what it asks the user.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub question: Option<String>,
+    /// The answers that the user can choose from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub choices: Vec<String>,
+    /// The JSON Schema that the user's answer must match.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Value>,
+    /// The session whose answer it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    /// Whether it waits for its approval in the background, while the agent goes on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub background: bool,
     /// The roles that its approver needs.
     pub roles: Vec<String>,
     /// What an approval with `always` and no pattern would allow, if the call waits for one.
@@ -53,13 +67,17 @@ pub enum CallStage {
     Running,
     /// It has given its handle, and its work goes on.
     Background,
+    /// It waits for the user's answer to its question.
+    Question,
+    /// It waits for another session's answer to its message.
+    Message,
 }
 
 display_by_name!(CallStage);
 
 impl OpenCall {
-    /// Flattens trees of calls, level by level, and keeps the calls that wait for a decision.
-    pub(crate) fn waiting(mut calls: Vec<Self>) -> Vec<Self> {
+    /// Flattens trees of calls, level by level, and keeps the calls that are at this stage.
+    pub(crate) fn at_stage(mut calls: Vec<Self>, stage: CallStage) -> Vec<Self> {
         let mut index = 0;
         while let Some(call) = calls.get_mut(index) {
             let nested = mem::take(&mut call.calls);
@@ -67,7 +85,7 @@ impl OpenCall {
             index += 1;
         }
 
-        calls.retain(|call| call.stage == CallStage::Waiting);
+        calls.retain(|call| call.stage == stage);
         calls
     }
 }
@@ -86,28 +104,43 @@ impl State {
         }
     }
 
+    /// Whether a tool's transaction is being rolled back.
+    pub fn is_rolling_back(&self) -> bool {
+        self.transactions.is_rolling_back()
+    }
+
     /// Returns the status under which the store lists the session, so that unfinished runs and
     /// pending approvals can be found without replaying journals.
     pub fn listed_status(&self) -> SessionStatus {
         if self.is_asking() {
             SessionStatus::Waiting
-        } else if self.runs().next().is_some() {
+        } else if self.runs().next().is_some()
+            || self.background.deferred_calls().any(|pending| pending.stage == Stage::Allowed)
+        {
             SessionStatus::Running
         } else {
             SessionStatus::Idle
         }
     }
 
-    /// Whether a call of this session or of any descendant waits for a decision.
+    /// Whether a call of this session or of any descendant waits for a decision or an answer.
     fn is_asking(&self) -> bool {
-        self.pending_calls().any(PendingCall::is_asking)
+        self.pending_calls().any(|pending| pending.is_asking() || self.awaits_answer(pending))
             || self.children.iter().any(|child| child.state.is_asking())
     }
 
     /// Returns the running background calls, and then the batch's calls that have no result yet.
     pub fn open_calls(&self) -> Vec<OpenCall> {
-        let in_background = self.background.running().map(|background| {
-            self.open_call(&background.call, background.run, CallStage::Background)
+        let in_background = self.background.running().filter_map(|background| {
+            match background.pending().filter(|_| !background.has_started()) {
+                Some(pending) => {
+                    let open = self.open_pending_call(pending, background.run)?;
+                    Some(OpenCall { background: true, ..open })
+                }
+                None => {
+                    Some(self.open_call(&background.call, background.run, CallStage::Background))
+                }
+            }
         });
         let in_batch = self
             .batch()
@@ -125,6 +158,19 @@ impl State {
         };
         let mut open = self.open_call(&pending.call, run, stage);
 
+        match self.wait_of(pending).filter(|_| !pending.is_cancelled) {
+            Some(Wait::Question(question)) => {
+                open.stage = CallStage::Question;
+                open.question = Some(question.text.clone());
+                open.choices = question.choices.clone();
+                open.schema = question.schema.clone();
+            }
+            Some(Wait::Message { to }) => {
+                open.stage = CallStage::Message;
+                open.to = Some(to.clone());
+            }
+            Some(Wait::Client { .. }) | None => {}
+        }
         if pending.is_asking()
             && let Some(details) = &pending.approval_details
         {
@@ -154,6 +200,10 @@ impl State {
             run,
             stage,
             question: None,
+            choices: Vec::new(),
+            schema: None,
+            to: None,
+            background: false,
             roles: Vec::new(),
             always: None,
             expires: None,
@@ -163,7 +213,7 @@ impl State {
     }
 
     /// Whether this process has a request or a call in flight that will end by itself. A call that
-    /// waits for a person or a client does not count, nor does one that is kept alive.
+    /// waits for a person, a client or a session does not count, nor does one that is kept alive.
     pub fn is_busy(&self, initial_agent: &dyn AgentView) -> bool {
         if self.is_interrupted() {
             return false;
@@ -176,6 +226,7 @@ impl State {
         };
         let is_tool_busy = |pending: &PendingCall| {
             !pending.is_asking()
+                && pending.wait.is_none()
                 && !has_nested_question(pending.call.id)
                 && agent.route(&pending.call.tool) == ToolRoute::Tool
                 && !self.is_delegated(pending.call.id)
@@ -190,7 +241,7 @@ impl State {
             || self.unchecked.any_being_checked()
             || self
                 .background
-                .running()
+                .live()
                 .any(|background| !background.keep_alive && !self.is_delegated(background.call.id))
             || self.children.iter().any(is_child_busy)
     }

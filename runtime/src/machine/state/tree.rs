@@ -5,7 +5,7 @@ use std::{iter, time::Duration};
 use super::{Child, PendingCall, Stage, State};
 use crate::{
     machine::{Approval, Target},
-    protocol::{CallId, ToolCall},
+    protocol::{CallId, RunId, ToolCall},
 };
 
 impl State {
@@ -65,17 +65,17 @@ impl State {
         self.pending_call_in_tree(call).is_some_and(|pending| pending.has_expired(now))
     }
 
-    /// Whether the run can do nothing but wait for an approval, its own or a sub-agent's.
+    /// Whether the run, with its sub-agents, can do nothing but wait for approvals and answers.
     pub fn is_waiting(&self) -> bool {
-        let is_child_waiting = |pending: &PendingCall| {
-            self.child(pending.call.id).is_some_and(|child| child.state.is_waiting())
+        let is_blocked = |pending: &PendingCall| {
+            pending.is_awaiting_approval()
+                || self.awaits_answer(pending)
+                || self.child(pending.call.id).is_some_and(|child| child.state.is_waiting())
         };
-        let needs_approval =
-            |pending: &PendingCall| pending.is_awaiting_approval() || is_child_waiting(pending);
 
         self.active_run().is_some()
-            && self.batch().iter().any(needs_approval)
-            && self.running_calls().all(is_child_waiting)
+            && self.batch().iter().any(is_blocked)
+            && self.running_calls().all(is_blocked)
             && !self.batch().iter().any(|pending| pending.awaits_hooks)
     }
 
@@ -84,10 +84,15 @@ impl State {
         self.any_foreground_call(&PendingCall::is_awaiting_approval)
     }
 
-    /// Whether ending the run would throw an approval away: one that is pending, or one that was
-    /// granted for a call that has not started.
+    /// Like [`Self::awaits_approval`], but a call that waits for an answer counts too.
+    pub(in crate::machine) fn awaits_reply(&self) -> bool {
+        self.awaits_approval() || self.any_foreground_call(&|pending| self.awaits_answer(pending))
+    }
+
+    /// Whether ending the run would throw an answer or an approval away: one that is pending, or an
+    /// approval that was granted for a call that has not started.
     pub(in crate::machine) fn holds_approval(&self) -> bool {
-        self.awaits_approval()
+        self.awaits_reply()
             || self.any_foreground_call(&|pending| {
                 // A call that was asked about may also have been allowed by an "always".
                 let was_approved =
@@ -104,6 +109,39 @@ impl State {
                 .is_some_and(|child| child.state.any_foreground_call(predicate))
         };
         self.batch().iter().any(predicate) || self.running_calls().any(holds_in_child)
+    }
+
+    /// Returns the run that one of this session's own calls belongs to, and the agent that made it.
+    pub fn origin_of(&self, call: CallId) -> Option<(RunId, Option<&str>)> {
+        let outermost = self.nested.outermost(call);
+        let Some(background) = self.background.find_running(outermost) else {
+            return Some((self.current_run()?, self.active_agent()));
+        };
+        let agent = background.deferred.as_ref().map_or(&self.active_agent, |call| &call.agent);
+        Some((background.run, agent.as_deref()))
+    }
+
+    /// Returns the runs that a call works for: this session's, and then those of the sub-agents
+    /// down to the call. Returns `None` if the call or one of those runs has been stopped.
+    pub(in crate::machine) fn runs_above(&self, call: CallId) -> Option<Vec<RunId>> {
+        let child = self.child_towards(Target::Call(call));
+        let own_call = child.and_then(|child| child.call).unwrap_or(call);
+        let is_live = match self.background.find_running(own_call) {
+            Some(background) => !background.is_cancelled,
+            None => self
+                .pending_call(own_call)
+                .is_some_and(|pending| pending.is_running() && !pending.is_cancelled),
+        };
+        let (run, _) = self.origin_of(own_call)?;
+        if !is_live || (self.current_run() == Some(run) && self.is_stopping()) {
+            return None;
+        }
+
+        let mut runs = vec![run];
+        if let Some(child) = child {
+            runs.extend(child.state.runs_above(call)?);
+        }
+        Some(runs)
     }
 
     pub(in crate::machine) fn children(&self) -> &[Child] {

@@ -20,7 +20,7 @@ use crate::{
         APPROVAL_EXPIRED, IN_BACKGROUND, NO_APPROVER, Nature, RememberedApproval, RememberedRule,
         Subject,
     },
-    protocol::{CallId, Decision, RunId, RunStatus, Sender, ToolCall},
+    protocol::{CallId, CallResult, CallStatus, Decision, RunStatus, Sender, ToolCall},
 };
 
 const MAX_ALLOW_RULES: usize = 256;
@@ -42,37 +42,49 @@ impl Machine<'_> {
         }
     }
 
-    /// Asks an approver about a call that has not started, or about a running call's `question`.
+    /// Asks an approver about a call that has not started.
     pub fn request_approval(
         &mut self,
         call: ToolCall,
         nature: Nature,
         modified_by: Option<ModifiedBy>,
-        question: Option<String>,
     ) {
-        let expires = self.approval_deadline(call.id);
-        let expires_in = expires.map(|expires| expires.saturating_sub(self.now));
+        let id = call.id;
+        let request = self.approval_request(call, nature, modified_by, None, Vec::new());
+        self.record_for_call(id, request);
+    }
+
+    /// Has an approver asked about a call or about a running call's `question`, and returns the fact
+    /// to record. The approver needs `roles` beside those that the rules name.
+    pub fn approval_request(
+        &mut self,
+        call: ToolCall,
+        nature: Nature,
+        modified_by: Option<ModifiedBy>,
+        question: Option<String>,
+        mut roles: Vec<String>,
+    ) -> EntryKind {
+        roles.extend(self.roles(&call));
+        roles.sort();
+        roles.dedup();
         self.emit(Effect::RequestApproval {
             call: call.clone(),
             question: question.clone(),
-            expires_in,
+            roles: roles.clone(),
         });
 
-        let roles = self.roles(&call);
+        let expires = self.approval_deadline(call.id);
         let footprint = self.footprint(call.id).filter(|footprint| footprint.is_of(&call));
         let footprint = footprint.map(|footprint| footprint.for_call(&call));
-        self.record_for_call(
-            call.id,
-            EntryKind::ApprovalRequested {
-                call,
-                nature,
-                modified_by,
-                question,
-                expires,
-                roles,
-                footprint,
-            },
-        );
+        EntryKind::ApprovalRequested {
+            call,
+            nature,
+            modified_by,
+            question,
+            expires,
+            roles,
+            footprint,
+        }
     }
 
     /// Returns the roles that a sender needs in order to approve a call.
@@ -94,12 +106,21 @@ impl Machine<'_> {
 
     /// Takes an approver's decision on a call.
     pub fn on_decision(&mut self, id: CallId, decision: Decision) -> Result<(), InputError> {
-        // A client can answer a call of its own tool with a halt, although no approval is pending.
-        if let Decision::Halt(message) = &decision
-            && self.state.pending_call(id).is_some_and(|pending| self.is_awaiting_client(pending))
-        {
-            self.halt_on_call(id, message.clone());
-            return Ok(());
+        // A question or a client's call can be answered in these ways too.
+        let is_question = self.open_question(id).is_some();
+        let is_client_call =
+            self.state.pending_call(id).is_some_and(|pending| self.is_awaiting_client(pending));
+        match &decision {
+            Decision::Halt(message) if is_question || is_client_call => {
+                self.halt_on_call(id, message.clone());
+                return Ok(());
+            }
+            Decision::Deny(message) if is_question => {
+                let text = format!("The user declined to answer. {message}");
+                self.finish_call(id, CallResult::new(CallStatus::Denied, text.trim_end()));
+                return Ok(());
+            }
+            _ => {}
         }
 
         let pending = self.awaiting_decision(id)?;
@@ -176,11 +197,11 @@ impl Machine<'_> {
                 self.allow_call(call, nature, pending.modified_by, approval)
             }
             CallVerdict::Ask(call, nature) => {
-                // A nested call takes its own fingerprints.
-                if self.state.nested.get(id).is_none() {
+                // A nested call takes its own fingerprints, and a deferred call has its own.
+                if self.state.nested.get(id).is_none() && !self.state.background.is_deferred(id) {
                     self.emit(Effect::Fingerprint(call.clone()));
                 }
-                self.request_approval(call, nature, pending.modified_by, None);
+                self.request_approval(call, nature, pending.modified_by);
             }
             CallVerdict::Deny(message) => self.deny_call(id, &message),
             CallVerdict::Halt(message) => self.halt_on_call(id, message),
@@ -209,11 +230,23 @@ impl Machine<'_> {
 
 /// Questions from calls that are already running.
 impl Machine<'_> {
-    pub fn on_question(&mut self, id: CallId, question: String) -> Result<(), InputError> {
+    pub fn on_question(
+        &mut self,
+        id: CallId,
+        question: String,
+        roles: Vec<String>,
+    ) -> Result<(), InputError> {
         match self.state.pending_call(id) {
             Some(pending) if pending.is_running() && self.state.active_run().is_some() => {
                 let call = pending.call.clone();
-                self.request_approval(call, pending.nature, pending.modified_by, Some(question));
+                let request = self.approval_request(
+                    call,
+                    pending.nature,
+                    pending.modified_by,
+                    Some(question),
+                    roles,
+                );
+                self.record_for_call(id, request);
                 Ok(())
             }
             _ => Err(InputError::RunEnding),
@@ -243,14 +276,13 @@ impl Machine<'_> {
         decision: Decision,
         sender: Sender,
     ) -> Result<(), InputError> {
-        let Some(run) = self.state.current_run() else { return self.on_decision(id, decision) };
         let Some(pending) = self.state.pending_call(id).filter(|pending| pending.is_asking())
         else {
             return self.on_decision(id, decision);
         };
 
         let approved = !matches!(decision, Decision::Deny(_) | Decision::Halt(_));
-        let roles = self.required_roles(&pending.call, &decision);
+        let roles = self.required_roles(pending, &decision);
         if approved && let Some(role) = roles.into_iter().find(|role| !sender.roles.contains(role))
         {
             return Err(InputError::MissingRole(role));
@@ -259,18 +291,23 @@ impl Machine<'_> {
         // The entry belongs before those that the decision leads to, but the decision may yet be
         // refused. It changes no state, so it can be inserted afterwards.
         let position = self.transition.entries.len();
-        let mut decided = EntryKind::Decided { call: id, by: sender.name, approved };
-        if let Some(nested) = self.state.nested.get(id) {
-            decided = EntryKind::Nested { parent: nested.parent, fact: decided.into() };
-        }
+        let decided =
+            self.fact_about(id, EntryKind::Decided { call: id, by: sender.name, approved });
         self.on_decision(id, decision)?;
-        self.transition.entries.insert(position, Entry::new(run, decided, self.now));
+        if let Some((run, decided)) = decided {
+            self.transition.entries.insert(position, Entry::new(run, decided, self.now));
+        }
         Ok(())
     }
 
     /// Returns the roles for the call as it is, and for the call as the decision would amend it.
-    fn required_roles(&self, call: &ToolCall, decision: &Decision) -> Vec<String> {
+    fn required_roles(&self, pending: &PendingCall, decision: &Decision) -> Vec<String> {
+        let call = &pending.call;
         let mut roles = self.roles(call);
+        // No rule has the role that a running tool has asked for.
+        if let Some(details) = pending.approval_details.as_ref().filter(|_| pending.is_running()) {
+            roles.extend(details.roles.iter().cloned());
+        }
         if let Decision::ApproveWith(arguments) = decision {
             let amended = call.with_arguments(arguments.clone().into());
             if let CallVerdict::Allow(coerced, _) | CallVerdict::Ask(coerced, _) =
@@ -294,12 +331,10 @@ impl Machine<'_> {
         by: Option<Sender>,
     ) -> Result<(), InputError> {
         let rule_entry = self.allow_rule_for(id, pattern)?;
-        let run = self.root_run_of(id);
-
         self.handle_input(Input::Decision { call: id, decision: Decision::Approve, by })?;
 
-        if let Some((run, rule_entry)) = run.zip(rule_entry) {
-            self.record_for(run, rule_entry);
+        if let Some(rule_entry) = rule_entry {
+            self.record_always(rule_entry);
         }
         self.allow_rules = self.state.allow_rules.clone();
         self.allow_covered_calls();
@@ -335,15 +370,6 @@ impl Machine<'_> {
             return Err(InputError::PatternMismatch);
         }
         Ok(Some(EntryKind::AllowRuleAdded(Box::new(approval))))
-    }
-
-    /// Returns the run to record a rule under. Between runs, the call can only be a background
-    /// sub-agent's, so this is the run that started that sub-agent.
-    fn root_run_of(&self, call: CallId) -> Option<RunId> {
-        self.state.current_run().or_else(|| {
-            let delegated_call = self.route_to_child(Target::Call(call))?;
-            Some(self.state.background.find_running(delegated_call)?.run)
-        })
     }
 
     /// Allows the waiting calls, of this session and its descendants, that the rules now cover.

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     journal::EntryKind,
     machine::{Effect, Machine, Target, state::BackgroundCall},
-    protocol::{CallId, CallResult, CallStatus, RunStatus},
+    protocol::{CallId, CallResult, CallStatus, CancelReason, Decision, RunStatus},
     text::truncate::cut,
 };
 
@@ -52,6 +52,7 @@ impl Machine<'_> {
         for call in self.state.background.running_ids() {
             self.in_child(call, |child| child.advance());
         }
+        self.start_deferred_calls();
         self.start_nested_calls();
         self.start_tool_requests();
         self.check_results();
@@ -62,6 +63,9 @@ impl Machine<'_> {
         let Some(background) = self.state.background.find_running(call) else { return };
         let run = background.run;
         let was_cancelled = background.is_cancelled;
+        if !background.has_started() {
+            self.emit(Effect::ResolveApproval { call, decision: Decision::Deny(String::new()) });
+        }
         self.close_nested_calls(call);
 
         if self.is_recovering {
@@ -96,11 +100,18 @@ impl Machine<'_> {
     pub fn halt_from_background(&mut self, message: String) {
         self.stop_run(RunStatus::Halted, message);
         self.cancel_all_background_calls();
+        self.withdraw_all_schedules();
+        self.hold_inbox();
     }
 
     pub fn cancel_background_call(&mut self, call: CallId) {
         let Some(background) = self.state.background.find_running(call) else { return };
         if background.is_cancelled {
+            return;
+        }
+
+        if !background.has_started() {
+            self.on_background_call_ended(call, CallResult::never_started(CancelReason::Cancelled));
             return;
         }
 
@@ -118,11 +129,26 @@ impl Machine<'_> {
         }
     }
 
+    /// Cancels all background calls but those that only wait for approval, which the store keeps.
+    pub fn cancel_live_background_calls(&mut self) {
+        let live = self.state.background.live();
+        let calls: Vec<_> = live.map(|background| background.call.id).collect();
+        for call in calls {
+            self.cancel_background_call(call);
+        }
+    }
+
     /// Cancels the background calls that the current run made, except those that are kept alive.
     pub fn cancel_background_calls_of_run(&mut self) {
         let run = self.state.current_run();
-        let ends_with_run =
-            |background: &&BackgroundCall| Some(background.run) == run && !background.keep_alive;
+        // A pending approval outlasts a failure or a limit, as the run's schedules do.
+        let is_cancelled =
+            self.state.stopping().is_some_and(|stopping| stopping.status == RunStatus::Cancelled);
+        let ends_with_run = |background: &&BackgroundCall| {
+            Some(background.run) == run
+                && !background.keep_alive
+                && (is_cancelled || background.has_started())
+        };
 
         let running = self.state.background.running();
         let calls: Vec<_> =
@@ -132,10 +158,11 @@ impl Machine<'_> {
         }
     }
 
-    /// Ends all background calls as interrupted, because the process that ran them is gone.
+    /// Ends the background calls that had started as interrupted, because the process that ran them is gone.
     pub fn interrupt_background_calls(&mut self) {
         self.is_recovering = true;
-        for call in self.state.background.running_ids() {
+        let started = self.state.background.running().filter(|background| background.has_started());
+        for call in started.map(|background| background.call.id).collect::<Vec<_>>() {
             self.in_child(call, |child| child.abandon_run_and_queue());
             self.on_background_call_ended(call, CallResult::interrupted());
         }

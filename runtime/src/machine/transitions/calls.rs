@@ -129,10 +129,15 @@ impl Machine<'_> {
         }
     }
 
-    /// Returns a nested call's own reviewer, and otherwise the active agent.
+    /// Returns a nested call's own reviewer, and otherwise the agent that made the call.
     pub fn reviewer(&self, call: CallId) -> &dyn CallReviewer {
-        match self.state.nested.get(call).and_then(|nested| nested.reviewer.as_deref()) {
-            Some(reviewer) => reviewer,
+        if let Some(reviewer) =
+            self.state.nested.get(call).and_then(|nested| nested.reviewer.as_deref())
+        {
+            return reviewer;
+        }
+        match self.state.background.deferred(call) {
+            Some(deferred) => self.initial_agent.handoff_target_or_self(deferred.agent.as_deref()),
             None => self.agent(),
         }
     }
@@ -144,9 +149,10 @@ impl Machine<'_> {
                 let allowed = EntryKind::Allowed { call, nature, modified_by, approved: false };
                 self.record_for_call(id, allowed);
             }
-            CallVerdict::Ask(call, nature) => {
-                self.request_approval(call, nature, modified_by, None)
+            CallVerdict::Ask(call, nature) if self.defers(&call, nature) => {
+                self.defer(call, nature, modified_by)
             }
+            CallVerdict::Ask(call, nature) => self.request_approval(call, nature, modified_by),
             CallVerdict::Deny(message) => self.deny_call(id, &message),
             CallVerdict::Halt(message) => {
                 self.finish_call(id, CallResult::new(CallStatus::Halted, message))
@@ -263,25 +269,30 @@ fn must_wait_for(later: &PendingCall, earlier: &PendingCall) -> bool {
 impl Machine<'_> {
     /// Takes the result of a call whose work is over.
     pub fn on_call_ended(&mut self, id: CallId, mut result: CallResult) {
-        if self.state.background.is_running(id) {
-            self.on_background_call_ended(id, result);
-            return;
-        }
-
         // The transcript shows the model's own arguments, so the result must say if others ran.
         if let Some(pending) = self.state.pending_call(id)
             && pending.modified_by.is_some()
+            && !pending.is_done()
             && self.state.nested.get(id).is_none()
         {
             result.output = note_amended_arguments(&pending.call.arguments, &result.output).into();
         }
-        self.finish_call(id, result);
+
+        if self.state.background.is_running(id) {
+            self.on_background_call_ended(id, result);
+        } else {
+            self.finish_call(id, result);
+        }
     }
 
     /// Records a call's result. Every result passes through here, and a second one is ignored.
     pub fn finish_call(&mut self, id: CallId, mut result: CallResult) {
         if self.state.nested.get(id).is_some() {
             self.finish_nested_call(id, result);
+            return;
+        }
+        if self.state.background.is_deferred(id) {
+            self.on_background_call_ended(id, result);
             return;
         }
 
@@ -365,8 +376,13 @@ impl Machine<'_> {
     /// Finishes a call as halted, and halts the run.
     pub fn halt_on_call(&mut self, id: CallId, message: String) {
         let outermost = self.state.nested.outermost(id);
+        let is_deferred = self.state.background.is_deferred(id);
         self.finish_call(id, CallResult::new(CallStatus::Halted, message.as_str()));
-        self.halt_from(outermost, message);
+        if is_deferred {
+            self.halt_from_background(message);
+        } else {
+            self.halt_from(outermost, message);
+        }
     }
 
     /// Halts the run for a call that is still running. The call's result comes later.
@@ -404,16 +420,8 @@ impl Machine<'_> {
             self.stop_child(id);
         } else if !pending.is_running() {
             self.finish_call(id, CallResult::never_started(CancelReason::Cancelled));
-        } else if !pending.is_cancelled {
-            // The result comes when the call's work has really ended.
-            self.record_for_call(id, EntryKind::CallCancelled(id));
-            let live_run = match self.state.nested.get(id) {
-                Some(nested) => nested.reviewer.is_some().then_some(nested.run),
-                None => self.state.current_run().filter(|_| !self.state.is_interrupted()),
-            };
-            if let Some(run) = live_run {
-                self.emit(Effect::CancelCall(run, id));
-            }
+        } else {
+            self.stop_running_call(&pending.clone(), CancelReason::Cancelled);
         }
         Ok(())
     }
@@ -432,7 +440,7 @@ impl Machine<'_> {
             .state
             .batch()
             .iter()
-            .filter(|pending| !pending.is_running())
+            .filter(|pending| !pending.is_running() && !pending.is_done())
             .map(|pending| pending.call.id)
             .collect();
         for id in unstarted {

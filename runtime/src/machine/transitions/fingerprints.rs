@@ -13,7 +13,9 @@ const MAX_LATER_CALLS: usize = 32;
 impl Machine<'_> {
     /// Records fingerprints, in place of any that are known of the same things.
     pub fn record_fingerprints(&mut self, call: CallId, fingerprints: Fingerprints) {
-        if !fingerprints.is_empty() && self.state.pending_call(call).is_some() {
+        let is_in_batch =
+            self.state.pending_call(call).is_some() && !self.state.background.is_deferred(call);
+        if !fingerprints.is_empty() && is_in_batch {
             self.record(EntryKind::Fingerprinted(fingerprints));
         }
     }

@@ -1,5 +1,5 @@
 //! Waiting for the hooks on what has not passed them on its way into the machine: arguments that
-//! an approver has amended, and the results of clients and sub-agents.
+//! an approver has amended, and the results of sub-agents and of calls that have waited.
 
 use crate::{
     machine::{Effect, HookVerdict, Machine},
@@ -14,7 +14,9 @@ impl Machine<'_> {
         {
             pending.awaits_hooks = true;
             let call = pending.call.clone();
-            self.emit_for_run(|run| Effect::CheckAmendment(run, call));
+            if let Some((run, _)) = self.state.origin_of(id) {
+                self.emit(Effect::CheckAmendment(run, call));
+            }
         }
     }
 

@@ -4,9 +4,9 @@
 //! still knows how the calls ended, and those results are written first once the store works.
 
 use crate::{
-    journal::{Entry, EntryKind},
+    journal::{Entry, EntryKind, EnvelopeKey},
     machine::{Machine, Target, state::PendingCall},
-    protocol::{CallId, CallResult, RunId, RunStatus},
+    protocol::{CallId, CallResult, MessageId, RunId, RunStatus, UnscheduleReason},
 };
 
 /// What happened while the store took no writes, and must not be forgotten.
@@ -18,6 +18,12 @@ pub(crate) struct Unwritten {
     pub withdrawn: Vec<RunId>,
     /// A cancel or a halt has dropped all the queued prompts.
     pub drops_queue: bool,
+    /// The schedules that a cancel or a halt has withdrawn.
+    withdrawn_schedules: Vec<String>,
+    /// The messages that a stop has called back.
+    recalled: Vec<MessageId>,
+    /// A cancel or a halt has held the inbox.
+    holds_inbox: bool,
     /// The results of the calls that ran.
     results: Vec<(CallId, CallResult)>,
     /// The messages of the halts that calls raised. A call's result may have another text, because
@@ -38,6 +44,13 @@ impl Unwritten {
         match entry.kind() {
             EntryKind::Withdrawn => self.withdrawn.push(entry.run()),
             EntryKind::Stopping { drops_queue: true, .. } => self.drops_queue = true,
+            EntryKind::Unscheduled { id, reason: UnscheduleReason::Withdrawn } => {
+                self.withdrawn_schedules.push(id.clone())
+            }
+            EntryKind::Posted(envelope) if envelope.key() == EnvelopeKey::Recall(envelope.id) => {
+                self.recalled.push(envelope.id)
+            }
+            EntryKind::InboxHeld => self.holds_inbox = true,
             fact => self.add_result(fact),
         }
     }
@@ -76,8 +89,8 @@ impl Unwritten {
 }
 
 impl Machine<'_> {
-    /// Gives the calls their results, and ends the run as failed. A run with a pending approval is
-    /// left to wait for it.
+    /// Gives the calls their results, and ends the run as failed. A run that waits for an approval
+    /// or an answer is left to wait.
     pub fn recover_from_outage(&mut self, unwritten: &Unwritten) {
         for (call, result) in &unwritten.results {
             self.restore_result(*call, result.clone(), unwritten);
@@ -94,9 +107,27 @@ impl Machine<'_> {
             self.drop_queue();
         }
 
-        if !self.state.awaits_approval() {
+        let goes_on = self.state.awaits_reply();
+        if !goes_on {
             self.stop_run(RunStatus::Failed, unwritten.store_error.clone());
+        }
+        self.restore_withdrawals(unwritten);
+        if !goes_on {
             self.abandon_run();
+        }
+    }
+
+    /// Withdraws again what a cancel or a halt has withdrawn.
+    fn restore_withdrawals(&mut self, unwritten: &Unwritten) {
+        self.end_schedules(UnscheduleReason::Withdrawn, |record| {
+            unwritten.withdrawn_schedules.contains(&record.schedule.id)
+        });
+        // The failure itself cancelled the calls that wait, and those go on waiting.
+        self.recall_messages(|outgoing| {
+            outgoing.message.call.is_none() && unwritten.recalled.contains(&outgoing.message.id)
+        });
+        if unwritten.holds_inbox {
+            self.hold_inbox();
         }
     }
 

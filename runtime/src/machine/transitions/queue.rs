@@ -43,16 +43,17 @@ impl Machine<'_> {
         check_message(&message, waiting)?;
 
         self.record(EntryKind::Steered(message));
+        self.call_off_reminders();
         Ok(())
     }
 
     /// Adds the host's messages to the transcript, which is possible only between runs.
-    pub fn import(&mut self, entry_id: RunId, messages: Vec<Message>) -> Result<(), InputError> {
+    pub fn import(&mut self, messages: Vec<Message>) -> Result<(), InputError> {
         if self.state.current_run().is_some() {
             return Err(InputError::SessionBusy);
         }
 
-        self.record_for(entry_id, EntryKind::Imported(messages));
+        self.record_for(RunId::NONE, EntryKind::Imported(messages));
         Ok(())
     }
 

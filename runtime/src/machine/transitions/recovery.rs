@@ -4,7 +4,7 @@
 //! that safe, and otherwise gets the result `unknown`.
 
 use crate::{
-    journal::EntryKind,
+    journal::{EntryKind, Wait},
     machine::{
         Approval, CallVerdict, Effect, Machine,
         state::{PendingCall, Stage},
@@ -17,7 +17,7 @@ use crate::{
 const MAX_STARTS: u32 = 3;
 
 impl Machine<'_> {
-    /// Releases the callers of a run that only waits for approval, and of the prompts behind it.
+    /// Releases the callers of a run that only waits, and of the prompts behind it.
     /// The run and the prompts stay in the journal, to be resumed later.
     pub fn suspend(&mut self) {
         if !self.state.is_waiting() || self.state.is_interrupted() {
@@ -25,7 +25,8 @@ impl Machine<'_> {
         }
         let Some(run) = self.state.run() else { return };
 
-        let waiting = Outcome::new(RunStatus::Waiting, "The run waits for approval.".into());
+        let awaited = if self.state.awaits_approval() { "approval" } else { "an answer" };
+        let waiting = Outcome::new(RunStatus::Waiting, format!("The run waits for {awaited}."));
         let outcome = Outcome { usage: run.usage, ..waiting.clone() };
         self.emit(Effect::Finish(run.id, outcome.clone()));
         for queued in self.state.queue() {
@@ -36,11 +37,12 @@ impl Machine<'_> {
 
     /// Records what was lost when the session left memory: background calls, transactions, and
     /// whatever else its tools' instances held.
-    pub fn on_reloaded(&mut self, entry_id: RunId) {
+    pub fn on_reloaded(&mut self) {
         self.interrupt_background_calls();
+        self.recover_deferred_calls();
         self.report_lost_transactions("because the session was restarted");
         if self.state.has_tool_state() {
-            self.record_for(entry_id, EntryKind::ToolStateLost);
+            self.record_for(RunId::NONE, EntryKind::ToolStateLost);
         }
     }
 
@@ -57,9 +59,12 @@ impl Machine<'_> {
     /// Resumes the interrupted run, or starts the first queued prompt if no run was open.
     pub fn resume_interrupted(&mut self) {
         let Some(run) = self.state.runs().next() else { return };
-        let is_open = self.state.current_run().is_some();
-        self.record_for(run, if is_open { EntryKind::Resumed } else { EntryKind::RunStarted });
-        self.emit(Effect::StartTimer(run));
+        if self.state.current_run().is_none() {
+            self.start_prompted_run(run);
+            return;
+        }
+        self.record(EntryKind::Resumed);
+        self.start_time_limit();
         self.recover_batch();
     }
 
@@ -92,12 +97,19 @@ impl Machine<'_> {
         }
     }
 
-    /// Recovers a call that was running: waits for its client again, repeats it, or gives up on it.
+    /// Recovers a call that was running: goes on waiting, repeats it, or gives up on it.
     fn recover_started(&mut self, pending: &PendingCall) {
         let is_still_wanted = !pending.is_cancelled && self.state.active_run().is_some();
-        if is_still_wanted && self.is_awaiting_client(pending) {
-            self.await_client(pending);
-            return;
+        match self.state.wait_of(pending) {
+            Some(Wait::Message { .. }) => return,
+            // Whoever resumes the run may not have seen the question.
+            Some(question @ Wait::Question(_)) if is_still_wanted => {
+                return self.begin_wait(pending.call.id, question.clone());
+            }
+            _ if is_still_wanted && self.is_awaiting_client(pending) => {
+                return self.await_client(pending);
+            }
+            _ => {}
         }
         self.close_nested_calls(pending.call.id);
 
@@ -133,7 +145,11 @@ impl Machine<'_> {
     /// Ends an interrupted run at once, since none of its work is left to wait for. The run counts
     /// as cancelled, unless it was already stopping for another reason.
     pub fn abandon_run(&mut self) {
-        self.stop_run(RunStatus::Cancelled, String::new());
+        if self.state.is_stopping() {
+            self.cancel_work();
+        } else {
+            self.stop_run(RunStatus::Cancelled, String::new());
+        }
         for call in self.state.delegated_calls() {
             self.abandon_child(call);
         }
@@ -143,9 +159,18 @@ impl Machine<'_> {
             self.finish_call(call, CallResult::interrupted());
         }
 
+        self.settle_messages();
         if let Some(outcome) = self.state.run().and_then(|run| self.final_outcome(run)) {
             self.finish_run(outcome);
         }
+    }
+
+    /// Ends all the work of a session that nothing is running.
+    pub fn abandon_all(&mut self) {
+        self.interrupt_background_calls();
+        self.cancel_all_background_calls();
+        self.cancel_all();
+        self.abandon_run();
     }
 
     /// Abandons a sub-agent's run, and also drops a task that it had not begun.

@@ -24,12 +24,14 @@ impl Machine<'_> {
     /// Does whatever comes next, until the session is idle or has to wait for an input. The steps
     /// below say so by returning [`ControlFlow::Break`].
     pub fn advance(&mut self) {
+        self.expire();
         loop {
             self.start_ready_calls();
+            self.start_deferred_calls();
 
             // A child's end gives its call a result, which may let other calls start.
             let has_child_finished = self.advance_children();
-            if has_child_finished {
+            if has_child_finished || self.settle_messages() {
                 continue;
             }
             self.start_nested_calls();
@@ -52,13 +54,21 @@ impl Machine<'_> {
     /// Starts a run for the first queued prompt, or else for a background call that has ended.
     fn start_next_run(&mut self) -> ControlFlow<()> {
         if let Some(queued) = self.state.queue().front() {
-            self.record_for(queued.run, EntryKind::RunStarted);
+            self.start_prompted_run(queued.run);
         } else if let Some(call) = self.state.background.wake_trigger {
+            self.take_held_items(RunId::woken_by(call));
             self.record_for(RunId::woken_by(call), EntryKind::Woken);
         } else {
             return ControlFlow::Break(());
         }
         ControlFlow::Continue(())
+    }
+
+    /// Starts the run of the first queued prompt.
+    pub fn start_prompted_run(&mut self, run: RunId) {
+        self.take_held_items(run);
+        self.record_for(run, EntryKind::RunStarted);
+        self.call_off_reminders();
     }
 
     /// Once the current run has no work in flight, makes its next request or finishes it.
@@ -88,10 +98,11 @@ impl Machine<'_> {
     }
 
     fn has_work_in_flight(&self, run: &Run) -> bool {
-        // A stopping run also waits for the end of the background calls that were cancelled.
-        let awaits_background_calls = run.stopping.is_some()
-            && self.state.background.running().any(|background| background.is_cancelled);
-        run.phase == Phase::Requesting || !run.batch.is_empty() || awaits_background_calls
+        // A stopping run also waits for the background calls and the messages that it has stopped.
+        let is_cleaning_up = run.stopping.is_some()
+            && (self.state.background.running().any(|background| background.is_cancelled)
+                || self.awaits_recalls(run.id));
+        run.phase == Phase::Requesting || !run.batch.is_empty() || is_cleaning_up
     }
 
     /// Has the transcript sent to the model, unless it must wait for a pause, for the requests that
@@ -108,6 +119,7 @@ impl Machine<'_> {
 
         self.emit_for_run(Effect::Request);
         self.record(EntryKind::Requested);
+        self.start_time_limit();
         ControlFlow::Continue(())
     }
 
@@ -249,9 +261,16 @@ impl Machine<'_> {
         let outcome = Outcome {
             usage: run.usage,
             unsent: run.unsent.iter().map(Message::text).collect(),
+            withdrawn: run.withdrawn.clone(),
+            not_recalled: if run.stopping.is_some() {
+                self.not_recalled(run.id)
+            } else {
+                Vec::new()
+            },
             ..outcome
         };
         self.emit(Effect::Finish(run.id, outcome.clone()));
+        self.answer_sender(&outcome);
         self.record(EntryKind::RunFinished(Box::new(outcome)));
     }
 }
@@ -261,18 +280,41 @@ impl Machine<'_> {
     /// Cancels all the work of the current run. The run finishes when that work has ended, with the
     /// status and text of the first stop.
     ///
-    /// A halt also drops the queued prompts. After any other stop they keep their turn.
+    /// A cancel or a halt also holds the inbox, so that nothing which has come already starts a run.
     pub fn stop_run(&mut self, status: RunStatus, text: String) {
+        if self.state.current_run().is_some() {
+            self.stop_run_alone(status, text);
+            if matches!(status, RunStatus::Cancelled | RunStatus::Halted) {
+                self.hold_inbox();
+            }
+        }
+    }
+
+    /// Like [`Self::stop_run`], but leaves the inbox as it is.
+    ///
+    /// A cancel or a halt withdraws the run's schedules and messages. A halt also withdraws the
+    /// schedules of earlier runs, and drops the queued prompts.
+    pub fn stop_run_alone(&mut self, status: RunStatus, text: String) {
         let Some(run) = self.state.current_run() else { return };
         if !self.state.is_stopping() {
             self.record(EntryKind::Stopping { status, text, drops_queue: false });
         }
         if status == RunStatus::Halted {
             self.drop_queue();
+            self.withdraw_all_schedules();
         }
+        if matches!(status, RunStatus::Cancelled | RunStatus::Halted) {
+            self.withdraw_plans_of(run);
+        }
+        self.cancel_work();
+    }
 
+    /// Cancels whatever a stopping run has in progress.
+    pub fn cancel_work(&mut self) {
+        let Some(run) = self.state.current_run() else { return };
         self.emit(Effect::CancelRun(run, self.stop_reason()));
         self.finish_unstarted_calls();
+        self.stop_waiting_calls();
         self.stop_foreground_children();
         if self.stop_reason() == CancelReason::Halted {
             self.cancel_all_background_calls();

@@ -41,7 +41,7 @@ impl Machine<'_> {
 
         let queued = self.in_child(call.id, |child| {
             // The child's tools were closed at the end of its last run, if it has had one.
-            child.on_reloaded(run);
+            child.on_reloaded();
             child.queue_prompt(run, task.text.into(), OnInterrupted::End)
         });
         if let Some(Err(error)) = queued {
@@ -137,7 +137,7 @@ impl Machine<'_> {
         {
             self.emit_start_sub_agent(call.id, run);
             self.in_child(call.id, |child| {
-                child.on_reloaded(run);
+                child.on_reloaded();
                 child.resume_interrupted();
             });
         } else {
@@ -212,6 +212,14 @@ impl Machine<'_> {
         Some(output)
     }
 
+    /// Runs `work` on the machine of the session, this one or a descendant, that has made `call`.
+    pub fn in_owner_of(&mut self, call: CallId, work: &dyn Fn(&mut Machine<'_>)) {
+        match self.route_to_child(Target::Call(call)) {
+            Some(delegated) => _ = self.in_child(delegated, |child| child.in_owner_of(call, work)),
+            None => work(self),
+        }
+    }
+
     /// Adds a child's transition to this one. The child has already applied its entries to its own
     /// state, so the parent applies only its share of them.
     fn adopt_transition(
@@ -224,8 +232,19 @@ impl Machine<'_> {
         for entry in transition.entries {
             self.state.apply_from_child(&entry);
             self.charge_ancestors(entry.kind());
+            let stopped_run = stopped_run(&entry);
             let wrapped = EntryKind::Child { call, session, entry };
             self.transition.entries.push(Entry::new(parent_run, wrapped, self.now));
+
+            // A crash, a failure or a limit cancels children too, but what they have set up stays.
+            let keeps_plans = self.state.stopping().is_some_and(|stopping| {
+                matches!(stopping.status, RunStatus::Failed | RunStatus::Limit)
+            });
+            match stopped_run {
+                Some(run) if keeps_plans || self.is_recovering => self.recall_awaited_messages(run),
+                Some(run) => self.withdraw_plans_of(run),
+                None => {}
+            }
         }
         self.transition.effects.extend(transition.effects);
     }
@@ -248,6 +267,17 @@ impl Machine<'_> {
         } else if self.state.active_run().is_some() {
             self.stop_run(RunStatus::Halted, message);
         }
+    }
+}
+
+/// Returns the run of a descendant that this entry cancels or halts, if it does.
+fn stopped_run(entry: &Entry) -> Option<RunId> {
+    match entry.kind() {
+        EntryKind::Child { entry, .. } => stopped_run(entry),
+        EntryKind::Stopping { status: RunStatus::Cancelled | RunStatus::Halted, .. } => {
+            Some(entry.run())
+        }
+        _ => None,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, Ordering},
+    atomic::{AtomicBool, AtomicU32, Ordering},
 };
 
 use futures::future::BoxFuture;
@@ -12,19 +12,21 @@ use tracing::Span;
 
 use crate::{
     context::{CancelScope, OutputListener},
+    error::Error,
     hook::HookContext,
-    machine::Input,
+    machine::{Input, NewWait, Plan},
     pipeline::{ApprovalMode, NestedRequest, Policy, SessionCall},
     policy::{DynApprover, Fingerprints, IN_BACKGROUND, NO_APPROVER},
     protocol::{
-        ApprovalRequest, CallId, CallResult, Charge, Chunk, Decision, Event, EventKind, RequestId,
-        ToolCall,
+        ApprovalRequest, CallId, CallResult, Charge, Chunk, Decision, Event, EventKind, MessageId,
+        RequestId, Schedule, ToolCall,
     },
     session::{
         event_bus::EventBus,
-        messages::{SessionAddr, SessionMsg},
+        messages::{HandleMsg, SessionAddr, SessionMsg},
         run_address::RunAddress,
     },
+    store::DynStore,
     telemetry,
     text::truncate::Excerpt,
     tool::{DispatchedCall, DynTool, Invocation, Reporter},
@@ -35,18 +37,42 @@ pub(super) struct CallBridge {
     pub policy: Policy,
     pub addr: SessionAddr,
     pub event_bus: Arc<EventBus>,
+    pub store: Arc<dyn DynStore>,
     pub address: RunAddress,
     pub call: ToolCall,
     /// The call whose tool has made this one, if this one is nested.
     pub caller: Option<CallId>,
     pub cancel_scope: CancelScope,
-    /// Set once the result has been sent. A tool may keep its context, but no output may follow.
-    pub has_ended: AtomicBool,
-    /// Allows one open question at a time, because an answer names only the call.
-    pub question_lock: tokio::sync::Mutex<()>,
+    pub progress: CallProgress,
     /// The output so far, for the model to read. Only a background call and the calls that it
     /// makes have this.
     pub background_output: Option<Arc<Mutex<Excerpt>>>,
+}
+
+/// What changes while a call runs.
+#[derive(Default)]
+pub(super) struct CallProgress {
+    /// Set once the result has been sent. A tool may keep its context, but no output may follow.
+    has_ended: AtomicBool,
+    /// Allows one open question at a time, because an answer names only the call.
+    question_lock: tokio::sync::Mutex<()>,
+    /// How many ids for plans the call has taken.
+    plan_ids: AtomicU32,
+    /// What the call is to wait for when its tool has returned.
+    wait: Mutex<Option<NewWait>>,
+}
+
+impl CallBridge {
+    /// Sends the message that ends the call's task, unless one has been sent already.
+    fn end_with(&self, message: impl FnOnce(CallId, CancelScope) -> SessionMsg) {
+        if !self.progress.has_ended.swap(true, Ordering::AcqRel) {
+            self.addr.send(message(self.call.id, self.cancel_scope.clone()));
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        self.progress.has_ended.load(Ordering::Acquire)
+    }
 }
 
 impl SessionCall for CallBridge {
@@ -55,12 +81,12 @@ impl SessionCall for CallBridge {
             policy: request.reviewer.policy.clone(),
             addr: self.addr.clone(),
             event_bus: self.event_bus.clone(),
+            store: self.store.clone(),
             address: self.address,
             call: request.call.masked(),
             caller: Some(self.call.id),
             cancel_scope: request.env.cancel_scope.clone(),
-            has_ended: AtomicBool::new(false),
-            question_lock: tokio::sync::Mutex::new(()),
+            progress: CallProgress::default(),
             background_output: self.background_output.clone(),
         });
         self.addr.send(SessionMsg::NestedCall { parent: self.call.id, request: Box::new(request) });
@@ -77,16 +103,46 @@ impl SessionCall for CallBridge {
         self.addr.send(SessionMsg::ToolRequestEnded { id, call: self.call.id, charge });
     }
 
+    fn next_plan_id(&self) -> MessageId {
+        self.call.id.plan_id(self.progress.plan_ids.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn plan(&self, plan: Plan) -> oneshot::Receiver<Result<Option<Schedule>, Error>> {
+        let (reply, receiver) = oneshot::channel();
+        self.addr.send(SessionMsg::FromHandle(HandleMsg::Plan(self.call.id, plan.into(), reply)));
+        receiver
+    }
+
+    fn schedules(&self) -> oneshot::Receiver<Result<Vec<Schedule>, Error>> {
+        let (reply, receiver) = oneshot::channel();
+        self.addr.send(SessionMsg::FromHandle(HandleMsg::Schedules(reply)));
+        receiver
+    }
+
+    fn wait_for(&self, wait: NewWait) -> Result<(), &'static str> {
+        let mut current = self.progress.wait.lock();
+        if self.caller.is_some() {
+            Err("a call that a tool makes cannot wait for an answer; let the model make it")
+        } else if self.background_output.is_some() {
+            Err("a background call cannot wait for an answer; make it in the foreground")
+        } else if current.is_some() {
+            Err("a call can wait for only one answer; make a call for each")
+        } else {
+            *current = Some(wait);
+            Ok(())
+        }
+    }
+
+    fn store(&self) -> Arc<dyn DynStore> {
+        self.store.clone()
+    }
+
     fn halt(&self, message: &str) {
         self.addr.send(SessionMsg::Input(Input::Halted(self.call.id, message.into())));
     }
 
-    /// Sends the result, unless one has been sent already.
     fn finish(&self, result: CallResult) {
-        if !self.has_ended.swap(true, Ordering::AcqRel) {
-            let cancel_scope = self.cancel_scope.clone();
-            self.addr.send(SessionMsg::CallFinished { call: self.call.id, result, cancel_scope });
-        }
+        self.end_with(|call, cancel_scope| SessionMsg::CallFinished { call, result, cancel_scope });
     }
 }
 
@@ -98,7 +154,7 @@ impl OutputListener for CallBridge {
             output.lock().push(text);
         }
 
-        if !self.has_ended.load(Ordering::Acquire) && !self.policy.without_deltas() {
+        if !self.has_ended() && !self.policy.without_deltas() {
             let event = self.address.event(EventKind::CallOutput { call: self.call.id, chunk });
             let parent = self.caller.or(event.parent);
             let event = Event { parent, nested: self.caller.is_some(), ..event };
@@ -112,18 +168,19 @@ impl DynApprover for CallBridge {
         Box::pin(async move {
             match self.policy.approvals() {
                 ApprovalMode::Nobody => return Decision::Deny(NO_APPROVER.into()),
-                ApprovalMode::AllApproved => return Decision::Approve,
-                ApprovalMode::Commands | ApprovalMode::Approver(_) => {}
+                ApprovalMode::AllApproved if request.roles.is_empty() => return Decision::Approve,
+                ApprovalMode::AllApproved | ApprovalMode::Commands | ApprovalMode::Approver(_) => {}
             }
             if self.background_output.is_some() {
                 return Decision::Deny(IN_BACKGROUND.into());
             }
 
             let question = request.question.unwrap_or_default();
-            let _lock = self.question_lock.lock().await;
+            let _lock = self.progress.question_lock.lock().await;
             let _question_guard = QuestionGuard { bridge: self };
             let (answer, answered) = oneshot::channel();
-            self.addr.send(SessionMsg::QuestionAsked { call: self.call.id, question, answer });
+            let (call, roles) = (self.call.id, request.roles);
+            self.addr.send(SessionMsg::QuestionAsked { call, question, roles, answer });
             answered.await.unwrap_or_else(|_| Decision::Deny("The run is ending.".into()))
         })
     }
@@ -185,7 +242,16 @@ impl Reporter for ResultSender {
     }
 
     fn on_result(self: Box<Self>, result: CallResult) {
-        if self.bridge.policy.has_hooks() && result.has_started() {
+        // The session learns of an open transaction only from a result, so that one is kept.
+        let wait = self.bridge.progress.wait.lock().take();
+        if let Some(wait) = wait.filter(|_| result.is_ok() && result.transaction().is_none()) {
+            telemetry::end_call(&self.span, &result, self.trace_content);
+            self.bridge.end_with(|call, cancel_scope| SessionMsg::CallWaits {
+                call,
+                wait,
+                cancel_scope,
+            });
+        } else if self.bridge.policy.has_hooks() && result.has_started() {
             tokio::spawn(self.send_after_hooks(result));
         } else {
             self.send(result);
@@ -195,7 +261,7 @@ impl Reporter for ResultSender {
 
 impl Drop for ResultSender {
     fn drop(&mut self) {
-        if !self.bridge.has_ended.load(Ordering::Acquire) {
+        if !self.bridge.has_ended() {
             self.send(CallResult::lost());
         }
     }

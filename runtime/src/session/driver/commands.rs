@@ -7,22 +7,24 @@ use tokio::sync::oneshot;
 use super::{
     Driver,
     effects::LiveRun,
-    inbox::{Addressee, IncomingPrompt, Origin},
+    hook_queue::{Destination, IncomingPrompt, Origin},
 };
 use crate::{
     context::Extensions,
     error::Error,
     journal::Receipt,
-    machine::{CallStage, Input, OpenCall, Target},
+    machine::{CallStage, Input, OpenCall, Plan, Target},
     model::DynModel,
     policy::APPROVAL_EXPIRED,
-    protocol::{CallId, CallResult, Command, Decision, Message, Part, Role, RunId, Sender},
+    protocol::{
+        CallId, CallResult, Command, Decision, Message, Part, Role, RunId, Schedule, Sender,
+    },
     session::{
         messages::{HandleMsg, ReplyTx, RunParts},
         run_address::RunAddress,
     },
-    sys::clock,
     telemetry,
+    text::secret::masked,
     transcript::pairing,
 };
 
@@ -50,7 +52,7 @@ impl Driver {
             HandleMsg::Run { run, prompt, cancel_scope, values, waiter } => {
                 self.receive_prompt(IncomingPrompt {
                     message: prompt,
-                    addressee: Addressee::NewRun,
+                    destination: Destination::NewRun,
                     new_run: run,
                     values,
                     origin: Origin::Run { cancel_scope, waiter },
@@ -96,12 +98,33 @@ impl Driver {
                 self.status_waiters.retain(|waiter| !waiter.reply.is_closed());
                 self.status_waiters.push(waiter);
             }
+            HandleMsg::Schedules(reply) => {
+                let _ = reply.send(Ok(self.state.schedules.list()));
+            }
+            HandleMsg::Plan(call, plan, reply) => {
+                let result = self.submit_plan(call, plan);
+                self.reply_when_written(reply, result);
+            }
+            HandleMsg::Deliver(envelope, reply) => self.receive_envelope(envelope, reply),
+            HandleMsg::Wake(reply) => {
+                let is_interrupted = self.state.is_interrupted();
+                let input = if is_interrupted { Input::Resume(RunId::new()) } else { Input::Tick };
+                let result = self.submit(input, None, &Extensions::default());
+                self.reply_when_written(reply, result.map(drop));
+            }
         }
+    }
+
+    /// Gives the machine a tool's plan. Returns the schedule, if the plan adds one.
+    fn submit_plan(&mut self, call: CallId, plan: Box<Plan>) -> Result<Option<Schedule>, Error> {
+        let id = if let Plan::Schedule(schedule) = &*plan { schedule.id.clone() } else { None };
+        self.step(Input::Plan { call, plan })?;
+        Ok(id.and_then(|id| self.state.schedules.find(&masked(&id)).cloned()))
     }
 
     /// Sends an error at once, but a success only when the store has the request's entries, so that
     /// whatever was acknowledged survives a crash.
-    fn reply_when_written<T>(&mut self, reply: ReplyTx<T>, result: Result<T, Error>)
+    pub(super) fn reply_when_written<T>(&mut self, reply: ReplyTx<T>, result: Result<T, Error>)
     where
         T: Send + Sync + 'static,
     {
@@ -122,9 +145,9 @@ impl Driver {
         }
 
         match interpret(command, requester.sender.clone()) {
-            Ok(Action::Say(message, addressee)) => self.receive_prompt(IncomingPrompt {
+            Ok(Action::Say(message, destination)) => self.receive_prompt(IncomingPrompt {
                 message,
-                addressee,
+                destination,
                 new_run: RunId::new(),
                 values,
                 origin: Origin::Command(requester),
@@ -234,7 +257,7 @@ impl Driver {
 
     /// Denies a call whose approval has expired. No timer does that while a run is interrupted.
     fn deny_if_expired(&mut self, call: CallId) -> Result<(), Error> {
-        if self.state.has_expired(call, clock::now()) {
+        if self.state.has_expired(call, self.now()) {
             self.step(Input::Unanswered { call, reason: APPROVAL_EXPIRED.into() })?;
         }
         Ok(())
@@ -258,7 +281,7 @@ impl Driver {
         let calls = self.state.history().transcript().iter().flat_map(Message::calls);
         let used_ids: HashSet<CallId> = calls.map(|call| call.id).collect();
         let repaired = pairing::repair(messages, |call| used_ids.contains(&call));
-        self.step(Input::Import(RunId::new(), repaired))
+        self.step(Input::Import(repaired))
     }
 
     /// Resumes a run, if there is one, and gives the caller its events and outcome from here on.
@@ -328,8 +351,8 @@ impl Driver {
 /// What a command asks for.
 #[expect(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
 enum Action {
-    /// A prompt or a steer, which the hooks see before the machine does.
-    Say(Message, Addressee),
+    /// Text for the model, which the hooks see before the machine does.
+    Say(Message, Destination),
     Submit(Input),
 }
 
@@ -340,11 +363,22 @@ fn interpret(command: Command, sender: Option<Sender>) -> Result<Action, Error> 
         Command::Prompt { text, images } => {
             let images = images.into_iter().map(Part::Image);
             let parts: Vec<Part> = iter::once(Part::Text(text)).chain(images).collect();
-            return Ok(Action::Say(Message::new(Role::User, parts), Addressee::NewRun));
+            return Ok(Action::Say(Message::new(Role::User, parts), Destination::NewRun));
         }
         Command::Steer { text, run } => {
-            return Ok(Action::Say(text.into(), run.map_or(Addressee::CurrentRun, Addressee::Run)));
+            return Ok(Action::Say(
+                text.into(),
+                run.map_or(Destination::CurrentRun, Destination::Run),
+            ));
         }
+        Command::Schedule(schedule) => {
+            let text = schedule.text.clone();
+            return Ok(Action::Say(text.into(), Destination::Schedule(Box::new(schedule))));
+        }
+        Command::Event { name, data } => {
+            return Ok(Action::Say(data.to_string().into(), Destination::Event { name }));
+        }
+        Command::Unschedule { id } => Input::Unschedule(id),
         Command::Resume {} => Input::Resume(RunId::new()),
 
         Command::Cancel { call: Some(call), .. } => Input::CancelCall(call),

@@ -10,8 +10,9 @@ use crate::{
     session::messages::{SessionMsg, StatusWaiter, WaitUntil},
 };
 
-/// How long a session that waits for approval stays in memory, unless its tools hold state.
-const APPROVAL_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a session that waits for approval or an answer stays in memory, unless its tools hold
+/// state.
+const WAITING_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Driver {
     /// Runs after each message. If the session has stopped working, this tells the callers that
@@ -49,9 +50,11 @@ impl Driver {
         }
     }
 
-    /// Returns the status that callers see. A prompt that waits for the hooks counts as work.
+    /// Returns the status that callers see. A prompt that waits for the hooks counts as work, and so
+    /// does a wake-up that waits for its budgets.
     pub(super) fn status(&self) -> SessionStatus {
-        if self.inbox.is_empty() { self.state.status() } else { SessionStatus::Running }
+        let is_starting = !self.hook_queue.is_empty() || self.wakeups.is_checking();
+        if is_starting { SessionStatus::Running } else { self.state.status() }
     }
 
     fn notify_status_waiters(&mut self, status: SessionStatus) {
@@ -65,36 +68,44 @@ impl Driver {
     /// Whether no work is left and every entry has been written.
     pub fn is_done(&self) -> bool {
         self.effects.runs.is_empty()
-            && self.inbox.is_empty()
+            && self.hook_queue.is_empty()
             && !self.has_live_background_calls()
             && self.journal.is_idle()
+            && !self.wakeups.is_checking()
+            && self.deliveries.is_idle()
     }
 
     /// Whether the session stays open when no handle is left. A stored session can be opened again
-    /// by its id, so it stays for as long as it holds something that the store does not.
+    /// by its id, so it stays only for as long as that would not do.
     pub fn keeps_alive(&self) -> bool {
-        let holds_state = !self.load_state.needs_reload_notice()
+        self.load_state.is_persistent() && (self.holds_state() || self.must_wake_itself())
+    }
+
+    /// Whether the session holds something that the store does not.
+    pub(super) fn holds_state(&self) -> bool {
+        let has_live_tools = !self.load_state.needs_reload_notice()
             && (self.state.has_tool_state() || self.has_live_background_calls());
-        self.load_state.is_persistent() && (holds_state || self.is_in_outage())
+        let asks_between_runs = self.effects.runs.is_empty() && self.effects.is_asking_approver();
+        has_live_tools || asks_between_runs || self.is_in_outage()
     }
 
     /// Whether the only work left is background calls that run until the session ends.
     pub fn has_only_keep_alive_work(&self) -> bool {
         self.state.current_run().is_none()
-            && self.inbox.is_empty()
+            && self.hook_queue.is_empty()
             && self.state.background.all_keep_alive()
     }
 
     /// Whether background calls are running in this process. Those that a load has just found in
     /// the journal died with the previous process.
     pub(super) fn has_live_background_calls(&self) -> bool {
-        self.state.background.are_running() && !self.load_state.needs_reload_notice()
+        self.state.background.are_live() && !self.load_state.needs_reload_notice()
     }
 
     fn start_idle_timer(&mut self) {
         let Some(mut timeout) = self.load_state.finite_idle_timeout() else { return };
         if self.state.is_waiting() && !self.state.has_tool_state() {
-            timeout = timeout.min(APPROVAL_IDLE_TIMEOUT);
+            timeout = timeout.min(WAITING_IDLE_TIMEOUT);
         }
         self.start_timer(timeout, SessionMsg::IdleTimeout);
     }

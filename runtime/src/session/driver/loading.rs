@@ -11,8 +11,7 @@ use crate::{
     machine::{self, State},
     protocol::CancelReason,
     session::{config::SessionConfig, messages::SessionMsg},
-    store::read_all,
-    sys::clock,
+    store::read_state,
 };
 
 /// Tracks whether a session's state is in memory, and holds what is needed to bring it back.
@@ -94,10 +93,7 @@ impl Driver {
         }
         let claim = self.journal.claim().await?;
 
-        let mut state = State::default();
-        let length =
-            read_all(&*event_bus.store, event_bus.session, |entry| state.apply(&entry)).await?;
-        state.check().map_err(|error| StoreError::Damaged(error.to_string()))?;
+        let (mut state, length) = read_state(&*event_bus.store, event_bus.session).await?;
 
         let was_released = mem::take(&mut self.load_state.is_released);
         if was_released && length != self.journal.length() {
@@ -110,6 +106,7 @@ impl Driver {
         }
 
         self.journal.set_length(length);
+        self.wakeups.announced = state.wake_at;
         self.state = state;
         self.load_state.is_loaded = true;
         self.load_state.needs_reload_notice = true;
@@ -140,6 +137,7 @@ impl Driver {
         self.effects.fail_all_runs(&error);
         self.end_outage_unless_transient(&error);
         self.schedule_retry();
+        self.retry_wakeup(&error);
 
         for waiter in self.status_waiters.drain(..) {
             let _ = waiter.reply.send(Err(error.clone()));
@@ -187,8 +185,8 @@ impl Driver {
             return;
         }
 
-        let agent = &*self.effects.agent.config;
-        let entries = machine::tools_closed(&mut self.state, agent, clock::now());
+        let (agent, now) = (&*self.effects.agent.config, self.now());
+        let entries = machine::tools_closed(&mut self.state, agent, now);
         if !entries.is_empty() {
             self.journal.write_now(entries, self.state.listed_status()).await;
         }

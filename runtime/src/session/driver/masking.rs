@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use crate::{
-    machine::{HookVerdict, Input, ModelResponse, ReplyEnd},
-    protocol::Decision,
+    machine::{HookVerdict, Input, ModelResponse, NewMessage, NewWait, Plan, ReplyEnd},
+    protocol::{Decision, NewSchedule, Question},
     text::secret::{mask_json, mask_text},
 };
 
 pub(super) fn mask_secrets(input: &mut Input) {
     match input {
         Input::Prompt { message, .. } | Input::Steer(_, message) => message.mask_secrets(),
-        Input::Import(_, messages) => {
+        Input::Import(messages) => {
             for message in messages {
                 message.mask_secrets();
             }
@@ -20,6 +20,8 @@ pub(super) fn mask_secrets(input: &mut Input) {
         | Input::Unanswered { reason: text, .. }
         | Input::ClientResult(_, Err(text))
         | Input::Asked { question: text, .. }
+        | Input::Postpone { reason: text, .. }
+        | Input::Unschedule(text)
         | Input::Halted(_, text) => mask_text(text),
         Input::Decision { decision, .. } => match decision {
             Decision::ApproveWith(arguments) => mask_json(arguments),
@@ -42,10 +44,27 @@ pub(super) fn mask_secrets(input: &mut Input) {
                 mask_verdict(veto);
             }
         }
-        Input::Resume(_)
+        Input::CallWaits { wait: NewWait::Question(question), .. } => mask_question(question),
+        Input::CallWaits { wait: NewWait::Message(message), .. } => mask_text(&mut message.text),
+        Input::Plan { plan, .. } => match &mut **plan {
+            Plan::Schedule(schedule) => mask_schedule(schedule),
+            Plan::Unschedule(text) | Plan::Send(NewMessage { text, .. }) => mask_text(text),
+        },
+        Input::Schedule(schedule) => mask_schedule(schedule),
+        Input::Event { name, data, .. } => {
+            mask_text(name);
+            mask_json(data);
+        }
+        // An envelope comes from its sender's journal, so it has been masked.
+        Input::Receive(_)
+        | Input::Resume(_)
         | Input::Suspend
         | Input::CancelAllBackground
-        | Input::Reloaded(_)
+        | Input::Reloaded
+        | Input::Tick
+        | Input::WakeUp { .. }
+        | Input::Delivered(..)
+        | Input::RecallUnconfirmed(_)
         | Input::CancelRun(_)
         | Input::CancelAll
         | Input::CancelCall(_)
@@ -54,6 +73,17 @@ pub(super) fn mask_secrets(input: &mut Input) {
         | Input::ToolRequestEnded { .. }
         | Input::RolledBack { .. } => {}
     }
+}
+
+fn mask_question(question: &mut Question) {
+    mask_text(&mut question.text);
+    question.choices.iter_mut().for_each(mask_text);
+    question.schema.iter_mut().for_each(mask_json);
+}
+
+fn mask_schedule(schedule: &mut NewSchedule) {
+    mask_text(&mut schedule.text);
+    schedule.id.iter_mut().for_each(mask_text);
 }
 
 fn mask_response(response: &mut ModelResponse) {

@@ -6,22 +6,24 @@
 
 mod call;
 mod commands;
+mod deliveries;
 mod effects;
+mod hook_queue;
 mod idle;
-mod inbox;
 mod loading;
 mod masking;
 mod outage;
 mod release;
+mod wakeups;
 mod writer;
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use tokio::sync::oneshot;
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::AbortOnDropHandle,
-};
+use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
 use tracing::Span;
 
 use super::{
@@ -37,16 +39,16 @@ use crate::{
     machine::{self, Effect, Input, State},
     model::DynModel,
     pipeline::NestedRequest,
-    policy::APPROVAL_EXPIRED,
     protocol::{CallId, CallResult, Decision, RunId, RunStatus},
-    sys::clock,
     telemetry,
 };
 use commands::HeldReply;
+use deliveries::Deliveries;
 use effects::Effects;
-use inbox::Inbox;
+use hook_queue::HookQueue;
 use loading::LoadState;
 use masking::mask_secrets;
+use wakeups::Wakeups;
 use writer::{Flush, JournalWriter};
 
 pub(super) use writer::WriteResult;
@@ -57,7 +59,9 @@ pub(super) struct Driver {
     load_state: LoadState,
     journal: JournalWriter,
     effects: Effects,
-    inbox: Inbox,
+    hook_queue: HookQueue,
+    wakeups: Wakeups,
+    deliveries: Deliveries,
     /// The replies to clients whose results wait for the hooks.
     held_replies: Vec<HeldReply>,
     /// The model for new runs, if the host has replaced the agent's own.
@@ -67,8 +71,6 @@ pub(super) struct Driver {
     status_waiters: Vec<StatusWaiter>,
     /// The timer that will unload the session, or retry a store that has failed.
     timer: Option<AbortOnDropHandle<()>>,
-    /// Cancelled when the runtime starts to drain.
-    draining: Option<CancellationToken>,
     /// Dropped to tell a draining runtime that no request or call is in progress.
     drain_waiter: Option<oneshot::Sender<()>>,
     /// Removes the session from its runtime when it is dropped.
@@ -78,26 +80,27 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    /// Creates the driver. `shared` is where the session's own tasks send their messages.
+    /// Creates the driver. `recipient` is where the session's own tasks send their messages.
     pub fn new(
         config: SessionConfig,
         event_bus: Arc<EventBus>,
-        shared: Weak<dyn Recipient>,
+        recipient: Weak<dyn Recipient>,
         ended_guard: DropGuard,
     ) -> Self {
         Self {
             state: State::default(),
             load_state: LoadState::new(&config),
             journal: JournalWriter::new(event_bus.clone(), config.agent.config.observer.clone()),
-            effects: Effects::new(config.agent, shared, event_bus, config.cancel_scope.clone()),
-            inbox: Inbox::default(),
+            effects: Effects::new(&config, recipient, event_bus),
+            hook_queue: HookQueue::default(),
+            wakeups: Wakeups::default(),
+            deliveries: Deliveries::default(),
             held_replies: Vec::new(),
             model_override: None,
             cancel_scope: config.cancel_scope,
             span: telemetry::session_span(config.id),
             status_waiters: Vec::new(),
             timer: None,
-            draining: config.draining,
             drain_waiter: None,
             _registration: config.registration,
             _ended_guard: ended_guard,
@@ -108,11 +111,13 @@ impl Driver {
     pub async fn handle(&mut self, message: SessionMsg) {
         // Ignore a result for a call that already has one, as when a client has answered the call.
         // The call's task can still report afterwards, and must not make an unloaded session load.
-        if let SessionMsg::CallFinished { call, cancel_scope, .. } = &message
+        if let SessionMsg::CallFinished { call, cancel_scope, .. }
+        | SessionMsg::CallWaits { call, cancel_scope, .. } = &message
             && !self.effects.forget_call(*call, cancel_scope)
         {
             return;
         }
+        self.forget_finished_task(&message);
         self.remember_cancel_during_outage(&message);
         self.remember_halt_during_outage(&message);
 
@@ -135,13 +140,29 @@ impl Driver {
         self.state.paused = self.is_draining();
         self.propagate_cancellation();
         self.dispatch(message);
-        self.advance_inbox();
+        self.advance_hook_queue();
         if was_in_outage && !self.is_in_outage() {
             self.resume_queue();
         }
+        self.answer_recalls();
+        self.start_due_wakeup();
 
         self.flush_journal();
+        self.start_deliveries();
+        self.set_wake_timer();
         self.on_quiescent(is_idle_timeout).await;
+    }
+
+    /// Notes that a delivery or a check of the budgets is over, even if the session cannot be loaded.
+    fn forget_finished_task(&mut self, message: &SessionMsg) {
+        let now = self.effects.clock.millis();
+        match message {
+            SessionMsg::DeliveryEnded(receiver, _, report) => {
+                self.deliveries.end_attempt(*receiver, report.is_some(), now);
+            }
+            SessionMsg::BudgetsChecked(input) => self.wakeups.end_check(input.is_some(), now),
+            _ => {}
+        }
     }
 
     /// Acts on a message. If the machine refuses an input from one of the session's own tasks, that
@@ -167,18 +188,24 @@ impl Driver {
             }
             SessionMsg::CallFinished { call, result, .. } => self.on_call_finished(call, result),
             SessionMsg::TurnFinished(run, report) => self.on_turn_finished(run, report),
-            SessionMsg::DeadlineExceeded(run, text) => {
-                if !self.state.is_interrupted() {
-                    let _ = self.step(Input::Stop { run, status: RunStatus::Limit, text });
+            SessionMsg::CallWaits { call, wait, .. } => {
+                let _ = self.step(Input::CallWaits { call, wait });
+            }
+            SessionMsg::BudgetsChecked(input) => {
+                if let Some(input) = input.filter(|_| self.may_wake_up()) {
+                    let _ = self.step(input);
                 }
             }
-            SessionMsg::QuestionAsked { call, question, answer } => {
-                if self.step(Input::Asked { call, question }).is_ok() {
+            SessionMsg::DeliveryEnded(_, key, report) => self.on_delivery_ended(key, report),
+            SessionMsg::QuestionAsked { call, question, roles, answer } => {
+                if self.step(Input::Asked { call, question, roles }).is_ok() {
                     self.effects.questions.insert(call, answer);
                 }
             }
             SessionMsg::ApproverDecided { call, decision, cancel_token } => {
-                if !cancel_token.is_cancelled() && !self.state.is_interrupted() {
+                let is_live =
+                    !self.state.is_interrupted() || self.state.background.is_deferred(call);
+                if is_live && !cancel_token.is_cancelled() {
                     self.on_approver_decided(call, decision);
                 }
             }
@@ -206,11 +233,7 @@ impl Driver {
         let _ = self.step(report.input);
     }
 
-    fn on_approver_decided(&mut self, call: CallId, decision: Option<Decision>) {
-        let Some(decision) = decision else {
-            let _ = self.step(Input::Unanswered { call, reason: APPROVAL_EXPIRED.into() });
-            return;
-        };
+    fn on_approver_decided(&mut self, call: CallId, decision: Decision) {
         // An approver is asked only once, so a decision that cannot be used counts as a denial.
         if let Err(error) = self.step(Input::Decision { call, decision, by: None }) {
             let _ = self.step(Input::Unanswered { call, reason: error.to_string() });
@@ -231,22 +254,20 @@ impl Driver {
         receipt: Option<Receipt>,
     ) -> Result<(), Error> {
         mask_secrets(&mut input);
-        // The first input after a load is preceded by `Reloaded`. Here and for the receipt, the new
-        // `RunId` starts no run: every entry needs an id, even one that belongs to no run.
         if self.load_state.take_reload_notice() {
-            self.step(Input::Reloaded(RunId::new()))?;
+            self.step(Input::Reloaded)?;
         }
 
-        self.cancel_in_inbox(&input);
+        self.cancel_in_hook_queue(&input);
 
         let was_interrupted = self.state.is_interrupted();
         let previous_run = self.state.current_run();
-        let receipt = receipt.map(|receipt| (RunId::new(), receipt));
+        let now = self.now();
         let agent = &*self.effects.agent.config;
-        let mut transition = machine::decide(&mut self.state, agent, clock::now(), input, receipt)
+        let mut transition = machine::decide(&mut self.state, agent, now, input, receipt)
             .map_err(|error| Error::Refused(error.to_string()))?;
 
-        // A run that was resumed, or started by a background call, has had no prompt to create its
+        // A run that was resumed, or has started by itself, has had no prompt to create its
         // `LiveRun`. It needs one even if it has ended in this very step, for the sake of the calls
         // that it has sent to the background.
         if !self.state.is_interrupted() {
@@ -263,7 +284,7 @@ impl Driver {
         for urgent in transition.effects.extract_if(.., |effect| effect.is_urgent()) {
             self.effects.perform(urgent, &self.state);
         }
-        self.halt_inbox(&transition);
+        self.halt_hook_queue(&transition);
         self.journal.push(transition);
         Ok(())
     }
@@ -319,6 +340,9 @@ impl Driver {
         if let Some(input) = self.reason_to_stop() {
             let _ = self.step(input);
         }
+        if self.journal.failure().is_some() {
+            self.give_up_recalls();
+        }
 
         // If the run was already stopping, the prompts behind it are still queued. They must not
         // start in a session that is closing.
@@ -347,7 +371,7 @@ impl Driver {
             && self.load_state.is_persistent()
             && self.state.is_waiting()
         {
-            // A pending approval outlasts the closing of its session if a store keeps it.
+            // A wait outlasts the closing of its session if a store keeps it.
             Some(Input::Suspend)
         } else {
             Some(Input::CancelAll)
@@ -355,6 +379,11 @@ impl Driver {
     }
 
     fn is_draining(&self) -> bool {
-        self.draining.as_ref().is_some_and(CancellationToken::is_cancelled)
+        self.effects.runtime.as_ref().is_some_and(|runtime| runtime.draining.is_cancelled())
+    }
+
+    /// Returns the time since the Unix epoch, by the runtime's clock.
+    fn now(&self) -> Duration {
+        self.effects.clock.since_epoch()
     }
 }

@@ -11,7 +11,6 @@ use crate::{
     machine::{self, Input},
     protocol::{Command, RunId},
     session::messages::{HandleMsg, SessionMsg},
-    sys::clock,
     text::secret::masked,
 };
 
@@ -74,8 +73,8 @@ impl Driver {
         self.journal.outage.take_if(|outage| !outage.possible_lengths.contains(&length));
         let Some(outage) = &self.journal.outage else { return };
 
-        let agent = &*self.effects.agent.config;
-        let entries = machine::recover(&mut self.state, agent, clock::now(), &outage.unwritten);
+        let (agent, now) = (&*self.effects.agent.config, self.now());
+        let entries = machine::recover(&mut self.state, agent, now, &outage.unwritten);
         self.journal.write_now(entries, self.state.listed_status()).await;
     }
 

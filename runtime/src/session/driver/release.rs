@@ -1,7 +1,6 @@
-//! Releases the claim on a session that only waits for approval, so that another process can take
-//! the answer.
+//! Releases the claim on a session that only waits, so that another process can open it.
 //!
-//! The driver keeps the run's timers and values. If it claims the session again and nobody else has
+//! The driver keeps the session's timer and the run's values. If it claims the session again and nobody else has
 //! written to the journal, the run goes on as if it had never been released.
 
 use super::Driver;
@@ -31,23 +30,28 @@ impl Driver {
         if self.load_state.is_released
             && self.model_override.is_none()
             && !self.effects.holds_unstored_state()
+            && !self.must_wake_itself()
         {
             self.effects.forget_waiting_runs();
         }
     }
 
-    /// Whether the session waits for a command that any process could take.
+    /// Whether the session waits for a command or a deadline that any process could take.
     fn only_waits(&self) -> bool {
-        // A session that has runs is unloaded only while they wait.
-        let is_waiting = !self.is_loaded() || self.status() == SessionStatus::Waiting;
+        let is_waiting = if self.effects.runs.is_empty() {
+            self.must_wake_itself() && self.status() != SessionStatus::Running
+        } else {
+            // A session that has runs is unloaded only while they wait.
+            !self.is_loaded() || self.status() == SessionStatus::Waiting
+        };
         self.load_state.is_persistent()
             && !self.load_state.is_released
-            && !self.effects.runs.is_empty()
             && is_waiting
+            && self.deliveries.is_idle()
             && self.journal.is_idle()
             && self.journal.failure().is_none()
-            && !self.keeps_alive()
+            && !self.holds_state()
             && !self.cancel_scope.is_cancelled()
-            && self.effects.agent.config.policy.approvals().approver().is_none()
+            && !self.effects.is_asking_approver()
     }
 }

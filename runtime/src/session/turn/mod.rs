@@ -17,7 +17,7 @@ use crate::{
     hook::{Draft, HookContext, HookPoint, Veto},
     machine::{HookResult, Input, ModelResponse, ReplyEnd, RunProgress},
     model::{Deltas, DynModel, ModelState, Reply, Request, RequestError, ToolChoice},
-    policy::{Fingerprints, Footprint, QuotaError},
+    policy::{Fingerprints, Footprint, QuotaError, Quotas},
     protocol::{CallId, Limit, Message, Part, Role, ToolCall},
     transcript::{Compaction, History, pairing, tokens},
 };
@@ -39,6 +39,8 @@ pub(super) struct ModelTurn {
     pub hook_context: HookContext,
     pub cancel_scope: CancelScope,
     pub progress: RunProgress,
+    /// The agent's quotas, and the budget of the run's chain.
+    pub quotas: Quotas,
 }
 
 /// What a finished turn tells its session.
@@ -117,6 +119,9 @@ impl ModelTurn {
                 response.end = ReplyEnd::Failed(model_error.to_string());
                 error = Some(model_error.into());
             }
+            Some(Err(TurnError::Quota(QuotaError::Steps(text)))) => {
+                response.end = ReplyEnd::OverQuota(Limit::Steps, text);
+            }
             Some(Err(TurnError::Quota(QuotaError::Tokens(text)))) => {
                 response.end = ReplyEnd::OverQuota(Limit::Tokens, text);
             }
@@ -193,8 +198,7 @@ impl ModelTurn {
         request: Request<'_>,
         deltas: &mut Deltas<'_>,
     ) -> Result<Result<Reply, ModelError>, TurnError> {
-        let quotas = self.agent.config.policy.quotas();
-        match self.model.respond_within(&quotas, request, deltas).await {
+        match self.model.respond_within(&self.quotas, request, deltas).await {
             Ok(reply) => Ok(Ok(reply)),
             Err(RequestError::Model(error)) => Ok(Err(error)),
             Err(RequestError::Quota(error)) => Err(TurnError::Quota(error)),

@@ -29,3 +29,18 @@ SELECT * FROM (
 ) AS counts WHERE ends IS NOT NULL AND tokens IS NOT NULL
 ON CONFLICT (name) DO UPDATE SET ends = excluded.ends, tokens = excluded.tokens
 WHERE excluded.ends > allowances.ends;
+CREATE INDEX by_end ON haltable.allowances (ends);
+
+-- When the session next has something to do.
+ALTER TABLE haltable.sessions ADD COLUMN wakes timestamptz;
+CREATE INDEX by_wakeup ON haltable.sessions (wakes, id) WHERE wakes IS NOT NULL;
+
+CREATE TABLE haltable.notes (
+    "user" text NOT NULL,
+    name text NOT NULL,
+    text text NOT NULL,
+    words tsvector NOT NULL,
+    updated timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY ("user", name)
+);
+CREATE INDEX by_word ON haltable.notes USING gin (words);

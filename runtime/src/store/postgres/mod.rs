@@ -1,6 +1,7 @@
 //! The store that keeps sessions in PostgreSQL. See docs/store-format.md for its tables.
 
 pub(crate) mod connection;
+mod notes;
 mod owner;
 mod rows;
 mod schema;
@@ -15,8 +16,8 @@ use deadpool_postgres::Object;
 use tokio_postgres::Row;
 
 use super::{
-    Allowance, Store, allowance::period_seconds, columns, failed::last_run_failed, filter::Filter,
-    format::VERSION, info::SessionInfo,
+    Allowance, Note, Store, allowance::period_seconds, columns, filter::Filter, format::VERSION,
+    index::IndexChange, info::SessionInfo,
 };
 use crate::{
     error::StoreError,
@@ -25,7 +26,7 @@ use crate::{
 };
 use connection::{PostgresPool, QueryOutput, column, error_message};
 use owner::Owner;
-use rows::{Condition, InfoRow, SELECT_INFO};
+use rows::{Condition, InfoRow, select_info};
 
 /// A store in PostgreSQL, which processes on many machines can share. Clones are handles to the
 /// same store.
@@ -47,6 +48,8 @@ use rows::{Condition, InfoRow, SELECT_INFO};
 #[derive(Clone)]
 pub struct PostgresStore {
     database: PostgresPool,
+    /// The format's version, which can be an earlier one if the store was opened read-only.
+    version: u32,
     /// The identity under which this store claims sessions, or `None` if it was opened read-only.
     owner: Option<Arc<Owner>>,
     /// See [`with_fencing_token`](Self::with_fencing_token).
@@ -67,7 +70,7 @@ impl PostgresStore {
             let reason = "it takes no second connection; raise `max_connections`";
             return Err(unusable(&database, reason));
         };
-        Ok(Self { database, owner: Some(Arc::new(owner)), fencing_token: None })
+        Ok(Self { database, version: VERSION, owner: Some(Arc::new(owner)), fencing_token: None })
     }
 
     /// Connects without migrating the store or writing to it. Returns `None` if there are no
@@ -78,7 +81,7 @@ impl PostgresStore {
     pub async fn connect_read_only(url: &str) -> Result<Option<Self>, StoreError> {
         let (database, client) = connect_pool(url).await?;
         let version = schema::version(&client).await.map_err(|error| unusable(&database, error))?;
-        Ok((version > 0).then_some(Self { database, owner: None, fencing_token: None }))
+        Ok((version > 0).then_some(Self { database, version, owner: None, fencing_token: None }))
     }
 
     /// The store's connection pool, which a cluster uses for its own tables.
@@ -96,6 +99,7 @@ impl PostgresStore {
         Self { fencing_token: Some(fencing_token), ..self.clone() }
     }
 
+    /// Fails if the store is read-only.
     fn owner(&self) -> Result<&Owner, StoreError> {
         self.owner.as_deref().ok_or_else(columns::read_only_error)
     }
@@ -106,8 +110,8 @@ impl PostgresStore {
         limit: usize,
     ) -> Result<Vec<SessionInfo>, StoreError> {
         let limit = condition.bind(i64::try_from(limit).unwrap_or(i64::MAX));
-        let sql =
-            format!("{SELECT_INFO} {} ORDER BY updated DESC, id DESC LIMIT {limit}", condition.sql);
+        let select = select_info(self.version);
+        let sql = format!("{select} {} ORDER BY {} LIMIT {limit}", condition.sql, condition.order);
         let rows = self.database.query(&sql, &condition.values()).await?;
         // A damaged session is listed too, so that it can be deleted.
         rows.iter().map(|row| Ok(InfoRow::decode(row)?.into_info())).collect()
@@ -198,14 +202,15 @@ impl Store for PostgresStore {
         let id = session.uuid();
         let epoch = epoch as i64;
         let first = position as i64;
-        let failed = last_run_failed(entries);
+        let IndexChange { failed, wakes } = IndexChange::of(entries);
+        let (changes_wakes, wakes) = (wakes.is_some(), wakes.flatten());
         let entries = columns::encode_entries(entries)?;
         let length = first + entries.len() as i64;
         let status = columns::encode_status(status);
 
         let sql = "WITH grown AS (
                 UPDATE haltable.sessions SET length = $4, status = $5, updated = now(),
-                    failed = coalesce($7, failed)
+                    failed = coalesce($7, failed), wakes = CASE WHEN $8 THEN $9 ELSE wakes END
                 WHERE id = $1 AND epoch = $2 AND length = $3 RETURNING id
             ), added AS (
                 INSERT INTO haltable.entries SELECT id, $3 + number - 1, entry
@@ -213,7 +218,10 @@ impl Store for PostgresStore {
             ) SELECT FROM grown";
         let QueryOutput { mut rows, was_retried } = self
             .database
-            .query_with_retry_flag(sql, &[&id, &epoch, &first, &length, &status, &entries, &failed])
+            .query_with_retry_flag(
+                sql,
+                &[&id, &epoch, &first, &length, &status, &entries, &failed, &changes_wakes, &wakes],
+            )
             .await?;
         if rows.is_empty() && was_retried {
             // An earlier attempt may have been committed, and its reply lost. Nobody else writes at
@@ -242,7 +250,6 @@ impl Store for PostgresStore {
     }
 
     async fn save(&self, info: &SessionInfo) -> Result<(), StoreError> {
-        // This fails if the store is read-only.
         self.owner()?;
 
         let sql = r#"INSERT INTO haltable.sessions (id, name, "user", metadata) VALUES ($1, $2, $3, $4)
@@ -254,15 +261,14 @@ impl Store for PostgresStore {
     }
 
     async fn find(&self, key: &str) -> Result<Option<SessionInfo>, StoreError> {
+        let select = select_info(self.version);
         let rows = match key.parse::<SessionId>() {
             Ok(id) => {
-                self.database.query(&format!("{SELECT_INFO} WHERE id = $1"), &[&id.uuid()]).await?
+                self.database.query(&format!("{select} WHERE id = $1"), &[&id.uuid()]).await?
             }
             // No name contains a NUL, and the server would refuse the query.
             Err(_) if key.contains('\0') => Vec::new(),
-            Err(_) => {
-                self.database.query(&format!("{SELECT_INFO} WHERE name = $1"), &[&key]).await?
-            }
+            Err(_) => self.database.query(&format!("{select} WHERE name = $1"), &[&key]).await?,
         };
 
         let Some(row) = rows.first() else { return Ok(None) };
@@ -288,6 +294,14 @@ impl Store for PostgresStore {
         self.list_where(condition, limit).await
     }
 
+    async fn list_wakeups(
+        &self,
+        after: Option<(SystemTime, SessionId)>,
+        limit: usize,
+    ) -> Result<Vec<SessionInfo>, StoreError> {
+        self.list_where(Condition::wakeups(after), limit).await
+    }
+
     /// If the connection is lost between the commit and its reply, the amount counts twice.
     async fn add_to_allowance(
         &self,
@@ -295,14 +309,20 @@ impl Store for PostgresStore {
         amount: i64,
         period: Duration,
     ) -> Result<Allowance, StoreError> {
-        let sql = "INSERT INTO haltable.allowances AS kept
+        // Each write also deletes a few old counts that nobody is writing to.
+        let sql = "WITH old AS (
+                DELETE FROM haltable.allowances WHERE name IN (
+                    SELECT name FROM haltable.allowances
+                    WHERE ends < floor(extract(epoch FROM now()))::int8 AND name <> $1
+                    LIMIT 4 FOR UPDATE SKIP LOCKED
+                )
+            ) INSERT INTO haltable.allowances AS kept
             VALUES ($1, floor(extract(epoch FROM now())) + $3::int8, greatest($2::int8, 0))
             ON CONFLICT (name) DO UPDATE SET (ends, tokens) = (
                 SELECT CASE WHEN goes_on THEN kept.ends ELSE excluded.ends END,
                     greatest(CASE WHEN goes_on THEN kept.tokens ELSE 0 END + $2, 0)
                 FROM (SELECT kept.tokens > 0 AND kept.ends > extract(epoch FROM now())) AS it (goes_on)
             ) RETURNING ends, tokens";
-        // This fails if the store is read-only.
         self.owner()?;
 
         let seconds = period_seconds(period) as i64;
@@ -329,6 +349,33 @@ impl Store for PostgresStore {
         let sql = "SELECT FROM haltable.sessions WHERE id = $1";
         let is_gone = !deleted.is_empty() || self.database.query(sql, &[&id]).await?.is_empty();
         if is_gone { Ok(()) } else { Err(StoreError::Fenced) }
+    }
+
+    async fn write_note(&self, user: &str, note: &Note) -> Result<(), StoreError> {
+        self.owner()?;
+        notes::write(&self.database, user, note).await
+    }
+
+    async fn read_note(&self, user: &str, name: &str) -> Result<Option<Note>, StoreError> {
+        notes::read(&self.database, user, name).await
+    }
+
+    async fn delete_note(&self, user: &str, name: &str) -> Result<bool, StoreError> {
+        self.owner()?;
+        notes::delete(&self.database, user, name).await
+    }
+
+    async fn search_notes(
+        &self,
+        user: &str,
+        words: &[String],
+        limit: usize,
+    ) -> Result<Vec<Note>, StoreError> {
+        notes::search(&self.database, user, words, limit).await
+    }
+
+    async fn count_notes(&self, user: &str) -> Result<usize, StoreError> {
+        notes::count(&self.database, user).await
     }
 }
 

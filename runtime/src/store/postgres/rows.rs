@@ -1,5 +1,7 @@
 //! Decodes the rows of the `sessions` table, and turns a [`Filter`] into SQL.
 
+use std::time::SystemTime;
+
 use tokio_postgres::{Row, types::ToSql};
 
 use super::connection::column;
@@ -9,9 +11,11 @@ use crate::{
     store::{columns, filter::Filter, format, info::SessionInfo},
 };
 
-/// Selects the columns that [`InfoRow::decode`] expects.
-pub(super) const SELECT_INFO: &str =
-    r#"SELECT id, name, "user", metadata, updated, status FROM haltable.sessions"#;
+/// Selects the columns that [`InfoRow::decode`] expects, from a store of this format version.
+pub(super) fn select_info(version: u32) -> String {
+    let wakes = if version < 2 { "NULL::timestamptz" } else { "wakes" };
+    format!(r#"SELECT id, name, "user", metadata, updated, status, {wakes} FROM haltable.sessions"#)
+}
 
 /// A row of the `sessions` table, as far as it can be decoded.
 pub(super) enum InfoRow {
@@ -29,6 +33,7 @@ impl InfoRow {
             metadata: Default::default(),
             updated: column(row, 4)?,
             status: columns::decode_status(column(row, 5)?),
+            wakes: column(row, 6)?,
         };
         match format::parse(column(row, 3)?) {
             Ok(metadata) => Ok(Self::Intact(SessionInfo { metadata, ..info })),
@@ -47,6 +52,8 @@ impl InfoRow {
 #[derive(Default)]
 pub(super) struct Condition {
     pub sql: String,
+    /// The order in which the sessions are listed.
+    pub order: &'static str,
     values: Vec<Box<dyn ToSql + Send + Sync>>,
 }
 
@@ -68,7 +75,19 @@ impl Condition {
             let id = condition.bind(id.uuid());
             sql += &format!(" AND (updated, id) < ({updated}, {id})");
         }
-        Self { sql, ..condition }
+        Self { sql, order: "updated DESC, id DESC", ..condition }
+    }
+
+    /// Matches the sessions whose `(wakes, id)` comes after the given pair.
+    pub fn wakeups(after: Option<(SystemTime, SessionId)>) -> Self {
+        let mut condition = Self::default();
+        let mut sql = String::from("WHERE wakes IS NOT NULL");
+        if let Some((wakes, id)) = after {
+            let wakes = condition.bind(wakes);
+            let id = condition.bind(id.uuid());
+            sql += &format!(" AND (wakes, id) > ({wakes}, {id})");
+        }
+        Self { sql, order: "wakes, id", ..condition }
     }
 
     /// Adds a parameter, and returns its placeholder, such as `$1`.

@@ -25,3 +25,32 @@ CREATE TABLE allowances (
 INSERT OR IGNORE INTO allowances
 SELECT name, json_extract(metadata, '$.day.ends'), json_extract(metadata, '$.day.tokens')
 FROM sessions WHERE name GLOB 'tokens-*' AND user IS NULL AND json_valid(metadata);
+CREATE INDEX by_end ON allowances (ends);
+
+-- When the session next has something to do, in microseconds since 1970.
+ALTER TABLE sessions ADD COLUMN wakes INTEGER;
+CREATE INDEX by_wakeup ON sessions (wakes, id) WHERE wakes IS NOT NULL;
+
+-- A note is never updated. It is deleted and inserted, so that a later note has a higher key.
+CREATE TABLE notes (
+    key INTEGER PRIMARY KEY,
+    user TEXT NOT NULL,
+    name TEXT NOT NULL,
+    text TEXT NOT NULL,
+    UNIQUE (user, name)
+);
+
+-- `owner` is the user as one word, so that a search skips the notes of other users.
+CREATE VIRTUAL TABLE note_words USING fts5 (
+    owner, name, text, content = '', tokenize = 'porter unicode61 remove_diacritics 2'
+);
+CREATE TRIGGER index_note AFTER INSERT ON notes
+BEGIN
+    INSERT INTO note_words (rowid, owner, name, text)
+    VALUES (NEW.key, 'u' || hex(NEW.user), NEW.name, NEW.text);
+END;
+CREATE TRIGGER unindex_note AFTER DELETE ON notes
+BEGIN
+    INSERT INTO note_words (note_words, rowid, owner, name, text)
+    VALUES ('delete', OLD.key, 'u' || hex(OLD.user), OLD.name, OLD.text);
+END;

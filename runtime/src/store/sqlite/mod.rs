@@ -1,6 +1,7 @@
 //! The store that keeps sessions in one SQLite file. See docs/store-format.md for its tables.
 
 mod file;
+mod notes;
 mod owner;
 mod queries;
 mod read_only;
@@ -12,11 +13,11 @@ use std::{
     fmt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use super::{
-    Allowance, Store, claims::ClaimTable, columns, failed::last_run_failed, filter::Filter,
+    Allowance, Note, Store, claims::ClaimTable, columns, filter::Filter, index::IndexChange,
     info::SessionInfo,
 };
 use crate::{
@@ -144,11 +145,11 @@ impl Store for SqliteStore {
         status: SessionStatus,
     ) -> Result<(), StoreError> {
         let id = session.to_string();
-        let failed = last_run_failed(entries);
+        let change = IndexChange::of(entries);
         let entries = columns::encode_entries(entries)?;
         let worker = &self.writer()?.worker;
         worker
-            .run(move |db| queries::append(db, &id, epoch, position, &entries, status, failed))
+            .run(move |db| queries::append(db, &id, epoch, position, &entries, status, change))
             .await?
     }
 
@@ -203,6 +204,15 @@ impl Store for SqliteStore {
         self.inner.reader.run(move |db| queries::list(db, &condition, limit)).await
     }
 
+    async fn list_wakeups(
+        &self,
+        after: Option<(SystemTime, SessionId)>,
+        limit: usize,
+    ) -> Result<Vec<SessionInfo>, StoreError> {
+        let condition = Condition::wakeups(after);
+        self.inner.reader.run(move |db| queries::list(db, &condition, limit)).await
+    }
+
     async fn add_to_allowance(
         &self,
         name: &str,
@@ -220,6 +230,36 @@ impl Store for SqliteStore {
         let result = writer.worker.run(move |db| queries::delete(db, &id, epoch)).await?;
         writer.claims.release(session, epoch);
         result
+    }
+
+    async fn write_note(&self, user: &str, note: &Note) -> Result<(), StoreError> {
+        let (user, note) = (user.to_owned(), note.clone());
+        self.writer()?.worker.run(move |db| notes::write(db, &user, &note)).await
+    }
+
+    async fn read_note(&self, user: &str, name: &str) -> Result<Option<Note>, StoreError> {
+        let (user, name) = (user.to_owned(), name.to_owned());
+        self.inner.reader.run(move |db| notes::read(db, &user, &name)).await
+    }
+
+    async fn delete_note(&self, user: &str, name: &str) -> Result<bool, StoreError> {
+        let (user, name) = (user.to_owned(), name.to_owned());
+        self.writer()?.worker.run(move |db| notes::delete(db, &user, &name)).await
+    }
+
+    async fn search_notes(
+        &self,
+        user: &str,
+        words: &[String],
+        limit: usize,
+    ) -> Result<Vec<Note>, StoreError> {
+        let (user, words) = (user.to_owned(), words.to_vec());
+        self.inner.reader.run(move |db| notes::search(db, &user, &words, limit)).await
+    }
+
+    async fn count_notes(&self, user: &str) -> Result<usize, StoreError> {
+        let user = user.to_owned();
+        self.inner.reader.run(move |db| notes::count(db, &user)).await
     }
 }
 

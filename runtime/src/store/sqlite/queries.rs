@@ -1,4 +1,4 @@
-//! The SQL behind each method of the store.
+//! The SQL behind the store's methods for sessions and quotas.
 //!
 //! These functions run on a worker's thread. Those that write run inside its transaction, and run
 //! again if another job in that transaction fails.
@@ -9,13 +9,14 @@ use rusqlite::{Connection, OptionalExtension, params, params_from_iter, types::V
 
 use super::{
     owner::Owner,
-    rows::{Condition, InfoRow, SELECT_INFO, now_micros},
+    rows::{Condition, InfoRow, SELECT_INFO, now_micros, to_micros},
 };
 use crate::{
     error::StoreError,
     journal::Entry,
     protocol::{SessionId, SessionStatus},
-    store::{Allowance, columns, info::SessionInfo},
+    store::{Allowance, columns, index::IndexChange, info::SessionInfo},
+    sys::clock,
 };
 
 /// The result of a query that the store may refuse.
@@ -49,7 +50,7 @@ pub(super) fn release(db: &Connection, id: &str, epoch: u64) -> rusqlite::Result
     Ok(())
 }
 
-/// Appends entries that have been encoded as JSON. `failed` is `None` if they leave that as it is.
+/// Appends entries that have been encoded as JSON.
 pub(super) fn append(
     db: &Connection,
     id: &str,
@@ -57,7 +58,7 @@ pub(super) fn append(
     position: u64,
     entries: &[String],
     status: SessionStatus,
-    failed: Option<bool>,
+    change: IndexChange,
 ) -> QueryResult<()> {
     let first = position as i64;
     let key: Option<i64> = db
@@ -79,9 +80,13 @@ pub(super) fn append(
         length,
         now_micros(),
         columns::encode_status(status),
-        failed,
+        change.failed,
         key
     ])?;
+    if let Some(wakes) = change.wakes {
+        db.prepare_cached("UPDATE sessions SET wakes = ? WHERE key = ?")?
+            .execute(params![wakes.map(to_micros), key])?;
+    }
     Ok(Ok(()))
 }
 
@@ -154,7 +159,7 @@ pub(super) fn list(
     condition: &Condition,
     limit: usize,
 ) -> rusqlite::Result<Vec<SessionInfo>> {
-    let sql = format!("{SELECT_INFO} {} ORDER BY updated DESC, id DESC LIMIT ?", condition.sql);
+    let sql = format!("{SELECT_INFO} {} ORDER BY {} LIMIT ?", condition.sql, condition.order);
     let limit = Value::from(i64::try_from(limit).unwrap_or(i64::MAX));
     let values = condition.values.iter().chain([&limit]);
 
@@ -198,6 +203,8 @@ pub(super) fn add_to_allowance(
         .unwrap_or_default();
     let allowance = Allowance { ends: ends as u64, used: used as u64 }.plus(amount, period);
     if amount != 0 {
+        db.prepare_cached("DELETE FROM allowances WHERE ends <= ?")?
+            .execute([clock::now().as_secs() as i64])?;
         db.prepare_cached("INSERT OR REPLACE INTO allowances VALUES (?, ?, ?)")?
             .execute(params![name, allowance.ends as i64, allowance.used as i64])?;
     }

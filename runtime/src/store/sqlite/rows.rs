@@ -4,11 +4,14 @@ use std::time::{Duration, SystemTime};
 
 use rusqlite::{Row, types::Value};
 
-use crate::store::{columns, filter::Filter, format, info::SessionInfo};
+use crate::{
+    protocol::SessionId,
+    store::{columns, filter::Filter, format, info::SessionInfo},
+};
 
-/// Selects the columns that [`InfoRow::decode`] expects.
-pub(super) const SELECT_INFO: &str =
-    "SELECT id, name, metadata, updated, user, status FROM sessions";
+/// Selects the rows for [`InfoRow::decode`]. It names no columns, because a store that is opened
+/// read-only may have an earlier format.
+pub(super) const SELECT_INFO: &str = "SELECT * FROM sessions";
 
 /// A row of the `sessions` table, as far as it can be decoded.
 pub(super) enum InfoRow {
@@ -20,15 +23,18 @@ pub(super) enum InfoRow {
 
 impl InfoRow {
     pub fn decode(row: &Row<'_>) -> rusqlite::Result<Self> {
-        let id: String = row.get(0)?;
-        let name = row.get(1)?;
-        let metadata: String = row.get(2)?;
-        let updated = from_micros(row.get(3)?);
-        let user = row.get(4)?;
-        let status = columns::decode_status(&row.get::<_, String>(5)?);
-
+        let id: String = row.get("id")?;
         let Ok(id) = id.parse() else { return Ok(Self::DamagedId) };
-        let info = SessionInfo { id, name, user, metadata: Default::default(), updated, status };
+        let metadata: String = row.get("metadata")?;
+        let info = SessionInfo {
+            id,
+            name: row.get("name")?,
+            user: row.get("user")?,
+            metadata: Default::default(),
+            updated: from_micros(row.get("updated")?),
+            status: columns::decode_status(&row.get::<_, String>("status")?),
+            wakes: row.get("wakes").ok().map(from_micros),
+        };
         match format::parse(&metadata) {
             Ok(metadata) => Ok(Self::Intact(SessionInfo { metadata, ..info })),
             Err(_) => Ok(Self::DamagedMetadata(info)),
@@ -47,6 +53,8 @@ impl InfoRow {
 pub(super) struct Condition {
     pub sql: String,
     pub values: Vec<Value>,
+    /// The order in which the sessions are listed.
+    pub order: &'static str,
 }
 
 impl Condition {
@@ -55,6 +63,17 @@ impl Condition {
         let mut condition = Self::new(filter);
         condition.sql += " AND failed";
         condition
+    }
+
+    /// Matches the sessions whose `(wakes, id)` comes after the given pair.
+    pub fn wakeups(after: Option<(SystemTime, SessionId)>) -> Self {
+        let (time, id) =
+            after.map(|(time, id)| (to_micros(time), id.to_string())).unwrap_or_default();
+        Self {
+            sql: "WHERE wakes IS NOT NULL AND (wakes, id) > (?, ?)".into(),
+            values: vec![time.into(), id.into()],
+            order: "wakes, id",
+        }
     }
 
     pub fn new(filter: &Filter) -> Self {
@@ -78,7 +97,7 @@ impl Condition {
             values.push(to_micros(updated).into());
             values.push(id.to_string().into());
         }
-        Self { sql, values }
+        Self { sql, values, order: "updated DESC, id DESC" }
     }
 }
 
@@ -87,7 +106,7 @@ pub(super) fn now_micros() -> i64 {
     to_micros(SystemTime::now())
 }
 
-fn to_micros(time: SystemTime) -> i64 {
+pub(super) fn to_micros(time: SystemTime) -> i64 {
     let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     since_epoch.as_micros().try_into().unwrap_or(i64::MAX)
 }

@@ -1,8 +1,5 @@
 //! Asks the approver, makes previews, and shows the hooks what an approver has amended.
 
-use std::{future::pending, time::Duration};
-
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Effects;
@@ -13,41 +10,33 @@ use crate::{
 };
 
 impl Effects {
-    /// Starts a task that asks the approver, if there is one, and watches the approval's expiry, if
-    /// it has one. The wait may be long, so the task holds neither the actor nor the conversation.
+    /// Starts a task that asks the approver, if there is one. The wait may be long, so the task
+    /// holds neither the actor nor the conversation.
     pub(super) fn request_approval(
         &mut self,
         call: ToolCall,
         question: Option<String>,
-        expires_in: Option<Duration>,
+        roles: Vec<String>,
         state: &State,
     ) {
-        let approver = self.agent.config.policy.approvals().approver().cloned();
-        if approver.is_none() && expires_in.is_none() {
+        let Some(approver) = self.agent.config.policy.approvals().approver().cloned() else {
             return;
-        }
+        };
 
         let id = call.id;
-        let preview = approver.as_ref().and_then(|_| self.preview(id, state));
+        let preview = self.preview(id, state);
         let ask = async move {
-            let Some(approver) = approver else { return pending().await };
             let preview = match preview {
                 Some(preview) => preview.await,
                 None => None,
             };
-            approver.decide(ApprovalRequest { call, question, preview }).await
-        };
-        let ask_until_expiry = async move {
-            match expires_in {
-                Some(time) => timeout(time, ask).await.ok(),
-                None => Some(ask.await),
-            }
+            approver.decide(ApprovalRequest { call, question, preview, roles }).await
         };
 
         let cancel_token = self.new_approver_task(id);
         let addr = self.addr();
         tokio::spawn(async move {
-            if let Some(decision) = cancel_token.run_until_cancelled(ask_until_expiry).await {
+            if let Some(decision) = cancel_token.run_until_cancelled(ask).await {
                 addr.send(SessionMsg::ApproverDecided { call: id, decision, cancel_token });
             }
         });

@@ -1,12 +1,10 @@
 //! Starts calls, waits for those that others carry out, and holds their cancel scopes.
 
-use std::{
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
+use tracing::Span;
 
 use super::{Effects, Workplace};
 use crate::{
@@ -19,30 +17,42 @@ use crate::{
     session::{
         driver::call::{CallBridge, ResultSender},
         messages::SessionMsg,
+        run_address::RunAddress,
     },
+    store::ChainBudget,
     telemetry,
     text::truncate::Excerpt,
     tool::{DynTool, Invocation, StaleCheck},
 };
 
+/// A call that the machine has started, with what it is held to.
+pub(super) struct CallStart {
+    pub call: ToolCall,
+    pub nature: Nature,
+    pub expected: Option<ExpectedFingerprints>,
+    pub basis: VerdictBasis,
+    /// The budget on which the tool's own model requests draw.
+    pub chain_budget: Option<ChainBudget>,
+}
+
 impl Effects {
-    pub(super) fn start_call(
-        &mut self,
-        run: RunId,
-        active_agent: Option<&str>,
-        call: ToolCall,
-        nature: Nature,
-        expected: Option<ExpectedFingerprints>,
-        basis: VerdictBasis,
-    ) {
+    pub(super) fn start_call(&mut self, run: RunId, active_agent: Option<&str>, start: CallStart) {
+        let CallStart { call, nature, expected, basis, chain_budget } = start;
         let cancel_scope = if nature.background {
             self.background_cancel_scope(call.id)
         } else {
             self.call_cancel_scope(run, call.id)
         };
-        let Some(live_run) = self.run(run) else { return };
         let run_agent = self.agent_of(Some(run), active_agent);
         let config = &*run_agent.agent.config;
+        let (address, model, run_span) = match self.run(run) {
+            Some(live_run) => (live_run.address, run_agent.model(live_run), &live_run.span),
+            // A deferred call can start long after its run has ended.
+            None if nature.background => {
+                (RunAddress::of_root(self.event_bus.session, run), &config.model, &Span::none())
+            }
+            None => return,
+        };
 
         let Some(tool) = config.tool(&call.tool) else {
             let message = DynTool::unknown_tool_message(&call.tool, &config.offered_tools());
@@ -51,24 +61,23 @@ impl Effects {
             return;
         };
 
-        let limits = limits_for_model(config.policy.limits().call, run_agent.model(live_run));
+        let limits = limits_for_model(config.policy.limits().call, model);
         let background_output =
             nature.background.then(|| Arc::new(Mutex::new(Excerpt::new(limits.output_bytes))));
         let bridge = Arc::new(CallBridge {
             policy: config.policy.clone(),
             addr: self.addr(),
             event_bus: self.event_bus.clone(),
-            address: live_run.address,
+            store: self.shared_store().clone(),
+            address,
             call: call.clone(),
             caller: None,
             cancel_scope: cancel_scope.clone(),
-            has_ended: AtomicBool::new(false),
-            question_lock: tokio::sync::Mutex::new(()),
+            progress: Default::default(),
             background_output: background_output.clone(),
         });
 
-        let session = live_run.address.session;
-        let place = Workplace { agent: run_agent.agent.clone(), session, run };
+        let place = Workplace { agent: run_agent.agent.clone(), session: address.session, run };
         let mut env = CallEnv {
             cancel_scope: cancel_scope.clone(),
             approved: nature.approved,
@@ -82,10 +91,13 @@ impl Effects {
             bridge.clone(),
             cancel_scope,
         ));
+        if let Some(chain_budget) = chain_budget {
+            env.extensions.insert(chain_budget);
+        }
         let sender = ResultSender {
             bridge,
             hook_context: self.hook_context(&place),
-            span: telemetry::call_span(&live_run.span, &call, config.trace_content),
+            span: telemetry::call_span(run_span, &call, config.trace_content),
             trace_content: config.trace_content,
         };
 
@@ -161,8 +173,7 @@ impl Effects {
         self.call_scopes.entry(call).or_insert_with(|| self.cancel_scope.child()).clone()
     }
 
-    /// Gives a call a new cancel scope. That ends the wait for its client, and makes the report of
-    /// that wait stale.
+    /// Gives a call a new cancel scope, which makes the report of its earlier task stale.
     pub(super) fn renew_cancel_scope(
         &mut self,
         run: RunId,
@@ -233,23 +244,6 @@ impl Effects {
             } else {
                 CallResult::new(CallStatus::Cancelled, "The wait was cancelled.")
             };
-            addr.send(SessionMsg::CallFinished { call, result, cancel_scope });
-        });
-    }
-
-    /// Ends a client's call when it is cancelled or times out. If the client answers first, the
-    /// machine cancels this wait and ignores its result.
-    pub(super) fn wait_for_client(&mut self, run: RunId, call: CallId, time: Duration) {
-        let cancel_scope = self.call_cancel_scope(run, call);
-        let addr = self.addr();
-        tokio::spawn(async move {
-            let reason = match timeout(time, cancel_scope.cancelled()).await {
-                Ok(cause) => cause.reason,
-                Err(_) => CancelReason::TimedOut,
-            };
-            let text =
-                format!("{reason}. The client is told to stop it, and it may have had effects.");
-            let result = CallResult::new(reason.status(), text);
             addr.send(SessionMsg::CallFinished { call, result, cancel_scope });
         });
     }

@@ -12,8 +12,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::oneshot, task::JoinHandle, time::sleep};
-use tokio_util::{sync::DropGuard, task::AbortOnDropHandle};
+use tokio::{sync::oneshot, task::JoinHandle};
+use tokio_util::sync::DropGuard;
 use tracing::{Instrument, Span};
 
 use crate::{
@@ -21,6 +21,7 @@ use crate::{
     context::{CallEnv, CancelScope, Extensions},
     error::Error,
     hook::HookContext,
+    journal::Chain,
     machine::{Effect, State, Target},
     model::DynModel,
     protocol::{
@@ -28,22 +29,29 @@ use crate::{
         SessionId,
     },
     session::{
+        config::SessionConfig,
         event_bus::EventBus,
         messages::{Recipient, ReplyTx, SessionAddr, SessionMsg},
         run_address::RunAddress,
+        runtime_link::{Router, RuntimeLink},
         turn::ModelTurn,
     },
+    store::{ChainBudget, DynStore},
+    sys::clock::Clock,
     telemetry,
     text::truncate::Excerpt,
 };
+use calls::CallStart;
 use nested::LiveNestedCall;
 
 /// The work that a session has in progress in this process. None of it is in the journal.
 pub(super) struct Effects {
     /// The root session's agent. A reload may replace it.
     pub agent: Agent,
-    shared: Weak<dyn Recipient>,
+    recipient: Weak<dyn Recipient>,
     pub event_bus: Arc<EventBus>,
+    pub runtime: Option<Arc<RuntimeLink>>,
+    pub clock: Clock,
     /// The runs of the root session and of its sub-agents.
     pub runs: Vec<LiveRun>,
     /// The values that handles have given to runs, by [`RunAddress::root`].
@@ -78,8 +86,6 @@ pub(super) struct LiveRun {
     pub waiter: Option<ReplyTx<Outcome>>,
     /// The error that the waiter gets instead of the outcome.
     pub error: Option<Error>,
-    /// Enforces the run's time limit, which counts from its first request or its resume.
-    pub deadline_timer: Option<AbortOnDropHandle<()>>,
 }
 
 impl LiveRun {
@@ -89,16 +95,7 @@ impl LiveRun {
         cancel_scope: CancelScope,
         span: Span,
     ) -> Self {
-        Self {
-            address,
-            sub_agent: None,
-            model,
-            cancel_scope,
-            span,
-            waiter: None,
-            error: None,
-            deadline_timer: None,
-        }
+        Self { address, sub_agent: None, model, cancel_scope, span, waiter: None, error: None }
     }
 }
 
@@ -125,18 +122,19 @@ impl RunAgent {
 
 impl Effects {
     pub fn new(
-        agent: Agent,
-        shared: Weak<dyn Recipient>,
+        config: &SessionConfig,
+        recipient: Weak<dyn Recipient>,
         event_bus: Arc<EventBus>,
-        cancel_scope: CancelScope,
     ) -> Self {
         Self {
-            agent,
-            shared,
+            agent: config.agent.clone(),
+            recipient,
             event_bus,
+            runtime: config.runtime.clone(),
+            clock: config.clock.clone(),
             runs: Vec::new(),
             run_values: HashMap::new(),
-            cancel_scope,
+            cancel_scope: config.cancel_scope.clone(),
             call_scopes: HashMap::new(),
             background_outputs: HashMap::new(),
             nested_calls: HashMap::new(),
@@ -148,11 +146,24 @@ impl Effects {
     }
 
     pub fn addr(&self) -> SessionAddr {
-        SessionAddr::new(&self.shared)
+        SessionAddr::new(&self.recipient)
     }
 
     pub fn weak_addr(&self) -> Weak<dyn Recipient> {
-        self.shared.clone()
+        self.recipient.clone()
+    }
+
+    pub fn router(&self) -> Option<Arc<dyn Router>> {
+        self.runtime.as_ref()?.router.upgrade()
+    }
+
+    /// Returns the store that has the counts of quotas, the notes and the other sessions.
+    fn shared_store(&self) -> &Arc<dyn DynStore> {
+        self.runtime.as_ref().map_or(&self.event_bus.store, |runtime| &runtime.store)
+    }
+
+    pub fn chain_budget(&self, chain: &Chain) -> ChainBudget {
+        ChainBudget::new(self.shared_store(), chain, self.clock.millis())
     }
 
     pub fn run(&self, id: RunId) -> Option<&LiveRun> {
@@ -167,7 +178,6 @@ impl Effects {
     /// anything, so the machine still gets the input that it expects.
     pub fn perform(&mut self, effect: Effect, state: &State) {
         match effect {
-            Effect::StartTimer(run) => self.start_deadline_timer(run, state),
             Effect::Request(run) => self.start_turn(run, state),
             Effect::AdmitToolRequest(id, answer) => {
                 if let Some(admission) = self.tool_requests.remove(&id) {
@@ -184,7 +194,9 @@ impl Effects {
             Effect::Finish(run, outcome) => self.finish_run(run, outcome),
 
             Effect::StartCall { run, agent, call, nature, expected, basis } => {
-                self.start_call(run, agent.as_deref(), call, nature, expected, basis);
+                let chain_budget = state.chain.as_ref().map(|chain| self.chain_budget(chain));
+                let start = CallStart { call, nature, expected, basis, chain_budget };
+                self.start_call(run, agent.as_deref(), start);
             }
             Effect::StartNestedCall { call, nature, was_asked, basis } => {
                 self.start_nested_call(&call, nature, was_asked, basis);
@@ -195,12 +207,6 @@ impl Effects {
             Effect::WaitForBackground { run, call, background_call, time } => {
                 self.wait_for_background(run, call, background_call, time);
             }
-            Effect::AwaitClient { run, call, time } => {
-                // The client may have answered while this effect waited for the store.
-                if state.awaits_result(call) {
-                    self.wait_for_client(run, call, time);
-                }
-            }
             Effect::CheckResult { run, agent, call, result, background, is_cancelled } => {
                 let cancel_scope = self.renew_cancel_scope(run, call.id, background);
                 if is_cancelled {
@@ -209,8 +215,13 @@ impl Effects {
                 self.check_result(run, agent.as_deref(), call, result, cancel_scope);
             }
 
-            Effect::RequestApproval { call, question, expires_in } => {
-                self.request_approval(call, question, expires_in, state);
+            Effect::RequestApproval { call, question, roles } => {
+                self.request_approval(call, question, roles, state);
+            }
+            Effect::RenewApproval { call, roles } => {
+                if !self.approver_tasks.contains_key(&call.id) {
+                    self.request_approval(call, None, roles, state);
+                }
             }
             Effect::CheckAmendment(run, call) => self.check_amendment(run, call, state),
             Effect::ResolveApproval { call, decision } => self.resolve_approval(call, decision),
@@ -254,12 +265,12 @@ impl Effects {
         }
 
         // A call belongs to the agent that made it, and a steer goes to whoever asks next.
-        let name = match target {
-            Target::Call(_) => owner.active_agent(),
-            Target::Run(_) => owner.next_agent(),
+        let (run, name) = match target {
+            Target::Call(call) => owner.origin_of(call)?,
+            Target::Run(_) => (owner.current_run()?, owner.next_agent()),
         };
         let agent = agent.config.handoff_target(name).unwrap_or(agent).clone();
-        Some(Workplace { agent, session, run: owner.current_run()? })
+        Some(Workplace { agent, session, run })
     }
 
     /// Returns the values of a run, on top of those of the agent that is working on it.
@@ -298,34 +309,20 @@ impl Effects {
 
 /// Runs.
 impl Effects {
-    /// Starts the timer for a run's time limit, unless it has no limit or the timer is running.
-    fn start_deadline_timer(&mut self, run: RunId, state: &State) {
-        let Some(state) = state.owner(Target::Run(run)) else { return };
-        let agent = self.agent_of(Some(run), state.active_agent()).agent;
-        let Some(time) = agent.config.policy.limits().time else { return };
-
-        let addr = self.addr();
-        if let Some(live_run) = self.run_mut(run)
-            && live_run.deadline_timer.is_none()
-        {
-            live_run.deadline_timer = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-                sleep(time).await;
-                let text = format!("The run reached its limit of {time:?}.");
-                addr.send(SessionMsg::DeadlineExceeded(run, text));
-            })));
-        }
-    }
-
-    fn start_turn(&mut self, run: RunId, state: &State) {
-        self.start_deadline_timer(run, state);
-        let Some(state) = state.owner(Target::Run(run)) else { return };
+    fn start_turn(&mut self, run: RunId, root_state: &State) {
+        let Some(state) = root_state.owner(Target::Run(run)) else { return };
         let Some(live_run) = self.run(run) else { return };
 
         let run_agent = self.agent_of(Some(run), state.active_agent());
         let session = live_run.address.session;
         let hook_context =
             self.hook_context(&Workplace { agent: run_agent.agent.clone(), session, run });
+        let mut quotas = run_agent.agent.config.policy.quotas();
+        if let Some(chain) = &root_state.chain {
+            quotas.add_all(&self.chain_budget(chain).quotas);
+        }
         let turn = ModelTurn {
+            quotas,
             model: run_agent.model(live_run).clone(),
             agent: run_agent.agent,
             history: state.history().clone(),
@@ -403,7 +400,7 @@ impl Effects {
         }
     }
 
-    /// Forgets the runs that wait for approval. In the store they stay as they are.
+    /// Forgets the runs that only wait. In the store they stay as they are.
     pub fn forget_waiting_runs(&mut self) {
         while let Some(id) = self.runs.first().map(|run| run.address.run) {
             self.finish_run(id, Outcome::new(RunStatus::Waiting, String::new()));
@@ -411,11 +408,14 @@ impl Effects {
         self.approver_tasks.clear();
     }
 
-    /// Whether the runs have something that the store lacks: a timer, or the host's values.
+    /// Whether the runs have something that the store lacks, which is the host's values.
     pub fn holds_unstored_state(&self) -> bool {
+        !self.run_values.is_empty()
+    }
+
+    /// Whether an approver or the hooks are being asked about a call.
+    pub fn is_asking_approver(&self) -> bool {
         !self.approver_tasks.is_empty()
-            || !self.run_values.is_empty()
-            || self.runs.iter().any(|run| run.deadline_timer.is_some())
     }
 
     /// Forgets a run, and gives its waiter the outcome.

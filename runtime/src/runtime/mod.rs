@@ -1,32 +1,34 @@
 //! The runtime, which is the root of the cancellation tree and the way to reach stored sessions.
 
+mod delivery;
+mod hub;
+mod locks;
+mod stored;
+mod waker;
+
 use std::{
     fmt,
-    ops::Range,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering},
     time::Duration,
 };
 
-use dashmap::{DashMap, Entry};
+use dashmap::Entry;
 use futures::future::join_all;
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     agent::{Agent, AgentSource, DynAgentSource},
     context::CancelScope,
     error::{Error, StoreError},
-    protocol::{CancelReason, SessionId, SessionStatus},
-    session::{Events, Session, SessionConfig, SessionShared},
-    store::{
-        DynStore, Filter, MemoryStore, QuotaLimit, SessionInfo, Snapshot, Store, StoredQuota,
-        read_all, transfer,
-    },
+    protocol::{CancelReason, SessionId},
+    session::{Session, SessionConfig, SessionShared},
+    store::{MemoryStore, Notes, QuotaLimit, SessionInfo, Store, StoredQuota},
+    sys::clock::Clock,
 };
+use hub::Hub;
+
+pub use delivery::Courier;
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// The sessions that a runtime has open.
-type SessionMap = DashMap<SessionId, Arc<SessionShared>>;
 
 /// A set of sessions that share a store and can be stopped together. Clones are the same runtime.
 ///
@@ -47,26 +49,13 @@ type SessionMap = DashMap<SessionId, Arc<SessionShared>>;
 /// ```
 #[derive(Clone)]
 pub struct Runtime {
-    cancel_scope: CancelScope,
-    store: Option<Arc<dyn DynStore>>,
-    /// The store, or else one in memory.
-    quota_store: Arc<dyn DynStore>,
+    hub: Arc<Hub>,
     idle_timeout: Duration,
-    /// Cancelled when [`drain`](Self::drain) begins.
-    draining: CancellationToken,
-    sessions: Arc<SessionMap>,
 }
 
 impl Default for Runtime {
     fn default() -> Self {
-        Self {
-            cancel_scope: CancelScope::default(),
-            store: None,
-            quota_store: Arc::new(MemoryStore::default()),
-            idle_timeout: DEFAULT_IDLE_TIMEOUT,
-            draining: CancellationToken::new(),
-            sessions: Arc::default(),
-        }
+        Self { hub: Hub::new(None), idle_timeout: DEFAULT_IDLE_TIMEOUT }
     }
 }
 
@@ -78,8 +67,7 @@ impl Runtime {
 
     /// Creates a runtime whose sessions are kept in `store`.
     pub fn with_store(store: impl Store) -> Self {
-        let store: Arc<dyn DynStore> = Arc::new(store);
-        Self { store: Some(store.clone()), quota_store: store, ..Self::default() }
+        Self { hub: Hub::new(Some(Arc::new(store))), idle_timeout: DEFAULT_IDLE_TIMEOUT }
     }
 
     /// Sets how long an idle stored session stays in memory. The default is 5 minutes, and
@@ -91,6 +79,14 @@ impl Runtime {
         Self { idle_timeout, ..self }
     }
 
+    /// Sets the clock by which schedules fire and waits expire, so that a test can move it. Set it
+    /// before the runtime opens or wakes any session.
+    #[must_use]
+    pub fn clock(self, clock: Clock) -> Self {
+        *self.hub.clock.lock() = clock;
+        self
+    }
+
     /// Starts a session with no name or metadata.
     ///
     /// # Panics
@@ -99,8 +95,8 @@ impl Runtime {
     pub fn spawn(&self, agent: &Agent) -> Session {
         let id = SessionId::new();
         let shared = SessionShared::new(self.session_config(id, agent.clone()));
-        self.sessions.insert(id, shared.clone());
-        Session::new(shared)
+        self.hub.sessions.insert(id, shared.clone());
+        self.hub.handle(shared)
     }
 
     /// Opens a stored session, or returns another handle to it if this runtime has it open already.
@@ -108,18 +104,22 @@ impl Runtime {
     /// This fails with [`StoreError::Busy`] while another process or runtime has the session open.
     /// An interrupted run stays interrupted until it is [resumed](Session::resume).
     pub async fn open(&self, agent: impl AgentSource, id: SessionId) -> Result<Session, Error> {
-        let source: Arc<dyn DynAgentSource> = Arc::new(agent);
-        while !self.cancel_scope.is_cancelled() {
-            if let Some(shared) = self.open_session(id) {
-                if shared.try_acquire() {
-                    return ensure_loaded(Session::new(shared)).await;
-                }
-                // The session is ending, and must release its claim before it can be opened again.
-                shared.ended().await;
+        self.open_from(Arc::new(agent), id).await
+    }
+
+    async fn open_from(
+        &self,
+        source: Arc<dyn DynAgentSource>,
+        id: SessionId,
+    ) -> Result<Session, Error> {
+        while !self.hub.cancel_scope.is_cancelled() {
+            if let Some(session) = self.hub.acquire(id).await {
+                return ensure_loaded(session).await;
             }
 
             let agent = source.agent(self.info(id).await?).await?;
-            let shared = match self.sessions.entry(id) {
+            let lock = self.hub.locks.lock(id).await;
+            let shared = match self.hub.sessions.entry(id) {
                 // Another task has opened the session in the meantime.
                 Entry::Occupied(_) => continue,
                 Entry::Vacant(entry) => {
@@ -129,7 +129,8 @@ impl Runtime {
                     entry.insert(SessionShared::new(config)).clone()
                 }
             };
-            return ensure_loaded(Session::new(shared)).await;
+            drop(lock);
+            return ensure_loaded(self.hub.handle(shared)).await;
         }
         Err(Error::Closed)
     }
@@ -198,18 +199,37 @@ impl Runtime {
     /// # Ok::<(), haltable::BuildError>(())
     /// ```
     pub fn token_quota(&self, name: &str, tokens: u64, period: Duration) -> StoredQuota {
-        StoredQuota::new(self.quota_store.clone(), name, QuotaLimit::Tokens(tokens), period)
+        StoredQuota::new(self.hub.link.store.clone(), name, QuotaLimit::Tokens(tokens), period)
     }
 
     /// Like [`token_quota`](Self::token_quota), but limits the cost. Each model that draws on the
     /// quota needs [prices](crate::model::DynModel::prices).
     pub fn cost_quota(&self, name: &str, cost: f64, period: Duration) -> StoredQuota {
-        StoredQuota::new(self.quota_store.clone(), name, QuotaLimit::Cost(cost), period)
+        StoredQuota::new(self.hub.link.store.clone(), name, QuotaLimit::Cost(cost), period)
+    }
+
+    /// Returns a user's notes, or those of the sessions that have no user. A runtime with no store
+    /// keeps them in memory.
+    pub fn notes(&self, user: Option<&str>) -> Notes {
+        Notes::new(self.hub.link.store.clone(), user)
+    }
+
+    /// Keeps schedules, outside events and messages from starting runs in this runtime. They stay
+    /// in the store until [`resume_wakeups`](Self::resume_wakeups), or for another process.
+    pub fn pause_wakeups(&self) {
+        self.hub.link.are_wakeups_paused.store(true, Ordering::Relaxed);
+    }
+
+    /// Ends [`pause_wakeups`](Self::pause_wakeups). Whatever is due starts now.
+    pub fn resume_wakeups(&self) {
+        self.hub.link.are_wakeups_paused.store(false, Ordering::Relaxed);
+        self.hub.alarm.ring_by(0);
+        self.open_sessions().iter().for_each(SessionShared::check_deadlines);
     }
 
     /// [Closes](Session::close) a session, if this runtime has it open.
     pub async fn close(&self, id: SessionId) {
-        if let Some(shared) = self.open_session(id) {
+        if let Some(shared) = self.hub.open_session(id) {
             shared.close().await;
         }
     }
@@ -224,7 +244,7 @@ impl Runtime {
     /// Sessions that are spawned afterwards refuse their prompts. To keep the runs for the next
     /// process, call [`drain`](Self::drain) instead.
     pub async fn shutdown(&self) {
-        self.cancel_scope.cancel(CancelReason::Cancelled);
+        self.hub.cancel_scope.cancel(CancelReason::Cancelled);
         let sessions = self.open_sessions();
         for shared in &sessions {
             shared.cancel();
@@ -243,164 +263,32 @@ impl Runtime {
     /// rest are then stopped, and the store is left as a crash would leave it, so that
     /// [`resume`](Session::resume) can continue each run.
     pub async fn drain(&self, time: Duration) {
-        self.draining.cancel();
+        self.hub.link.draining.cancel();
         let sessions = self.open_sessions();
         let all_drained = join_all(sessions.iter().map(SessionShared::drained));
         let _ = tokio::time::timeout(time, all_drained).await;
         self.shutdown().await;
     }
 
-    fn open_session(&self, id: SessionId) -> Option<Arc<SessionShared>> {
-        self.sessions.get(&id).map(|shared| shared.clone())
-    }
-
     /// Lists the open sessions, oldest first. The map's own order would differ between processes.
     fn open_sessions(&self) -> Vec<Arc<SessionShared>> {
         let mut sessions: Vec<_> =
-            self.sessions.iter().map(|entry| (*entry.key(), entry.value().clone())).collect();
+            self.hub.sessions.iter().map(|entry| (*entry.key(), entry.value().clone())).collect();
         sessions.sort_unstable_by_key(|(id, _)| *id);
         sessions.into_iter().map(|(_, shared)| shared).collect()
     }
 
     /// Returns the settings for a new session of this runtime.
     fn session_config(&self, id: SessionId, agent: Agent) -> SessionConfig {
-        let mut config = in_memory_config(id, agent, self.cancel_scope.child());
-        config.draining = Some(self.draining.clone());
-        config.registration =
-            Some(Box::new(Registration { id, sessions: Arc::downgrade(&self.sessions) }));
-        if let Some(store) = &self.store {
+        let mut config = in_memory_config(id, agent, self.hub.cancel_scope.child());
+        config.clock = self.hub.clock();
+        config.runtime = Some(self.hub.link.clone());
+        config.registration = Some(Box::new(Registration { id, hub: Arc::downgrade(&self.hub) }));
+        if let Ok(store) = self.store() {
             config.store = store.clone();
             config.idle_timeout = Some(self.idle_timeout);
         }
         config
-    }
-}
-
-/// Stored sessions. Each of these methods fails on a runtime with no store.
-impl Runtime {
-    /// Stores a session, which can then be [opened](Self::open).
-    ///
-    /// If the session exists, this updates its name, its user and its metadata. Its agent is made
-    /// from those the next time that it is loaded.
-    pub async fn save(&self, info: SessionInfo) -> Result<SessionId, Error> {
-        info.validate()?;
-        self.store()?.save(&info).await?;
-        Ok(info.id)
-    }
-
-    /// Looks a session up by its name or its id.
-    pub async fn find(&self, key: &str) -> Result<Option<SessionInfo>, Error> {
-        Ok(self.store()?.find(key).await?.map(|info| self.with_known_status(info)))
-    }
-
-    /// Lists at most `limit` sessions that match the filter, the most recently written first.
-    pub async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, Error> {
-        let stored = self.store()?.list(filter, limit).await?;
-        Ok(stored.into_iter().map(|info| self.with_known_status(info)).collect())
-    }
-
-    /// Like [`list`](Self::list), but lists only the sessions whose last run failed or reached a
-    /// limit. A session leaves this list when it is resumed or starts another run.
-    pub async fn list_failed(
-        &self,
-        filter: &Filter,
-        limit: usize,
-    ) -> Result<Vec<SessionInfo>, Error> {
-        Ok(self.store()?.list_failed(filter, limit).await?)
-    }
-
-    /// Counts the sessions that match the filter.
-    pub async fn count(&self, filter: &Filter) -> Result<usize, Error> {
-        Ok(self.store()?.count(filter).await?)
-    }
-
-    /// Returns a copy of a session as it is now, even if another process has it open.
-    pub async fn snapshot(&self, id: SessionId) -> Result<Snapshot, Error> {
-        let info = self.info(id).await?;
-        let mut entries = Vec::new();
-        read_all(&**self.store()?, id, |entry| entries.push(entry)).await?;
-        Ok(Snapshot::new(info, entries)?)
-    }
-
-    /// Returns the events between two [cursors](Events::cursor) of a session, even if another
-    /// process has it open. They take the same form as the past events of
-    /// [`subscribe_from`](Session::subscribe_from).
-    pub fn replay(&self, id: SessionId, cursors: Range<u64>) -> Result<Events, Error> {
-        Ok(Events::replay(id, self.store()?.clone(), cursors))
-    }
-
-    /// Stores a snapshot as a new session, with a new id and this name.
-    pub async fn restore(
-        &self,
-        snapshot: Snapshot,
-        name: Option<&str>,
-    ) -> Result<SessionId, Error> {
-        let store = self.store()?;
-        let status = snapshot.fold().listed_status();
-        let contents = snapshot.contents;
-        let info = SessionInfo {
-            name: name.map(String::from),
-            user: contents.info.user,
-            ..SessionInfo::new().metadata(contents.info.metadata)
-        };
-        info.validate()?;
-
-        // The name is saved last, so that a crash cannot leave it on an incomplete session.
-        let epoch = store.claim(info.id).await?;
-        let write = async {
-            store.append(info.id, epoch, 0, &contents.entries, status).await?;
-            store.save(&info).await
-        };
-        if let Err(error) = write.await {
-            let _ = store.delete(info.id, epoch).await;
-            return Err(error.into());
-        }
-        store.release(info.id, epoch).await?;
-        Ok(info.id)
-    }
-
-    /// Closes a session and moves it, with its id, to another runtime's store.
-    ///
-    /// A move that is interrupted loses nothing, and can be repeated. This fails while another
-    /// process has the session open.
-    pub async fn transfer(&self, id: SessionId, to: &Self) -> Result<(), Error> {
-        self.close(id).await;
-        transfer(&**self.store()?, &**to.store()?, self.info(id).await?.id).await
-    }
-
-    /// Closes a session and deletes it permanently. This fails while another process has it open.
-    pub async fn delete(&self, id: SessionId) -> Result<(), Error> {
-        self.close(id).await;
-        let store = self.store()?;
-        let epoch = store.claim(id).await?;
-        let deleted = store.delete(id, epoch).await;
-        if deleted.is_err() {
-            let _ = store.release(id, epoch).await;
-        }
-        Ok(deleted?)
-    }
-
-    /// Corrects the status of a session in an outage. Its run has failed, but the store could not
-    /// be told.
-    fn with_known_status(&self, mut info: SessionInfo) -> SessionInfo {
-        if info.status == SessionStatus::Running
-            && self.sessions.get(&info.id).is_some_and(|shared| shared.is_in_outage())
-        {
-            info.status = SessionStatus::Idle;
-        }
-        info
-    }
-
-    async fn info(&self, id: SessionId) -> Result<SessionInfo, Error> {
-        Ok(self.find(&id.to_string()).await?.ok_or(StoreError::NotFound)?)
-    }
-
-    fn store(&self) -> Result<&Arc<dyn DynStore>, Error> {
-        self.store.as_ref().ok_or_else(|| {
-            Error::Refused(
-                "this runtime keeps no sessions; make it with `Runtime::with_store`".into(),
-            )
-        })
     }
 }
 
@@ -412,7 +300,7 @@ impl Agent {
     /// Panics if it is called outside a tokio runtime.
     pub fn spawn(&self) -> Session {
         let config = in_memory_config(SessionId::new(), self.clone(), CancelScope::default());
-        Session::new(SessionShared::new(config))
+        Session::new(SessionShared::new(config), None)
     }
 }
 
@@ -428,7 +316,8 @@ fn in_memory_config(id: SessionId, agent: Agent, cancel_scope: CancelScope) -> S
         is_new: true,
         source: None,
         idle_timeout: None,
-        draining: None,
+        clock: Clock::system(),
+        runtime: None,
         registration: None,
     }
 }
@@ -442,20 +331,22 @@ async fn ensure_loaded(session: Session) -> Result<Session, Error> {
 /// Removes a session from its runtime's map when it is dropped.
 struct Registration {
     id: SessionId,
-    /// This is weak because the map holds the session, which holds this guard.
-    sessions: Weak<SessionMap>,
+    /// This is weak because the hub holds the session, which holds this guard.
+    hub: Weak<Hub>,
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        if let Some(sessions) = self.sessions.upgrade() {
-            sessions.remove(&self.id);
+        if let Some(hub) = self.hub.upgrade() {
+            hub.sessions.remove(&self.id);
         }
     }
 }
 
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runtime").field("sessions", &self.sessions.len()).finish_non_exhaustive()
+        f.debug_struct("Runtime")
+            .field("sessions", &self.hub.sessions.len())
+            .finish_non_exhaustive()
     }
 }

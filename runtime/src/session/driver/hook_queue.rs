@@ -1,4 +1,5 @@
-//! Shows prompts and steers to the hooks before the machine gets them and they are stored.
+//! Shows prompts and steers to the hooks before the machine gets them and they are stored. An
+//! outside event and a schedule's text reach the model as prompts do, so they take the same way.
 //!
 //! The hooks see one message at a time, so the messages keep their order. Other commands do not
 //! wait behind them, and a cancel or a halt drops them as it drops the queued prompts.
@@ -18,14 +19,14 @@ use crate::{
     hook::Veto,
     journal::{Entry, EntryKind},
     machine::{Input, InputError, MAX_WAITING, OnInterrupted, Target, Transition},
-    protocol::{Message, Outcome, RunId, RunStatus},
+    protocol::{Message, MessageId, NewSchedule, Outcome, RunId, RunStatus},
     session::messages::{ReplyTx, SessionMsg},
     text::secret::masked,
 };
 
 /// The prompts and steers that wait for the hooks.
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct HookQueue {
     prompts: VecDeque<IncomingPrompt>,
     /// The task that runs the hooks on the first prompt.
     hook_task: Option<AbortOnDropHandle<()>>,
@@ -34,7 +35,7 @@ pub(super) struct Inbox {
 /// A prompt or a steer that has not been stored.
 pub(super) struct IncomingPrompt {
     pub message: Message,
-    pub addressee: Addressee,
+    pub destination: Destination,
     /// The id of the run that the message starts, if it starts one.
     pub new_run: RunId,
     /// The values for that run.
@@ -42,13 +43,18 @@ pub(super) struct IncomingPrompt {
     pub origin: Origin,
 }
 
-/// The run that a message is for.
-#[derive(Clone, Copy)]
-pub(super) enum Addressee {
+/// What a message is for.
+pub(super) enum Destination {
     NewRun,
     /// The run that is under way, or else a new one.
     CurrentRun,
     Run(RunId),
+    /// The message is this schedule's text.
+    Schedule(Box<NewSchedule>),
+    /// The message is the data of an outside event, as JSON.
+    Event {
+        name: String,
+    },
 }
 
 /// Where a message comes from.
@@ -61,7 +67,7 @@ pub(super) enum Origin {
     Command(Requester),
 }
 
-impl Inbox {
+impl HookQueue {
     pub fn is_empty(&self) -> bool {
         self.prompts.is_empty()
     }
@@ -78,10 +84,12 @@ impl Inbox {
 
 impl Driver {
     pub(super) fn receive_prompt(&mut self, prompt: IncomingPrompt) {
-        if self.inbox.is_empty() && !self.workplace_for(&prompt).agent.config.policy.has_hooks() {
+        if self.hook_queue.is_empty()
+            && !self.workplace_for(&prompt).agent.config.policy.has_hooks()
+        {
             self.submit_prompt(prompt);
-        } else if self.inbox.prompts.len() < MAX_WAITING {
-            self.inbox.prompts.push_back(prompt);
+        } else if self.hook_queue.prompts.len() < MAX_WAITING {
+            self.hook_queue.prompts.push_back(prompt);
         } else {
             let error = InputError::QueueFull { max_messages: MAX_WAITING };
             self.refuse_prompt(prompt, Error::Refused(error.to_string()));
@@ -89,17 +97,17 @@ impl Driver {
     }
 
     /// Runs the hooks on the waiting prompts, until one of them has to wait for its hooks.
-    pub(super) fn advance_inbox(&mut self) {
-        if !self.inbox.is_empty()
+    pub(super) fn advance_hook_queue(&mut self) {
+        if !self.hook_queue.is_empty()
             && let Err(error) = self.check_accepts_work()
         {
-            for prompt in mem::take(&mut self.inbox).prompts {
+            for prompt in mem::take(&mut self.hook_queue).prompts {
                 self.refuse_prompt(prompt, error.clone());
             }
         }
 
-        while self.inbox.hook_task.is_none()
-            && let Some(prompt) = self.inbox.prompts.front()
+        while self.hook_queue.hook_task.is_none()
+            && let Some(prompt) = self.hook_queue.prompts.front()
         {
             let place = self.workplace_for(prompt);
             let mut cx = self.effects.hook_context(&place);
@@ -121,7 +129,7 @@ impl Driver {
                     let addr = self.effects.addr();
                     let task =
                         async move { addr.send(SessionMsg::PromptChecked(run, hooks.await)) };
-                    self.inbox.hook_task = Some(AbortOnDropHandle::new(tokio::spawn(task)));
+                    self.hook_queue.hook_task = Some(AbortOnDropHandle::new(tokio::spawn(task)));
                 }
             }
         }
@@ -129,7 +137,7 @@ impl Driver {
 
     /// Acts on the hooks' verdict, unless the prompt has been dropped in the meantime.
     pub(super) fn on_prompt_checked(&mut self, run: RunId, verdict: Result<Message, Veto>) {
-        let Some(prompt) = self.inbox.remove(run) else { return };
+        let Some(prompt) = self.hook_queue.remove(run) else { return };
         match verdict {
             Ok(message) => self.submit_prompt(IncomingPrompt { message, ..prompt }),
             Err(Veto::Refuse(reason)) => {
@@ -148,11 +156,11 @@ impl Driver {
     }
 
     /// Drops the prompts that this input cancels.
-    pub(super) fn cancel_in_inbox(&mut self, input: &Input) {
+    pub(super) fn cancel_in_hook_queue(&mut self, input: &Input) {
         match input {
-            Input::CancelAll => self.drop_inbox(),
+            Input::CancelAll => self.drop_hook_queue(),
             Input::CancelRun(run) => {
-                if let Some(prompt) = self.inbox.remove(*run) {
+                if let Some(prompt) = self.hook_queue.remove(*run) {
                     self.drop_prompt(prompt);
                 }
             }
@@ -161,17 +169,17 @@ impl Driver {
     }
 
     /// Drops all prompts if this transition halts the run.
-    pub(super) fn halt_inbox(&mut self, transition: &Transition) {
+    pub(super) fn halt_hook_queue(&mut self, transition: &Transition) {
         let halts = |entry: &Entry| {
             matches!(entry.kind(), EntryKind::Stopping { status: RunStatus::Halted, .. })
         };
-        if !self.inbox.is_empty() && transition.entries.iter().any(halts) {
-            self.drop_inbox();
+        if !self.hook_queue.is_empty() && transition.entries.iter().any(halts) {
+            self.drop_hook_queue();
         }
     }
 
-    fn drop_inbox(&mut self) {
-        for prompt in mem::take(&mut self.inbox).prompts {
+    fn drop_hook_queue(&mut self) {
+        for prompt in mem::take(&mut self.hook_queue).prompts {
             self.drop_prompt(prompt);
         }
     }
@@ -207,16 +215,27 @@ impl Driver {
     /// Gives the machine a prompt or a steer that has passed the hooks.
     fn submit_prompt(&mut self, prompt: IncomingPrompt) {
         let steered_run = self.steered_run(&prompt);
-        let IncomingPrompt { message, new_run: run, values, origin, .. } = prompt;
+        let IncomingPrompt { message, destination, new_run: run, values, origin } = prompt;
 
         // Only the host knows of a restart, so only its prompt can mean to replace a run.
         let on_interrupted = match &origin {
             Origin::Command(Requester { sender: Some(_), .. }) => OnInterrupted::Resume,
             _ => OnInterrupted::End,
         };
-        let input = match steered_run {
-            Some(run) => Input::Steer(run, message),
-            None => Input::Prompt { run, message, on_interrupted },
+        let input = match (destination, steered_run) {
+            (Destination::Schedule(mut schedule), _) => {
+                schedule.text = message.text().into();
+                schedule.id.get_or_insert_with(|| MessageId::new().to_schedule_id());
+                Input::Schedule(schedule)
+            }
+            (Destination::Event { name }, _) => {
+                // A hook may have left text that is no longer JSON.
+                let text = message.text();
+                let data = serde_json::from_str(&text).unwrap_or_else(|_| text.into());
+                Input::Event { id: MessageId::new(), name, data }
+            }
+            (_, Some(run)) => Input::Steer(run, message),
+            (_, None) => Input::Prompt { run, message, on_interrupted },
         };
 
         match origin {
@@ -237,10 +256,10 @@ impl Driver {
 
     /// Returns the run that a message would steer now, or `None` if it would start one.
     fn steered_run(&self, prompt: &IncomingPrompt) -> Option<RunId> {
-        match prompt.addressee {
-            Addressee::NewRun => None,
-            Addressee::CurrentRun => self.state.current_run(),
-            Addressee::Run(run) => Some(run),
+        match prompt.destination {
+            Destination::NewRun | Destination::Schedule(_) | Destination::Event { .. } => None,
+            Destination::CurrentRun => self.state.current_run(),
+            Destination::Run(run) => Some(run),
         }
     }
 

@@ -1,0 +1,184 @@
+//! Finds, copies, moves and deletes the sessions in a runtime's store.
+
+use std::{ops::Range, sync::Arc};
+
+use super::Runtime;
+use crate::{
+    error::{Error, StoreError},
+    journal::{Delivery, Envelope, EnvelopeKey},
+    machine::{self, Input},
+    protocol::{SessionId, SessionStatus},
+    session::{Events, Router},
+    store::{DynStore, Filter, SessionInfo, Snapshot, read_all, read_state, transfer},
+};
+
+/// Stored sessions. Each of these methods fails on a runtime with no store.
+impl Runtime {
+    /// Stores a session, which can then be [opened](Self::open).
+    ///
+    /// If the session exists, this updates its name, its user and its metadata. Its agent is made
+    /// from those the next time that it is loaded.
+    pub async fn save(&self, info: SessionInfo) -> Result<SessionId, Error> {
+        info.validate()?;
+        self.store()?.save(&info).await?;
+        Ok(info.id)
+    }
+
+    /// Looks a session up by its name or its id.
+    pub async fn find(&self, key: &str) -> Result<Option<SessionInfo>, Error> {
+        Ok(self.store()?.find(key).await?.map(|info| self.with_known_status(info)))
+    }
+
+    /// Lists at most `limit` sessions that match the filter, the most recently written first.
+    pub async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, Error> {
+        let stored = self.store()?.list(filter, limit).await?;
+        Ok(stored.into_iter().map(|info| self.with_known_status(info)).collect())
+    }
+
+    /// Like [`list`](Self::list), but lists only the sessions whose last run failed or reached a
+    /// limit. A session leaves this list when it is resumed or starts another run.
+    pub async fn list_failed(
+        &self,
+        filter: &Filter,
+        limit: usize,
+    ) -> Result<Vec<SessionInfo>, Error> {
+        Ok(self.store()?.list_failed(filter, limit).await?)
+    }
+
+    /// Counts the sessions that match the filter.
+    pub async fn count(&self, filter: &Filter) -> Result<usize, Error> {
+        Ok(self.store()?.count(filter).await?)
+    }
+
+    /// Returns a copy of a session as it is now, even if another process has it open.
+    pub async fn snapshot(&self, id: SessionId) -> Result<Snapshot, Error> {
+        let info = self.info(id).await?;
+        let mut entries = Vec::new();
+        read_all(&**self.store()?, id, |entry| entries.push(entry)).await?;
+        Ok(Snapshot::new(info, entries)?)
+    }
+
+    /// Returns the events between two [cursors](Events::cursor) of a session, even if another
+    /// process has it open. They take the same form as the past events of
+    /// [`subscribe_from`](Session::subscribe_from).
+    pub fn replay(&self, id: SessionId, cursors: Range<u64>) -> Result<Events, Error> {
+        Ok(Events::replay(id, self.store()?.clone(), cursors))
+    }
+
+    /// Stores a snapshot as a new session, with a new id and this name.
+    pub async fn restore(
+        &self,
+        snapshot: Snapshot,
+        name: Option<&str>,
+    ) -> Result<SessionId, Error> {
+        let store = self.store()?;
+        let status = snapshot.fold().listed_status();
+        let contents = snapshot.contents;
+        let info = SessionInfo {
+            name: name.map(String::from),
+            user: contents.info.user,
+            ..SessionInfo::new().metadata(contents.info.metadata)
+        };
+        info.validate()?;
+
+        // The name is saved last, so that a crash cannot leave it on an incomplete session.
+        let epoch = store.claim(info.id).await?;
+        let write = async {
+            store.append(info.id, epoch, 0, &contents.entries, status).await?;
+            store.save(&info).await
+        };
+        if let Err(error) = write.await {
+            let _ = store.delete(info.id, epoch).await;
+            return Err(error.into());
+        }
+        store.release(info.id, epoch).await?;
+        Ok(info.id)
+    }
+
+    /// Closes a session and moves it, with its id, to another runtime's store.
+    ///
+    /// A move that is interrupted loses nothing, and can be repeated. This fails while another
+    /// process has the session open.
+    pub async fn transfer(&self, id: SessionId, to: &Self) -> Result<(), Error> {
+        self.close(id).await;
+        transfer(&**self.store()?, &**to.store()?, self.info(id).await?.id).await
+    }
+
+    /// Closes a session and deletes it permanently. This fails while another process has it open.
+    ///
+    /// A session that waits for this one's answer gets an error, and a run that this one waits for
+    /// is cancelled.
+    pub async fn delete(&self, id: SessionId) -> Result<(), Error> {
+        let store = self.store()?;
+        let mut reports = Vec::new();
+        loop {
+            let lock = self.hub.locks.lock(id).await;
+            self.close(id).await;
+            let epoch = store.claim(id).await?;
+            let result = self.wind_up_or_delete(id, epoch, reports).await;
+            if result.as_ref().is_ok_and(Vec::is_empty) {
+                return Ok(());
+            }
+            let _ = store.release(id, epoch).await;
+            // Two sessions that are deleted at once may have envelopes for each other.
+            drop(lock);
+
+            reports = Vec::new();
+            for envelope in result? {
+                reports.push((envelope.key(), self.hub.clone().deliver(envelope).await?));
+            }
+        }
+    }
+
+    /// Ends all that a claimed session is doing. Returns the envelopes that other sessions must get
+    /// first, or deletes the session if there are none. `reports` are those on earlier envelopes.
+    async fn wind_up_or_delete(
+        &self,
+        id: SessionId,
+        epoch: u64,
+        reports: Vec<(EnvelopeKey, Delivery)>,
+    ) -> Result<Vec<Envelope>, Error> {
+        let store = self.store()?;
+        let (mut state, length) = match read_state(&**store, id).await {
+            // A damaged session must still be deletable.
+            Err(StoreError::Damaged(_)) => Default::default(),
+            result => result?,
+        };
+        state.interrupt();
+
+        let now = self.hub.clock().since_epoch();
+        let mut entries = Vec::new();
+        for (key, delivery) in reports {
+            let input = Input::Delivered(key, delivery);
+            entries.extend(machine::record(&mut state, now, input).unwrap_or_default());
+        }
+        entries.extend(machine::wind_up(&mut state, now));
+
+        let envelopes: Vec<_> = state.outbox.envelopes().cloned().collect();
+        if envelopes.is_empty() {
+            store.delete(id, epoch).await?;
+        } else if !entries.is_empty() {
+            store.append(id, epoch, length, &entries, state.listed_status()).await?;
+        }
+        Ok(envelopes)
+    }
+
+    /// Corrects the status of a session in an outage. Its run has failed, but the store could not
+    /// be told.
+    fn with_known_status(&self, mut info: SessionInfo) -> SessionInfo {
+        if info.status == SessionStatus::Running
+            && self.hub.sessions.get(&info.id).is_some_and(|shared| shared.is_in_outage())
+        {
+            info.status = SessionStatus::Idle;
+        }
+        info
+    }
+
+    pub(super) async fn info(&self, id: SessionId) -> Result<SessionInfo, Error> {
+        Ok(self.find(&id.to_string()).await?.ok_or(StoreError::NotFound)?)
+    }
+
+    pub(super) fn store(&self) -> Result<&Arc<dyn DynStore>, Error> {
+        self.hub.store()
+    }
+}

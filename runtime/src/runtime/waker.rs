@@ -1,0 +1,237 @@
+//! The task that opens stored sessions when the store's index says that they are due.
+//!
+//! All times are milliseconds since the Unix epoch, by the runtime's clock.
+
+use std::{
+    collections::HashMap,
+    mem,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, SystemTime},
+};
+
+use futures::{StreamExt, stream};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Runtime, hub::Hub};
+use crate::{
+    agent::{AgentSource, DynAgentSource},
+    error::{Error, StoreError},
+    protocol::SessionId,
+    store::{Filter, SessionInfo},
+    sys::clock::{from_system_time, to_millis},
+};
+
+/// How often the index is read for what other processes have added to it.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// A store that is slow to list is polled less often, so that it spends one part in this many on it.
+const POLL_SHARE: u32 = 20;
+const PAGE_SESSIONS: usize = 256;
+/// How many sessions are being opened at once.
+const MAX_OPENING: usize = 16;
+/// How long one session can keep others waiting.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_RETRY_MILLIS: u64 = 1000;
+const MAX_RETRY_MILLIS: u64 = 60_000;
+
+impl Runtime {
+    /// Keeps the store's sessions going, from now until the runtime is shut down or dropped.
+    ///
+    /// This resumes the runs that a crash or a drain has interrupted. It then opens each session when
+    /// it is due, for instance for a schedule or a message. A session that sleeps takes no memory.
+    /// `source` gives each session its agent.
+    ///
+    /// This fails on a runtime that has no store, or that wakes its sessions already.
+    ///
+    /// ```
+    /// use haltable::{Agent, Command, NewSchedule, Runtime, model::ScriptedModel, store::MemoryStore};
+    ///
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// let agent = Agent::builder(ScriptedModel::new([])).build()?;
+    /// let runtime = Runtime::with_store(MemoryStore::default());
+    /// runtime.wake_sessions(agent.clone())?;
+    ///
+    /// let digest = NewSchedule::cron("0 9 * * *", "Write the digest.").id("digest");
+    /// runtime.open_named(agent, "desk").await?.send(Command::schedule(digest)).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// Panics if it is called outside a tokio runtime.
+    pub fn wake_sessions(&self, source: impl AgentSource) -> Result<(), Error> {
+        self.store()?;
+        let waker = Waker {
+            hub: Arc::downgrade(&self.hub),
+            idle_timeout: self.idle_timeout,
+            source: Arc::new(source),
+            unfinished: None,
+            attempts: HashMap::new(),
+        };
+        let task = AbortOnDropHandle::new(tokio::spawn(waker.run()));
+        let is_first = self.hub.waker.set(task);
+        is_first.map_err(|_| Error::Refused("this runtime wakes its sessions already".into()))
+    }
+}
+
+/// Interrupts the waker's sleep when a session becomes due before that sleep would end.
+#[derive(Default)]
+pub(super) struct Alarm {
+    sleeps_until: AtomicU64,
+    rung: Notify,
+}
+
+impl Alarm {
+    /// Sees to it that the waker reads the index no later than `time`.
+    pub fn ring_by(&self, time: u64) {
+        if time < self.sleeps_until.load(Ordering::SeqCst) {
+            self.rung.notify_one();
+        }
+    }
+}
+
+struct Waker {
+    /// This is weak, so that dropping the runtime ends the waker.
+    hub: Weak<Hub>,
+    idle_timeout: Duration,
+    source: Arc<dyn DynAgentSource>,
+    /// The interrupted sessions that have yet to be resumed, once they have been listed.
+    unfinished: Option<Vec<SessionId>>,
+    /// The sessions that have been woken and are still listed as due.
+    attempts: HashMap<SessionId, Attempt>,
+}
+
+/// Spaces out the attempts to wake a session that makes no progress.
+struct Attempt {
+    /// When the session was last written. A later write shows progress.
+    updated: SystemTime,
+    count: u32,
+    retry_at: u64,
+}
+
+impl Waker {
+    /// Runs until the runtime ends.
+    async fn run(mut self) {
+        while let Some(hub) = self.hub.upgrade() {
+            let runtime = Runtime { hub, idle_timeout: self.idle_timeout };
+            let hub = &runtime.hub;
+            if hub.cancel_scope.is_cancelled() || hub.link.draining.is_cancelled() {
+                return;
+            }
+
+            // A session that becomes due during the pass may be missed by it, so any time rings.
+            let (alarm, clock) = (hub.alarm.clone(), hub.clock());
+            alarm.sleeps_until.store(u64::MAX, Ordering::SeqCst);
+            let next = self.pass(&runtime).await.unwrap_or_else(|error| {
+                tracing::error!(%error, "the sessions that are due cannot be listed");
+                clock.millis() + to_millis(POLL_INTERVAL)
+            });
+            drop(runtime);
+
+            alarm.sleeps_until.store(next, Ordering::SeqCst);
+            tokio::select! {
+                biased;
+                () = alarm.rung.notified() => {}
+                () = clock.sleep_until(next) => {}
+            }
+        }
+    }
+
+    /// Wakes what is due, and returns when to look again.
+    async fn pass(&mut self, runtime: &Runtime) -> Result<u64, Error> {
+        if runtime.hub.link.are_wakeups_paused.load(Ordering::Relaxed) {
+            return Ok(u64::MAX);
+        }
+        self.resume_unfinished(runtime).await?;
+
+        let clock = runtime.hub.clock();
+        let mut earlier_attempts = mem::take(&mut self.attempts);
+        let mut next = u64::MAX;
+        let mut after = None;
+        loop {
+            let started = Instant::now();
+            let page = runtime.store()?.list_wakeups(after, PAGE_SESSIONS).await?;
+            let now = clock.millis();
+            next = next.min(now + to_millis(POLL_INTERVAL.max(started.elapsed() * POLL_SHARE)));
+
+            let due_time = |info: &SessionInfo| info.wakes.map_or(u64::MAX, from_system_time);
+            let (due, later) = page.split_at(page.partition_point(|info| due_time(info) <= now));
+            let mut to_wake = Vec::new();
+            for info in due.iter().filter(|info| self.source.serves(info)) {
+                let earlier = earlier_attempts.remove(&info.id);
+                let attempt = match earlier.filter(|earlier| earlier.updated == info.updated) {
+                    Some(earlier) if earlier.retry_at > now => earlier,
+                    earlier => {
+                        to_wake.push(info.id);
+                        Attempt::after(earlier, info, now)
+                    }
+                };
+                next = next.min(attempt.retry_at);
+                self.attempts.insert(info.id, attempt);
+            }
+            self.wake_all(runtime, to_wake).await;
+
+            if due.len() < PAGE_SESSIONS {
+                return Ok(later.first().map_or(next, |info| next.min(due_time(info))));
+            }
+            after = due.last().and_then(|last| Some((last.wakes?, last.id)));
+        }
+    }
+
+    /// Resumes the sessions that were unfinished when the waker started.
+    async fn resume_unfinished(&mut self, runtime: &Runtime) -> Result<(), Error> {
+        let unfinished = match self.unfinished.take() {
+            Some(unfinished) => unfinished,
+            None => self.list_unfinished(runtime).await?,
+        };
+        self.unfinished = Some(self.wake_all(runtime, unfinished).await);
+        Ok(())
+    }
+
+    async fn list_unfinished(&self, runtime: &Runtime) -> Result<Vec<SessionId>, Error> {
+        let mut filter = Filter::new().unfinished();
+        let mut unfinished = Vec::new();
+        loop {
+            let page = runtime.store()?.list(&filter, PAGE_SESSIONS).await?;
+            let Some(last) = page.last() else { return Ok(unfinished) };
+            filter = filter.before(last.updated, last.id);
+            let served = page.iter().filter(|info| self.source.serves(info));
+            unfinished.extend(served.map(|info| info.id));
+        }
+    }
+
+    /// Wakes sessions, and returns those that the store has failed on.
+    async fn wake_all(&self, runtime: &Runtime, sessions: Vec<SessionId>) -> Vec<SessionId> {
+        let wake = async |id| {
+            let open = async { runtime.open_from(self.source.clone(), id).await?.wake().await };
+            let timed_out = |_| Err(StoreError::failed("opening it took too long").into());
+            match timeout(OPEN_TIMEOUT, open).await.unwrap_or_else(timed_out) {
+                // A session that another process has open keeps its deadlines there.
+                Ok(())
+                | Err(Error::Closed | Error::Store(StoreError::Busy | StoreError::NotFound)) => {
+                    None
+                }
+                Err(error) => {
+                    tracing::warn!(%error, session = %id, "a session cannot be woken");
+                    matches!(error, Error::Store(StoreError::Failed(_))).then_some(id)
+                }
+            }
+        };
+        let results = stream::iter(sessions).map(wake).buffer_unordered(MAX_OPENING);
+        results.collect::<Vec<_>>().await.into_iter().flatten().collect()
+    }
+}
+
+impl Attempt {
+    fn after(earlier: Option<Self>, info: &SessionInfo, now: u64) -> Self {
+        let count = earlier.map_or(0, |earlier| earlier.count.saturating_add(1));
+        let delay = FIRST_RETRY_MILLIS.saturating_mul(2u64.saturating_pow(count));
+        Self { updated: info.updated, count, retry_at: now + delay.min(MAX_RETRY_MILLIS) }
+    }
+}
