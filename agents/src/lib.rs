@@ -33,7 +33,7 @@ pub mod __private {
     pub use crate::catalog::browser::operation_store;
     pub use crate::{
         catalog::{
-            TOOL_NAMES,
+            SESSION_TOOLS, TOOL_NAMES,
             mcp::{McpServers, ServerEntry, Sharing, TeamUser},
             offered_tools, sample_tool,
         },

@@ -1,7 +1,7 @@
 //! Tools for [`haltable`] agents that can really be stopped.
 //!
 //! Each tool has a cargo feature with the name of its module, and reaches the outside world only
-//! through a driver that can be replaced.
+//! through its session or a driver that can be replaced.
 
 #![forbid(unsafe_code)]
 
@@ -12,12 +12,16 @@ mod claim;
 #[cfg(any(feature = "bash", feature = "eval"))]
 mod command_output;
 #[cfg(any(
+    feature = "ask",
     feature = "browser",
     feature = "computer",
     feature = "database",
     feature = "disk",
     feature = "eval",
-    feature = "mcp"
+    feature = "mcp",
+    feature = "memory",
+    feature = "message",
+    feature = "schedule"
 ))]
 mod operation_log;
 #[cfg(feature = "disk")]
@@ -26,6 +30,8 @@ mod secret_names;
 #[cfg(feature = "disk")]
 pub mod disk;
 
+#[cfg(feature = "ask")]
+pub mod ask;
 #[cfg(feature = "bash")]
 pub mod bash;
 #[cfg(feature = "browser")]
@@ -40,6 +46,12 @@ pub mod doc;
 pub mod eval;
 #[cfg(feature = "mcp")]
 pub mod mcp;
+#[cfg(feature = "memory")]
+pub mod memory;
+#[cfg(feature = "message")]
+pub mod message;
+#[cfg(feature = "schedule")]
+pub mod schedule;
 
 /// What `haltable-agents` uses beyond the public API. It may change in any release.
 #[doc(hidden)]

@@ -15,8 +15,12 @@ use haltable_tools::{
     eval::ContainerEval,
 };
 use haltable_tools::{
+    ask::AskTool,
     disk::DiskTool,
     eval::{EvalTool, LocalEval},
+    memory::MemoryTool,
+    message::MessageTool,
+    schedule::ScheduleTool,
 };
 
 use crate::spec::{
@@ -79,6 +83,10 @@ impl ToolFactory {
             "extract_tool" => return self.browsers.extract_tool(settings, model),
             #[cfg(feature = "all-tools")]
             "act_tool" => return self.browsers.act_tool(settings),
+            "schedule_tool" => ScheduleTool::new().into_tool(),
+            "ask_tool" => AskTool::new().into_tool(),
+            "message_tool" => MessageTool::new().into_tool(),
+            "memory_tool" => MemoryTool::new().into_tool(),
             _ => return Err(ConfigError::new(format!("this build cannot make the tool `{name}`"))),
         };
         Ok(match resource(name, settings) {

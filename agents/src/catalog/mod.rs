@@ -35,7 +35,14 @@ pub const TOOL_NAMES: &[&str] = &[
     "extract_tool",
     #[cfg(feature = "all-tools")]
     "act_tool",
+    "schedule_tool",
+    "ask_tool",
+    "message_tool",
+    "memory_tool",
 ];
+
+/// The library's tools that act on their session, so that only an agent can call them.
+pub const SESSION_TOOLS: &[&str] = &["schedule_tool", "ask_tool", "message_tool", "memory_tool"];
 
 /// Returns the full name of a tool that is given with or without its `_tool` suffix.
 pub fn resolve_tool(given: &str) -> Result<&'static str, ConfigError> {

@@ -32,7 +32,7 @@ fn tools_says_what_is_not_usable_and_why() {
     let reasons: Value = tools
         .map(|tool| (tool["name"].as_str().unwrap().to_owned(), tool["reason"].clone()))
         .collect();
-    assert_eq!((code, reasons.as_object().unwrap().len()), (0, 10));
+    assert_eq!((code, reasons.as_object().unwrap().len()), (0, 14));
     assert!(["disk_tool", "bash_tool", "doc_tool"].iter().all(|name| reasons[name].is_null()));
     for (name, reason) in [
         ("eval_tool", "no.sock"),
