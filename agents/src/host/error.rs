@@ -102,6 +102,9 @@ impl From<Error> for ApiError {
                 ErrorCode::Busy,
                 "the session is closing, or is with another process; try again",
             ),
+            Error::Store(StoreError::NameTaken) => {
+                Self::new(ErrorCode::Busy, "another request has just taken the name; try again")
+            }
             error => {
                 // The cause goes only to the log, because it may name the operator's files.
                 tracing::error!(%error, "a request failed");

@@ -7,6 +7,7 @@ pub mod digest;
 pub mod error;
 pub mod limits;
 pub mod metrics;
+pub mod session_name;
 pub mod text_stream;
 pub mod user;
 

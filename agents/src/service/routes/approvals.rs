@@ -6,10 +6,11 @@ use axum::{Extension, extract::State};
 use haltable::{
     Error, OpenCall, RunId, SessionId,
     model::ToolCall,
-    store::{Filter, SessionInfo, StoreError},
+    store::{Filter, SessionInfo, Snapshot, StoreError},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
     host::{client_tool::OversizedSchema, error::ApiError, session_host::SessionHost, user::User},
@@ -29,10 +30,12 @@ pub struct ApprovalsQuery {
     session: Option<SessionId>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Approvals {
     /// A page ends with the last of a session's, and so may have more than `limit`.
     approvals: Vec<Approval>,
+    /// Those in the caller's own sessions. They count towards `limit` too.
+    questions: Vec<OpenQuestion>,
     /// For `after`, if there may be more.
     next: Option<String>,
 }
@@ -56,6 +59,49 @@ struct Approval {
     /// What the call would do, such as a diff.
     #[serde(skip_serializing_if = "Option::is_none")]
     preview: Option<String>,
+    /// Whether the agent goes on while the call waits.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    background: bool,
+}
+
+/// A question that an agent asks its user. The command `result` answers it, and `deny` declines to.
+#[derive(Serialize, JsonSchema)]
+struct OpenQuestion {
+    session: SessionId,
+    run: RunId,
+    #[serde(flatten)]
+    call: ToolCall,
+    question: String,
+    /// If there are any, the answer must be one of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    choices: Vec<String>,
+    /// The JSON Schema that the answer must match.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schema: Option<Value>,
+}
+
+impl Approvals {
+    fn len(&self) -> usize {
+        self.approvals.len() + self.questions.len()
+    }
+
+    /// Adds those of a session's calls that wait for `user`.
+    async fn add_session(
+        &mut self,
+        host: &Arc<SessionHost>,
+        user: &User,
+        info: &SessionInfo,
+    ) -> Result<(), ApiError> {
+        let Some(snapshot) = read_snapshot(host, user, info).await? else { return Ok(()) };
+        if info.user.as_ref() == Some(&user.name) {
+            for OpenCall { call, run, question, choices, schema, .. } in snapshot.questions() {
+                let (session, question) = (info.id, question.unwrap_or_default());
+                self.questions.push(OpenQuestion { session, run, call, question, choices, schema });
+            }
+        }
+        self.approvals.extend(visible_approvals(host, user, info, snapshot.approvals()).await);
+        Ok(())
+    }
 }
 
 pub async fn list_approvals(
@@ -79,12 +125,13 @@ async fn list_for_session(
     id: SessionId,
 ) -> Result<Approvals, ApiError> {
     let session = AnySession::load(host, id).await?;
-    let approvals = visible_approvals(host, user, &session.info).await?;
+    let mut page = Approvals::default();
+    page.add_session(host, user, &session.info).await?;
     // An empty list would reveal that another user's session exists.
-    if approvals.is_empty() && !session.is_owned_by(user) {
+    if page.approvals.is_empty() && !session.is_owned_by(user) {
         return Err(ApiError::session_not_found());
     }
-    Ok(Approvals { approvals, next: None })
+    Ok(page)
 }
 
 async fn list_page(
@@ -98,17 +145,17 @@ async fn list_page(
         filter = filter.user(&user.name);
     }
 
-    let mut approvals = Vec::new();
+    let mut page = Approvals::default();
     loop {
         let sessions = host.runtime.list(&filter, BATCH_SIZE).await?;
-        let Some(last) = sessions.last() else { return Ok(Approvals { approvals, next: None }) };
+        let Some(last) = sessions.last() else { return Ok(page) };
         filter = filter.before(last.updated, last.id);
 
         for info in sessions.iter().filter(|info| info.user.is_some()) {
-            approvals.extend(visible_approvals(host, user, info).await?);
+            page.add_session(host, user, info).await?;
             // Stopping here means that the cursor only ever names a session that the caller is shown.
-            if approvals.len() >= limit {
-                return Ok(Approvals { approvals, next: Some(cursor_after(info)) });
+            if page.len() >= limit {
+                return Ok(Approvals { next: Some(cursor_after(info)), ..page });
             }
         }
     }
@@ -120,10 +167,19 @@ pub async fn waiting_calls(
     user: &User,
     info: &SessionInfo,
 ) -> Result<Vec<OpenCall>, ApiError> {
+    let snapshot = read_snapshot(host, user, info).await?;
+    Ok(snapshot.map(|snapshot| snapshot.approvals()).unwrap_or_default())
+}
+
+async fn read_snapshot(
+    host: &SessionHost,
+    user: &User,
+    info: &SessionInfo,
+) -> Result<Option<Snapshot>, ApiError> {
     match host.snapshot(&user.name, info).await {
-        Ok(snapshot) => Ok(snapshot.approvals()),
+        Ok(snapshot) => Ok(Some(snapshot)),
         // One session that is deleted or damaged must not hide the approvals of the others.
-        Err(Error::Store(StoreError::NotFound | StoreError::Damaged(_))) => Ok(Vec::new()),
+        Err(Error::Store(StoreError::NotFound | StoreError::Damaged(_))) => Ok(None),
         Err(error) => Err(error.into()),
     }
 }
@@ -133,17 +189,17 @@ async fn visible_approvals(
     host: &Arc<SessionHost>,
     user: &User,
     info: &SessionInfo,
-) -> Result<Vec<Approval>, ApiError> {
+    mut calls: Vec<OpenCall>,
+) -> Vec<Approval> {
     let owner = info.user.clone().unwrap_or_default();
-    let mut calls = waiting_calls(host, user, info).await?;
     calls.retain(|call| owner == user.name || user.is_approver_for(&call.roles));
     if calls.is_empty() {
-        return Ok(Vec::new());
+        return Vec::new();
     }
 
     let agent = host.build_agent(info, OversizedSchema::DisableTool).await.ok();
     let mut approvals = Vec::new();
-    for OpenCall { call, run, question, roles, always, nested, .. } in calls {
+    for OpenCall { call, run, question, roles, always, nested, background, .. } in calls {
         // A nested call brings its own tool, which may not be the agent's of the same name.
         let preview = match &agent {
             Some(agent) if question.is_none() && !nested => agent.preview(&call).await,
@@ -158,7 +214,8 @@ async fn visible_approvals(
             roles,
             always,
             preview,
+            background,
         });
     }
-    Ok(approvals)
+    approvals
 }

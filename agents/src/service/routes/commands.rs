@@ -80,6 +80,8 @@ pub async fn send_command(
     Ok(JsonResponse(Accepted { run }))
 }
 
+/// An outside event does not count. It waits in the session's inbox while the user has no tokens,
+/// where a refusal might lose it.
 fn may_start_run(command: &Command) -> bool {
     matches!(command, Command::Prompt { .. } | Command::Steer { .. } | Command::Resume { .. })
 }

@@ -10,6 +10,7 @@ mod sessions;
 mod status;
 
 mod commands;
+mod create;
 mod events;
 
 #[cfg(feature = "cluster")]
@@ -65,7 +66,7 @@ fn api_routes() -> ApiRouter<AppState> {
         )
         .api_route(
             "/v1/sessions",
-            post_with(sessions::create_session, describe("create_session", "Makes a session")),
+            post_with(create::create_session, describe("create_session", "Makes a session")),
         )
         .api_route(
             "/v1/sessions",
@@ -89,6 +90,10 @@ fn api_routes() -> ApiRouter<AppState> {
         .api_route(
             "/v1/sessions/{id}/calls",
             get_with(sessions::get_calls, describe("get_calls", "Its tree of open calls")),
+        )
+        .api_route(
+            "/v1/sessions/{id}/schedules",
+            get_with(sessions::get_schedules, describe("get_schedules", "Its schedules")),
         )
         .api_route(
             "/v1/sessions/{id}/commands",

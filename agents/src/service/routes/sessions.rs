@@ -1,62 +1,64 @@
-//! Creates, lists, reads and deletes sessions.
+//! Lists, reads and deletes sessions.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, time::SystemTime};
 
 use axum::{Extension, extract::State, response::NoContent};
 use haltable::{
-    BuildError, OpenCall, SessionId, SessionStatus, Usage,
+    OpenCall, Schedule, SessionId, SessionStatus, Usage,
     model::Message,
     store::{Filter, SessionInfo},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     host::{
-        client_tool::{ClientTool, OversizedSchema},
-        clock::since_epoch,
-        digest::sha256_hex,
-        error::{ApiError, ErrorCode},
-        session_host::SessionHost,
-        session_meta::SessionMeta,
-        user::User,
+        clock::since_epoch, error::ApiError, session_host::SessionHost, session_meta::SessionMeta,
+        session_name, user::User,
     },
     service::{
-        extract::{IdempotencyKey, JsonBody, OwnedSession, QueryParams},
+        extract::{OwnedSession, QueryParams},
         pagination::{PageQuery, cursor_after},
         response::JsonResponse,
         state::AppState,
     },
 };
 
-const MAX_METADATA_BYTES: usize = 16 << 10;
-const MAX_TOOLS: usize = 128;
-const MAX_TOOLS_BYTES: usize = 256 << 10;
-const TOO_MANY_SESSIONS_RETRY_DELAY: Duration = Duration::from_secs(60);
+/// How many sessions are read at a time when the store cannot select them by itself.
+const BATCH_SIZE: usize = 256;
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewSession {
-    /// By default the first.
-    agent: Option<String>,
-    /// The client's own, up to 16 KiB.
-    #[serde(default)]
-    metadata: Value,
-    /// Up to 128, in 256 KiB.
-    tools: Option<Vec<ClientTool>>,
+pub struct SessionsQuery {
+    /// Only those with this status.
+    status: Option<ListedStatus>,
+    /// Only the one with this name.
+    name: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum ListedStatus {
+    Idle,
+    Running,
+    Waiting,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Session {
     id: SessionId,
+    name: Option<String>,
     agent: String,
     /// The start of its first prompt.
     title: Option<String>,
-    /// `waiting` if any call waits for approval, `running` if there is a run, and otherwise `idle`.
+    /// `waiting` if any call waits for approval or an answer, `running` if there is a run, and
+    /// otherwise `idle`.
     status: SessionStatus,
     /// Milliseconds since 1970.
     updated: u64,
+    /// When it next has something to do by itself, in milliseconds since 1970.
+    wakes: Option<u64>,
     metadata: Value,
 }
 
@@ -81,125 +83,59 @@ pub struct Calls {
     usage: Option<Usage>,
 }
 
-impl NewSession {
-    /// Checks the request's sizes, masks its secrets and fills in the default agent.
-    fn into_meta(self, host: &SessionHost) -> Result<SessionMeta, ApiError> {
-        let mut metadata = self.metadata;
-        haltable::__private::mask_json(&mut metadata);
-        if metadata.to_string().len() > MAX_METADATA_BYTES {
-            let message = format!("`metadata` may take {MAX_METADATA_BYTES} bytes");
-            return Err(ApiError::new(ErrorCode::TooLarge, message));
-        }
-
-        let tools = self.tools.unwrap_or_default();
-        if tools.len() > MAX_TOOLS || json!(tools).to_string().len() > MAX_TOOLS_BYTES {
-            let message = format!("`tools` may be {MAX_TOOLS}, and take {MAX_TOOLS_BYTES} bytes");
-            return Err(ApiError::new(ErrorCode::TooLarge, message));
-        }
-
-        let default_agent = || host.agents.first().map(|agent| agent.name.clone());
-        let agent = self.agent.or_else(default_agent).unwrap_or_default();
-        Ok(SessionMeta { agent, title: None, metadata, tools })
-    }
+#[derive(Serialize, JsonSchema)]
+pub struct Schedules {
+    /// The next to fire first.
+    schedules: Vec<Schedule>,
 }
 
 impl Session {
-    fn new(info: &SessionInfo, meta: SessionMeta) -> Self {
+    pub fn new(info: &SessionInfo, meta: SessionMeta) -> Self {
+        let millis = |time: SystemTime| since_epoch(time).as_millis() as u64;
         Self {
             id: info.id,
+            name: session_name::bare(info).map(String::from),
             agent: meta.agent,
             title: meta.title,
             status: info.status,
-            updated: since_epoch(info.updated).as_millis() as u64,
+            updated: millis(info.updated),
+            wakes: info.wakes.map(millis),
             metadata: meta.metadata,
         }
     }
 }
 
-pub async fn create_session(
-    State(AppState { host, backend }): State<AppState>,
-    Extension(user): Extension<User>,
-    IdempotencyKey(key): IdempotencyKey,
-    JsonBody(request): JsonBody<NewSession>,
-) -> Result<JsonResponse<Session, 201>, ApiError> {
-    let meta = request.into_meta(&host)?;
-    let mut info = meta.write_into(SessionInfo::new().user(&user.name));
-    // A store keeps names unique, so a retry with the same key finds the first attempt's session.
-    info.name = key.map(|key| sha256_hex(&json!([user.name, key]).to_string()));
-    // Building the agent checks its name and the client's tools.
-    host.build_agent(&info, OversizedSchema::Reject).await.map_err(invalid_agent)?;
-
-    let account = host.account(&user.name);
-    let mut session_count = account.session_count.lock().await;
-    if let Some(session) = find_earlier_attempt(&host, &info, &meta).await? {
-        return Ok(JsonResponse(session));
-    }
-    if host.draining.is_cancelled() {
-        return Err(ApiError::draining());
-    }
-
-    let count = match *session_count {
-        Some(count) if !backend.is_shared() => count,
-        _ => host.runtime.count(&Filter::new().user(&user.name)).await?,
-    };
-    *session_count = Some(count);
-    if count >= host.limits.sessions {
-        let message = format!("you have {count} sessions already; delete one");
-        let error = ApiError::new(ErrorCode::TooManySessions, message);
-        return Err(error.retry_after(TOO_MANY_SESSIONS_RETRY_DELAY));
-    }
-
-    if let Err(error) = host.runtime.save(info.clone()).await {
-        // An attempt with the same key may have won the race at another frontend.
-        return match find_earlier_attempt(&host, &info, &meta).await? {
-            Some(session) => Ok(JsonResponse(session)),
-            None => Err(error.into()),
-        };
-    }
-    *session_count = Some(count + 1);
-    Ok(JsonResponse(Session::new(&info, meta)))
-}
-
-fn invalid_agent(error: BuildError) -> ApiError {
-    let mut message = error.to_string();
-    // An error about two tools of one name gives their source locations, which no client can use.
-    if let Some((clash, _locations)) = message.split_once(": one declared at ") {
-        message = format!("{clash}; rename yours");
-    }
-    ApiError::new(ErrorCode::Refused, message)
-}
-
-/// Finds the session that an earlier request with the same idempotency key has created.
-async fn find_earlier_attempt(
-    host: &SessionHost,
-    info: &SessionInfo,
-    meta: &SessionMeta,
-) -> Result<Option<Session>, ApiError> {
-    let Some(name) = &info.name else { return Ok(None) };
-    let Some(earlier) = host.runtime.find(name).await? else { return Ok(None) };
-
-    let requested = |meta: &SessionMeta| json!([meta.agent, meta.metadata, meta.tools]);
-    match SessionMeta::read(&earlier) {
-        Some(earlier_meta) if requested(&earlier_meta) == requested(meta) => {
-            Ok(Some(Session::new(&earlier, earlier_meta)))
-        }
-        _ => {
-            let message = "the idempotency key was used for another session";
-            Err(ApiError::new(ErrorCode::Refused, message))
-        }
+impl ListedStatus {
+    fn matches(self, info: &SessionInfo) -> bool {
+        info.status
+            == match self {
+                Self::Idle => SessionStatus::Idle,
+                Self::Running => SessionStatus::Running,
+                Self::Waiting => SessionStatus::Waiting,
+            }
     }
 }
 
 pub async fn list_sessions(
     State(host): State<Arc<SessionHost>>,
     Extension(user): Extension<User>,
+    QueryParams(query): QueryParams<SessionsQuery>,
     QueryParams(page): QueryParams<PageQuery>,
 ) -> Result<JsonResponse<Sessions>, ApiError> {
     let limit = page.limit()?;
-    let filter = page.filter()?.user(user.name);
+    let filter = page.filter()?.user(&user.name);
 
     // Reading one extra session shows whether there is another page.
-    let mut infos = host.runtime.list(&filter, limit + 1).await?;
+    let mut infos = match (&query.name, query.status) {
+        (Some(name), status) => {
+            session_name::check(name).map_err(ApiError::invalid_request)?;
+            let found = host.runtime.find(&session_name::scoped(&user.name, name)).await?;
+            let has_status = |info: &SessionInfo| status.is_none_or(|status| status.matches(info));
+            found.into_iter().filter(|info| filter.matches(info) && has_status(info)).collect()
+        }
+        (None, Some(status)) => list_with_status(&host, filter, status, limit + 1).await?,
+        (None, None) => host.runtime.list(&filter, limit + 1).await?,
+    };
     let has_more = infos.len() > limit;
     infos.truncate(limit);
     let next = if has_more { infos.last().map(cursor_after) } else { None };
@@ -207,6 +143,28 @@ pub async fn list_sessions(
     let to_session = |info| Some(Session::new(info, SessionMeta::read(info)?));
     let sessions = infos.iter().filter_map(to_session).collect();
     Ok(JsonResponse(Sessions { sessions, next }))
+}
+
+/// Lists at least `count` sessions with this status, or all of them if there are fewer.
+async fn list_with_status(
+    host: &SessionHost,
+    filter: Filter,
+    status: ListedStatus,
+    count: usize,
+) -> Result<Vec<SessionInfo>, ApiError> {
+    let mut filter = match status {
+        ListedStatus::Idle => filter,
+        ListedStatus::Running => filter.unfinished(),
+        ListedStatus::Waiting => filter.waiting(),
+    };
+    let mut found = Vec::new();
+    while found.len() < count {
+        let batch = host.runtime.list(&filter, BATCH_SIZE).await?;
+        let Some(last) = batch.last() else { break };
+        filter = filter.before(last.updated, last.id);
+        found.extend(batch.into_iter().filter(|info| status.matches(info)));
+    }
+    Ok(found)
 }
 
 pub async fn get_session(session: OwnedSession) -> JsonResponse<Session> {
@@ -237,4 +195,13 @@ pub async fn get_calls(
 ) -> Result<JsonResponse<Calls>, ApiError> {
     let snapshot = host.snapshot(&user.name, &session.info).await?;
     Ok(JsonResponse(Calls { calls: snapshot.open_calls(), usage: snapshot.open_usage() }))
+}
+
+pub async fn get_schedules(
+    State(host): State<Arc<SessionHost>>,
+    Extension(user): Extension<User>,
+    session: OwnedSession,
+) -> Result<JsonResponse<Schedules>, ApiError> {
+    let snapshot = host.snapshot(&user.name, &session.info).await?;
+    Ok(JsonResponse(Schedules { schedules: snapshot.schedules() }))
 }

@@ -1,0 +1,167 @@
+//! Creates a session, once for each idempotency key.
+
+use std::time::Duration;
+
+use axum::{Extension, extract::State};
+use haltable::{
+    BuildError, Error, SessionId,
+    store::{Filter, SessionInfo, StoreError},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::sessions::Session;
+use crate::{
+    host::{
+        client_tool::{ClientTool, OversizedSchema},
+        digest::{sha256_hex, uuid_from},
+        error::{ApiError, ErrorCode},
+        session_host::SessionHost,
+        session_meta::SessionMeta,
+        session_name,
+        user::User,
+    },
+    service::{
+        extract::{IdempotencyKey, JsonBody},
+        response::JsonResponse,
+        state::AppState,
+    },
+};
+
+const MAX_METADATA_BYTES: usize = 16 << 10;
+const MAX_TOOLS: usize = 128;
+const MAX_TOOLS_BYTES: usize = 256 << 10;
+const TOO_MANY_SESSIONS_RETRY_DELAY: Duration = Duration::from_secs(60);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSession {
+    /// By which the user's other sessions can send it messages. It is unique for its user, and is
+    /// one line of up to 100 bytes, without `/`.
+    name: Option<String>,
+    /// By default the first.
+    agent: Option<String>,
+    /// The client's own, up to 16 KiB.
+    #[serde(default)]
+    metadata: Value,
+    /// Up to 128, in 256 KiB.
+    tools: Option<Vec<ClientTool>>,
+}
+
+impl NewSession {
+    /// Checks the request's sizes, masks its secrets and fills in the default agent.
+    fn into_meta(self, host: &SessionHost) -> Result<SessionMeta, ApiError> {
+        let mut metadata = self.metadata;
+        haltable::__private::mask_json(&mut metadata);
+        if metadata.to_string().len() > MAX_METADATA_BYTES {
+            let message = format!("`metadata` may take {MAX_METADATA_BYTES} bytes");
+            return Err(ApiError::new(ErrorCode::TooLarge, message));
+        }
+
+        let tools = self.tools.unwrap_or_default();
+        if tools.len() > MAX_TOOLS || json!(tools).to_string().len() > MAX_TOOLS_BYTES {
+            let message = format!("`tools` may be {MAX_TOOLS}, and take {MAX_TOOLS_BYTES} bytes");
+            return Err(ApiError::new(ErrorCode::TooLarge, message));
+        }
+
+        let default_agent = || host.agents.first().map(|agent| agent.name.clone());
+        let agent = self.agent.or_else(default_agent).unwrap_or_default();
+        Ok(SessionMeta { agent, title: None, metadata, tools })
+    }
+}
+
+pub async fn create_session(
+    State(AppState { host, backend }): State<AppState>,
+    Extension(user): Extension<User>,
+    IdempotencyKey(key): IdempotencyKey,
+    JsonBody(mut request): JsonBody<NewSession>,
+) -> Result<JsonResponse<Session, 201>, ApiError> {
+    let mut info = SessionInfo::new().user(&user.name);
+    if let Some(name) = request.name.take() {
+        session_name::check(&name).map_err(ApiError::invalid_request)?;
+        info.name = Some(session_name::scoped(&user.name, &name));
+    }
+    // The key decides the id, so a retry finds the first attempt's session at any frontend.
+    let key = key.map(|key| json!([user.name, key]).to_string());
+    if let Some(key) = &key {
+        info.id = SessionId::from(uuid_from(key));
+    }
+    let meta = request.into_meta(&host)?;
+    let info = meta.write_into(info);
+    // Building the agent checks its name and the client's tools.
+    host.build_agent(&info, OversizedSchema::Reject).await.map_err(invalid_agent)?;
+
+    let account = host.account(&user.name);
+    let mut session_count = account.session_count.lock().await;
+    if let Some(key) = &key
+        && let Some(session) = find_earlier_attempt(&host, key, &info, &meta).await?
+    {
+        return Ok(JsonResponse(session));
+    }
+    if host.draining.is_cancelled() {
+        return Err(ApiError::draining());
+    }
+
+    let count = match *session_count {
+        Some(count) if !backend.is_shared() => count,
+        _ => host.runtime.count(&Filter::new().user(&user.name)).await?,
+    };
+    *session_count = Some(count);
+    if count >= host.limits.sessions {
+        let message = format!("you have {count} sessions already; delete one");
+        let error = ApiError::new(ErrorCode::TooManySessions, message);
+        return Err(error.retry_after(TOO_MANY_SESSIONS_RETRY_DELAY));
+    }
+
+    match host.runtime.save(info.clone()).await {
+        Ok(_) => {}
+        Err(Error::Store(StoreError::NameTaken)) => {
+            let name = session_name::bare(&info).unwrap_or_default();
+            let message = format!(
+                "you have a session named `{name}` already; use it, or choose another name"
+            );
+            return Err(ApiError::new(ErrorCode::Refused, message));
+        }
+        Err(error) => return Err(error.into()),
+    }
+    *session_count = Some(count + 1);
+    Ok(JsonResponse(Session::new(&info, meta)))
+}
+
+fn invalid_agent(error: BuildError) -> ApiError {
+    let mut message = error.to_string();
+    // An error about two tools of one name gives their source locations, which no client can use.
+    if let Some((clash, _locations)) = message.split_once(": one declared at ") {
+        message = format!("{clash}; rename yours");
+    }
+    ApiError::new(ErrorCode::Refused, message)
+}
+
+/// Finds the session that an earlier request with the same idempotency key has created.
+async fn find_earlier_attempt(
+    host: &SessionHost,
+    key: &str,
+    info: &SessionInfo,
+    meta: &SessionMeta,
+) -> Result<Option<Session>, ApiError> {
+    let found = match host.runtime.find(&info.id.to_string()).await? {
+        // A store of format 1 has the key's digest as the session's name.
+        None => host.runtime.find(&sha256_hex(key)).await?,
+        found => found,
+    };
+    let Some(earlier) = found else { return Ok(None) };
+
+    let requested = |info: &SessionInfo, meta: &SessionMeta| {
+        json!([session_name::bare(info), meta.agent, meta.metadata, meta.tools])
+    };
+    match SessionMeta::read(&earlier) {
+        Some(earlier_meta) if requested(&earlier, &earlier_meta) == requested(info, meta) => {
+            Ok(Some(Session::new(&earlier, earlier_meta)))
+        }
+        _ => {
+            let message = "the idempotency key was used for another session";
+            Err(ApiError::new(ErrorCode::Refused, message))
+        }
+    }
+}
