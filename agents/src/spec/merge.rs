@@ -114,6 +114,7 @@ impl FillFrom for ApprovalSettings {
     fn fill_from(&mut self, base: &Self) {
         self.allow.fill_from(&base.allow);
         self.ask.fill_from(&base.ask);
+        self.ask_in_background.fill_from(&base.ask_in_background);
         self.deny.fill_from(&base.deny);
         self.halt_on.fill_from(&base.halt_on);
         self.approval_expiry.fill_from(&base.approval_expiry);

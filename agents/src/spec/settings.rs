@@ -258,6 +258,9 @@ pub struct ApprovalSettings {
     /// Ask about these calls, even if they only read. In a service, a holder of ROLE must approve
     #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)][@ROLE]")]
     pub ask: Vec<String>,
+    /// Like --ask, but the agent goes on while the call waits
+    #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)][@ROLE]")]
+    pub ask_in_background: Vec<String>,
     /// Refuse these calls. The model goes on
     #[arg(long, value_name = "TOOL[:ACTION][(PATTERN)]")]
     pub deny: Vec<String>,

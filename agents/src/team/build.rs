@@ -116,8 +116,10 @@ impl Team {
     /// Whether any agent has a rule that asks about, denies or halts on the whole server.
     fn restricts_server(&self, server: &str) -> bool {
         self.lead.all_agents().into_iter().any(|agent| {
-            let ApprovalSettings { ask, deny, halt_on, .. } = &agent.settings.approval;
-            ask.iter().chain(deny).chain(halt_on).any(|rule| RuleText::parse(rule).name == server)
+            let ApprovalSettings { ask, ask_in_background, deny, halt_on, .. } =
+                &agent.settings.approval;
+            let mut rules = [ask, ask_in_background, deny, halt_on].into_iter().flatten();
+            rules.any(|rule| RuleText::parse(rule).name == server)
         })
     }
 

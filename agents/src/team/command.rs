@@ -139,7 +139,8 @@ impl Team {
     /// Returns the roles whose approval the rules ask for.
     pub fn required_roles(&self) -> Vec<&str> {
         let agents = self.lead.all_agents().into_iter();
-        let rules = agents.flat_map(|agent| &agent.settings.approval.ask);
+        let approvals = agents.map(|agent| &agent.settings.approval);
+        let rules = approvals.flat_map(|rules| rules.ask.iter().chain(&rules.ask_in_background));
         rules.filter_map(|rule| RuleText::parse(rule).role).collect()
     }
 
