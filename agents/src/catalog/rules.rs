@@ -73,9 +73,10 @@ impl ToolNames {
     /// Resolves the rules in the settings. A rule for a tool that the team lacks is harmless and is
     /// left out, but a misspelt one is an error.
     pub fn rules(&self, settings: &ApprovalSettings) -> Result<Vec<ResolvedRule>, ConfigError> {
-        let lists: [(&[String], RuleKind); 4] = [
+        let lists: [(&[String], RuleKind); 5] = [
             (&settings.allow, Rule::allow),
             (&settings.ask, Rule::ask),
+            (&settings.ask_in_background, |tool| Rule::ask(tool).in_background()),
             (&settings.deny, Rule::deny),
             (&settings.halt_on, Rule::halt),
         ];

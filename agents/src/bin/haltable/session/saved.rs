@@ -35,6 +35,7 @@ pub struct SavedSettings {
     tools: Option<Vec<String>>,
     allow: Vec<String>,
     ask: Vec<String>,
+    ask_in_background: Vec<String>,
     deny: Vec<String>,
     halt_on: Vec<String>,
     env: Vec<String>,
@@ -112,6 +113,7 @@ impl SavedSettings {
     pub fn reset_rules(&mut self) {
         self.allow.clear();
         self.ask.clear();
+        self.ask_in_background.clear();
         self.deny.clear();
         self.halt_on.clear();
         self.env.clear();
@@ -202,6 +204,7 @@ impl SavedSettings {
         // Lists add up, because one more rule must not lift the others.
         merge_list(&mut given.approval.allow, &mut self.allow);
         merge_list(&mut given.approval.ask, &mut self.ask);
+        merge_list(&mut given.approval.ask_in_background, &mut self.ask_in_background);
         merge_list(&mut given.approval.deny, &mut self.deny);
         merge_list(&mut given.approval.halt_on, &mut self.halt_on);
         merge_list(&mut given.tools.env, &mut self.env);
