@@ -77,6 +77,11 @@ impl BackgroundCalls {
         })
     }
 
+    /// Whether a deferred call could start now, or a finished call could start a run.
+    pub fn can_go_on(&self) -> bool {
+        self.wake_trigger.is_some() || self.deferred_calls().any(PendingCall::is_ready)
+    }
+
     /// Whether this call went to the background before its approval, and has not ended.
     pub fn is_deferred(&self, call: CallId) -> bool {
         self.deferred(call).is_some()
@@ -174,7 +179,7 @@ impl BackgroundCalls {
                 self.push_finished(*call);
             }
             // A session that was told to stop must not start a run by itself.
-            EntryKind::Stopping { .. } => self.wake_trigger = None,
+            EntryKind::Stopping { .. } | EntryKind::Forked => self.wake_trigger = None,
             _ => {}
         }
     }
@@ -197,6 +202,11 @@ impl BackgroundCall {
     /// Returns a deferred call's progress through its stages.
     pub fn pending(&self) -> Option<&PendingCall> {
         self.deferred.as_ref().map(|deferred| &deferred.pending)
+    }
+
+    /// Whether this is a deferred call that has been approved, and will end by itself.
+    pub fn is_expected(&self) -> bool {
+        !self.keep_alive && self.pending().is_some_and(|pending| !pending.is_awaiting_approval())
     }
 
     /// Whether the call's work has started. Only a deferred call's may not have.

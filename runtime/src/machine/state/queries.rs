@@ -5,7 +5,7 @@ use std::mem;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Child, PendingCall, Phase, Stage, State};
+use super::{BackgroundCall, Child, PendingCall, Phase, Stage, State};
 use crate::{
     journal::Wait,
     machine::{AgentView, ToolRoute},
@@ -115,7 +115,8 @@ impl State {
         if self.is_asking() {
             SessionStatus::Waiting
         } else if self.runs().next().is_some()
-            || self.background.deferred_calls().any(|pending| pending.stage == Stage::Allowed)
+            || self.background.can_go_on()
+            || self.background.running().any(BackgroundCall::is_expected)
         {
             SessionStatus::Running
         } else {
@@ -242,7 +243,8 @@ impl State {
             || self
                 .background
                 .live()
-                .any(|background| !background.keep_alive && !self.is_delegated(background.call.id))
+                .filter(|background| background.has_started() && !background.keep_alive)
+                .any(|background| !self.is_delegated(background.call.id))
             || self.children.iter().any(is_child_busy)
     }
 }

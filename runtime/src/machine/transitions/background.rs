@@ -7,7 +7,10 @@ use serde_json::json;
 
 use crate::{
     journal::EntryKind,
-    machine::{Effect, Machine, Target, state::BackgroundCall},
+    machine::{
+        Effect, Machine, Target,
+        state::{BackgroundCall, PendingCall},
+    },
     protocol::{CallId, CallResult, CallStatus, CancelReason, Decision, RunStatus},
     text::truncate::cut,
 };
@@ -63,24 +66,29 @@ impl Machine<'_> {
         let Some(background) = self.state.background.find_running(call) else { return };
         let run = background.run;
         let was_cancelled = background.is_cancelled;
+        let is_expected = background.is_expected();
+        // A call that was not repeated must not be reported as if it had never run.
+        let was_cut_off = self.is_recovering
+            || (!result.has_started()
+                && background.pending().is_some_and(PendingCall::has_earlier_start));
         if !background.has_started() {
             self.emit(Effect::ResolveApproval { call, decision: Decision::Deny(String::new()) });
         }
         self.close_nested_calls(call);
 
-        if self.is_recovering {
+        if was_cut_off {
             result = CallResult::interrupted();
         }
         result.output = cut(&result.output, self.agent().limits().call.output_bytes).into();
         let halt_message = result.halt_message();
 
         // A call that waits for this one delivers the result, so the model needs no note. Work that
-        // was stopped is worth a note, but not a run of its own.
+        // was stopped is worth a note but no run, unless it was approved and nobody has stopped it.
         let waiting_calls = self.calls_waiting_for(call);
         let notify = waiting_calls.is_empty();
-        let was_stopped = was_cancelled
-            || self.is_recovering
-            || matches!(result.status, CallStatus::Cancelled | CallStatus::Halted);
+        let is_unfinished = was_cut_off || result.status == CallStatus::Cancelled;
+        let was_stopped =
+            was_cancelled || result.status == CallStatus::Halted || (is_unfinished && !is_expected);
         let wake = notify && !was_stopped && !self.state.is_stopping();
         let result = Box::new(result);
         self.record_for(run, EntryKind::BackgroundFinished { call, result, notify, wake });
@@ -110,13 +118,11 @@ impl Machine<'_> {
             return;
         }
 
-        if !background.has_started() {
-            self.on_background_call_ended(call, CallResult::never_started(CancelReason::Cancelled));
-            return;
-        }
-
+        let has_started = background.has_started();
         self.record_for(background.run, EntryKind::CallCancelled(call));
-        if self.state.is_delegated(call) {
+        if !has_started {
+            self.on_background_call_ended(call, CallResult::never_started(CancelReason::Cancelled));
+        } else if self.state.is_delegated(call) {
             self.stop_child(call);
         } else {
             self.emit(Effect::CancelBackground(call));
@@ -158,7 +164,7 @@ impl Machine<'_> {
         }
     }
 
-    /// Ends the background calls that had started as interrupted, because the process that ran them is gone.
+    /// Ends the background calls that had started, because the process that ran them is gone.
     pub fn interrupt_background_calls(&mut self) {
         self.is_recovering = true;
         let started = self.state.background.running().filter(|background| background.has_started());

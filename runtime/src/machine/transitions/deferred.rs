@@ -1,13 +1,17 @@
 //! Deferred calls, which a rule sends to the background to wait for their approval.
 //!
 //! Such a call gets a handle as its result, so its run goes on. It is approved as any other call
-//! is, perhaps days and restarts later, and from its start on it is an ordinary background call.
+//! is, perhaps days and restarts later, and then runs as a background call. Somebody has approved it
+//! and expects it to happen, so after a crash it is repeated, or else the agent is woken and told.
 
 use serde_json::json;
 
 use crate::{
     journal::{EntryKind, ModifiedBy},
-    machine::{Effect, Machine, ToolRoute, state::PendingCall},
+    machine::{
+        Effect, Machine, ToolRoute,
+        state::{BackgroundCall, PendingCall},
+    },
     policy::{ExpectedFingerprints, Nature},
     protocol::{CallResult, CallStatus, ToolCall},
 };
@@ -73,11 +77,17 @@ impl Machine<'_> {
         self.record_for_call(id, EntryKind::CallStarted(pending.call));
     }
 
-    /// Takes up the deferred calls that had not started when the session left memory.
+    /// Takes up the deferred calls after the session has left memory. One that was cut off and
+    /// cannot be repeated is left to end with the other background calls.
     pub fn recover_deferred_calls(&mut self) {
-        let deferred: Vec<_> = self.state.background.deferred_calls().cloned().collect();
-        for pending in deferred {
-            if pending.is_awaiting_approval() {
+        for id in self.state.background.running_ids() {
+            let background = self.state.background.find_running(id);
+            let wanted = background.filter(|background| !background.is_cancelled);
+            let Some(pending) = wanted.and_then(BackgroundCall::pending).cloned() else { continue };
+
+            if pending.is_running() {
+                self.repeat_call(&pending);
+            } else if pending.is_awaiting_approval() {
                 let roles = pending.approval_details.map(|details| details.roles);
                 let roles = roles.unwrap_or_default();
                 self.emit(Effect::RenewApproval { call: pending.call, roles });

@@ -38,8 +38,8 @@ impl Machine<'_> {
     /// Records what was lost when the session left memory: background calls, transactions, and
     /// whatever else its tools' instances held.
     pub fn on_reloaded(&mut self) {
-        self.interrupt_background_calls();
         self.recover_deferred_calls();
+        self.interrupt_background_calls();
         self.report_lost_transactions("because the session was restarted");
         if self.state.has_tool_state() {
             self.record_for(RunId::NONE, EntryKind::ToolStateLost);
@@ -111,23 +111,30 @@ impl Machine<'_> {
             }
             _ => {}
         }
-        self.close_nested_calls(pending.call.id);
+
+        if !(is_still_wanted && !pending.nature.background && self.repeat_call(pending)) {
+            self.finish_call(pending.call.id, CallResult::interrupted());
+        }
+    }
+
+    /// Lets a call that was cut off start again, if that is safe. Returns whether it is.
+    pub fn repeat_call(&mut self, pending: &PendingCall) -> bool {
+        let id = pending.call.id;
+        self.close_nested_calls(id);
 
         // The tool may have changed, so it must still call these very arguments repeatable.
-        let may_repeat =
-            pending.nature.repeatable && !pending.nature.background && pending.starts < MAX_STARTS;
-        if is_still_wanted
-            && may_repeat
+        if pending.nature.repeatable
+            && pending.starts < MAX_STARTS
             && let CallVerdict::Allow(call, nature) = self.review(&pending.call, pending.approval)
             && nature.repeatable
             && call == pending.call
         {
             let modified_by = pending.modified_by;
             let approved = pending.approval == Approval::Granted;
-            self.record(EntryKind::Allowed { call, nature, modified_by, approved });
-        } else {
-            self.finish_call(pending.call.id, CallResult::interrupted());
+            self.record_for_call(id, EntryKind::Allowed { call, nature, modified_by, approved });
+            return true;
         }
+        false
     }
 
     fn recover_unstarted(&mut self, pending: &PendingCall) {

@@ -3,7 +3,7 @@
 use super::inbox::check_name;
 use crate::{
     journal::{EntryKind, ScheduleRecord},
-    machine::{InputError, Machine, Plan},
+    machine::{InputError, Machine, Plan, state::PendingCall},
     protocol::{CallId, NewSchedule, RunId, Schedule, UnscheduleReason},
     timing,
 };
@@ -20,10 +20,21 @@ impl Machine<'_> {
         // What a stopped call sets up would escape the stop.
         let runs = self.state.runs_above(call).ok_or(InputError::RunEnding)?;
         match plan {
+            Plan::Schedule(schedule) if self.has_scheduled_before(call, &runs, &schedule) => Ok(()),
             Plan::Schedule(schedule) => self.add_schedule(schedule, Some(runs)),
             Plan::Unschedule(id) => self.cancel_schedule(id, Some(runs)),
             Plan::Send(message) => self.send_message(message, runs, None),
         }
+    }
+
+    /// Whether a call that is repeated after a crash made this schedule the first time. The schedule
+    /// then keeps its time, which may have passed.
+    fn has_scheduled_before(&self, call: CallId, runs: &[RunId], new: &NewSchedule) -> bool {
+        let is_same = |ScheduleRecord { schedule, made_by, .. }: &ScheduleRecord| {
+            new.id.as_ref() == Some(&schedule.id) && new.text == schedule.text && made_by == runs
+        };
+        self.state.pending_call_in_tree(call).is_some_and(PendingCall::has_earlier_start)
+            && self.state.schedules.iter().any(is_same)
     }
 
     /// Adds a schedule for a tool that works for the runs `made_by`, or else for the host.

@@ -142,7 +142,7 @@ impl Driver {
         self.dispatch(message);
         self.advance_hook_queue();
         if was_in_outage && !self.is_in_outage() {
-            self.resume_queue();
+            self.continue_after_outage();
         }
         self.answer_recalls();
         self.start_due_wakeup();

@@ -78,13 +78,16 @@ impl Driver {
         self.journal.write_now(entries, self.state.listed_status()).await;
     }
 
-    /// Starts the prompts that were queued behind a failed run, as after any other failure.
-    pub(super) fn resume_queue(&mut self) {
-        if self.state.is_interrupted()
-            && self.state.current_run().is_none()
-            && self.check_accepts_work().is_ok()
-        {
+    /// Starts the prompts that were queued behind a failed run, as after any other failure, and the
+    /// work in the background that the outage has held up.
+    pub(super) fn continue_after_outage(&mut self) {
+        if self.check_accepts_work().is_err() {
+            return;
+        }
+        if self.state.is_interrupted() && self.state.current_run().is_none() {
             let _ = self.step(Input::Resume(RunId::new()));
+        } else if self.state.background.can_go_on() {
+            let _ = self.step(Input::Tick);
         }
     }
 
