@@ -119,6 +119,8 @@ impl Runtime {
 
             let agent = source.agent(self.info(id).await?).await?;
             let lock = self.hub.locks.lock(id).await;
+            // The session may have been deleted in the meantime, and a claim would create it again.
+            self.info(id).await?;
             let shared = match self.hub.sessions.entry(id) {
                 // Another task has opened the session in the meantime.
                 Entry::Occupied(_) => continue,

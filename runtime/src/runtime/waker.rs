@@ -23,7 +23,7 @@ use super::{Runtime, hub::Hub};
 use crate::{
     agent::{AgentSource, DynAgentSource},
     error::{Error, StoreError},
-    protocol::SessionId,
+    protocol::{SessionId, SessionStatus},
     store::{Filter, SessionInfo},
     sys::clock::{from_system_time, to_millis},
 };
@@ -184,10 +184,11 @@ impl Waker {
         }
     }
 
-    /// Resumes the sessions that were unfinished when the waker started.
+    /// Resumes the sessions that were unfinished when the waker started. One that another process
+    /// has open is tried again for as long as it is unfinished, because that process may be draining.
     async fn resume_unfinished(&mut self, runtime: &Runtime) -> Result<(), Error> {
         let unfinished = match self.unfinished.take() {
-            Some(unfinished) => unfinished,
+            Some(earlier) => still_unfinished(runtime, earlier).await,
             None => self.list_unfinished(runtime).await?,
         };
         self.unfinished = Some(self.wake_all(runtime, unfinished).await);
@@ -206,17 +207,15 @@ impl Waker {
         }
     }
 
-    /// Wakes sessions, and returns those that the store has failed on.
+    /// Wakes sessions, and returns those that are busy or that the store has failed on.
     async fn wake_all(&self, runtime: &Runtime, sessions: Vec<SessionId>) -> Vec<SessionId> {
         let wake = async |id| {
             let open = async { runtime.open_from(self.source.clone(), id).await?.wake().await };
             let timed_out = |_| Err(StoreError::failed("opening it took too long").into());
             match timeout(OPEN_TIMEOUT, open).await.unwrap_or_else(timed_out) {
+                Ok(()) | Err(Error::Closed | Error::Store(StoreError::NotFound)) => None,
                 // A session that another process has open keeps its deadlines there.
-                Ok(())
-                | Err(Error::Closed | Error::Store(StoreError::Busy | StoreError::NotFound)) => {
-                    None
-                }
+                Err(Error::Store(StoreError::Busy)) => Some(id),
                 Err(error) => {
                     tracing::warn!(%error, session = %id, "a session cannot be woken");
                     matches!(error, Error::Store(StoreError::Failed(_))).then_some(id)
@@ -226,6 +225,19 @@ impl Waker {
         let results = stream::iter(sessions).map(wake).buffer_unordered(MAX_OPENING);
         results.collect::<Vec<_>>().await.into_iter().flatten().collect()
     }
+}
+
+/// Leaves out the sessions that are known to have become idle, or to be gone.
+async fn still_unfinished(runtime: &Runtime, sessions: Vec<SessionId>) -> Vec<SessionId> {
+    let mut unfinished = Vec::new();
+    for id in sessions {
+        match runtime.info(id).await {
+            Ok(info) if info.status == SessionStatus::Idle => {}
+            Err(Error::Store(StoreError::NotFound)) => {}
+            _ => unfinished.push(id),
+        }
+    }
+    unfinished
 }
 
 impl Attempt {

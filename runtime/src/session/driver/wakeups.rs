@@ -138,7 +138,13 @@ impl Driver {
     }
 
     fn start_wake_timer(&mut self, time: Option<u64>) {
-        if time == self.wakeups.timer.as_ref().map(|(time, _)| *time) {
+        // A timer has fired too early if the system's clock has been set back since.
+        let is_valid = |(time, task): &&(u64, AbortOnDropHandle<()>)| {
+            !task.is_finished() || *time <= self.effects.clock.millis()
+        };
+        if time.is_some()
+            && time == self.wakeups.timer.as_ref().filter(is_valid).map(|(time, _)| *time)
+        {
             return;
         }
         self.wakeups.timer = time.map(|time| {
