@@ -8,7 +8,9 @@ use crate::{error::StoreError, store::Note};
 pub(super) async fn write(db: &PostgresPool, user: &str, note: &Note) -> Result<(), StoreError> {
     // The server's own parser would keep `INV-2031` or an address whole, unlike a query's words.
     let words = note.words().collect::<Vec<_>>().join(" ");
-    let sql = r#"INSERT INTO haltable.notes VALUES ($1, $2, $3, to_tsvector('english', $4))
+    // The words are also indexed as they are, because English leaves out those such as "no".
+    let sql = r#"INSERT INTO haltable.notes
+        VALUES ($1, $2, $3, to_tsvector('english', $4) || to_tsvector('simple', $4))
         ON CONFLICT ("user", name) DO UPDATE SET text = $3, words = excluded.words, updated = now()"#;
     db.query(sql, &[&user, &note.name, &note.text, &words]).await.map(drop)
 }
@@ -39,9 +41,10 @@ pub(super) async fn search(
             ORDER BY updated DESC LIMIT $2"#;
         db.query(sql, &[&user, &limit]).await?
     } else {
-        let sql = r#"SELECT name, text FROM haltable.notes, to_tsquery('english', $3) AS query
-            WHERE "user" = $1 AND words @@ query
-            ORDER BY ts_rank(words, query) DESC, updated DESC LIMIT $2"#;
+        let sql = r#"SELECT name, text
+            FROM haltable.notes, to_tsquery('english', $3) AS stems, to_tsquery('simple', $3) AS exact
+            WHERE "user" = $1 AND words @@ (stems || exact)
+            ORDER BY ts_rank(words, stems) DESC, ts_rank(words, exact) DESC, updated DESC LIMIT $2"#;
         db.query(sql, &[&user, &limit, &words.join(" | ")]).await?
     };
     rows.iter().map(decode).collect()
