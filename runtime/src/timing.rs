@@ -5,7 +5,7 @@ use jiff::{Timestamp, tz::TimeZone};
 
 use crate::{
     protocol::{NewSchedule, format_time},
-    sys::clock::END_OF_TIME,
+    sys::clock::{Clock, END_OF_TIME},
 };
 
 /// The longest cron line. One that lists every value of every field has under 400 bytes.
@@ -33,6 +33,14 @@ pub(crate) enum TimingError {
     NeverMatches(String),
     #[error("there is no time zone `{0:.80}`; give a name such as Europe/Oslo or UTC")]
     UnknownZone(String),
+}
+
+impl NewSchedule {
+    /// Checks the time, the cron line and the zone, as a session would now.
+    #[doc(hidden)]
+    pub fn check_timing(&self) -> Result<(), String> {
+        first_due(self, Clock::system().millis()).map(drop).map_err(|error| error.to_string())
+    }
 }
 
 /// Returns when a new schedule first fires. All times are milliseconds since the Unix epoch.
@@ -67,7 +75,7 @@ pub(crate) fn next_match(line: &str, zone: Option<&str>, now: u64) -> Result<u64
         return Err(bad_cron(format!("it is over {MAX_CRON_BYTES} bytes")));
     }
     let fields: Vec<&str> = line.split_whitespace().collect();
-    let [minute, hour, day, _, weekday] = fields[..] else {
+    let [minute, hour, day, month, weekday] = fields[..] else {
         return Err(bad_cron(format!("it has {} fields", fields.len())));
     };
 
@@ -79,13 +87,22 @@ pub(crate) fn next_match(line: &str, zone: Option<&str>, now: u64) -> Result<u64
         .fixed_time_rule(rule)
         .dom_and_dow(day.starts_with('*') || weekday.starts_with('*'))
         .build()
-        .parse(line)
+        .parse(&[minute, hour, day, month, &close_weekday_steps(weekday)].join(" "))
         .map_err(|error| bad_cron(error.to_string()))?;
 
     let now = Timestamp::from_second((now / 1000).cast_signed()).unwrap_or_default();
     let next = cron.find_next_occurrence(&now.to_zoned_datetime(time_zone(zone)?), false);
     let next = next.map_err(|_| TimingError::NeverMatches(line.into()))?;
     Ok(next.timestamp().as_millisecond().cast_unsigned())
+}
+
+/// Writes `1/2` as `1-7/2`. Cron's week ends with Sunday as 7, and the parser would end it at 6.
+fn close_weekday_steps(field: &str) -> String {
+    let close = |term: &str| match term.split_once('/') {
+        Some((start, step)) if !start.contains(['*', '-']) => format!("{start}-7/{step}"),
+        _ => term.to_owned(),
+    };
+    field.split(',').map(close).collect::<Vec<_>>().join(",")
 }
 
 fn time_zone(name: Option<&str>) -> Result<TimeZone, TimingError> {

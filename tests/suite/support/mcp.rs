@@ -1,8 +1,8 @@
 //! The MCP peers in `tests/fixtures/mcp`.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{path::PathBuf, process::Command};
 
-use super::program::{PipedChild, repository};
+use super::program::{PipedChild, cached_python, repository};
 
 pub fn fixture(name: &str) -> PathBuf {
     repository().join("tests/fixtures/mcp").join(name)
@@ -10,10 +10,7 @@ pub fn fixture(name: &str) -> PathBuf {
 
 /// The interpreter that `scripts/services/mcp_sdk` installs.
 pub fn sdk_python() -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty()).map(PathBuf::from);
-    cache
-        .unwrap_or_else(|| env::home_dir().unwrap().join(".cache"))
-        .join("haltable-mcp-sdk/bin/python")
+    cached_python("haltable-mcp-sdk")
 }
 
 /// Starts an HTTP server made with the official SDK, and returns it with its URL.

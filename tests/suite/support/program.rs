@@ -172,3 +172,10 @@ impl PipedChild {
         tree
     }
 }
+
+/// The interpreter of a virtual environment that a script in `scripts/services` has installed.
+pub fn cached_python(name: &str) -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty());
+    let cache = cache.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    cache.join(name).join("bin/python")
+}
