@@ -4,7 +4,12 @@ mod cancel;
 mod scope;
 mod watch;
 
-use std::{any::Any, fmt, mem, sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    fmt, mem,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -18,6 +23,7 @@ use crate::{
         ApprovalRequest, CallId, CancelReason, Chunk, Decision, Progress, RunId, SessionId,
         ToolCall,
     },
+    sys::clock::Clock,
     text::{
         secret::StreamMask,
         truncate::{Excerpt, cut},
@@ -74,6 +80,8 @@ pub(crate) struct CallEnv {
     /// A person or a rule has approved the call.
     pub approved: bool,
     pub limits: CallLimits,
+    /// The clock of the session's runtime.
+    pub clock: Option<Clock>,
     pub extensions: Extensions,
     /// The approver of the session or the toolbox.
     pub approver: Option<Arc<dyn DynApprover>>,
@@ -265,6 +273,12 @@ impl ExecuteContext {
     /// mid-call that it would change something need not [`ask`](Self::ask).
     pub fn is_approved(&self) -> bool {
         self.env.approved
+    }
+
+    /// Returns the time by the runtime's [`Clock`], which schedules go by. Outside a session, this
+    /// is the system's time.
+    pub fn now(&self) -> SystemTime {
+        self.env.clock.clone().unwrap_or_else(Clock::system).now()
     }
 
     /// Asks for approval in mid-call. The wait counts towards the call's timeout.

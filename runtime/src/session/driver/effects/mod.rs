@@ -301,6 +301,7 @@ impl Effects {
             root_session: Some(self.event_bus.session),
             run: Some(place.run),
             limits: place.agent.config.policy.limits().call,
+            clock: Some(self.clock.clone()),
             extensions: self.values(&place.agent, place.run),
             ..CallEnv::default()
         }
