@@ -32,6 +32,7 @@ mod runtime {
     mod signatures;
     mod simulation;
     mod standalone;
+    pub mod standing;
     mod teams;
     mod terminal_approver;
     mod tokio_runtimes;
@@ -62,6 +63,7 @@ mod durable {
     mod quotas;
     mod replicas;
     mod sessions;
+    mod standing;
     mod stores;
 }
 

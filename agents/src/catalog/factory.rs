@@ -6,14 +6,6 @@
 )]
 
 use haltable::{DynTool, model::DynModel, tool::IntoTool};
-#[cfg(feature = "all-tools")]
-use haltable_tools::{
-    bash::BashTool,
-    computer::{ComputerTool, X11Computer},
-    database::DatabaseTool,
-    doc::DocTool,
-    eval::ContainerEval,
-};
 use haltable_tools::{
     ask::AskTool,
     disk::DiskTool,
@@ -21,6 +13,14 @@ use haltable_tools::{
     memory::MemoryTool,
     message::MessageTool,
     schedule::ScheduleTool,
+};
+#[cfg(feature = "all-tools")]
+use haltable_tools::{
+    bash::BashTool,
+    computer::{ComputerTool, X11Computer},
+    database::DatabaseTool,
+    doc::DocTool,
+    eval::ContainerEval,
 };
 
 use crate::spec::{

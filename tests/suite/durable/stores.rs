@@ -10,6 +10,7 @@ use haltable::{
 use rusqlite::Connection;
 use serde_json::json;
 
+use super::standing::assert_it_serves_standing_agents;
 use crate::support::{assert_has, probe::*};
 
 pub fn chatty() -> Agent {
@@ -86,7 +87,8 @@ pub async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
     );
 
     assert_it_counts(&store, &other).await;
-    assert_it_lists_failures(store).await;
+    assert_it_serves_standing_agents(store, &other).await;
+    assert_it_lists_failures(other).await;
 }
 
 async fn assert_it_counts(store: &impl Store, other: &impl Store) {

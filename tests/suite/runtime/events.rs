@@ -36,14 +36,14 @@ async fn events_come_in_order_in_the_documented_shape() {
     let call = &json[1]["call"];
     let usage = json!({"input_tokens": 0, "output_tokens": 0, "cached_tokens": 0, "cache_write_tokens": 0, "reasoning_tokens": 0, "incomplete": false});
     let mut expected = json!([
-        {"type": "run_started", "run": run, "session": session},
+        {"type": "run_started", "run": run, "session": session, "cause": "prompt"},
         {"type": "call_started", "run": run, "call": call, "tool": "tool", "arguments": {}},
         {"type": "call_output", "run": run, "call": call, "kind": "stderr", "data": "careful"},
         {"type": "call_output", "run": run, "call": call, "kind": "status", "data": {"message": "half", "phase": "copy", "percent": 50}},
         {"type": "call_finished", "run": run, "call": call, "tool": "tool", "arguments": {},
             "status": "ok", "output": "7", "data": 7, "metadata": {"duration_ms": 0}},
         {"type": "text_delta", "run": run, "text": "Done."},
-        {"type": "run_finished", "run": run, "status": "completed", "text": "Done.", "data": null, "usage": usage, "unsent": []},
+        {"type": "run_finished", "run": run, "status": "completed", "text": "Done.", "data": null, "usage": usage, "unsent": [], "withdrawn": []},
     ]);
     for lasting in [0, 1, 4, 6] {
         expected[lasting]["time"] = events[lasting].time.unwrap().into();

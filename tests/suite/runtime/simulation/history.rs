@@ -252,12 +252,16 @@ impl<'a> History<'a> {
 
     /// The first line that the session may not have dealt with yet when line `at` was stored.
     pub fn shortly_before(&self, at: LineNo) -> LineNo {
-        let lag = if self.config.slow_store || self.config.unloads || self.config.store_errors {
+        self.lines.partition_point(|line| line.time + self.lag() < self.time(at))
+    }
+
+    /// The longest time from a decision until it is stored.
+    pub fn lag(&self) -> Duration {
+        if self.config.slow_store || self.config.unloads || self.config.store_errors {
             LAG
         } else {
             Duration::ZERO
-        };
-        self.lines.partition_point(|line| line.time + lag < self.time(at))
+        }
     }
 
     /// Whether, in this span, the session lost what it had not stored (by a crash or a store

@@ -46,7 +46,8 @@ fn check_stopped_runs(history: &History<'_>) -> Result<()> {
             !is_cancelled || run_has_cause(history, run, end),
             "nobody cancelled the run that ends at {end}"
         );
-        let took = history.time(end) - history.time(start);
+        // A deadline counts from its decision, which the trace shows only once it is stored.
+        let took = history.time(end) - history.time(start) + history.lag();
         ensure!(
             !run.is_out_of_time() || took >= TIME_LIMIT,
             "the run that ends at {end} had time left"
@@ -81,8 +82,10 @@ fn check_stopped_calls(history: &History<'_>) -> Result<()> {
                 let start =
                     executions.iter().map(|(item, _)| item.span.start).rfind(|at| *at < end);
                 let start = start.unwrap_or(outermost.span.start);
+                // A client's time counts from the decision to start its call.
+                let lag = if executions.is_empty() { history.lag() } else { Duration::ZERO };
                 ensure!(
-                    history.time(end) - history.time(start) >= TIMEOUT,
+                    history.time(end) - history.time(start) + lag >= TIMEOUT,
                     "the call that ends at {end} had time left"
                 );
             }
