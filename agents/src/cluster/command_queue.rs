@@ -1,12 +1,12 @@
-//! The table `haltable.orders`, through which frontends send commands to workers.
+//! The table `haltable.orders`, through which commands and envelopes reach workers.
 //!
-//! A frontend inserts a row. The session's worker executes the command and writes an
-//! acknowledgement into the row. The frontend reads that, and deletes the row.
+//! The sender, which is a frontend or another worker, inserts a row. The session's worker executes
+//! the command and writes an acknowledgement into the row. The sender reads that, and deletes the row.
 
 use std::time::{Duration, SystemTime};
 
 use haltable::{
-    __private::{PostgresPool, column},
+    __private::{Delivery, PostgresPool, column},
     RunId, SessionId,
     store::StoreError,
 };
@@ -19,7 +19,7 @@ pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(40);
 /// The most commands that a worker reads at a time.
 const BATCH_SIZE: i64 = 16;
 
-/// What a frontend asks of a session's worker.
+/// What is asked of a session's worker.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum QueuedCommand {
@@ -35,6 +35,8 @@ pub enum QueuedCommand {
     },
     /// Close the session, which is about to be deleted.
     Close,
+    /// Give the session another session's envelope, whose JSON is held in a string too.
+    Deliver { envelope: String },
 }
 
 /// A worker's answer to a [`QueuedCommand`].
@@ -44,6 +46,8 @@ pub enum CommandAck {
     /// The journal has the command, which may have started, queued or resumed a run.
     #[serde(rename = "taken")]
     Accepted(Option<RunId>),
+    /// The session has taken an envelope, and reports this.
+    Delivered(Delivery),
     Refused(String),
     #[serde(rename = "no_session")]
     SessionNotFound,
@@ -68,16 +72,20 @@ impl CommandQueue {
         Self { database }
     }
 
+    /// Queues a command that a worker may take within `lifetime`. If the queue has this id already,
+    /// that command keeps its place and any acknowledgement, and gets the new lifetime.
     pub async fn push(
         &self,
         id: Uuid,
         session: SessionId,
         command: &QueuedCommand,
+        lifetime: Duration,
     ) -> Result<(), StoreError> {
         let sql = "INSERT INTO haltable.orders (id, session, body, expires)
-            VALUES ($1, $2, $3, now() + make_interval(secs => $4)) ON CONFLICT DO NOTHING";
+            VALUES ($1, $2, $3, now() + make_interval(secs => $4))
+            ON CONFLICT (id) DO UPDATE SET expires = excluded.expires";
         let body = json!(command).to_string();
-        let seconds = COMMAND_TIMEOUT.as_secs_f64();
+        let seconds = lifetime.as_secs_f64();
         self.database.query(sql, &[&id, &session.uuid(), &body, &seconds]).await?;
         Ok(())
     }
@@ -139,7 +147,7 @@ impl CommandQueue {
         Ok(())
     }
 
-    /// Deletes the rows that lost frontends have left behind.
+    /// Deletes the rows that their senders have left behind.
     pub async fn remove_expired(&self) -> Result<(), StoreError> {
         let sql = "DELETE FROM haltable.orders WHERE expires < now() - interval '1 minute'";
         self.database.query(sql, &[]).await?;

@@ -8,7 +8,8 @@ use haltable::{
     store::{PostgresStore, StoreError},
 };
 use temporalio_client::{
-    Client, ClientOptions, Connection, ConnectionOptions, WorkflowStartOptions,
+    Client, ClientOptions, Connection, ConnectionOptions, WorkflowSignalOptions,
+    WorkflowStartOptions,
 };
 use temporalio_common::envconfig::{LoadClientConfigProfileOptions, load_client_config_profile};
 use tokio::time::timeout;
@@ -84,7 +85,7 @@ impl Cluster {
 
     /// Asks Temporal to give the session to a worker. If one has it now, that one finishes first.
     pub(super) async fn request_worker(&self, session: SessionId) -> Result<(), Error> {
-        let options = WorkflowStartOptions::new(&self.task_queue, format!("haltable-{session}"))
+        let options = WorkflowStartOptions::new(&self.task_queue, workflow_id(session))
             .task_timeout(WORKFLOW_TASK_TIMEOUT)
             .build();
         let start = self.temporal.signal_with_start_workflow(
@@ -97,6 +98,16 @@ impl Cluster {
         start.await.map_err(|error| StoreError::failed(format!("Temporal: {error}")))?;
         Ok(())
     }
+
+    /// Ends the sleep of the session's workflow, if it has one that is open.
+    pub(super) async fn interrupt_sleep(&self, session: SessionId) {
+        let workflow = self.temporal.get_workflow_handle::<SessionWorkflow>(workflow_id(session));
+        let _ = workflow.signal(SessionWorkflow::wake, (), WorkflowSignalOptions::default()).await;
+    }
+}
+
+fn workflow_id(session: SessionId) -> String {
+    format!("haltable-{session}")
 }
 
 async fn connect_to_temporal(address: &str) -> Result<Client, ClusterError> {

@@ -13,6 +13,10 @@ mod workflow;
 
 mod connection;
 
+mod command_sender;
+
+mod courier;
+
 mod frontend;
 mod worker;
 

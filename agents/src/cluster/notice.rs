@@ -3,7 +3,7 @@
 use haltable::Event;
 use serde::{Deserialize, Serialize};
 
-/// A frontend's request to the worker that runs a session.
+/// A request to the worker that runs a session.
 #[derive(Serialize, Deserialize)]
 pub enum WorkerSignal {
     /// The session's queue has a new command.

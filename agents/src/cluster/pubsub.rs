@@ -89,9 +89,18 @@ impl PubSub {
 
     /// Queues a notice for the other side. It waits only if the queue is full.
     pub async fn publish(&self, topic: Uuid, notice: &(impl Serialize + Sync)) {
-        let line = format!("{topic} {}\n", serde_json::json!(notice));
+        let line = notice_line(topic, notice);
         if line.len() <= MAX_NOTICE_BYTES {
             let _ = self.outbox.send(line.into()).await;
+        }
+    }
+
+    /// Publishes a short notice to the workers, whichever side this process is on.
+    pub async fn publish_to_workers(&self, topic: Uuid, notice: &(impl Serialize + Sync)) {
+        if self.listen_channel == WORKER_CHANNEL {
+            send_batch(&self.database, WORKER_CHANNEL, &notice_line(topic, notice)).await;
+        } else {
+            self.publish(topic, notice).await;
         }
     }
 
@@ -113,6 +122,10 @@ impl PubSub {
         let _ = self.outbox.send(marker).await;
         let _ = flushed.await;
     }
+}
+
+fn notice_line(topic: Uuid, notice: &impl Serialize) -> String {
+    format!("{topic} {}\n", serde_json::json!(notice))
 }
 
 /// Makes a line with no content, which a subscriber that expects content receives as a gap.

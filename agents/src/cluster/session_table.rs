@@ -1,4 +1,4 @@
-//! A frontend's own queries on `haltable.sessions`, the table that the store maintains.
+//! A cluster's own queries on `haltable.sessions`, the table that the store maintains.
 
 use haltable::{
     __private::{PostgresPool, column},
@@ -30,13 +30,14 @@ impl SessionTable {
         Ok(Some(SessionRow { journal_len, has_owner: column(row, 1)? }))
     }
 
-    /// Lists the service's unfinished sessions that have no worker and may have no workflow, as
-    /// when they were moved into this store, or Temporal has lost its data.
+    /// Lists the service's sessions that have a run or a wake-up, but have no worker and may have no
+    /// workflow, as when they were moved into this store, or Temporal has lost its data.
     pub async fn orphans(&self) -> Result<Vec<SessionId>, StoreError> {
         let sql = r#"SELECT id::text FROM haltable.sessions
-            WHERE status <> 'idle' AND starts_with(metadata, '{"service":') AND CASE
-                WHEN ticket IS NOT NULL AND (status = 'waiting' OR updated > now() - interval '1 minute')
-                THEN false ELSE owner IS NULL OR pg_try_advisory_xact_lock_shared(owner) END
+            WHERE (status <> 'idle' OR wakes IS NOT NULL) AND starts_with(metadata, '{"service":') AND CASE
+                WHEN ticket IS NULL OR wakes < now() - interval '1 minute'
+                    OR (status = 'running' AND updated < now() - interval '1 minute')
+                THEN owner IS NULL OR pg_try_advisory_xact_lock_shared(owner) ELSE false END
             LIMIT 1000"#;
         let rows = self.database.query(sql, &[]).await?;
         rows.iter().map(|row| column::<&str>(row, 0)?.parse().map_err(StoreError::failed)).collect()

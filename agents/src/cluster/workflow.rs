@@ -3,7 +3,7 @@
 //! Temporal learns only the session's id and when to wake it. A workflow that has started must
 //! replay identically on every later release, so change its steps only behind a Temporal patch.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use haltable::{Error, SessionId};
@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{activities, workflow, workflow_methods};
 use temporalio_sdk::{
-    ActivityOptions, ApplicationFailure, ContinueAsNewOptions, SyncWorkflowContext,
-    WorkflowContext, WorkflowResult,
+    ActivityOptions, ApplicationFailure, ContinueAsNewOptions, LocalActivityOptions,
+    SyncWorkflowContext, WorkflowCancellationToken, WorkflowContext, WorkflowResult,
+    WorkflowTermination,
     activities::{ActivityContext, ActivityError},
     workflows::select,
 };
@@ -31,6 +32,8 @@ pub const PROCESS_LEASE: Duration =
     HEARTBEAT_TIMEOUT.saturating_sub(HEARTBEAT_THROTTLE).saturating_sub(REAP_TIME);
 /// Temporal requires some limit on an activity. It is the heartbeats that detect a lost worker.
 const ACTIVITY_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+/// How long one attempt to queue a cancel may take.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Workflows are not cached, so each step replays the history. This limit keeps the history short.
 const ACTIVITIES_PER_HISTORY: usize = 10;
 
@@ -53,7 +56,7 @@ impl NextWake {
 #[workflow]
 #[derive(Default)]
 pub struct SessionWorkflow {
-    /// Whether a frontend has asked for a worker since the last activity was scheduled.
+    /// Whether a worker has been asked for since the last activity was scheduled.
     is_woken: bool,
 }
 
@@ -63,8 +66,16 @@ impl SessionWorkflow {
     pub async fn run(ctx: &mut WorkflowContext<Self>, session: SessionId) -> WorkflowResult<()> {
         for _ in 0..ACTIVITIES_PER_HISTORY {
             ctx.state_mut(|state| state.is_woken = false);
-            let next =
-                ctx.execute_activity(SessionActivities::host, session, activity_options()).await?;
+            let mut hosting =
+                pin!(ctx.execute_activity(SessionActivities::host, session, activity_options()));
+            let next = select! {
+                next = hosting => next?,
+                _ = ctx.cancelled() => {
+                    queue_cancel(ctx, session).await?;
+                    hosting.await?;
+                    return finish_cancel(ctx, session).await;
+                }
+            };
             if ctx.state(|state| state.is_woken) {
                 continue;
             }
@@ -74,8 +85,12 @@ impl SessionWorkflow {
                 Some(Duration::ZERO) => {}
                 Some(delay) => select! {
                     _ = ctx.timer(delay) => {}
-                    woken = ctx.wait_condition(|state: &Self| state.is_woken) => woken?,
+                    _ = ctx.wait_condition(|state: &Self| state.is_woken) => {}
                 },
+            }
+            if ctx.cancellation_token().is_cancelled() {
+                queue_cancel(ctx, session).await?;
+                return finish_cancel(ctx, session).await;
             }
         }
         ctx.continue_as_new(session, ContinueAsNewOptions::default())?;
@@ -88,23 +103,59 @@ impl SessionWorkflow {
     }
 }
 
-fn activity_options() -> ActivityOptions {
-    let retry_policy = RetryPolicy::builder()
+/// Turns the workflow's cancellation into a `cancel` command. A local activity does that, because
+/// it needs none of the slots that sessions hold.
+async fn queue_cancel(
+    ctx: &WorkflowContext<SessionWorkflow>,
+    session: SessionId,
+) -> WorkflowResult<()> {
+    let options = LocalActivityOptions::builder()
+        .start_to_close_timeout(CANCEL_TIMEOUT)
+        .retry_policy(retry_policy())
+        .cancellation_token(WorkflowCancellationToken::new())
+        .build();
+    Ok(ctx.execute_local_activity(SessionActivities::cancel, session, options).await?)
+}
+
+/// Gives the session a worker, in case none has taken the queued cancel, and ends this execution.
+/// A session that still has something ahead of it, such as a schedule, gets a new one.
+async fn finish_cancel(
+    ctx: &WorkflowContext<SessionWorkflow>,
+    session: SessionId,
+) -> WorkflowResult<()> {
+    ctx.state_mut(|state| state.is_woken = false);
+    let next = ctx.execute_activity(SessionActivities::host, session, activity_options()).await?;
+    if next != NextWake::ON_COMMAND || ctx.state(|state| state.is_woken) {
+        ctx.continue_as_new(session, ContinueAsNewOptions::default())?;
+    }
+    Err(WorkflowTermination::cancelled())
+}
+
+fn retry_policy() -> RetryPolicy {
+    RetryPolicy::builder()
         .initial_interval(Duration::from_millis(200))
         .maximum_interval(Duration::from_secs(3))
-        .build();
+        .build()
+}
+
+fn activity_options() -> ActivityOptions {
     ActivityOptions::with_start_to_close_timeout(ACTIVITY_TIMEOUT)
         .heartbeat_timeout(HEARTBEAT_TIMEOUT)
-        .retry_policy(retry_policy)
+        .retry_policy(retry_policy())
+        // The activity outlasts a cancel of the workflow, so that the run is stopped in order.
+        .cancellation_token(WorkflowCancellationToken::new())
         .build()
 }
 
 type RunSession =
     dyn Fn(SessionId, ActivityContext) -> BoxFuture<'static, Result<NextWake, Error>> + Send + Sync;
 
-/// The workflow's one activity, which a worker supplies with the way to run a session.
+type QueueCancel = dyn Fn(SessionId) -> BoxFuture<'static, Result<(), Error>> + Send + Sync;
+
+/// The workflow's activities, whose work a worker supplies.
 pub struct SessionActivities {
     pub run_session: Box<RunSession>,
+    pub queue_cancel: Box<QueueCancel>,
 }
 
 #[activities]
@@ -129,6 +180,19 @@ impl SessionActivities {
             tracing::warn!(%session, %error, "a session is given up, to be taken again");
             // The error may quote stored data, which must stay out of Temporal's history.
             ApplicationFailure::new("the worker gave the session up; its log says why").into()
+        })
+    }
+
+    /// Queues a `cancel` command for a session.
+    #[activity(name = "haltable.cancel")]
+    pub async fn cancel(
+        self: Arc<Self>,
+        _: ActivityContext,
+        session: SessionId,
+    ) -> Result<(), ActivityError> {
+        (self.queue_cancel)(session).await.map_err(|error| {
+            tracing::warn!(%session, %error, "a cancel cannot be queued");
+            ApplicationFailure::new("the cancel was not queued; the worker's log says why").into()
         })
     }
 }

@@ -23,7 +23,7 @@ const OPTIONS_ONLY: [&str; 9] = [
     "mcp_config",
 ];
 /// The keys that are fields of [`AgentSpec`] itself. They serve only as hints for a misspelt key.
-const AGENT_KEYS: [&str; 7] = [
+const AGENT_KEYS: [&str; 8] = [
     "instructions",
     "output_schema",
     "description",
@@ -31,6 +31,7 @@ const AGENT_KEYS: [&str; 7] = [
     "mcp_servers",
     "agents",
     "handoffs",
+    "standing",
 ];
 const NO_SECRETS: &str = "Keys come from the environment, never from the file: set OPENAI_API_KEY or ANTHROPIC_API_KEY, or pass --header.";
 

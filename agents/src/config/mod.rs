@@ -15,6 +15,7 @@ mod lookalike;
 pub(crate) mod mcp_config;
 mod reader;
 mod secrets;
+mod standing;
 mod tree;
 #[cfg(feature = "service")]
 mod users;

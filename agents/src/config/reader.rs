@@ -12,7 +12,9 @@ use toml::{
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
-use super::{keys, lookalike::describe_lookalike, secrets::refuse_secrets_in_server, tree};
+use super::{
+    keys, lookalike::describe_lookalike, secrets::refuse_secrets_in_server, standing, tree,
+};
 use crate::{
     catalog::{TOOL_NAMES, mcp::McpServers, placeholder_agent, resolve_tool, sample_tool},
     spec::{
@@ -136,6 +138,18 @@ impl Reader<'_> {
             "output_schema" => agent.output_schema = Some(read_output_schema(item)?),
             "extract_schema" => {
                 settings.insert(key.into(), read_extract_schema(item)?);
+            }
+            "standing" if level == Level::Child => {
+                return Err(ConfigError::new(
+                    "Only the first agent has sessions of its own, so write [standing.NAME] at the top, or give this agent its own file.",
+                ));
+            }
+            "standing" => {
+                let (agents, errors) = standing::read(item, &|span| self.line_of(span));
+                agent.standing = agents;
+                for (span, message) in errors {
+                    self.report(span, message);
+                }
             }
             "approval_expiry" if level == Level::Child => {
                 return Err(ConfigError::new(

@@ -66,8 +66,8 @@ pub trait Backend: Send + Sync {
     /// Stops a session's work, and waits until no process owns the session.
     fn close(&self, session: SessionId) -> BoxFuture<'_, Result<(), ApiError>>;
 
-    /// Ends the event streams of a session that has been deleted.
-    fn end_subscriptions(&self, session: SessionId) -> BoxFuture<'_, ()>;
+    /// Ends whatever still follows a session that has been deleted, such as its event streams.
+    fn on_deleted(&self, session: SessionId) -> BoxFuture<'_, ()>;
 
     /// Gives the work that is under way in this process up to `timeout` to finish.
     fn drain(&self, timeout: Duration) -> BoxFuture<'_, ()>;

@@ -18,12 +18,15 @@ pub struct Limits {
     /// The number of stored sessions. The default is 10,000.
     pub sessions: usize,
     /// The number of sessions that have a run, even one that waits for approval. The default is 256.
+    ///
+    /// A run that a schedule, an outside event or a message starts counts, but is not held back.
     pub runs: usize,
     /// The number of open event streams. The default is 512.
     pub subscribers: usize,
     /// The number of input and output tokens in 24 hours. By default there is no limit.
     ///
-    /// Once they are used, each run ends with the status `limit` at its next model request.
+    /// Once they are used, each run ends with the status `limit` at its next model request, and
+    /// no run starts by itself.
     pub tokens_a_day: Option<u64>,
 }
 

@@ -65,7 +65,7 @@ impl Backend for LocalBackend {
     }
 
     /// Does nothing, because closing the session has already ended its streams.
-    fn end_subscriptions(&self, _: SessionId) -> BoxFuture<'_, ()> {
+    fn on_deleted(&self, _: SessionId) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }
 

@@ -13,6 +13,7 @@ pub mod user;
 
 pub mod backend;
 pub mod session_meta;
+pub mod standing_agent;
 
 pub mod account;
 
@@ -20,3 +21,4 @@ pub mod session_host;
 
 pub mod local_backend;
 pub mod maintenance;
+pub mod reconcile;

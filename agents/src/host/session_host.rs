@@ -1,9 +1,13 @@
 //! Builds each session's agent, and opens, reads and deletes sessions on their users' behalf.
 
-use std::{panic::resume_unwind, sync::Arc};
+use std::{
+    panic::resume_unwind,
+    sync::{Arc, Weak},
+};
 
 use haltable::{
-    Agent, AgentBuilder, BuildError, Error, Event, EventKind, Runtime, Session, SessionId,
+    Agent, AgentBuilder, AgentSource, BuildError, Error, Event, EventKind, Runtime, Session,
+    SessionId,
     store::{SessionInfo, Snapshot},
 };
 use tokio_util::sync::CancellationToken;
@@ -16,6 +20,7 @@ use super::{
     limits::Limits,
     metrics::Metrics,
     session_meta::SessionMeta,
+    standing_agent::StandingAgent,
     user::{BearerTokens, Owner},
 };
 
@@ -33,6 +38,7 @@ pub(crate) struct SessionHost {
     pub runtime: Runtime,
     /// The first agent is the default.
     pub agents: Vec<RegisteredAgent>,
+    pub standing_agents: Vec<StandingAgent>,
     pub bearer_tokens: BearerTokens,
     pub limits: Limits,
     pub accounts: Accounts,
@@ -52,16 +58,17 @@ impl SessionHost {
         runtime: &Runtime,
         info: &SessionInfo,
     ) -> Result<Session, Error> {
-        let account = self.account(owner_name(info));
-        let host = self.clone();
-        let agent_source = move |info: SessionInfo| {
-            // Capturing the account keeps it and its token count from being pruned for as long as
-            // the session can be loaded again.
-            let _account = &account;
-            let host = host.clone();
-            async move { host.build_agent(&info, OversizedSchema::DisableTool).await }
-        };
-        runtime.open(agent_source, info.id).await
+        runtime.open(HostedAgents(Arc::downgrade(self)), info.id).await
+    }
+
+    /// Resumes the interrupted runs in this process, and from now on opens sessions when they are due.
+    pub fn wake_sessions(self: &Arc<Self>) -> Result<(), Error> {
+        self.runtime.wake_sessions(HostedAgents(Arc::downgrade(self)))
+    }
+
+    /// Whether the session is one of the standing agents.
+    pub fn is_standing(&self, info: &SessionInfo) -> bool {
+        self.standing_agents.iter().any(|agent| info.name == Some(agent.stored_name()))
     }
 
     /// Builds a session's agent, with its client's tools and its owner's token quota.
@@ -98,9 +105,12 @@ impl SessionHost {
         for tool in client_tool::build_all(meta.tools, oversized)? {
             builder = builder.tool(tool);
         }
-        if let Some(quota) = &self.account(&owner.name).token_quota {
+        let account = self.account(&owner.name);
+        if let Some(quota) = &account.token_quota {
             builder = builder.quota(quota.clone());
         }
+        // The agent holds the account, which keeps it and its token count from being pruned.
+        let builder = builder.value(account);
         builder.on_event(self.event_observer(info.id, &owner.name)).value(owner).build()
     }
 
@@ -126,7 +136,7 @@ impl SessionHost {
         let mut session_count = account.session_count.lock().await;
         *session_count = None;
         self.runtime.delete(info.id).await?;
-        backend.end_subscriptions(info.id).await;
+        backend.on_deleted(info.id).await;
         Ok(())
     }
 
@@ -137,6 +147,10 @@ impl SessionHost {
         move |event| {
             metrics.record_event(event);
             match &event.kind {
+                EventKind::RunStarted { resumed: true, .. } if event.parent.is_none() => {
+                    let run = event.run.map(tracing::field::display);
+                    tracing::info!(%session, user, run, "a run was resumed");
+                }
                 EventKind::RunFinished(outcome) if event.parent.is_none() => {
                     let run = event.run.map(tracing::field::display);
                     let status = outcome.status.to_string();
@@ -150,6 +164,21 @@ impl SessionHost {
                 _ => {}
             }
         }
+    }
+}
+
+/// Gives a runtime the agents of the host's sessions. The reference is weak because the host holds
+/// the runtime.
+struct HostedAgents(Weak<SessionHost>);
+
+impl AgentSource for HostedAgents {
+    async fn agent(&self, session: SessionInfo) -> Result<Agent, BuildError> {
+        let host = self.0.upgrade().ok_or_else(|| BuildError::new("the service has stopped"))?;
+        host.build_agent(&session, OversizedSchema::DisableTool).await
+    }
+
+    fn serves(&self, session: &SessionInfo) -> bool {
+        self.0.strong_count() > 0 && SessionMeta::read(session).is_some()
     }
 }
 

@@ -29,7 +29,7 @@ mod openapi;
 
 mod routes;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use haltable::{AgentBuilder, BuildError, Runtime};
 use tokio_util::sync::CancellationToken;
@@ -44,11 +44,13 @@ use crate::host::{
     local_backend::LocalBackend,
     maintenance,
     metrics::Metrics,
+    reconcile,
     session_host::{RegisteredAgent, SessionHost},
     user::BearerTokens,
 };
 pub use crate::host::{
     limits::Limits,
+    standing_agent::StandingAgent,
     user::{Owner, User},
 };
 use state::AppState;
@@ -64,6 +66,7 @@ pub struct ServiceBuilder {
     #[cfg(feature = "cluster")]
     cluster: Option<Cluster>,
     agents: Vec<RegisteredAgent>,
+    standing_agents: Vec<StandingAgent>,
     bearer_tokens: BearerTokens,
     limits: Limits,
     expiry: Option<Duration>,
@@ -72,14 +75,15 @@ pub struct ServiceBuilder {
 }
 
 impl Service {
-    /// Starts to configure a service on one machine. The runtime needs a store, and the service
-    /// resumes the unfinished runs that it finds there.
+    /// Starts to configure a service on one machine. The runtime needs a store. The service
+    /// [wakes its sessions](Runtime::wake_sessions) there, so the runtime must not do that already.
     pub fn builder(runtime: Runtime) -> ServiceBuilder {
         ServiceBuilder {
             runtime,
             #[cfg(feature = "cluster")]
             cluster: None,
             agents: Vec::new(),
+            standing_agents: Vec::new(),
             bearer_tokens: BearerTokens::default(),
             limits: Limits::default(),
             expiry: None,
@@ -118,6 +122,7 @@ impl Service {
     }
 
     fn start(host: Arc<SessionHost>, backend: Arc<dyn Backend>, expiry: Option<Duration>) -> Self {
+        reconcile::spawn(&host, &backend);
         maintenance::spawn_sweep(&host, &backend, expiry);
         Self(AppState { host, backend })
     }
@@ -145,6 +150,12 @@ impl ServiceBuilder {
         self
     }
 
+    /// Declares a named session that the service keeps, with its schedules.
+    pub fn standing_agent(mut self, agent: StandingAgent) -> Self {
+        self.standing_agents.push(agent);
+        self
+    }
+
     /// Accepts this bearer token for `user`. It is [masked](haltable::add_secret) in all sessions.
     pub fn token(mut self, token: &str, user: User) -> Self {
         haltable::add_secret(token);
@@ -159,12 +170,13 @@ impl ServiceBuilder {
         Self { limits, ..self }
     }
 
-    /// Deletes each session that has not been written to for this long. By default none expires.
+    /// Deletes each session that has not been written to for this long, unless it is running, has
+    /// a wake-up or is a standing agent. By default none expires.
     pub fn expire_after(self, time: Duration) -> Self {
         Self { expiry: Some(time), ..self }
     }
 
-    /// Checks the settings, and starts the background tasks that resume runs and expire sessions.
+    /// Checks the settings, and starts the background tasks that wake and expire sessions.
     ///
     /// # Panics
     ///
@@ -175,14 +187,20 @@ impl ServiceBuilder {
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.cluster.clone() {
             let host = self.into_host()?;
-            let frontend = ClusterFrontend::new(cluster, host.draining.clone());
+            let frontend =
+                ClusterFrontend::new(cluster, host.runtime.clone(), host.draining.clone());
             return Ok(Service::start(host, Arc::new(frontend), expiry));
         }
 
         let host = self.into_host()?;
-        maintenance::spawn_resume(&host);
         let backend = LocalBackend::new(host.clone());
-        Ok(Service::start(host, Arc::new(backend), expiry))
+        let service = Service::start(host.clone(), Arc::new(backend), expiry);
+        if let Err(error) = host.wake_sessions() {
+            host.draining.cancel();
+            host.runtime.resume_wakeups();
+            return Err(BuildError::new(format!("the service cannot use this runtime: {error}")));
+        }
+        Ok(service)
     }
 
     /// Checks the settings, and makes a worker. The builder must come from [`Service::in_cluster`].
@@ -204,16 +222,33 @@ impl ServiceBuilder {
         if self.agents.is_empty() {
             return Err(BuildError::new("a service needs an agent"));
         }
+        self.check_standing_agents()?;
 
         Ok(Arc::new(SessionHost {
             runtime: self.runtime.clone(),
             agents: self.agents,
+            standing_agents: self.standing_agents,
             bearer_tokens: self.bearer_tokens,
             limits: self.limits,
             accounts: Accounts::new(self.runtime),
             metrics: Arc::new(Metrics::new()),
             draining: CancellationToken::new(),
         }))
+    }
+
+    fn check_standing_agents(&self) -> Result<(), BuildError> {
+        let mut names = HashSet::new();
+        for standing in &self.standing_agents {
+            standing.check()?;
+            if !self.agents.iter().any(|agent| agent.name == standing.agent) {
+                let cause = format!("there is no agent `{:.80}`; register it", standing.agent);
+                return Err(standing.error(&cause));
+            }
+            if !names.insert(standing.stored_name()) {
+                return Err(standing.error("its user has another of this name; rename one"));
+            }
+        }
+        Ok(())
     }
 }
 

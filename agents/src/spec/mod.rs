@@ -11,6 +11,7 @@ pub mod tighten;
 
 use std::{collections::BTreeMap, fmt::Display};
 
+use haltable::NewSchedule;
 use serde_json::Value;
 
 use error::ConfigError;
@@ -37,12 +38,27 @@ pub struct AgentSpec {
     pub mcp_servers: BTreeMap<String, Value>,
     /// The sub-agents and handoffs.
     pub children: Vec<AgentSpec>,
+    /// The named sessions of this agent that a service keeps. Only the lead has any.
+    pub standing: Vec<StandingSpec>,
     /// The name of the file that describes the agent, if one does.
     pub(crate) file: Option<String>,
     /// The line of that file on which the description starts.
     pub(crate) line: usize,
     /// The line of each key that the description has.
     pub(crate) key_lines: BTreeMap<String, usize>,
+}
+
+/// A `[standing.NAME]` table of an agent file.
+#[derive(Clone)]
+pub struct StandingSpec {
+    /// The session's name.
+    pub name: String,
+    /// The session's owner. A service with only one user needs none.
+    pub user: Option<String>,
+    /// The cron schedules, by name.
+    pub schedules: Vec<(String, NewSchedule)>,
+    /// The line on which the table starts.
+    pub line: usize,
 }
 
 impl AgentSpec {
@@ -61,7 +77,8 @@ impl AgentSpec {
         self.error_on_line(self.key_lines.get(key).copied().unwrap_or(self.line), message)
     }
 
-    fn error_on_line(&self, line: usize, message: impl Display) -> ConfigError {
+    /// Creates an error that points to a line of this agent's file.
+    pub fn error_on_line(&self, line: usize, message: impl Display) -> ConfigError {
         match &self.file {
             Some(file) => ConfigError::at(file, line, message),
             None => ConfigError::new(message),

@@ -7,11 +7,10 @@ mod delivered;
 
 mod event_stream;
 
-use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::BoxFuture};
 use haltable::{Command, Error, RunId, Runtime, SessionId, store::SessionInfo};
-use serde::de::IgnoredAny;
 use tokio::time::{sleep, timeout};
 use tokio_util::{
     sync::CancellationToken,
@@ -21,9 +20,10 @@ use uuid::Uuid;
 
 use super::{
     command_queue::{COMMAND_TIMEOUT, CommandAck, QueuedCommand},
+    command_sender::CommandSender,
     connection::Cluster,
-    notice::WorkerSignal,
-    pubsub::{PubSub, Subscription},
+    courier::QueueCourier,
+    pubsub::PubSub,
 };
 use crate::host::{
     backend::{Backend, CommandOrigin, EventStream, SubscribeOptions},
@@ -31,18 +31,13 @@ use crate::host::{
 };
 use event_stream::RemoteSubscription;
 
-/// How long a session's owner has to acknowledge a command. After that it may have been lost, so
-/// Temporal is asked for a worker.
-const OWNER_TIMEOUT: Duration = Duration::from_millis(500);
-const ACK_POLL_INTERVAL: Duration = Duration::from_secs(1);
-const TEMPORAL_RETRY_DELAY: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct ClusterFrontend {
     cluster: Cluster,
-    /// This runtime only replays journals. No session runs on it.
+    /// This runtime only reads and deletes sessions. None runs on it.
     runtime: Runtime,
-    pubsub: Arc<PubSub>,
+    sender: CommandSender,
     /// Cancelling this token ends all event streams.
     draining: CancellationToken,
     /// Tracks each command until it is acknowledged and removed from the queue.
@@ -51,11 +46,15 @@ pub struct ClusterFrontend {
 }
 
 impl ClusterFrontend {
-    pub fn new(cluster: Cluster, draining: CancellationToken) -> Self {
+    /// Creates the backend, and gives `runtime` a courier: deleting a session tells those that it
+    /// waits for, and those that wait for it.
+    pub fn new(cluster: Cluster, runtime: Runtime, draining: CancellationToken) -> Self {
+        let pubsub = Arc::new(PubSub::for_frontend(&cluster.database));
+        let sender = CommandSender { cluster: cluster.clone(), pubsub };
         Self {
-            runtime: cluster.new_runtime(),
+            runtime: runtime.with_courier(QueueCourier::new(sender.clone())),
             _sweeper: AbortOnDropHandle::new(tokio::spawn(sweep(cluster.clone()))),
-            pubsub: Arc::new(PubSub::for_frontend(&cluster.database)),
+            sender,
             in_flight: TaskTracker::new(),
             draining,
             cluster,
@@ -70,53 +69,21 @@ impl ClusterFrontend {
         command: QueuedCommand,
     ) -> Result<Option<RunId>, ApiError> {
         let _in_flight = self.in_flight.token();
-        let ack_notices = self.pubsub.subscribe(id);
-        self.cluster.commands.push(id, session, &command).await?;
-        self.pubsub.publish(session.uuid(), &WorkerSignal::PollCommands).await;
-
-        let ack = tokio::select! {
-            ack = self.wait_for_ack(id, &ack_notices) => ack,
-            never = self.ensure_worker(session) => match never {},
-            () = sleep(COMMAND_TIMEOUT) => Err(ApiError::new(
-                ErrorCode::NoWorker,
-                "no worker answered in time, though one may have taken the command; send it again with the same Idempotency-Key",
-            )),
-        };
+        let ack = self.sender.send(id, session, &command, COMMAND_TIMEOUT).await;
         let commands = self.cluster.commands.clone();
         self.in_flight.spawn(async move { commands.remove(id).await });
 
         match ack? {
-            CommandAck::Accepted(run) => Ok(run),
-            CommandAck::Refused(reason) => Err(ApiError::new(ErrorCode::Refused, reason)),
-            CommandAck::SessionNotFound => Err(ApiError::session_not_found()),
-            CommandAck::Failed => Err(ApiError::session_unreadable()),
+            Some(CommandAck::Accepted(run)) => Ok(run),
+            Some(CommandAck::Delivered(_)) => Ok(None),
+            Some(CommandAck::Refused(reason)) => Err(ApiError::new(ErrorCode::Refused, reason)),
+            Some(CommandAck::SessionNotFound) => Err(ApiError::session_not_found()),
+            Some(CommandAck::Failed) => Err(ApiError::session_unreadable()),
+            None => Err(ApiError::new(
+                ErrorCode::NoWorker,
+                "no worker answered in time, though one may have taken the command; send it again with the same Idempotency-Key",
+            )),
         }
-    }
-
-    async fn wait_for_ack(&self, id: Uuid, notices: &Subscription) -> Result<CommandAck, ApiError> {
-        loop {
-            // A worker may be lost after it acknowledges and before it notifies, so this also polls.
-            let _ = timeout(ACK_POLL_INTERVAL, notices.next::<IgnoredAny>()).await;
-            if let Some(ack) = self.cluster.commands.read_ack(id).await? {
-                return Ok(ack);
-            }
-        }
-    }
-
-    /// Asks Temporal for a worker, and then waits to be dropped.
-    ///
-    /// A session that has a worker is served without Temporal, so a cancel works while it is down.
-    async fn ensure_worker(&self, session: SessionId) -> Infallible {
-        if let Ok(Some(row)) = self.cluster.sessions.get(session).await
-            && row.has_owner
-        {
-            sleep(OWNER_TIMEOUT).await;
-        }
-        while let Err(error) = self.cluster.request_worker(session).await {
-            tracing::warn!(%session, %error, "no worker can be asked for");
-            sleep(TEMPORAL_RETRY_DELAY).await;
-        }
-        pending().await
     }
 }
 
@@ -146,7 +113,7 @@ impl Backend for ClusterFrontend {
         Box::pin(async move {
             let runtime = self.runtime.clone();
             let sessions = self.cluster.sessions.clone();
-            let pubsub = self.pubsub.clone();
+            let pubsub = self.sender.pubsub.clone();
             let subscription =
                 RemoteSubscription::start(info.id, options, runtime, sessions, pubsub).await?;
 
@@ -169,8 +136,14 @@ impl Backend for ClusterFrontend {
     }
 
     /// Makes the subscribers at every frontend read the session's row, which they find gone.
-    fn end_subscriptions(&self, session: SessionId) -> BoxFuture<'_, ()> {
-        Box::pin(self.pubsub.notify_peers(session.uuid()))
+    /// Its workflow finds the same, and ends.
+    fn on_deleted(&self, session: SessionId) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            self.sender.pubsub.notify_peers(session.uuid()).await;
+            // The request must not wait for Temporal, which may be down.
+            let cluster = self.cluster.clone();
+            tokio::spawn(async move { cluster.interrupt_sleep(session).await });
+        })
     }
 
     fn drain(&self, time: Duration) -> BoxFuture<'_, ()> {
@@ -194,7 +167,7 @@ async fn sweep(cluster: Cluster) -> Infallible {
     }
 }
 
-/// Cleans up after lost frontends, and finds workers for the runs that Temporal does not know of.
+/// Cleans up after lost frontends, and finds workers for the sessions that Temporal does not know of.
 async fn sweep_once(cluster: &Cluster) -> Result<(), Error> {
     cluster.commands.remove_expired().await?;
     for session in cluster.sessions.orphans().await? {

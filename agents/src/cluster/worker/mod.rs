@@ -1,6 +1,7 @@
 //! A cluster's worker, which runs the sessions that Temporal gives it.
 
 // Each module imports only from the groups above its own.
+mod outlook;
 mod relay;
 
 mod session_lease;
@@ -18,7 +19,7 @@ use futures::{
 };
 use haltable::{
     __private::{Lease, root_cause},
-    Error, SessionId,
+    Command, Error, SessionId,
 };
 use temporalio_sdk::{
     WorkerOptions,
@@ -29,8 +30,11 @@ use temporalio_sdk::{
 };
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
+use uuid::Uuid;
 
 use super::{
+    command_queue::QueuedCommand,
+    command_sender::CommandSender,
     connection::Cluster,
     error::ClusterError,
     pubsub::PubSub,
@@ -49,6 +53,8 @@ const MAX_SESSION_SLOTS: usize = 1 << 24;
 /// How long a stopping worker has to tell Temporal that its sessions have ended. If that fails,
 /// Temporal notices the missing heartbeats.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// How long a cancel from Temporal waits for a worker. Nobody would send it again.
+const CANCEL_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// Runs sessions for the frontends of a cluster. See [`Cluster`] for an example.
 #[must_use = "a worker does nothing until it is run"]
@@ -84,8 +90,8 @@ impl Worker {
         Self { drain_timeout, ..self }
     }
 
-    /// Sets how long a session keeps its slot while it only waits for approval, or only has tools
-    /// that hold state. The default is 5 minutes.
+    /// Sets how long a session keeps its slot while it only has tools that hold state.
+    /// The default is 5 minutes.
     pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
         Self { idle_timeout, ..self }
     }
@@ -146,10 +152,12 @@ impl Worker {
     fn into_options(self, leases: TaskTracker) -> Result<WorkerOptions, ClusterError> {
         let Self { host, cluster, slots, drain_timeout, idle_timeout, .. } = self;
         let task_queue = cluster.task_queue.clone();
-        let pubsub = PubSub::for_worker(&cluster.database);
+        let pubsub = Arc::new(PubSub::for_worker(&cluster.database));
+        let sender = CommandSender { cluster: cluster.clone(), pubsub: pubsub.clone() };
         let worker = Arc::new(WorkerContext { host, cluster, pubsub, drain_timeout, idle_timeout });
 
         let activities = SessionActivities {
+            queue_cancel: Box::new(move |session| Box::pin(queue_cancel(sender.clone(), session))),
             run_session: Box::new(move |session, activity| {
                 let fencing_token = activity.info().started_time.unwrap_or_else(SystemTime::now);
                 Box::pin(leases.track_future(run_session(worker.clone(), session, fencing_token)))
@@ -187,6 +195,17 @@ async fn run_session(
     worker.host.metrics.hosted_sessions.dec();
     worker.host.accounts.prune();
     next_wake
+}
+
+async fn queue_cancel(sender: CommandSender, session: SessionId) -> Result<(), Error> {
+    let id = Uuid::new_v4();
+    let cancel = QueuedCommand::Send {
+        user: "temporal".into(),
+        roles: Vec::new(),
+        idempotency_key: id.to_string(),
+        command: serde_json::json!(Command::cancel()).to_string(),
+    };
+    Ok(sender.enqueue(id, session, &cancel, CANCEL_LIFETIME).await?)
 }
 
 fn rejected(error: impl std::error::Error) -> ClusterError {

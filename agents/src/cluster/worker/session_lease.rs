@@ -6,20 +6,22 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use haltable::{
-    Command, Error, OpenCall, RunId, Runtime, Session, SessionId, SessionStatus,
+    Error, Runtime, Session, SessionId,
     store::{SessionInfo, StoreError},
 };
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::relay::relay;
+use super::{outlook::Outlook, relay::relay};
 use crate::{
     cluster::{
         command_queue::{CommandAck, PendingCommand, QueuedCommand},
+        command_sender::CommandSender,
         connection::Cluster,
+        courier::QueueCourier,
         notice::WorkerSignal,
         pubsub::{PubSub, Received, Subscription},
         workflow::NextWake,
@@ -28,7 +30,14 @@ use crate::{
 };
 
 /// How often a lease checks whether its session has been unloaded from memory.
-const UNLOAD_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const UNLOAD_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a session that only waits keeps its slot while an envelope of its own is on its way.
+/// The receiver may be waiting for that slot.
+const DELIVERY_GRACE: Duration = Duration::from_secs(5);
+/// The shortest sleep, which spaces out the leases of a session that is due and makes no progress.
+const MIN_SLEEP: Duration = Duration::from_millis(250);
+/// The longest sleep. A session that waits for longer gets a worker, which sends it back to sleep.
+const MAX_SLEEP: Duration = Duration::from_secs(365 * 24 * 3600);
 /// How soon an unfinished session that this worker cannot open is offered to the workers again.
 const OPEN_RETRY_DELAY: Duration = Duration::from_secs(10);
 
@@ -36,7 +45,7 @@ const OPEN_RETRY_DELAY: Duration = Duration::from_secs(10);
 pub struct WorkerContext {
     pub host: Arc<SessionHost>,
     pub cluster: Cluster,
-    pub pubsub: PubSub,
+    pub pubsub: Arc<PubSub>,
     pub drain_timeout: Duration,
     pub idle_timeout: Duration,
 }
@@ -50,6 +59,7 @@ pub struct SessionLease<'a> {
     /// Each lease has a runtime of its own, which can be drained alone, and whose store claims the
     /// session only once.
     runtime: Runtime,
+    courier: QueueCourier,
     /// This token is cancelled when the lease is to end.
     ending: CancellationToken,
 }
@@ -64,8 +74,13 @@ enum Wakeup {
 impl<'a> SessionLease<'a> {
     pub fn new(worker: &'a WorkerContext, id: SessionId, fencing_token: SystemTime) -> Self {
         let store = worker.cluster.store.with_fencing_token(fencing_token);
-        let runtime = Runtime::with_store(store).idle_timeout(worker.idle_timeout);
-        Self { worker, id, fencing_token, runtime, ending: CancellationToken::new() }
+        let sender =
+            CommandSender { cluster: worker.cluster.clone(), pubsub: worker.pubsub.clone() };
+        let courier = QueueCourier::new(sender);
+        let runtime = Runtime::with_store(store)
+            .idle_timeout(worker.idle_timeout)
+            .with_courier(courier.clone());
+        Self { worker, id, fencing_token, runtime, courier, ending: CancellationToken::new() }
     }
 
     /// Runs the session, and returns when it next needs a worker.
@@ -79,7 +94,7 @@ impl<'a> SessionLease<'a> {
         }
 
         let signals = pubsub.subscribe(self.id.uuid());
-        let Some(info) = self.stored_info().await? else {
+        let Some(info) = self.runtime.find(&self.id.to_string()).await? else {
             return self.reject_pending(StoreError::NotFound.into()).await;
         };
         let session = match host.open(&self.runtime, &info).await {
@@ -120,50 +135,37 @@ impl<'a> SessionLease<'a> {
         self.runtime.drain(Duration::ZERO).await;
     }
 
-    /// Resumes the session's run if need be, and executes its commands as they arrive.
+    /// Executes the session's commands as they arrive, and wakes it once it has something to do.
     async fn serve(
         &self,
         info: &SessionInfo,
-        session: Session,
+        mut session: Session,
         signals: &Subscription,
     ) -> Result<(), Error> {
-        let needs_resume = self.needs_resume(&session).await?;
+        let mut is_awake = false;
         let mut commands = self.pending_commands().await?;
-        if needs_resume {
-            // The resume is not awaited, so that a pending cancel arrives before any work starts.
-            drop(session.send(Command::resume()));
-            tracing::info!(session = %self.id, "a run was resumed");
-        }
-
-        // The handle is held only while there are commands, so that an idle session can end.
-        let mut handle = Some(session);
         loop {
-            if commands.is_empty() {
-                handle = None;
-                if self.wait_for_command(signals).await == Wakeup::EndLease {
-                    return Ok(());
-                }
-            } else {
-                let session = match handle.take() {
-                    Some(session) => session,
-                    None => self.worker.host.open(&self.runtime, info).await?,
-                };
-                self.execute_commands(&session, commands).await?;
-                handle = Some(session);
+            // The commands come first, so that a pending cancel arrives before any work resumes.
+            self.execute_commands(&session, commands).await?;
+            // Resuming a run that only waits would ask for its approvals and answers again.
+            if !is_awake && Outlook::of(&self.runtime, self.id).await?.is_ready() {
+                session.wake().await?;
+                is_awake = true;
             }
-            commands = self.pending_commands().await?;
-        }
-    }
 
-    async fn needs_resume(&self, session: &Session) -> Result<bool, Error> {
-        let status = session.status().await?;
-        if self.stored_status().await? == SessionStatus::Idle {
-            return Ok(false);
+            commands = self.pending_commands().await?;
+            if commands.is_empty() {
+                // The handle is held only while there are commands, so that an idle session can end.
+                drop(session);
+                while commands.is_empty() {
+                    if self.wait_for_command(signals).await == Wakeup::EndLease {
+                        return Ok(());
+                    }
+                    commands = self.pending_commands().await?;
+                }
+                session = self.worker.host.open(&self.runtime, info).await?;
+            }
         }
-        if status == SessionStatus::Waiting {
-            return Ok(self.next_wake_while_waiting().await? == NextWake::NOW);
-        }
-        Ok(true)
     }
 
     async fn wait_for_command(&self, signals: &Subscription) -> Wakeup {
@@ -175,21 +177,25 @@ impl<'a> SessionLease<'a> {
             biased;
             () = self.ending.cancelled() => Wakeup::EndLease,
             () = signalled => Wakeup::PollCommands,
-            () = self.wait_until_long_unloaded() => Wakeup::EndLease,
+            () = self.wait_until_unloaded() => Wakeup::EndLease,
         }
     }
 
-    /// Returns once the session has been out of memory for the idle timeout, as happens to one that
-    /// only waits for approval.
-    async fn wait_until_long_unloaded(&self) {
+    /// Returns once the session is out of memory, as one that only waits soon is.
+    async fn wait_until_unloaded(&self) {
         let mut unloaded_for = Duration::ZERO;
-        while unloaded_for <= self.worker.idle_timeout {
+        loop {
             sleep(UNLOAD_POLL_INTERVAL).await;
             if self.runtime.loaded_sessions() > 0 {
                 unloaded_for = Duration::ZERO;
-            } else {
-                unloaded_for += UNLOAD_POLL_INTERVAL;
+                continue;
             }
+            // A session may be loading at the first look, for a deadline or a delivery's report.
+            let grace = if self.courier.is_busy() { DELIVERY_GRACE } else { UNLOAD_POLL_INTERVAL };
+            if unloaded_for >= grace {
+                return;
+            }
+            unloaded_for += UNLOAD_POLL_INTERVAL;
         }
     }
 
@@ -206,7 +212,7 @@ impl<'a> SessionLease<'a> {
 
         for (id, write) in writes {
             let ack = match write.await {
-                Ok(run) => CommandAck::Accepted(run),
+                Ok(ack) => ack,
                 Err(Error::Refused(reason) | Error::Vetoed(reason)) => CommandAck::Refused(reason),
                 // This command and those behind it stay in the queue for the next worker.
                 Err(error) => return Err(error),
@@ -219,6 +225,9 @@ impl<'a> SessionLease<'a> {
     async fn acknowledge(&self, command: Uuid, ack: &CommandAck) -> Result<(), Error> {
         self.worker.cluster.commands.write_ack(command, ack, self.fencing_token).await?;
         self.worker.pubsub.notify(command);
+        if matches!(ack, CommandAck::Delivered(_)) {
+            self.worker.pubsub.notify_peers(command).await;
+        }
         Ok(())
     }
 
@@ -231,9 +240,16 @@ impl<'a> SessionLease<'a> {
             Error::Refused(reason) => CommandAck::Refused(reason.clone()),
             _ => CommandAck::Failed,
         };
-        tracing::error!(session = %self.id, %error, "a session cannot be opened");
+        if !matches!(rejection, CommandAck::SessionNotFound) {
+            tracing::error!(session = %self.id, %error, "a session cannot be opened");
+        }
 
-        let commands = self.pending_commands().await?;
+        // Another worker may have the session's agent, as during a deployment, so envelopes stay.
+        let is_temporary = matches!(error, Error::Refused(_));
+        let (envelopes, commands): (Vec<_>, Vec<_>) =
+            self.pending_commands().await?.into_iter().partition(|pending| {
+                is_temporary && matches!(pending.command, Some(QueuedCommand::Deliver { .. }))
+            });
         for pending in &commands {
             // A close succeeds, so that a session that cannot be opened can still be deleted.
             let ack = match pending.command {
@@ -243,71 +259,47 @@ impl<'a> SessionLease<'a> {
             self.acknowledge(pending.id, ack).await?;
         }
 
-        // Another worker may have the session's agent, as during a deployment.
-        let is_worth_retrying = matches!(error, Error::Refused(_))
-            && self.stored_status().await? != SessionStatus::Idle;
         if !commands.is_empty() {
-            Ok(NextWake::NOW)
-        } else if is_worth_retrying {
-            Ok(NextWake::after(OPEN_RETRY_DELAY))
-        } else {
-            Ok(NextWake::ON_COMMAND)
+            return Ok(NextWake::NOW);
         }
+        if !is_temporary {
+            return Ok(NextWake::ON_COMMAND);
+        }
+        Ok(match Outlook::of(&self.runtime, self.id).await? {
+            _ if !envelopes.is_empty() => NextWake::after(OPEN_RETRY_DELAY),
+            Outlook::Idle => NextWake::ON_COMMAND,
+            Outlook::Working => NextWake::after(OPEN_RETRY_DELAY),
+            Outlook::Waiting => NextWake::after(MAX_SLEEP),
+            Outlook::DueIn(delay) => NextWake::after(delay.clamp(OPEN_RETRY_DELAY, MAX_SLEEP)),
+        })
     }
 
     async fn next_wake(&self) -> Result<NextWake, Error> {
-        let status = self.stored_status().await?;
+        let outlook = Outlook::of(&self.runtime, self.id).await?;
         if !self.pending_commands().await?.is_empty() {
             return Ok(NextWake::NOW);
         }
-        match status {
-            SessionStatus::Idle => Ok(NextWake::ON_COMMAND),
-            SessionStatus::Waiting => self.next_wake_while_waiting().await,
-            _ if self.worker.host.draining.is_cancelled() => Ok(NextWake::NOW),
+        match outlook {
+            Outlook::Idle => Ok(NextWake::ON_COMMAND),
+            // The workflow stays open, so that the run can be cancelled in Temporal.
+            Outlook::Waiting => Ok(NextWake::after(MAX_SLEEP)),
+            Outlook::DueIn(delay) => Ok(NextWake::after(delay.clamp(MIN_SLEEP, MAX_SLEEP))),
+            Outlook::Working if self.worker.host.draining.is_cancelled() => Ok(NextWake::NOW),
             // An error makes Temporal retry the activity after a pause.
-            _ => Err(StoreError::failed("its run was cut off").into()),
+            Outlook::Working => Err(StoreError::failed("its run was cut off").into()),
         }
-    }
-
-    /// Finds when a session with a pending approval needs a worker: at once if it has other work,
-    /// and otherwise when its first approval expires.
-    async fn next_wake_while_waiting(&self) -> Result<NextWake, Error> {
-        let snapshot = self.runtime.snapshot(self.id).await?;
-        if snapshot.status() != SessionStatus::Waiting {
-            return Ok(NextWake::NOW);
-        }
-
-        let Some(expires) = earliest_expiry(&snapshot.open_calls()) else {
-            return Ok(NextWake::ON_COMMAND);
-        };
-        let now = since_epoch(SystemTime::now());
-        Ok(NextWake::after(Duration::from_millis(expires).saturating_sub(now)))
     }
 
     async fn pending_commands(&self) -> Result<Vec<PendingCommand>, StoreError> {
         self.worker.cluster.commands.pending(self.id, self.fencing_token).await
     }
-
-    async fn stored_info(&self) -> Result<Option<SessionInfo>, Error> {
-        self.runtime.find(&self.id.to_string()).await
-    }
-
-    /// Reads the session's status from the store. A deleted session counts as idle.
-    async fn stored_status(&self) -> Result<SessionStatus, Error> {
-        Ok(self.stored_info().await?.map_or(SessionStatus::Idle, |info| info.status))
-    }
-}
-
-/// Finds when the first approval in a tree of calls expires, in milliseconds since the Unix epoch.
-fn earliest_expiry(calls: &[OpenCall]) -> Option<u64> {
-    calls.iter().flat_map(|call| [call.expires, earliest_expiry(&call.calls)]).flatten().min()
 }
 
 /// Hands a command to the session. The future that it returns is ready once the store has it.
 fn dispatch(
     session: &Session,
     command: Option<QueuedCommand>,
-) -> BoxFuture<'_, Result<Option<RunId>, Error>> {
+) -> BoxFuture<'_, Result<CommandAck, Error>> {
     let unknown_command = || {
         let reason = "the session's worker does not know this command; upgrade the workers first";
         ready(Err(Error::Refused(reason.into()))).boxed()
@@ -317,9 +309,15 @@ fn dispatch(
             let Ok(command) = serde_json::from_str(&command) else { return unknown_command() };
             let user = User { name: user, roles };
             let origin = CommandOrigin { user: &user, idempotency_key: Some(&idempotency_key) };
-            session.send_as(origin.to_sender(), command).boxed()
+            session.send_as(origin.to_sender(), command).map_ok(CommandAck::Accepted).boxed()
         }
-        Some(QueuedCommand::Close) => session.close().map(|()| Ok(None)).boxed(),
+        Some(QueuedCommand::Close) => {
+            session.close().map(|()| Ok(CommandAck::Accepted(None))).boxed()
+        }
+        Some(QueuedCommand::Deliver { envelope }) => {
+            let Ok(envelope) = serde_json::from_str(&envelope) else { return unknown_command() };
+            session.deliver(envelope).map_ok(CommandAck::Delivered).boxed()
+        }
         None => unknown_command(),
     }
 }

@@ -17,7 +17,7 @@ use haltable_agents::{
         files::{state_folder, unreadable},
     },
     config::{Login, UsersFile},
-    service::{Limits, Service, ServiceBuilder},
+    service::{Limits, Service, ServiceBuilder, StandingAgent},
     team::Team,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -79,10 +79,12 @@ impl ServiceSetup {
 
         teams.connect_servers(service_args).await?;
         let mut agents = Vec::new();
+        let mut standing = Vec::new();
         for (name, team) in &teams.by_name {
             print_warnings(team.warnings());
             check_team_for_users(team, &logins, service_args)?;
             agents.push(OfferedAgent::new(name, team, &logins, args)?);
+            standing.extend(standing_agents(name, team, &logins)?);
         }
 
         limits.tokens_a_day = service_args.max_tokens_a_day;
@@ -95,6 +97,7 @@ impl ServiceSetup {
                 by_user.get(&owner.name).cloned().ok_or_else(|| BuildError::new("its user is gone"))
             });
         }
+        let service = standing.into_iter().fold(service, ServiceBuilder::standing_agent);
         Ok(Self { service, teams, generated_token })
     }
 }
@@ -153,6 +156,39 @@ impl OfferedAgent {
         }
         Ok(Self { name: name.into(), description: team.lead().description.clone(), by_user })
     }
+}
+
+/// Returns the standing agents that the file of the team `agent` declares, each with its user.
+fn standing_agents(
+    agent: &str,
+    team: &Team,
+    logins: &[Login],
+) -> Result<Vec<StandingAgent>, CliError> {
+    let mut agents = Vec::new();
+    for spec in &team.lead().standing {
+        let error = |message: &str| team.lead().error_on_line(spec.line, message);
+        let user = match (&spec.user, logins) {
+            (None, [only]) => &only.user.name,
+            (None, _) => {
+                let message = "The service has several users, so say whose this standing agent is: add `user = \"NAME\"`.";
+                return Err(error(message).into());
+            }
+            (Some(user), _) if logins.iter().any(|login| login.user.name == *user) => user,
+            (Some(user), _) => {
+                let message = format!(
+                    "The service has no user `{user:.80}`. Add that user to --users, or name another."
+                );
+                return Err(error(&message).into());
+            }
+        };
+
+        let mut standing = StandingAgent::new(&spec.name, agent, user);
+        for (name, schedule) in &spec.schedules {
+            standing = standing.schedule(name, schedule.clone());
+        }
+        agents.push(standing);
+    }
+    Ok(agents)
 }
 
 /// Raises the limit on file descriptors. Each session that streams takes two, and the usual limit
