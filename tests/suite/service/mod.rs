@@ -9,6 +9,7 @@ mod limits;
 mod operation;
 mod policy;
 mod routes;
+mod standing;
 mod streams;
 
 use std::{

@@ -76,7 +76,7 @@ async fn anothers_session_cannot_be_read_commanded_or_told_from_none() {
         assert_eq!(other.get("/v1/sessions").await.body, json!({"sessions": [], "next": null}));
         assert_eq!(
             other.get("/v1/approvals?limit=1").await.body,
-            json!({"approvals": [], "next": null})
+            json!({"approvals": [], "questions": [], "next": null})
         );
     }
     ann.send(&session, approve(&call)).await;

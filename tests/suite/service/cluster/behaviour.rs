@@ -93,7 +93,7 @@ async fn a_reply_can_be_joined_midway_outlasts_its_front_and_stays_out_of_tempor
     ignore = "needs PostgreSQL and Temporal"
 )]
 async fn an_approval_waits_in_no_slot_and_prompts_queue_behind_it() {
-    let cluster = Cluster::start(&["--idle-timeout", "0.1"]);
+    let cluster = Cluster::start(&[]);
     let [first, second] = cluster.clients();
     let (session, mut events) = first.run("$ echo x >>count").await;
     let call = events.event("approval_requested").await["call"].clone();
@@ -115,14 +115,7 @@ async fn an_approval_waits_in_no_slot_and_prompts_queue_behind_it() {
     ignore = "needs PostgreSQL and Temporal"
 )]
 async fn an_approval_expires_with_no_worker_and_all_workers_spend_one_allowance() {
-    let cluster = Cluster::start(&[
-        "--idle-timeout",
-        "0.1",
-        "--approval-expiry",
-        "5",
-        "--max-tokens-a-day",
-        "30",
-    ]);
+    let cluster = Cluster::start(&["--approval-expiry", "5", "--max-tokens-a-day", "30"]);
     let [first, second] = cluster.clients();
     let (_, mut events) = first.run("$ true").await;
     assert_eq!(events.event("call_finished").await["status"], "denied");

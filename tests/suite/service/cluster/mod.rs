@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod failures;
+mod standing;
 
 use std::process::Command;
 
