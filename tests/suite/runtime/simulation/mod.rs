@@ -7,6 +7,8 @@
 //! 2. [`History`] groups the trace into runs, calls and work items.
 //! 3. [`promises`] checks each promise against that history.
 //!
+//! [`standing`] is a second simulation, of several sessions that wake by themselves and talk.
+//!
 //! All parts draw from one random generator, in [`World`]. Adding, removing or reordering a draw
 //! changes what every seed does, after which [`REGRESSION_SEEDS`] no longer reach their races.
 
@@ -14,6 +16,7 @@ mod history;
 mod model;
 mod process;
 mod promises;
+mod standing;
 mod store;
 mod team;
 mod tools;
@@ -31,7 +34,7 @@ use haltable::{CallStatus, EventKind, RunStatus};
 
 use history::{History, LineNo};
 use process::simulate;
-use trace::{Exit, Record, SessionIndex, Target, render};
+use trace::{Exit, Line, Record, SessionIndex, Target, render};
 use world::World;
 
 const SEEDS: Range<u64> = 0..300;
@@ -58,9 +61,24 @@ fn chosen_seeds() -> Option<Range<u64>> {
 
 #[test]
 fn the_promises_hold() {
-    let seeds = chosen_seeds().unwrap_or(SEEDS);
-    let is_default = seeds == SEEDS;
-    let regression_seeds: &[u64] = if is_default { &REGRESSION_SEEDS } else { &[] };
+    check_seeds(SEEDS, &REGRESSION_SEEDS, SITUATIONS, check_seed);
+}
+
+#[test]
+fn a_seed_plays_out_alike_each_time() {
+    assert_repeatable(0..30, |seed| simulate(&World::new(seed)));
+}
+
+/// Checks the chosen seeds, or else the default ones, which together must meet all `situations`.
+fn check_seeds(
+    default_seeds: Range<u64>,
+    regression_seeds: &[u64],
+    situations: usize,
+    check_seed: fn(u64, bool) -> Report,
+) {
+    let seeds = chosen_seeds().unwrap_or(default_seeds.clone());
+    let is_default = seeds == default_seeds;
+    let regression_seeds = if is_default { regression_seeds } else { &[] };
     let prints_trace = seeds.end - seeds.start == 1;
 
     let mut coverage = BTreeMap::<_, u64>::new();
@@ -86,14 +104,12 @@ fn the_promises_hold() {
         panic!("{} seeds fail. For a trace: HALTABLE_SEEDS={seed} {COMMAND}", failed.len());
     }
     // A simulation in which nothing happened would keep every promise.
-    assert!(!is_default || coverage.len() == SITUATIONS, "a situation is no longer met");
+    assert!(!is_default || coverage.len() >= situations, "a situation is no longer met");
 }
 
-#[test]
-fn a_seed_plays_out_alike_each_time() {
-    for seed in chosen_seeds().unwrap_or(0..30) {
-        let first = render(&simulate(&World::new(seed)));
-        let second = render(&simulate(&World::new(seed)));
+fn assert_repeatable(default_seeds: Range<u64>, simulate: fn(u64) -> Vec<Line>) {
+    for seed in chosen_seeds().unwrap_or(default_seeds) {
+        let (first, second) = (render(&simulate(seed)), render(&simulate(seed)));
         let difference = first.lines().zip(second.lines()).find(|(first, second)| first != second);
         assert!(first == second, "{difference:#?}\nTo repeat: HALTABLE_SEEDS={seed} {COMMAND}");
     }

@@ -58,7 +58,7 @@ pub fn simulate(world: &World) -> Vec<Line> {
 }
 
 /// Runs `work` on a new tokio runtime. Dropping that drops all its tasks, as a crash would.
-fn on_paused_time<T>(work: impl Future<Output = T>) -> T {
+pub fn on_paused_time<T>(work: impl Future<Output = T>) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_time().start_paused(true).build().unwrap().block_on(work)
 }
@@ -171,7 +171,7 @@ async fn run_user(
 
 /// Replaces each [`Record::Appended`] by the events of its entries. They are read from the store,
 /// because a crash or a store error can keep them from every subscriber.
-async fn with_stored_events(lines: Vec<Line>, disk: &Disk) -> Vec<Line> {
+pub async fn with_stored_events(lines: Vec<Line>, disk: &Disk) -> Vec<Line> {
     let mut trace = Vec::new();
     let mut journals = Vec::new();
     for session in 0..disk.sessions.len() {

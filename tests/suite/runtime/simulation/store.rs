@@ -4,14 +4,14 @@ use std::{
     future::pending,
     panic::resume_unwind,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use futures::FutureExt;
 use haltable::{
     Agent, Error, Event, EventKind, Runtime, SessionId, SessionStatus,
     model::ScriptedModel,
-    store::{Entry, Filter, MemoryStore, SessionInfo, Store, StoreError},
+    store::{Allowance, Entry, Filter, MemoryStore, SessionInfo, Store, StoreError},
 };
 
 use super::{
@@ -21,6 +21,10 @@ use super::{
 
 /// The longest time from a command until its effect is stored: an unload, a load and two writes.
 pub const LAG: Duration = Duration::from_millis(2000);
+
+pub fn name_of(session: SessionIndex) -> String {
+    format!("session-{session}")
+}
 
 /// The stored sessions, which outlive a crash.
 #[derive(Clone)]
@@ -35,8 +39,8 @@ impl Disk {
     pub async fn new(count: usize) -> Self {
         let memory = MemoryStore::default();
         let mut sessions = Vec::new();
-        for _ in 0..count {
-            let info = SessionInfo::new();
+        for index in 0..count {
+            let info = SessionInfo::new().name(name_of(index));
             memory.save(&info).await.unwrap();
             sessions.push(info.id);
         }
@@ -54,6 +58,15 @@ impl Disk {
         self.memory.count(&Filter::new().unfinished()).await.unwrap() == 0
     }
 
+    pub async fn has_wakeups(&self) -> bool {
+        !self.memory.list_wakeups(None, 1).await.unwrap().is_empty()
+    }
+
+    /// A runtime that reaches the sessions with no delay and no fault.
+    pub fn reader(&self) -> Runtime {
+        Runtime::with_store(self.memory.clone())
+    }
+
     async fn release_all(&self) {
         let claims = std::mem::take(&mut *self.claims.lock().unwrap());
         for (session, epoch) in claims {
@@ -65,8 +78,7 @@ impl Disk {
     pub async fn events(&self, index: SessionIndex) -> Result<Vec<(u64, Event)>, Error> {
         self.release_all().await;
         let agent = Agent::builder(ScriptedModel::new([])).build().unwrap();
-        let session =
-            Runtime::with_store(self.memory.clone()).open(agent, self.sessions[index]).await?;
+        let session = self.reader().open(agent, self.sessions[index]).await?;
         let mut events = session.subscribe_from(0);
 
         let next = || events.next().now_or_never()?.map(|event| (events.cursor() - 1, event));
@@ -96,7 +108,7 @@ impl RandomStore {
         if !self.world.is_process_alive() {
             return pending().await;
         }
-        if !(self.may_fail && self.world.one_in(odds)) {
+        if !(self.may_fail && !self.world.is_calm() && self.world.one_in(odds)) {
             return Ok(());
         }
         self.world.record(self.index_of(session), Record::StoreFailed);
@@ -167,5 +179,24 @@ impl Store for RandomStore {
 
     async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
         self.disk.memory.delete(session, epoch).await
+    }
+
+    async fn list_wakeups(
+        &self,
+        after: Option<(SystemTime, SessionId)>,
+        limit: usize,
+    ) -> Result<Vec<SessionInfo>, StoreError> {
+        self.delay_or_fail(self.disk.sessions[0], 20).await?;
+        self.disk.memory.list_wakeups(after, limit).await
+    }
+
+    async fn add_to_allowance(
+        &self,
+        name: &str,
+        amount: i64,
+        period: Duration,
+    ) -> Result<Allowance, StoreError> {
+        self.delay_or_fail(self.disk.sessions[0], 80).await?;
+        self.disk.memory.add_to_allowance(name, amount, period).await
     }
 }

@@ -49,7 +49,11 @@ pub enum Record {
     /// transcript was invalid, or that the session could not be opened.
     TranscriptSeen(Result<Vec<(CallId, CallStatus)>, String>),
     /// A member's model got a request with these instructions, in which each hook leaves its name.
-    RequestSeen { member: Member, task: Option<Tag>, instructions: String },
+    RequestSeen {
+        member: Member,
+        task: Option<Tag>,
+        instructions: String,
+    },
     /// A member's model has made the call with this tag.
     CallMade(Member, Tag),
     /// A member's hook has let this call pass with these arguments.
@@ -61,7 +65,10 @@ pub enum Record {
     /// The user was told that a keyed prompt is stored, as this run.
     PromptAccepted(RunId),
     /// The final transcript has the prompt with this idempotency key this many times.
-    PromptCount { key: u64, times: usize },
+    PromptCount {
+        key: u64,
+        times: usize,
+    },
     /// The user has cancelled the target.
     Cancel(Target),
     /// The user was told that the cancel is stored.
@@ -82,6 +89,29 @@ pub enum Record {
     Hung,
     /// The process left this many tasks running.
     Leaked(usize),
+    Standing(Fact),
+}
+
+/// What only the simulation of standing agents records. Each schedule, event and message has a tag.
+#[derive(Debug, PartialEq)]
+pub enum Fact {
+    ScheduleAccepted(Tag),
+    EventAccepted(Tag),
+    /// A message whose sender does not wait is stored.
+    MessageAccepted(Tag),
+    /// This number is stored as the answer to the call's question.
+    AnswerAccepted(CallId, u64),
+    ApprovalSent(CallId),
+    /// The user has sent a cancel, or is closing the session.
+    StopSent,
+    /// The tool that needs approval has started.
+    Paying(Tag),
+    /// The model has got a request, in which this is the latest thing that it was told.
+    WorkingOn(Tag),
+    /// What the model has been told by the time that all sessions have come to rest.
+    HeardUnprompted(Vec<Tag>),
+    /// The same, after one more prompt.
+    Heard(Vec<Tag>),
 }
 
 /// The kinds of work whose start and end are recorded.

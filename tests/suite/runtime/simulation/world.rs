@@ -11,7 +11,7 @@ use haltable::{Halt, model::Message};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::trace::{Exit, HaltSource, Line, Member, Record, SessionIndex, WorkKind};
+use super::trace::{Exit, Fact, HaltSource, Line, Member, Record, SessionIndex, WorkKind};
 use crate::support::probe::pairing_error;
 
 // The messages of injected errors and panics, by which the checks tell where a failure came from.
@@ -94,6 +94,8 @@ struct State {
     keys: Vec<(SessionIndex, u64)>,
     lines: Vec<Line>,
     process: Option<Process>,
+    /// Nothing fails any more, and the models set nothing more up.
+    is_calm: bool,
 }
 
 /// The simulated process that is running.
@@ -113,7 +115,14 @@ impl World {
         fastrand::seed(seed);
         let mut rng = Rng::with_seed(seed);
         let config = Config::draw(seed, &mut rng);
-        let state = State { rng, last_id: 0, keys: Vec::new(), lines: Vec::new(), process: None };
+        let state = State {
+            rng,
+            last_id: 0,
+            keys: Vec::new(),
+            lines: Vec::new(),
+            process: None,
+            is_calm: false,
+        };
         Self { config, state: Arc::new(Mutex::new(state)) }
     }
 
@@ -194,6 +203,23 @@ impl World {
 
     pub fn is_process_alive(&self) -> bool {
         self.state().process.is_some()
+    }
+
+    /// The time at which the running process has started, by the clock of the trace.
+    pub fn start_time(&self) -> Duration {
+        self.state().process.as_ref().map_or(Duration::ZERO, |process| process.trace_offset)
+    }
+
+    pub fn calm_down(&self) {
+        self.state().is_calm = true;
+    }
+
+    pub fn is_calm(&self) -> bool {
+        self.state().is_calm
+    }
+
+    pub fn note(&self, session: SessionIndex, fact: Fact) {
+        self.record(session, Record::Standing(fact));
     }
 
     /// Adds a line to the trace if the process is alive, and crashes the process if that is due.

@@ -1,0 +1,48 @@
+//! A simulation of three standing agents, which set schedules, get outside events, ask questions,
+//! wait for approvals in the background and send each other messages.
+//!
+//! It has the world, the store and the trace of the other simulation. Its stages are in
+//! [`process`], [`history`] and [`promises`].
+
+mod agent;
+mod history;
+mod process;
+mod promises;
+mod user;
+
+use std::ops::Range;
+
+use super::{Report, assert_repeatable, check_seeds, trace::render, world::World};
+use history::History;
+use process::simulate;
+
+const SEEDS: Range<u64> = 0..80;
+
+/// How many different situations [`History::situations`] can report.
+const SITUATIONS: usize = 23;
+
+#[test]
+fn the_promises_hold() {
+    check_seeds(SEEDS, &[], SITUATIONS, |seed, prints_trace| {
+        let world = new_world(seed);
+        let lines = simulate(&world);
+        if prints_trace {
+            println!("{:?}\n{}", world.config, render(&lines));
+        }
+
+        let history = History::new(world.config, &lines);
+        Report { violations: promises::violations(&history), situations: history.situations() }
+    });
+}
+
+#[test]
+fn a_seed_plays_out_alike_each_time() {
+    assert_repeatable(0..10, |seed| simulate(&new_world(seed)));
+}
+
+fn new_world(seed: u64) -> World {
+    let mut world = World::new(seed);
+    world.config.sessions = 3;
+    world.config.store = true;
+    world
+}
