@@ -79,6 +79,7 @@ mod tools {
     mod logging;
     mod mcp;
     mod sandbox;
+    mod standing;
 }
 
 mod service;

@@ -1,7 +1,5 @@
 //! `schedule_tool`: lets the model wake its own session later.
 
-use std::time::SystemTime;
-
 use haltable::{
     BuildError, DynTool, ExecuteContext, NewSchedule, Schedule, ToolError,
     tool::{IntoTool, Nature, Output},
@@ -140,7 +138,7 @@ async fn call(args: Args, cx: ExecuteContext) -> Result<Output, ToolError> {
     let log = OperationLog::start("schedule_tool", args.action, &cx);
     log.finish(match args.action {
         Action::Create => create(args.new_schedule(), &cx).await,
-        Action::List => list(&now(), &cx).await,
+        Action::List => list(&now(&cx), &cx).await,
         Action::Cancel => {
             cx.unschedule(args.id.unwrap_or_default()).await?;
             list("The schedule is cancelled.", &cx).await
@@ -150,7 +148,7 @@ async fn call(args: Args, cx: ExecuteContext) -> Result<Output, ToolError> {
 
 async fn create(schedule: NewSchedule, cx: &ExecuteContext) -> Result<Output, ToolError> {
     let Schedule { id, due, .. } = cx.schedule(schedule).await?;
-    let text = format!("{} The schedule {id:?} will wake you on {}.", now(), due_time(due));
+    let text = format!("{} The schedule {id:?} will wake you on {}.", now(cx), due_time(due));
     Ok(Output::new(json!({"id": id, "due": due})).text(text))
 }
 
@@ -182,8 +180,8 @@ fn describe(schedule: &Schedule) -> String {
     format!("{line}: {text:?}")
 }
 
-fn now() -> String {
-    format!("It is now {}.", format_time(SystemTime::now().try_into().unwrap_or_default()))
+fn now(cx: &ExecuteContext) -> String {
+    format!("It is now {}.", format_time(cx.now().try_into().unwrap_or_default()))
 }
 
 fn due_time(millis: u64) -> String {
