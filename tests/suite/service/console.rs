@@ -93,6 +93,71 @@ async fn a_person_sends_a_prompt_approves_one_call_and_stops_another() {
 
 #[tokio::test]
 #[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
+async fn a_person_answers_questions_stops_a_schedule_and_sees_why_runs_start() {
+    let later = |text: &str, after: u64| {
+        ("schedule_tool", json!({"action": "create", "text": text, "after": after}))
+    };
+    let ask = |arguments| call_reply(&[("ask_tool", arguments)]);
+    let home = TestHome::new();
+    let server = Server::new([
+        call_reply(&[later(MARKUP, 10_800), later("Chase the invoice.", 259_200)]),
+        ask(json!({"question": format!("Which size? {MARKUP}"), "choices": [MARKUP, "large"]})),
+        ask(json!({"question": "How many?", "schema": {"type": "integer"}})),
+        ask(json!({"question": "For whom?"})),
+        call_reply(&[shell("echo paid >refund")]),
+        text_reply("Ordered."),
+        text_reply("Refunded."),
+        text_reply("Payment seen."),
+        text_reply("Tea is ready."),
+    ]);
+    let options = ["serve", "--tools", "ask,eval,schedule", "--ask-in-background", "eval"];
+    let mut command = home.haltable_with(&server, &options);
+    command.env("HALTABLE_TOKEN", token("ann"));
+    let served = Served::start(command);
+
+    let mut ann = Visitor::at(&format!("http://{}/#token={}", served.address, token("ann"))).await;
+    ann.write("#message", "Order bolts.").await;
+    ann.click("#send").await;
+    ann.sees("Needs your answer").await;
+    ann.sees("Chase the invoice.\nin 3d").await;
+    assert_eq!((ann.count(".choice").await, ann.count("#planted").await), (2, 0));
+    ann.click(".choice + .choice").await;
+
+    ann.write("textarea.answer.editor", "1.5").await;
+    ann.click(".send-answer").await;
+    ann.click(".dock .error-text:not(:empty)").await;
+    ann.write("textarea.answer.editor", "12").await;
+    ann.click(".send-answer").await;
+
+    // The page of approvals has the questions of all sessions.
+    ann.click("textarea.answer:not(.editor)").await;
+    ann.click("#to-inbox").await;
+    ann.write(".inbox textarea.answer:not(.editor)", "For Bo.").await;
+    ann.click(".send-answer").await;
+    ann.sees("eval_tool needs approval in the background").await;
+    ann.click("a.session").await;
+    ann.sees("Ordered.").await;
+    assert_eq!(server.last_messages("tool")[2..5], ["large", "12", "For Bo."]);
+    ann.click(".approve").await;
+    ann.sees("Woken by a background call").await;
+    ann.sees("Wakes in 3h").await;
+    ann.click(".schedules li:first-child .stop").await;
+    ann.sees("Wakes in 3d").await;
+    assert_eq!(ann.count(".schedules li").await, 1);
+
+    let client = Client::new(&served.address, &token("ann"));
+    let sessions = client.get("/v1/sessions").await.body;
+    let path = format!("/v1/sessions/{}", sessions["sessions"][0]["id"].as_str().unwrap());
+    client.send(&path, json!({"type": "event", "name": "payment", "data": MARKUP})).await;
+    ann.sees("Woken by an outside event").await;
+    client.send(&path, json!({"type": "schedule", "text": "Make tea.", "after": 1})).await;
+    ann.sees("Woken by a schedule Make tea.").await;
+    ann.sees("Tea is ready.").await;
+    assert_eq!(ann.count("#planted").await, 0);
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
 async fn it_works_in_a_nested_router_and_takes_a_token_out_of_the_address() {
     let service = builder(&MemoryStore::default(), prober()).build().unwrap();
     let url = host(axum::Router::new().nest("/blue/agents", service.router())).await.url;

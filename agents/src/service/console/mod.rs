@@ -35,8 +35,8 @@ const ASSETS: &[Asset] = &assets! {
     "text/css; charset=utf-8": "approval.css" "base.css" "layout.css" "thread.css" "timeline.css";
     "text/javascript; charset=utf-8":
         "api.js" "approval.js" "call.js" "composer.js" "dock.js" "dom.js" "format.js" "icons.js"
-        "inbox.js" "main.js" "markdown.js" "session.js" "sidebar.js" "start.js" "state.js"
-        "thread.js" "timeline.js" "usage.js" "values.js";
+        "inbox.js" "main.js" "markdown.js" "question.js" "schedules.js" "session.js" "sidebar.js"
+        "start.js" "state.js" "thread.js" "timeline.js" "usage.js" "values.js";
 };
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -63,6 +63,7 @@ export const approvals = (query) => get("approvals", query);
 export const sessions = (query) => get("sessions", query);
 export const session = (id) => get(sessionPath(id));
 export const calls = (id) => get(`${sessionPath(id)}/calls`);
+export const schedules = async (id) => (await get(`${sessionPath(id)}/schedules`)).schedules;
 export const create = async (agent) => (await send("POST", "sessions", { body: { agent } })).json();
 export const remove = (id) => send("DELETE", sessionPath(id));
 

@@ -1,14 +1,9 @@
 // The card for a call that needs approval. It shows the call in full, to approve, edit or deny.
 
 import { button, h, keepingFocus } from "./dom.js";
-import { editable, oneLine } from "./format.js";
+import { editable, oneLine, parseExactly } from "./format.js";
 import { icon } from "./icons.js";
 import { argumentList, diff, exact } from "./values.js";
-
-/** A JSON reviver that keeps each number as typed, so that none is rounded on its way. */
-function asWritten(_, value, context) {
-  return typeof value === "number" && context ? JSON.rawJSON(context.source) : value;
-}
 
 export class ApprovalCard {
   #body = h("div.approval-body", {
@@ -30,8 +25,9 @@ export class ApprovalCard {
     this.#approval = approval;
     this.#send = send;
     this.#mayApprove = approval.roles.every((role) => user.roles.includes(role));
-    const { tool, question, preview } = approval;
-    const title = `${oneLine(tool)} ${question ? "asks" : "needs approval"}`;
+    const { tool, question, preview, background } = approval;
+    const where = background ? " in the background" : "";
+    const title = `${oneLine(tool)} ${question ? "asks" : "needs approval"}${where}`;
     const onkeydown = (event) => event.key === "Escape" && this.#change(() => this.#showChoices());
     this.element = h(
       "section.approval",
@@ -100,7 +96,7 @@ export class ApprovalCard {
     );
     this.#body.replaceChildren((this.#editor = editor));
     const approve = this.#approveButton("Approve as edited", () => ({
-      arguments: JSON.parse(editor.value, asWritten),
+      arguments: parseExactly(editor.value),
     }));
     this.#actions.replaceChildren(approve, this.#backButton());
     editor.focus();

@@ -1,19 +1,22 @@
-// Shows a session's pending approvals one at a time, in a place that streaming text does not move.
+// Shows a session's pending approvals and questions one at a time, in a place that streaming text
+// does not move.
 
 import * as api from "./api.js";
 import { ApprovalCard } from "./approval.js";
 import { announce, arrange, h, iconButton, keepingFocus, setText } from "./dom.js";
 import { oneLine } from "./format.js";
+import { QuestionCard } from "./question.js";
 
 const lineage = (call) => (call ? [...lineage(call.parent), oneLine(call.tool)] : []);
+const requestOf = (call) => call?.approval ?? call?.question;
 
 export class Dock {
   #position = h("span.note");
   #pager = h(
     "div.pager",
-    iconButton("left", "Previous approval", () => this.#step(-1)),
+    iconButton("left", "Previous request", () => this.#step(-1)),
     this.#position,
-    iconButton("right", "Next approval", () => this.#step(1)),
+    iconButton("right", "Next request", () => this.#step(1)),
   );
   element = h("div.dock", { tabindex: -1 });
   #cards = new Map();
@@ -28,19 +31,19 @@ export class Dock {
   }
 
   focus() {
-    this.#cards.get(this.#shown?.approval)?.element.focus();
+    this.#cards.get(requestOf(this.#shown))?.element.focus();
   }
 
   update(asking) {
     this.#asking = asking;
-    const pending = new Set(asking.map((call) => call.approval));
-    for (const approval of this.#cards.keys())
-      if (!pending.has(approval)) this.#cards.delete(approval);
+    const pending = new Set(asking.map(requestOf));
+    for (const request of this.#cards.keys())
+      if (!pending.has(request)) this.#cards.delete(request);
     if (!asking.includes(this.#shown)) this.#shown = asking[0];
     this.element.hidden = !this.#shown;
     if (!this.#shown) return this.element.replaceChildren();
     setText(this.#position, `${asking.indexOf(this.#shown) + 1} of ${asking.length}`);
-    const card = this.#cards.get(this.#shown.approval) ?? this.#newCard(this.#shown);
+    const card = this.#cards.get(requestOf(this.#shown)) ?? this.#newCard(this.#shown);
     arrange(this.element, asking.length > 1 ? [card.element, this.#pager] : [card.element]);
   }
 
@@ -50,14 +53,16 @@ export class Dock {
     keepingFocus(() => this.update(asking));
   }
 
-  #newCard({ approval, parent }) {
-    const card = new ApprovalCard(approval, {
+  #newCard(call) {
+    const { approval, parent } = call;
+    const card = new (approval ? ApprovalCard : QuestionCard)(requestOf(call), {
       origin: parent && `in ${lineage(parent).join(" › ")}`,
       user: this.#user,
       send: (command) => api.command(this.#session, command),
     });
-    this.#cards.set(approval, card);
+    this.#cards.set(requestOf(call), card);
     announce(card.element.ariaLabel);
+    if (!approval) return card;
     // Events carry no preview. Without one, the card still has all the arguments.
     api.approvals({ session: this.#session }).then(
       ({ approvals }) => {

@@ -17,6 +17,13 @@ export function editable(value) {
   );
 }
 
+/** Parses typed JSON, and keeps each number as it was typed, so that none is rounded on its way. */
+export function parseExactly(json) {
+  return JSON.parse(json, (_, value, context) =>
+    typeof value === "number" && context ? JSON.rawJSON(context.source) : value,
+  );
+}
+
 export function plain(value) {
   return typeof value === "string" ? value : JSON.stringify(value, null, 2);
 }
@@ -54,6 +61,15 @@ export function ago(time, now) {
   return new Date(time).toLocaleDateString(undefined, { month: "short", day: "numeric" });
 }
 
+export function until(time, now) {
+  const minutes = Math.round((time - now) / 60_000);
+  if (time <= now) return "now";
+  if (minutes < 1) return "within a minute";
+  if (minutes < 120) return `in ${minutes}m`;
+  if (minutes < 48 * 60) return `in ${Math.round(minutes / 60)}h`;
+  return `in ${Math.round(minutes / (24 * 60))}d`;
+}
+
 export function counted(count, noun) {
   return `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 }
@@ -64,6 +80,8 @@ const STATES = {
   running: ["Running", "spinner", "busy"],
   stopping: ["Stopping", "spinner", "bad"],
   waiting: ["Needs approval", "shield", "warn"],
+  question: ["Needs your answer", "question", "warn"],
+  message: ["Waits for another session", "clock", "busy"],
   approved: ["Approved", "clock", "busy"],
   ok: ["Done", "check", "good"],
   completed: ["Done", "check", "good"],

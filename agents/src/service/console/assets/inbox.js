@@ -1,8 +1,10 @@
-// The page that lists pending approvals: the user's own, and those that need the user's roles.
+// The page that lists the user's pending approvals and questions, and the approvals that need the
+// user's roles.
 
 import * as api from "./api.js";
 import { ApprovalCard } from "./approval.js";
 import { arrange, button, empty, h, header, keepingFocus, setText } from "./dom.js";
+import { QuestionCard } from "./question.js";
 
 const PAGE = 25;
 const POLL = 3000;
@@ -13,7 +15,7 @@ export class InboxPage {
   #empty = empty(
     "shield",
     "Nothing waits for you",
-    "Calls that need your approval appear here, from all sessions.",
+    "Questions, and calls that need your approval, appear here, from all sessions.",
   );
   #more = button(".quiet", () => this.#load(++this.#pages), "Show more");
   element = h(
@@ -55,8 +57,9 @@ export class InboxPage {
       let all = [];
       let after;
       for (let page = 0; page < this.#pages && after !== null; page++) {
-        const { approvals, next } = await api.approvals({ limit: PAGE, after });
-        all = [...all, ...approvals];
+        const { approvals, questions, next } = await api.approvals({ limit: PAGE, after });
+        const asked = questions.map((question) => ({ ...question, isQuestion: true }));
+        all = [...all, ...approvals, ...asked];
         after = next ?? null;
       }
       setText(this.#banner, "");
@@ -79,9 +82,9 @@ export class InboxPage {
   }
 
   #card(approval, name) {
-    const { session, user } = approval;
-    const isOwn = user === this.#user.name;
-    return new ApprovalCard(approval, {
+    const { session, user, isQuestion } = approval;
+    const isOwn = isQuestion || user === this.#user.name;
+    return new (isQuestion ? QuestionCard : ApprovalCard)(approval, {
       origin: isOwn ? h("a", { href: `#/sessions/${session}` }, "in your session") : `for ${user}`,
       user: this.#user,
       send: async (command) => {

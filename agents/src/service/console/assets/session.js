@@ -17,8 +17,9 @@ import {
   setText,
   toast,
 } from "./dom.js";
-import { describe, oneLine } from "./format.js";
+import { describe, oneLine, until } from "./format.js";
 import { icon } from "./icons.js";
+import { ScheduleList } from "./schedules.js";
 import { SessionState, markChanged, stateOf } from "./state.js";
 import { ThreadView } from "./thread.js";
 import { Timeline } from "./timeline.js";
@@ -68,6 +69,8 @@ export class SessionPage {
   #follows = true;
   #id;
   #sidebar;
+  #name;
+  #schedules;
   #dock;
   #composer;
   #frame;
@@ -80,6 +83,7 @@ export class SessionPage {
   constructor(id, user, sidebar) {
     this.#id = id;
     this.#sidebar = sidebar;
+    this.#schedules = new ScheduleList(id, () => this.#closed.signal.aborted || this.#redraw());
     this.#dock = new Dock(id, user);
     this.#composer = new Composer(id, {
       send: (text, queues) => this.#send(text, queues),
@@ -91,6 +95,7 @@ export class SessionPage {
       "div.column.foot",
       { tabindex: -1 },
       this.#jump,
+      this.#schedules.element,
       this.#dock.element,
       this.#composer.element,
     );
@@ -144,9 +149,11 @@ export class SessionPage {
   }
 
   async #listen() {
-    const { agent, title } = await api.session(this.#id);
+    const { agent, name, title } = await api.session(this.#id);
     if (this.#closed.signal.aborted) return;
     setText(this.#agent, agent);
+    this.#name = name;
+    this.#redraw();
     if (!title) this.#column.prepend(this.#blank);
     const onEvent = (event) => {
       this.#session.apply(event);
@@ -189,7 +196,7 @@ export class SessionPage {
     const { run, asking, thread } = session;
     const last = session.runs.at(-1);
     const mayResume = !run && ["failed", "limit"].includes(last?.status);
-    if (last) this.#blank.remove();
+    if (thread.items.length) this.#blank.remove();
     this.#thread.update(this.#follows);
     const isThinking =
       run && !thread.reply.length && [...session.open].every((call) => pathTo(call)[0].background);
@@ -198,24 +205,29 @@ export class SessionPage {
       this.#queue,
       [...session.queued.values()].map((prompt) => this.#queuedView(prompt)),
     );
+    this.#schedules.update(session.scheduleChanges);
     this.#dock.update(asking);
     this.#composer.update({ isRunning: Boolean(run), mayResume });
     this.#timeline.update();
     this.#usage.update(session);
-    setText(this.#title, oneLine(thread.items[0]?.text ?? "") || "Session");
+    setText(this.#title, oneLine(this.#name ?? thread.items[0]?.text ?? "") || "Session");
     this.#setTabTitle(asking.length > 0);
     // Removing old items makes the browser scroll up, which must not count as the user's scrolling.
     this.#follow(this.#follows);
-    this.#showState(asking.length ? "waiting" : run || mayResume ? stateOf(last) : "idle");
+    this.#showState(session.wait ?? (run || mayResume ? stateOf(last) : "idle"));
   }
 
   #setTabTitle(isWaiting) {
     document.title = `${isWaiting ? "● " : ""}${this.#title.textContent} · haltable`;
   }
 
-  /** Polls while the tab is hidden and gets no events, and for the usage of an unfinished run. */
+  /**
+   * Polls while the tab is hidden and gets no events, and for the usage of an unfinished run. It
+   * also keeps the times of schedules current.
+   */
   async #poll() {
-    const { run, calls } = this.#session;
+    const { run, calls, scheduleChanges } = this.#session;
+    if (scheduleChanges && !document.hidden) this.#redraw();
     if (document.hidden) {
       const { status } = await api.session(this.#id);
       if (!this.#closed.signal.aborted) this.#setTabTitle(status === "waiting");
@@ -228,11 +240,13 @@ export class SessionPage {
   }
 
   #showState(state) {
-    if (state === this.#lastState) return;
     const { word, tone } = describe(state);
+    const next = state === "idle" && this.#schedules.next;
+    setText(this.#state, next ? `Wakes ${until(next.due, api.now())}` : word);
+    if (state === this.#lastState) return;
     this.#state.dataset.tone = tone;
-    setText(this.#state, word);
-    if (this.#lastState && state !== "waiting") announce(word);
+    // A card announces itself.
+    if (this.#lastState && !["waiting", "question"].includes(state)) announce(word);
     this.#lastState = state;
     this.#sidebar.refresh();
   }

@@ -1,8 +1,8 @@
-// The list of sessions, and the count of approvals that wait.
+// The list of sessions, and the count of approvals and questions that wait.
 
 import * as api from "./api.js";
 import { arrange, arrowKeys, byId, h, keepingFocus, setText, toast } from "./dom.js";
-import { ago, describe, oneLine } from "./format.js";
+import { ago, describe, oneLine, until } from "./format.js";
 
 const PAGE = 30;
 const POLL = 5000;
@@ -18,10 +18,13 @@ class Entry {
     this.element = h("li", this.link);
   }
 
-  show({ title, agent, status, updated }) {
+  show({ name, title, agent, status, updated, wakes }) {
     const { word, tone } = describe(status);
-    setText(this.#title, oneLine(title ?? "") || "Empty session");
-    setText(this.#note, `${agent} · ${status === "idle" ? ago(updated, api.now()) : word}`);
+    const idle = wakes ? `wakes ${until(wakes, api.now())}` : ago(updated, api.now());
+    // The list does not say whether a session waits for an approval or for an answer.
+    const note = { idle, waiting: "Waiting" }[status] ?? word;
+    setText(this.#title, oneLine(name ?? title ?? "") || "Empty session");
+    setText(this.#note, `${agent} · ${note}`);
     this.link.dataset.tone = tone;
   }
 }
@@ -77,7 +80,8 @@ export class Sidebar {
       this.#isPaged &&= Boolean(next);
       this.#sessions = [...sessions, ...(this.#isPaged ? this.#sessions.filter(isOlder) : [])];
       if (!this.#isPaged) this.#next = next;
-      setText(byId("inbox-count"), `${inbox.approvals.length || ""}${inbox.next ? "+" : ""}`);
+      const count = inbox.approvals.length + inbox.questions.length;
+      setText(byId("inbox-count"), `${count || ""}${inbox.next ? "+" : ""}`);
       this.#draw();
     } catch (error) {
       setText(byId("sessions-note"), error.message);

@@ -4,10 +4,19 @@
 // items, each of which is a prompt, text, reasoning, a call or a notice. An item's `version` grows
 // when it or a child changes.
 
-import { counted, duration } from "./format.js";
+import { counted, duration, oneLine } from "./format.js";
 
 /** How many characters are kept from the end of a running call's output. */
 const MAX_OUTPUT = 20_000;
+/** How many characters of an outside event's data are shown. */
+const MAX_EVENT_DATA = 1000;
+
+/** What a run's notice says of its cause. A schedule's own event follows with its text. */
+const CAUSES = {
+  background: "Woken by a background call",
+  event: "Woken by an outside event",
+  message: "Woken by a message",
+};
 
 /** Makes a thread. `reply` lists the items of the model's current reply, which a retry discards. */
 const newThread = () => ({ items: [], reply: [] });
@@ -18,6 +27,8 @@ export function stateOf(span) {
   if (isOver(span)) return span.status;
   if (span.stopping) return "stopping";
   if (span.approval) return "waiting";
+  if (span.question) return "question";
+  if (span.tool === "message_tool" && span.arguments?.wait && span.started) return "message";
   return span.started === undefined ? "approved" : "running";
 }
 
@@ -34,6 +45,8 @@ export class SessionState {
   open = new Set();
   /** Prompts that wait for their turn, by run. */
   queued = new Map();
+  /** How often a schedule has been made, has fired or has ended. */
+  scheduleChanges = 0;
 
   /** The run that is going on, if any. */
   get run() {
@@ -41,8 +54,17 @@ export class SessionState {
     return last && !isOver(last) ? last : undefined;
   }
 
+  /** The calls that wait for a person. Those that hold the run up come first. */
   get asking() {
-    return [...this.open].filter((call) => call.approval);
+    const calls = [...this.open].filter((call) => call.approval ?? call.question);
+    return calls.sort((a, b) => Boolean(a.background) - Boolean(b.background));
+  }
+
+  /** The state of the call that holds the session up, if one does. */
+  get wait() {
+    const calls = [...this.open].filter((call) => !(this.run && call.background));
+    const states = calls.map(stateOf);
+    return ["waiting", "question", "message"].find((state) => states.includes(state));
   }
 
   apply(event) {
@@ -73,13 +95,13 @@ export class SessionState {
     this.#add(thread, { kind: "prompt", text, steer: true });
   }
 
-  on_run_started({ run: id, resumed, time }, thread, parent) {
+  on_run_started({ run: id, resumed, cause, time }, thread, parent) {
     thread.reply = [];
     if (parent) return;
     const prompt = this.queued.get(id);
     this.queued.delete(id);
     if (prompt) this.#add(thread, prompt);
-    else this.#notice(thread, "plain", resumed ? "Resumed" : "Woken by a background call");
+    else if (resumed || CAUSES[cause]) this.#notice(thread, "plain", CAUSES[cause] ?? "Resumed");
     if (this.runs.at(-1)?.id !== id) this.runs.push({ id, started: time, calls: [] });
     this.runs.at(-1).ended = undefined;
   }
@@ -117,11 +139,39 @@ export class SessionState {
 
   on_approval_requested(event, thread, parent) {
     const call = this.#call(event, thread, parent);
-    const { tool, question, roles = [] } = event;
-    const approval = { call: call.id, tool, arguments: event.arguments, question, roles };
+    const { tool, arguments: values, question, roles = [], background } = event;
+    const approval = { call: call.id, tool, arguments: values, question, roles, background };
     // The same question after a restart must not wipe a half-written answer.
     if (JSON.stringify(approval) !== JSON.stringify(call.approval)) call.approval = approval;
     call.wasAsked = true;
+  }
+
+  on_question_asked({ call: id, question, choices, schema }) {
+    const call = this.calls.get(id);
+    // A resumed run asks again, which must not wipe a half-written answer.
+    if (call) call.question ??= { call: id, question, choices, schema };
+  }
+
+  on_scheduled() {
+    this.scheduleChanges++;
+  }
+
+  on_unscheduled() {
+    this.scheduleChanges++;
+  }
+
+  on_schedule_fired({ text }) {
+    this.scheduleChanges++;
+    this.#notice(this.thread, "busy", "Woken by a schedule", text);
+  }
+
+  on_event_received({ name, data }) {
+    const text = data === null ? "" : oneLine(JSON.stringify(data) ?? "", MAX_EVENT_DATA);
+    this.#arrival(`Event: ${oneLine(name)}`, text);
+  }
+
+  on_message_received({ from, text }) {
+    this.#arrival(`Message from ${oneLine(from)}`, text);
   }
 
   on_approval_answered({ call: id, by, approved }) {
@@ -143,7 +193,10 @@ export class SessionState {
   on_call_finished(event, thread, parent) {
     const call = this.#call(event, thread, parent);
     const isHandle = event.status === "ok" && event.data?.handle !== undefined;
-    if (isHandle && (event.arguments.background || event.arguments.keep)) call.background = true;
+    // A call that waits for its approval in the background gets its handle without having started.
+    const isDeferred = call.started === undefined;
+    const { background, keep } = event.arguments ?? {};
+    if (isHandle && (background || keep || isDeferred)) call.background = true;
     else this.#finish(call, event);
   }
 
@@ -152,25 +205,32 @@ export class SessionState {
     if (call) this.#finish(call, event);
   }
 
-  on_run_finished({ run: id, status, text, usage, unsent = [], time }, thread, parent) {
+  on_run_finished(event, thread, parent) {
+    const { run: id, status, text, usage, time } = event;
+    const { unsent = [], withdrawn = [], not_recalled = [] } = event;
     if (status === "waiting") return;
     // Part of an answer is missed by a stream that lagged, or that joined a sub-agent's midway.
     const streamed = thread.reply.filter((item) => item.kind === "text");
     const isWhole = !streamed.length || streamed.map((item) => item.text).join("") === text;
     if (status === "completed" && !isWhole) this.#discard(thread, streamed);
     // An answer that a hook or a tool gave was never streamed.
-    const wasStreamed = thread.items.findLast((item) => item.kind !== "prompt")?.kind === "text";
+    const last = thread.items.findLast((item) => item.kind !== "prompt" && !item.isArrival);
+    const wasStreamed = last?.kind === "text";
     if (status === "completed" && text && !wasStreamed) this.#stream(thread, "text", text);
     thread.reply = [];
     if (parent) return;
     this.queued.delete(id);
     if (this.run?.id === id) Object.assign(this.run, { ended: time, status, usage });
-    const why = wasStreamed && status === "limit" && text === thread.items.at(-1).text ? "" : text;
+    const why = wasStreamed && status === "limit" && text === last.text ? "" : text;
     if (status === "cancelled") this.#notice(thread, "plain", "Stopped");
     if (status === "halted") this.#notice(thread, "bad", "Halted", text);
     if (status === "failed") this.#notice(thread, "bad", "The run failed", text);
     if (status === "limit") this.#notice(thread, "warn", "A limit was reached", why);
     for (const lost of unsent) this.#notice(thread, "warn", "The model never saw this", lost);
+    for (const { text } of withdrawn) this.#notice(thread, "warn", "Schedule withdrawn", text);
+    for (const name of not_recalled) {
+      this.#notice(thread, "warn", "Not called back", `The message to ${name} may have effects.`);
+    }
     // A stop drops the prompts that were queued, and only `unsent` tells which.
     if (status !== "cancelled" && status !== "halted") return;
     for (const lost of unsent) {
@@ -190,6 +250,12 @@ export class SessionState {
 
   #notice(thread, tone, title, text) {
     this.#add(thread, { kind: "notice", tone, title, text });
+  }
+
+  /** Adds a notice of something that has come in. It may come in mid-reply, and does not end that. */
+  #arrival(title, text) {
+    const notice = { kind: "notice", tone: "busy", title, text, isArrival: true, version: 0 };
+    this.thread.items.push(notice);
   }
 
   #stream(thread, kind, text) {
@@ -217,7 +283,7 @@ export class SessionState {
 
   #finish(call, { status, output, images, metadata = {}, time }) {
     Object.assign(call, { ended: time, status, output, images, metadata });
-    Object.assign(call, { approval: undefined, progress: undefined, live: "" });
+    Object.assign(call, { approval: undefined, question: undefined, progress: undefined, live: "" });
     this.open.delete(call);
   }
 }
