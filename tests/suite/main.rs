@@ -99,6 +99,7 @@ mod program {
     mod policy;
     mod secrets;
     mod sessions;
+    mod standing;
     mod teams;
     mod terminal;
     mod tools;

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use haltable_agents::__private::Settings;
 
 /// The options that set an agent up. Those that are also keys of an agent file are in [`Settings`].
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub struct AgentArgs {
     /// An agent file. Options override its first agent, limit the others, and add to its rules
     #[arg(long, value_name = "FILE.toml")]
@@ -43,4 +43,31 @@ pub struct SessionArgs {
     /// Drop the rules, variables, hosts and MCP files that the session had, where otherwise new ones add to them
     #[arg(long)]
     pub reset_rules: bool,
+}
+
+/// The arguments of `sessions schedule`.
+#[derive(Args)]
+#[command(group = ArgGroup::new("timing").required(true))]
+pub struct ScheduleArgs {
+    pub session: String,
+    /// What the model is told when the schedule fires
+    pub text: String,
+    /// Fire once, after this many seconds
+    #[arg(long, value_name = "SECS", group = "timing")]
+    pub after: Option<u64>,
+    /// Fire once, at a time such as 2031-03-01T09:00:00+01:00
+    #[arg(long, value_name = "TIME", group = "timing")]
+    pub at: Option<String>,
+    /// Fire whenever a cron line such as '0 9 * * MON-FRI' matches
+    #[arg(long, value_name = "LINE", group = "timing")]
+    pub cron: Option<String>,
+    /// The time zone of --cron, such as Europe/Oslo [default: UTC]
+    #[arg(long, value_name = "ZONE", conflicts_with_all = ["after", "at"])]
+    pub zone: Option<String>,
+    /// Call it off at the next prompt
+    #[arg(long)]
+    pub unless_prompted: bool,
+    /// The schedule's id. It replaces a schedule that has this id
+    #[arg(long, value_name = "ID")]
+    pub id: Option<String>,
 }

@@ -12,7 +12,7 @@ use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use clap_complete::Shell;
 
 use crate::exit::CliError;
-pub use args::{AgentArgs, SessionArgs};
+pub use args::{AgentArgs, ScheduleArgs, SessionArgs};
 #[cfg(feature = "service")]
 pub use file_options::files_named_by_options;
 #[cfg(feature = "cluster")]
@@ -47,7 +47,7 @@ pub enum Command {
         #[command(flatten)]
         session: SessionArgs,
     },
-    /// Goes on with a run that was interrupted, waits for approval, failed or met a limit
+    /// Goes on with a run that was interrupted, waits, failed or met a limit, and fires overdue schedules
     #[command(mut_arg("session", |session| session.required(true)))]
     Resume {
         #[command(flatten)]
@@ -78,7 +78,7 @@ pub enum Command {
         #[command(flatten)]
         worker: WorkerArgs,
     },
-    /// Lists, shows, forks, exports, imports, moves and deletes stored sessions
+    /// Lists, shows, copies and deletes stored sessions, and gives them schedules and events
     Sessions {
         #[command(subcommand)]
         action: Option<SessionAction>,
@@ -140,7 +140,7 @@ pub enum SessionAction {
         #[arg(long, value_name = "N")]
         limit: Option<usize>,
     },
-    /// Prints a session's conversation
+    /// Prints a session's conversation, its schedules and what it waits for
     Show { session: String },
     /// Copies a session's conversation and settings, but not its open run
     Fork { session: String, name: String },
@@ -159,6 +159,19 @@ pub enum SessionAction {
         to: PathBuf,
         /// Which [default: all]
         sessions: Vec<String>,
+    },
+    /// Adds a schedule to a session, and prints its id
+    Schedule(ScheduleArgs),
+    /// Ends one of a session's schedules. `show` lists their ids
+    Unschedule { session: String, id: String },
+    /// Gives a session an outside event, for which `chat` or `resume` then starts a run
+    Event {
+        session: String,
+        /// What the model is told is the source, such as payment
+        name: String,
+        /// What the source has sent
+        #[arg(value_name = "JSON")]
+        data: Option<String>,
     },
     /// Removes a session for good
     Delete { session: String },

@@ -1,16 +1,19 @@
 //! `haltable call`, which calls one tool with no model.
 
+use std::cell::Cell;
+
 use haltable::{
-    CallStatus, Command, EventKind,
+    CallStatus, Command, EventKind, Runtime,
     model::{Part, Reply, ScriptedModel, ToolCall},
 };
 use haltable_agents::team::Team;
+use tokio::sync::watch;
 
 use crate::{
     cli::AgentArgs,
     commands::run::send_and_show,
     exit::{CliError, Exit},
-    session::setup::{refuse_model_budgets, with_approval},
+    session::setup::{refuse_model_budgets, refuse_session_tools, with_approval},
     stdio::{console::Console, escape::one_line, signals::Signals},
     ui::{
         context::{Mode, UiContext, WhenUnattended},
@@ -29,16 +32,26 @@ pub async fn run(
 ) -> Result<Exit, CliError> {
     refuse_model_budgets(args)?;
     let tool = team.tool(tool)?;
+    refuse_session_tools(&[tool.name()], "call")?;
     let call = Reply::new().with_part(Part::Call(ToolCall::parse(tool.name(), arguments)));
     let model = ScriptedModel::new([call.into(), Reply::new().into()]);
     let when_unattended = WhenUnattended::Deny;
     let builder = team.builder_with_only(vec![tool], model)?;
     let agent = with_approval(builder, args, when_unattended).build()?;
 
-    let session = agent.spawn();
+    let runtime = Runtime::new();
+    let session = runtime.spawn(&agent);
     let mut events = session.subscribe();
-    let context =
-        UiContext { session: &session, console, signals, mode: Mode::Call, when_unattended };
+    let context = UiContext {
+        session: &session,
+        runtime: &runtime,
+        console,
+        signals,
+        mode: Mode::Call,
+        when_unattended,
+        obstacle: &watch::channel(None).1,
+        leftovers: &Cell::default(),
+    };
     send_and_show(context, Command::prompt("Call the tool."), args).await?;
     session.close().await;
 

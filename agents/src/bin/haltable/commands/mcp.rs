@@ -10,7 +10,9 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     cli::AgentArgs,
     exit::{CliError, Exit},
-    session::setup::{build_and_warn, refuse_model_budgets, with_approval},
+    session::setup::{
+        build_and_warn, refuse_model_budgets, refuse_session_tools, session_tools, with_approval,
+    },
     stdio::signals::Signals,
     ui::context::WhenUnattended,
 };
@@ -27,6 +29,7 @@ pub async fn run(
     let build = |builder| build_and_warn(with_approval(builder, args, WhenUnattended::Deny));
     let server = match name.or_else(|| name_from_file(args)) {
         Some(name) => {
+            refuse_session_tools(&session_tools(team.lead())?, "mcp")?;
             let description = match team.lead().description.as_str() {
                 "" => DEFAULT_DESCRIPTION,
                 description => description,
@@ -64,8 +67,11 @@ fn tools_without_model(team: &Team, args: &AgentArgs) -> Result<AgentBuilder, Cl
         ));
     }
 
+    let names = offered_tools(&team.lead().settings.tools)?;
+    refuse_session_tools(&names, "mcp")?;
+
     let mut tools = Vec::new();
-    for name in offered_tools(&team.lead().settings.tools)? {
+    for name in names {
         tools.push(team.tool(name)?);
     }
     tools.extend(team.mcp_tools());

@@ -11,6 +11,7 @@ mod run;
 mod service;
 mod sessions;
 mod tools;
+mod wakeups;
 
 use haltable_agents::team::Team;
 

@@ -1,12 +1,17 @@
 //! `haltable run`, `chat` and `resume`, which run a session in this process.
 
+use std::{cell::Cell, time::SystemTime};
+
 use haltable::Command;
 
 use crate::{
     cli::{AgentArgs, SessionArgs},
     exit::{CliError, Exit},
-    session::open::{OpenSession, Purpose},
-    stdio::{console::Console, signals::Signals},
+    session::{
+        open::{OpenSession, Purpose},
+        peers::Peers,
+    },
+    stdio::{console::Console, escape::one_line, signals::Signals},
     ui::{
         context::{Ending, Mode, UiContext},
         json,
@@ -27,46 +32,80 @@ pub async fn run_session(
         Ok(open) => open?,
         Err(exit) => return Ok(exit),
     };
+    let OpenSession { session, runtime, .. } = &open;
+    let mut peers = Peers::new(runtime, session, which.store.as_deref(), purpose == Purpose::Run);
+    let leftovers = Cell::default();
     let context = UiContext {
-        session: &open.session,
+        session,
+        runtime,
         console,
         signals,
         mode: if command.is_some() { Mode::Run } else { Mode::Chat },
         when_unattended: open.when_unattended,
+        obstacle: &peers.obstacle(),
+        leftovers: &leftovers,
     };
 
-    let exit = match command {
-        Some(command) => send_and_show(context, command, args).await,
-        None if args.json => {
-            json::serve(context, open.session.subscribe(), None).await;
-            Ok(signals.current().unwrap_or(Exit::Success))
+    let show = async {
+        match command {
+            Some(command) => send_and_show(context, command, args).await,
+            None if args.json => {
+                let events = session.subscribe();
+                runtime.resume_wakeups();
+                json::serve(context, events, None).await;
+                Ok(signals.current().unwrap_or(Exit::Success))
+            }
+            None => Terminal::new(context).chat().await,
         }
-        None => Terminal::new(context).chat().await,
     };
+    let exit = tokio::select! {
+        exit = show => exit,
+        never = peers.serve() => match never {},
+    };
+
+    peers.close(signals).await;
+    for line in leftovers.take().describe(open.key.as_deref()) {
+        let _ = signals.run_or_abandon(console.err(one_line(&line) + "\n"), async {}).await;
+    }
     open.close().await;
     exit
 }
 
-/// Sends a command that starts a run, and shows that run to its end.
+/// Sends a command that starts a run, and shows that run to its end. After the command `resume`, it
+/// also shows the runs that are overdue.
 pub async fn send_and_show(
     context: UiContext<'_>,
     command: Command,
     args: &AgentArgs,
 ) -> Result<Exit, CliError> {
     let mut events = context.session.subscribe();
-    let Some(run) = context.session.send(command).await? else {
+    let is_resume = matches!(command, Command::Resume { .. });
+    let run = context.session.send(command).await?;
+    if run.is_none() && !has_pending_work(context).await? {
+        context.close().await;
         context.console.err("There is nothing to resume.\n".into()).await;
         return Ok(Exit::Success);
-    };
+    }
+    if is_resume {
+        context.runtime.resume_wakeups();
+    }
 
     let ending = if args.json {
-        json::serve(context, events, Some(run)).await
+        json::serve(context, events, run).await
     } else {
-        Terminal::new(context).show(&mut events, Some(run)).await?
+        Terminal::new(context).show(&mut events, run).await?
     };
     Ok(match ending {
         Ending::Finished(status) => Exit::for_run(status, context.signals.current()),
+        Ending::NoOutcome if run.is_none() => context.signals.current().unwrap_or(Exit::Success),
         Ending::NoOutcome => Exit::Failed,
         Ending::Abandoned(exit) => exit,
     })
+}
+
+/// Whether a stored session with no run to resume is due to wake, or has a call in the background.
+async fn has_pending_work(context: UiContext<'_>) -> Result<bool, CliError> {
+    let info = context.runtime.find(&context.session.id().to_string()).await?;
+    let is_due = info.and_then(|info| info.wakes).is_some_and(|time| time <= SystemTime::now());
+    Ok(is_due || !context.session.open_calls().await?.is_empty())
 }

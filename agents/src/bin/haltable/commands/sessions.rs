@@ -5,7 +5,7 @@
 use std::{path::Path, time::SystemTime};
 
 use haltable::{
-    Error, Runtime, SessionId, SessionStatus,
+    CallStage, Error, Runtime, SessionId, SessionStatus,
     model::{Message, Part, Role},
     store::{Filter, SessionInfo, Snapshot, StoreError},
     visible,
@@ -13,8 +13,8 @@ use haltable::{
 use serde_json::json;
 
 use crate::{
-    cli::SessionAction,
-    commands::OutputFormat,
+    cli::{ScheduleArgs, SessionAction},
+    commands::{OutputFormat, wakeups},
     exit::{CliError, Exit},
     files,
     session::{
@@ -26,6 +26,7 @@ use crate::{
         console::{Console, print_error},
         escape::one_line,
     },
+    ui::{closing::flatten, wording},
 };
 
 const DEFAULT_LIST_LIMIT: usize = 50;
@@ -63,6 +64,13 @@ pub(super) async fn run(
         SessionAction::Fork { session, name } => sessions.fork(&session, name).await?,
         SessionAction::Import { file, name } => sessions.import(&file, name).await?,
         SessionAction::Move { to, sessions: keys } => return sessions.transfer(&keys, &to).await,
+        SessionAction::Schedule(args) => sessions.schedule(args).await?,
+        SessionAction::Unschedule { session, id } => {
+            wakeups::unschedule(&sessions.runtime, &session, id).await?;
+        }
+        SessionAction::Event { session, name, data } => {
+            wakeups::post_event(&sessions.runtime, &session, name, data.as_deref()).await?;
+        }
         SessionAction::Delete { session } => sessions.delete(&session).await?,
     }
     Ok(Exit::Success)
@@ -78,6 +86,8 @@ impl Sessions<'_> {
     async fn list(&self, limit: usize) -> Result<(), CliError> {
         let infos = self.runtime.list(&Filter::new(), limit).await?;
         let width = infos.iter().map(|info| key_of(info).chars().count()).max().unwrap_or_default();
+        // The column is left out if no session has a wake-up.
+        let wakeup_width = infos.iter().map(|info| wakeup_of(info).len()).max().unwrap_or_default();
 
         for info in &infos {
             let (status, title) = match self.runtime.snapshot(info.id).await {
@@ -95,15 +105,17 @@ impl Sessions<'_> {
                         "name": info.name,
                         "status": status,
                         "updated": updated.unwrap_or_default().as_secs(),
+                        "wakes": info.wakes.map(|time| wording::millis(time) / 1000),
                         "root": root,
                         "title": title,
                     });
                     fields.to_string()
                 }
                 OutputFormat::Text => format!(
-                    "{:<width$}  {status:<10}  {:>8}  {}  {title}",
+                    "{:<width$}  {status:<10}  {:>8}  {:<wakeup_width$}{}  {title}",
                     key_of(info),
                     age(info.updated),
+                    wakeup_of(info),
                     one_line(&root.to_string_lossy())
                 ),
             };
@@ -127,6 +139,26 @@ impl Sessions<'_> {
         }
         if snapshot.status() != SessionStatus::Idle {
             self.console.err(format!("[The last run is {}.]\n", status_of(&snapshot))).await;
+        }
+
+        // Each line of JSON on stdout is a message, so these notes go to stderr.
+        let schedules = snapshot.schedules().into_iter().map(|schedule| {
+            format!("The schedule {} is {}", schedule.id, wording::schedule(&schedule))
+        });
+        for note in waits_of(&snapshot).into_iter().chain(schedules) {
+            self.console.err(format!("[{}]\n", one_line(&note))).await;
+        }
+        Ok(())
+    }
+
+    async fn schedule(&self, args: ScheduleArgs) -> Result<(), CliError> {
+        let schedule = wakeups::schedule(&self.runtime, args).await?;
+        match self.format {
+            OutputFormat::Json => self.console.out(json!(schedule).to_string() + "\n").await,
+            OutputFormat::Text => {
+                self.console.out(one_line(&schedule.id) + "\n").await;
+                self.console.err(format!("It is {}\n", wording::schedule(&schedule))).await;
+            }
         }
         Ok(())
     }
@@ -241,6 +273,30 @@ fn status_of(snapshot: &Snapshot) -> &'static str {
         // In a snapshot, a run that goes on in another process looks like one that was interrupted.
         _ => "unfinished",
     }
+}
+
+/// Returns the column for a session's next wake-up, with the gap after it.
+fn wakeup_of(info: &SessionInfo) -> String {
+    let column = |time| format!("wakes {}  ", wording::time_until(wording::millis(time)));
+    info.wakes.map(column).unwrap_or_default()
+}
+
+/// Describes each call that waits for a person or for another session.
+fn waits_of(snapshot: &Snapshot) -> Vec<String> {
+    let waits = flatten(snapshot.open_calls()).into_iter().filter_map(|open| match open.stage {
+        CallStage::Waiting => Some(format!("A call of {} waits for approval.", open.call.tool)),
+        CallStage::Message => Some(format!("A message to {} waits for its answer.", open.to?)),
+        CallStage::Question if open.choices.is_empty() => {
+            Some(format!("A question waits for its answer: {}", open.question?))
+        }
+        CallStage::Question => Some(format!(
+            "A question waits for its answer: {} ({})",
+            open.question?,
+            open.choices.join(" / ")
+        )),
+        _ => None,
+    });
+    waits.collect()
 }
 
 /// Returns the start of the session's first message.

@@ -32,9 +32,13 @@ pub enum Purpose {
 pub struct OpenSession {
     team: Team,
     pub session: Session,
+    /// The session's runtime, whose wake-ups are paused until an interface is ready to show them.
+    pub runtime: Runtime,
+    /// The session's name or id, if it is stored.
+    pub key: Option<String>,
     pub when_unattended: WhenUnattended,
-    /// The session's runtime, if this process has created the session in a store.
-    created_in: Option<Runtime>,
+    /// Whether this process has created the session in a store.
+    is_new: bool,
 }
 
 impl OpenSession {
@@ -63,16 +67,24 @@ impl OpenSession {
         }
         let team = setup::start_team(args, &mut saved).await?;
 
-        // An approval is left pending only in a session that the user knows how to come back to.
+        // A request is left pending only in a session that the user knows how to come back to.
         let name = which.session.clone().or(info.name.clone());
         let when_unattended =
             if name.is_some() { WhenUnattended::Wait } else { WhenUnattended::Deny };
         let builder = setup::with_protection(team.builder()?, args, which.store.as_deref());
         let agent = setup::build_and_warn(setup::with_approval(builder, args, when_unattended))?;
-        let Some(runtime) = runtime else {
-            let session = agent.spawn();
-            return Ok(Self { team, session, when_unattended, created_in: None });
-        };
+        let is_stored = runtime.is_some();
+        let runtime = runtime.unwrap_or_default();
+        runtime.pause_wakeups();
+        if !is_stored {
+            if setup::session_tools(team.lead())?.contains(&"memory_tool") {
+                print_error(
+                    "the notes of memory_tool will be lost, because the session is not stored; pass --session NAME",
+                );
+            }
+            let session = runtime.spawn(&agent);
+            return Ok(Self { team, session, runtime, key: None, when_unattended, is_new: false });
+        }
 
         saved.write(&mut info.metadata)?;
         let key = name.unwrap_or_else(|| info.id.to_string());
@@ -92,7 +104,7 @@ impl OpenSession {
         if !is_new {
             runtime.save(info).await.map_err(session_error(&key))?;
         }
-        Ok(Self { team, session, when_unattended, created_in: is_new.then_some(runtime) })
+        Ok(Self { team, session, runtime, key: Some(key), when_unattended, is_new })
     }
 
     /// Closes the session and its team. A new session in which nothing was said is deleted.
@@ -100,8 +112,8 @@ impl OpenSession {
         let is_empty = self.session.subscribe().cursor() == 0;
         self.session.close().await;
         self.team.close().await;
-        if is_empty && let Some(runtime) = self.created_in {
-            let _ = runtime.delete(self.session.id()).await;
+        if is_empty && self.is_new {
+            let _ = self.runtime.delete(self.session.id()).await;
         }
     }
 }

@@ -81,6 +81,16 @@ impl SavedSettings {
         Ok(saved.unwrap_or_default())
     }
 
+    /// Like [`read`](Self::read), but fails for another program's session, whose agent is unknown.
+    pub fn require(metadata: &Value) -> Result<Self, CliError> {
+        if metadata.get(METADATA_KEY).is_none() {
+            return Err(CliError::usage(
+                "it was made by a service or another program; reach it through that program",
+            ));
+        }
+        Self::read(metadata)
+    }
+
     pub fn write(&self, metadata: &mut Value) -> Result<(), CliError> {
         // Only a path that is not UTF-8 can fail to serialise.
         let saved = serde_json::to_value(self).map_err(|error| {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use haltable::{__private::SQLITE_SIDECAR_SUFFIXES, Agent, AgentBuilder};
 use haltable_agents::{
-    __private::{McpConfigFiles, files::state_folder},
+    __private::{AgentSpec, McpConfigFiles, SESSION_TOOLS, files::state_folder, offered_tools},
     team::Team,
 };
 
@@ -88,6 +88,27 @@ pub fn refuse_model_budgets(args: &AgentArgs) -> Result<(), CliError> {
         ));
     }
     Ok(())
+}
+
+/// Lists the tools of an agent and its descendants that act on their session.
+pub fn session_tools(agent: &AgentSpec) -> Result<Vec<&'static str>, CliError> {
+    let mut tools = offered_tools(&agent.settings.tools)?;
+    tools.retain(|tool| SESSION_TOOLS.contains(tool));
+    for child in &agent.children {
+        tools.extend(session_tools(child)?);
+    }
+    Ok(tools)
+}
+
+/// Fails if one of these tools acts on its session, for a command that keeps no session.
+pub fn refuse_session_tools(tools: &[&str], command: &str) -> Result<(), CliError> {
+    match tools.iter().find(|tool| SESSION_TOOLS.contains(tool)) {
+        Some(tool) => Err(CliError::usage(format!(
+            "{tool} needs a session, and `haltable {command}` keeps none; use the tool with \
+             `haltable run`, `chat` or `serve`"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Builds an agent, and prints its warning if it has one.

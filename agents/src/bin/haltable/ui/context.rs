@@ -1,28 +1,40 @@
 //! What the terminal and the JSON interface have in common.
 
-use std::collections::HashSet;
+use std::{
+    cell::Cell,
+    collections::{HashMap, HashSet},
+    future::pending,
+};
 
-use haltable::{CallId, Command, Decision, Event, EventKind, RunStatus, Session, model::ToolCall};
+use haltable::{
+    CallId, Command, Decision, Event, EventKind, RunStatus, Runtime, Session, model::ToolCall,
+};
+use tokio::sync::watch;
 
 use crate::{
     exit::Exit,
     stdio::{console::Console, signals::Signals},
+    ui::closing::Leftovers,
 };
 
-const NOBODY_TO_ASK: &str = "It needs approval, and there is nobody to ask.";
+pub const MESSAGE_TOOL: &str = "message_tool";
+const NOBODY_TO_APPROVE: &str = "It needs approval, and there is nobody to ask.";
+const NOBODY_TO_ANSWER: &str =
+    "There is nobody to ask. Go on without the answer, or say what you need.";
 
 /// How much of a session an interface serves.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     /// Any number of runs, until stdin ends.
     Chat,
-    /// The run that has been started, and any that an earlier process queued behind it.
+    /// The run that has been started, and any that an earlier process queued behind it. For
+    /// `resume`, also the runs that are overdue.
     Run,
     /// The run of `haltable call`, of which only the requests for approval are shown.
     Call,
 }
 
-/// What happens to a call that needs approval when there is nobody to ask.
+/// What happens to a request for approval, or to a question, when there is nobody to ask.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WhenUnattended {
     Deny,
@@ -56,41 +68,38 @@ impl Ending {
 #[derive(Clone, Copy)]
 pub struct UiContext<'a> {
     pub session: &'a Session,
+    pub runtime: &'a Runtime,
     pub console: &'a Console,
     pub signals: &'a Signals,
     pub mode: Mode,
     pub when_unattended: WhenUnattended,
+    /// Why the sessions whose answers this one waits for cannot give them, whenever that is so.
+    pub obstacle: &'a watch::Receiver<Option<String>>,
+    /// Set when the interface closes the session.
+    pub leftovers: &'a Cell<Leftovers>,
 }
 
-impl UiContext<'_> {
-    /// Whether a request for approval may be left pending when this process exits.
-    pub fn can_leave_pending(self) -> bool {
-        self.when_unattended == WhenUnattended::Wait
+/// Waits for the next [obstacle](UiContext::obstacle). This function is cancel safe.
+pub async fn next_obstacle(obstacle: &mut watch::Receiver<Option<String>>) -> String {
+    while obstacle.changed().await.is_ok() {
+        if let Some(text) = obstacle.borrow_and_update().clone() {
+            return text;
+        }
     }
-
-    /// Closes the session once its runs are over.
-    pub async fn close_when_idle(self) {
-        self.session.idle().await;
-        self.session.close().await;
-    }
-
-    /// Closes the session once its runs are over, or one of them waits for approval.
-    pub async fn close_when_settled(self) {
-        let _ = self.session.settled().await;
-        self.session.close().await;
-    }
+    pending().await
 }
 
-/// Tracks the requests for approval that cannot be left pending when nobody is there, because the
-/// call that asks would not outlast this process.
+/// Tracks the requests for approval and the questions that cannot be left pending when nobody is
+/// there, because the call that asks would not outlast this process.
 #[derive(Default)]
-pub struct EphemeralApprovals {
+pub struct EphemeralRequests {
     /// The background calls, and the calls of their sub-agents.
     background: HashSet<CallId>,
-    pending: HashSet<CallId>,
+    /// The calls that ask, each with what the model is told if it is denied.
+    pending: HashMap<CallId, &'static str>,
 }
 
-impl EphemeralApprovals {
+impl EphemeralRequests {
     pub fn observe(&mut self, event: &Event, when_unattended: WhenUnattended) {
         let in_background = event.parent.is_some_and(|call| self.background.contains(&call));
         match &event.kind {
@@ -103,7 +112,12 @@ impl EphemeralApprovals {
                     || question.is_some()
                     || when_unattended == WhenUnattended::Deny =>
             {
-                self.pending.insert(call.id);
+                self.pending.insert(call.id, NOBODY_TO_APPROVE);
+            }
+            EventKind::QuestionAsked { call, .. }
+                if in_background || when_unattended == WhenUnattended::Deny =>
+            {
+                self.pending.insert(*call, NOBODY_TO_ANSWER);
             }
             EventKind::CallFinished { call, result, .. } => {
                 self.pending.remove(&call.id);
@@ -121,8 +135,8 @@ impl EphemeralApprovals {
     /// Denies the pending calls. The session refuses the answer for a call that has been answered
     /// or cancelled meanwhile, which does no harm.
     pub fn deny_all(&mut self, session: &Session) {
-        for call in self.pending.drain() {
-            drop(session.send(Command::answer(call, Decision::Deny(NOBODY_TO_ASK.into()))));
+        for (call, reason) in self.pending.drain() {
+            drop(session.send(Command::answer(call, Decision::Deny(reason.into()))));
         }
     }
 }

@@ -7,12 +7,13 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesOrdered};
-use haltable::{Command, Event, EventKind, Events, RunId, RunStatus};
+use haltable::{Command, Event, EventKind, Events, RunCause, RunId, RunStatus};
+use serde_json::json;
 use tokio::sync::mpsc;
 
 use crate::{
     stdio::{console::Console, escape::one_line},
-    ui::context::{Ending, EphemeralApprovals, Mode, UiContext},
+    ui::context::{Ending, EphemeralRequests, Mode, UiContext, next_obstacle},
 };
 
 /// The size of the longest command: the largest prompt, with room for its escapes.
@@ -34,22 +35,25 @@ enum CommandError {
     Session(#[from] haltable::Error),
 }
 
-/// Relays events and commands until the session is over. `run` is the only run, unless it is a chat.
+/// Relays events and commands until the session is over. `run` is the run that the command has
+/// started or resumed, if there is one.
 pub async fn serve(context: UiContext<'_>, events: Events, run: Option<RunId>) -> Ending {
     let own_run_started = &Cell::new(false);
     let relay = Relay {
         context,
         run,
         own_run_started,
-        ephemeral: EphemeralApprovals::default(),
+        ephemeral: EphemeralRequests::default(),
         replies: FuturesOrdered::new(),
-        stdin_is_open: true,
+        stdin_is_open: &Cell::new(true),
     };
     let cancel = async {
         // Closing alone keeps a run that waits for approval, which is right only for one that an
         // earlier process left.
         if run.is_some() || own_run_started.get() {
             context.session.cancel();
+            // Closing would overtake the cancel, unless the session has taken that first.
+            let _ = context.session.status().await;
         }
         context.session.close().await;
     };
@@ -63,16 +67,17 @@ pub async fn print(console: &Console, event: &Event) {
 
 struct Relay<'a> {
     context: UiContext<'a>,
-    /// The only run, unless this is a chat. No steer may outlast it.
+    /// The command's run, and later the one that has woken the session. No steer may outlast it. A
+    /// chat has none.
     run: Option<RunId>,
     /// Whether an event has come from a run of this process.
     own_run_started: &'a Cell<bool>,
     /// The calls that are denied if stdin ends.
-    ephemeral: EphemeralApprovals,
+    ephemeral: EphemeralRequests,
     /// The session's replies to commands. They are not awaited in turn, or a slow store would hold
     /// up a cancel behind them.
     replies: FuturesOrdered<BoxFuture<'static, Result<(), CommandError>>>,
-    stdin_is_open: bool,
+    stdin_is_open: &'a Cell<bool>,
 }
 
 impl Relay<'_> {
@@ -81,13 +86,15 @@ impl Relay<'_> {
         let context = self.context;
         let mut status = None;
         let mut commands = read_commands();
-        let mut close_when_idle = pin!(context.close_when_idle().fuse());
-        let mut close_when_settled = pin!(context.close_when_settled().fuse());
+        let mut close_when_idle = pin!(context.close_when_idle(self.stdin_is_open).fuse());
+        let mut close_when_blocked = pin!(context.close_when_blocked().fuse());
+        let mut obstacle = context.obstacle.clone();
+        self.repeat_deferred_requests().await;
 
         loop {
-            let takes_commands = self.stdin_is_open && self.replies.len() < MAX_UNANSWERED_COMMANDS;
-            let expects_prompts = context.mode == Mode::Chat && self.stdin_is_open;
-            let leaves_pending = !self.stdin_is_open && context.can_leave_pending();
+            let stdin_is_open = self.stdin_is_open.get();
+            let takes_commands = stdin_is_open && self.replies.len() < MAX_UNANSWERED_COMMANDS;
+            let expects_prompts = context.mode == Mode::Chat && stdin_is_open;
             // An event is taken only when it can be printed, so that commands are still read while
             // nobody reads stdout.
             let next_event = async {
@@ -97,11 +104,15 @@ impl Relay<'_> {
             tokio::select! {
                 command = commands.recv(), if takes_commands => match command {
                     Some(command) => self.send(command),
-                    None => self.stdin_is_open = false,
+                    None => self.stdin_is_open.set(false),
                 },
                 Some(reply) = self.replies.next() => self.report(reply).await,
                 () = &mut close_when_idle, if !expects_prompts => {}
-                () = &mut close_when_settled, if leaves_pending => {}
+                () = &mut close_when_blocked, if !stdin_is_open => {}
+                message = next_obstacle(&mut obstacle) => {
+                    let warning = json!({"type": "warning", "message": message});
+                    context.console.out(format!("{warning}\n")).await;
+                }
                 event = next_event => {
                     let Some(event) = event else { break };
                     // A later run that completes does not make up for an earlier one that did not.
@@ -112,7 +123,7 @@ impl Relay<'_> {
                     }
                 }
             }
-            if !self.stdin_is_open {
+            if !self.stdin_is_open.get() {
                 self.ephemeral.deny_all(context.session);
             }
         }
@@ -121,6 +132,27 @@ impl Relay<'_> {
             self.report(reply).await;
         }
         status
+    }
+
+    /// Prints the requests for approval that an earlier process has left in the background. No run
+    /// is resumed for them, so the session does not repeat their events.
+    async fn repeat_deferred_requests(&self) {
+        let approvals = self.context.session.approvals().await.unwrap_or_default();
+        for open in approvals.iter().filter(|open| open.background) {
+            let mut event = json!({
+                "type": "approval_requested",
+                "call": open.call.id,
+                "tool": open.call.tool,
+                "arguments": open.call.arguments,
+                "always": open.always,
+                "background": true,
+                "run": open.run,
+            });
+            if !open.roles.is_empty() {
+                event["roles"] = json!(open.roles);
+            }
+            self.context.console.out(format!("{event}\n")).await;
+        }
     }
 
     fn send(&mut self, command: Result<Command, CommandError>) {
@@ -135,10 +167,12 @@ impl Relay<'_> {
 
     /// Keeps a command from starting another run, unless this is a chat.
     fn confine_to_run(&self, command: Command) -> Result<Command, CommandError> {
-        let Some(run) = self.run else { return Ok(command) };
         match command {
+            command if self.context.mode == Mode::Chat => Ok(command),
             Command::Prompt { .. } | Command::Resume { .. } => Err(CommandError::SingleRun),
-            Command::Steer { text, run: None, .. } => Ok(Command::steer_run(run, text)),
+            Command::Steer { text, run: None, .. } => {
+                self.run.map(|run| Command::steer_run(run, text)).ok_or(CommandError::SingleRun)
+            }
             command => Ok(command),
         }
     }
@@ -156,6 +190,12 @@ impl Relay<'_> {
             || self.run.is_none_or(|run| event.run == Some(run));
         if is_own {
             self.own_run_started.set(true);
+        }
+        if let EventKind::RunStarted { cause: Some(cause), .. } = event.kind
+            && cause != RunCause::Prompt
+            && self.context.mode != Mode::Chat
+        {
+            self.run = event.run;
         }
         self.ephemeral.observe(event, self.context.when_unattended);
 

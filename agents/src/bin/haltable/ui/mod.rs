@@ -1,5 +1,7 @@
 //! The two user interfaces of a session: a terminal for people, and JSON lines for programs.
 
+pub mod closing;
 pub mod context;
 pub mod json;
 pub mod terminal;
+pub mod wording;

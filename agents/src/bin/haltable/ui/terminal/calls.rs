@@ -6,7 +6,7 @@ use std::time::Instant;
 use haltable::{CallId, CallResult, CallStatus, model::ToolCall};
 
 use super::format;
-use crate::ui::context::asks_for_background;
+use crate::ui::context::{MESSAGE_TOOL, asks_for_background};
 
 /// How much of the end of a call's output is kept for its status line.
 const TAIL_BYTES: usize = 400;
@@ -80,10 +80,22 @@ impl CallTree {
             summary: format::summary(call),
             started: None,
             in_background: false,
-            output_tail: String::new(),
+            output_tail: match call.arguments["to"].as_str() {
+                Some(to) if &*call.tool == MESSAGE_TOOL && call.arguments["wait"] == true => {
+                    format!("Waiting for {}", format::detail(to))
+                }
+                _ => String::new(),
+            },
         };
         self.calls.insert(index, open);
         index
+    }
+
+    /// Takes away the status line of a call that only waits for the user.
+    pub fn stop_clock(&mut self, id: CallId) {
+        if let Some(index) = self.index_of(id) {
+            self.calls[index].started = None;
+        }
     }
 
     /// Records a call's output, or the text of the sub-agent that it runs.

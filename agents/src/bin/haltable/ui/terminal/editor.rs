@@ -15,6 +15,7 @@ use rustyline::{
     Behavior, Cmd, ConditionalEventHandler, Config, DefaultEditor, Event, EventContext,
     EventHandler, KeyEvent, Modifiers, RepeatCount, error::ReadlineError,
 };
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::{
     exit::CliError,
@@ -29,6 +30,8 @@ const HISTORY_LINES: usize = 1000;
 pub struct Editor {
     editor: Arc<Mutex<DefaultEditor>>,
     history: Option<PathBuf>,
+    /// The read that is in progress, which cannot be interrupted.
+    reading: Option<JoinHandle<Result<EditorInput, CliError>>>,
 }
 
 pub enum EditorInput {
@@ -64,15 +67,18 @@ impl Editor {
         if let Some(file) = &history {
             let _ = editor.load_history(file);
         }
-        Ok(Self { editor: Arc::new(Mutex::new(editor)), history })
+        Ok(Self { editor: Arc::new(Mutex::new(editor)), history, reading: None })
     }
 
-    /// Reads a line, which starts out as `initial`.
+    /// Reads a line, which starts out as `initial`. If the future is dropped, the next call goes on
+    /// with the same line.
     pub async fn read(&mut self, initial: String) -> Result<EditorInput, CliError> {
         let editor = self.editor.clone();
         let history = self.history.clone();
         let read = move || read_line(&mut editor.lock(), &initial, history.as_deref());
-        tokio::task::spawn_blocking(read).await.map_err(input_error)?
+        let input = self.reading.get_or_insert_with(|| spawn_blocking(read)).await;
+        self.reading = None;
+        input.map_err(input_error)?
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use haltable::{CallResult, CallStatus, Limit, Outcome, RunStatus, Usage, model::ToolCall};
+use haltable::{
+    CallResult, CallStatus, Limit, Outcome, RunCause, RunStatus, Usage, model::ToolCall,
+};
 use serde_json::Value;
 
 use super::screen::{Line, Style, truncate};
@@ -32,6 +34,22 @@ pub fn excerpt(text: &str, width: usize) -> String {
     // lets `truncate` see that there is more.
     let start = &text[..text.ceil_char_boundary(4 * width + 4)];
     truncate(&one_line(start), width)
+}
+
+/// Returns as much of a text as a remark about it shows.
+pub fn detail(text: &str) -> String {
+    excerpt(text, DETAIL_COLUMNS)
+}
+
+/// Says why a run has started, unless the screen shows that already or the next event says more.
+pub fn cause(cause: RunCause) -> Option<Line> {
+    let source = match cause {
+        RunCause::Event => "an outside event",
+        RunCause::Message => "a message from another session",
+        RunCause::Background => "the end of a background call",
+        _ => return None,
+    };
+    Some((Style::Bold, format!("◷ Woken by {source}.")))
 }
 
 pub fn duration(time: Duration) -> String {
@@ -136,7 +154,7 @@ pub fn call_result(title: &str, result: &CallResult) -> Vec<Line> {
 
     let mut lines = vec![(style, heading)];
     if matches!(result.status, CallStatus::Error | CallStatus::Denied | CallStatus::Unknown) {
-        lines.push((Style::Dim, format!("  {}", excerpt(&result.output, DETAIL_COLUMNS))));
+        lines.push((Style::Dim, format!("  {}", detail(&result.output))));
     }
     lines
 }
@@ -155,8 +173,8 @@ pub fn outcome(outcome: &Outcome) -> Vec<Line> {
     match outcome.status {
         RunStatus::Cancelled => lines.push((Style::Yellow, "Cancelled.".into())),
         RunStatus::Waiting => {
-            let text = "The run waits for approval. `haltable resume` asks again.";
-            lines.push((Style::Yellow, text.into()));
+            let text = format!("{} `haltable resume` asks again.", outcome.text);
+            lines.push((Style::Yellow, text));
         }
         RunStatus::Halted => lines.push(halt(&outcome.text)),
         RunStatus::Limit if outcome.limit == Some(Limit::OutputTokens) => {
@@ -166,6 +184,13 @@ pub fn outcome(outcome: &Outcome) -> Vec<Line> {
         _ => {}
     }
 
+    for schedule in &outcome.withdrawn {
+        lines.push((Style::Yellow, format!("◷ Withdrawn: {}", detail(&schedule.text))));
+    }
+    for name in &outcome.not_recalled {
+        let text = format!("The message to {} could not be called back.", detail(name));
+        lines.push((Style::Yellow, text));
+    }
     if outcome.usage.total_tokens() > 0 {
         lines.push((Style::Dim, usage(&outcome.usage)));
     }

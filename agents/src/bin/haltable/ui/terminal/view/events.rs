@@ -1,0 +1,218 @@
+//! Shows a session's events.
+
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
+
+use haltable::{CallStage, CallStatus, Event, EventKind, Limit, Outcome, RunStatus, tool::Chunk};
+
+use super::{View, requests::Approval};
+use crate::{
+    stdio::{escape::one_line, tty::is_attended},
+    ui::{
+        closing::all_open_calls,
+        context::Mode,
+        terminal::{format, screen::Style, text::TextBuffer},
+    },
+};
+
+const MAX_REMEMBERED_WARNINGS: usize = 64;
+
+impl View {
+    pub async fn show(&mut self, event: &Event) {
+        if self.mode == Mode::Call && !is_attended() {
+            return;
+        }
+        match (&event.kind, event.parent) {
+            // Output is only recorded, and the next tick draws it, however fast it comes.
+            (EventKind::TextDelta { text, .. }, Some(call)) => self.calls.push_output(call, text),
+            (EventKind::CallOutput { call, chunk, .. }, _) => match chunk {
+                Chunk::Stdout(text) | Chunk::Stderr(text) => self.calls.push_output(*call, text),
+                Chunk::Progress(progress) => {
+                    self.calls.push_output(*call, &format!("\n{}\n", progress.message));
+                }
+                _ => {}
+            },
+            (EventKind::Warning { message, .. }, _) => self.show_warning(event, message).await,
+            (EventKind::Error { message, .. }, _) => self.notice(message).await,
+            (
+                EventKind::ApprovalRequested { .. }
+                | EventKind::QuestionAsked { .. }
+                | EventKind::CallStarted { .. }
+                | EventKind::CallFinished { .. }
+                | EventKind::BackgroundFinished { .. },
+                _,
+            ) => self.show_call_event(event).await,
+            (
+                EventKind::Scheduled(_)
+                | EventKind::ScheduleFired { .. }
+                | EventKind::Unscheduled { .. },
+                _,
+            ) => self.show_schedule_event(&event.kind).await,
+            (_, Some(_)) => {}
+            (_, None) => self.show_run_event(event).await,
+        }
+    }
+
+    async fn show_warning(&mut self, event: &Event, message: &str) {
+        if self.mode == Mode::Call {
+            return;
+        }
+        // A warning that the journal keeps is news each time. Others may come with every request.
+        let is_journalled = event.time.is_some();
+        if !is_journalled {
+            if self.recent_warnings.iter().any(|shown| shown == message) {
+                return;
+            }
+            self.recent_warnings.truncate(MAX_REMEMBERED_WARNINGS - 1);
+            self.recent_warnings.insert(0, message.into());
+        }
+        self.notice(message).await;
+    }
+
+    async fn show_run_event(&mut self, event: &Event) {
+        match &event.kind {
+            EventKind::RunStarted { resumed, cause, .. } => {
+                self.run.id = event.run;
+                self.run.waiting_since = Some(Instant::now());
+                if *resumed {
+                    self.load_waiting_calls().await;
+                }
+                if let Some(line) = cause.and_then(format::cause) {
+                    self.screen.print(&[line]).await;
+                }
+            }
+            EventKind::TextDelta { text, .. } => {
+                self.run.waiting_since = None;
+                self.run.text.push(text);
+            }
+            EventKind::ReasoningDelta { text, .. }
+                if self.screen.redraws && self.input.is_empty() =>
+            {
+                self.run.waiting_since = None;
+                self.screen.stream(Style::Dim, text).await;
+                return;
+            }
+            EventKind::AttemptDiscarded { reason, wait_ms, .. } => {
+                self.run.text = TextBuffer::default();
+                self.run.waiting_since = Some(Instant::now());
+                // Retries are shown only on a terminal. A log gets just the last error, if any.
+                if self.screen.redraws || self.screen.streams {
+                    let wait = Duration::from_millis(*wait_ms);
+                    self.notice(&format::discarded_attempt(reason, wait)).await;
+                }
+            }
+            EventKind::Compacted { summarised, .. } => {
+                self.screen.print(&[format::compaction(*summarised)]).await;
+            }
+            EventKind::Lagged { .. } if self.calls.all().is_empty() && self.screen.streams => {
+                self.run.text.flush_as_remark(&mut self.screen).await;
+                self.notice("[The terminal fell behind, so some text is missing here.]").await;
+            }
+            EventKind::RunFinished(outcome) => {
+                self.finish_run(outcome).await;
+                return;
+            }
+            _ => return,
+        }
+        self.draw().await;
+    }
+
+    /// Adds the calls that a resumed run still waits for, since they do not start again.
+    async fn load_waiting_calls(&mut self) {
+        for open in all_open_calls(&self.session).await {
+            if matches!(open.stage, CallStage::Question | CallStage::Message) {
+                self.calls.get_or_insert(&open.call, None).started = Some(Instant::now());
+            }
+        }
+    }
+
+    async fn show_call_event(&mut self, event: &Event) {
+        let parent = event.parent;
+        // Only the lead's own calls end its text. Background work may report in mid-answer.
+        if parent.is_none() && !matches!(event.kind, EventKind::BackgroundFinished { .. }) {
+            self.run.text.flush_as_remark(&mut self.screen).await;
+            self.run.waiting_since = Some(Instant::now());
+        }
+
+        let mut lines = Vec::new();
+        match &event.kind {
+            EventKind::ApprovalRequested { call, question, always, background: true, .. } => {
+                self.defer(Approval::new(call, question, always)).await;
+            }
+            EventKind::ApprovalRequested { call, question, always, .. } => {
+                let title = self.calls.get_or_insert(call, parent).title();
+                self.queue_approval(Approval::new(call, question, always));
+                if !is_attended() {
+                    lines.push((Style::Yellow, format!("? {title} needs approval")));
+                }
+            }
+            EventKind::QuestionAsked { call, question, .. } => {
+                self.calls.stop_clock(*call);
+                self.queue_question(*call, question.clone());
+                if !is_attended() {
+                    lines.push((Style::Yellow, format!("? {}", one_line(&question.text))));
+                }
+            }
+            EventKind::CallStarted { call, .. } => {
+                let was_deferred = self.requests.take_deferred(call.id).is_some();
+                let call = self.calls.get_or_insert(call, parent);
+                call.in_background |= was_deferred;
+                call.started = Some(Instant::now());
+                if !self.screen.redraws {
+                    lines.push((Style::Plain, format!("→ {}", call.title())));
+                }
+            }
+            // A deferred call gets a handle without having started. Its request follows.
+            EventKind::CallFinished { call, result, .. }
+                if result.data["handle"].is_u64() && self.calls.get(call.id).is_none() => {}
+            EventKind::CallFinished { call, result, .. } => {
+                if self.calls.moves_to_background(call, result) {
+                    let summary = format::summary(call);
+                    lines.push((Style::Dim, format!("& {summary} runs in the background")));
+                } else {
+                    let title = self.calls.get_or_insert(call, parent).title();
+                    self.calls.remove(call.id);
+                    self.dismiss_request(call.id);
+                    lines = format::call_result(&title, result);
+                }
+            }
+            EventKind::BackgroundFinished { call, result, .. } => {
+                let deferred =
+                    self.requests.take_deferred(*call).map(|call| format::summary(&call));
+                let title = self.calls.remove(*call).map(|call| call.title()).or(deferred);
+                self.dismiss_request(*call);
+                lines =
+                    format::call_result(title.as_deref().unwrap_or("A background call"), result);
+                // Between runs, no outcome follows that would show the halt's message.
+                if result.status == CallStatus::Halted && self.run.id.is_none() {
+                    lines.push(format::halt(&result.output));
+                }
+            }
+            _ => return,
+        }
+
+        if !lines.is_empty() {
+            self.screen.print(&lines).await;
+        }
+        self.draw().await;
+    }
+
+    async fn finish_run(&mut self, outcome: &Outcome) {
+        let mut text = mem::take(&mut self.run).text;
+        self.calls.end_run();
+        self.dismiss_stale_requests();
+
+        let shows_outcome = self.mode != Mode::Call;
+        let has_answer =
+            outcome.status == RunStatus::Completed || outcome.limit == Some(Limit::OutputTokens);
+        if shows_outcome && has_answer {
+            text.finish_with_answer(&mut self.screen, &outcome.text).await;
+        }
+        text.flush_as_remark(&mut self.screen).await;
+
+        let lines = if shows_outcome { format::outcome(outcome) } else { Vec::new() };
+        self.screen.print(&lines).await;
+    }
+}

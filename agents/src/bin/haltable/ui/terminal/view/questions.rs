@@ -1,0 +1,87 @@
+//! Shows an agent's question, and turns a typed line into its answer.
+
+use haltable::{Command, Question};
+use serde_json::Value;
+
+use super::View;
+use crate::{
+    stdio::escape::one_line,
+    ui::terminal::screen::{Line, Style},
+};
+
+pub(super) const PROMPT: &str = "Answer: ";
+
+impl View {
+    /// Takes a line as the answer to the question that is on the screen. An empty line is none.
+    pub(super) async fn answer_question(&mut self, line: &str) -> Option<Command> {
+        let (call, question) = self.requests.shown_question().filter(|_| !line.is_empty())?;
+        let answer = parse_answer(question, line);
+        let shown = answer.as_str().map_or_else(|| answer.to_string(), String::from);
+        self.screen.print(&[(Style::Bold, format!("> {shown}"))]).await;
+        Some(Command::result(call, Ok(answer)))
+    }
+
+    pub(super) async fn decline_question(&mut self) -> Option<Command> {
+        let (call, _) = self.requests.shown_question()?;
+        self.screen.end_line().await;
+        Some(Command::result(call, Err("The user has declined to answer.".into())))
+    }
+}
+
+/// Formats a question. As in a request for approval, each line from the model starts with `│`.
+pub(super) fn lines(question: &Question, breadcrumbs: &str) -> Vec<Line> {
+    let asker = if breadcrumbs.is_empty() {
+        "The agent"
+    } else {
+        breadcrumbs.trim_end_matches([' ', '›'])
+    };
+    let mut lines = vec![(Style::Bold, format!("? {asker} asks"))];
+    lines.extend(question.text.lines().map(|line| (Style::Bold, format!("│ {line}"))));
+
+    let is_numbered = numbers_choices(question);
+    for (index, choice) in question.choices.iter().enumerate() {
+        let mark = if is_numbered { format!("{}.", index + 1) } else { "-".into() };
+        lines.push((Style::Plain, format!("│   {mark} {}", one_line(choice))));
+    }
+    if let Some(schema) = &question.schema {
+        lines.push((Style::Dim, format!("│ The answer must match {schema}")));
+    }
+    lines
+}
+
+pub(super) fn hint(question: &Question) -> &'static str {
+    if numbers_choices(question) {
+        "Type a choice or its number. Ctrl-D declines, and Ctrl-C stops the run."
+    } else if question.schema.as_ref().is_some_and(|schema| schema["type"] != "string") {
+        "Type the answer as JSON. Ctrl-D declines, and Ctrl-C stops the run."
+    } else {
+        "Type the answer. Ctrl-D declines, and Ctrl-C stops the run."
+    }
+}
+
+/// Whether choices can be picked by number. If one is a number itself, that would be ambiguous.
+fn numbers_choices(question: &Question) -> bool {
+    let choices = &question.choices;
+    !choices.is_empty() && choices.iter().all(|choice| choice.trim().parse::<usize>().is_err())
+}
+
+/// Returns what a line most likely means. The session then checks that against the question.
+fn parse_answer(question: &Question, line: &str) -> Value {
+    if let Some(schema) = question.schema.as_ref().filter(|schema| schema["type"] != "string") {
+        return match &*line.to_lowercase() {
+            "y" | "yes" if schema["type"] == "boolean" => true.into(),
+            "n" | "no" if schema["type"] == "boolean" => false.into(),
+            _ => serde_json::from_str(line).unwrap_or_else(|_| line.into()),
+        };
+    }
+
+    let choices = &question.choices;
+    let number = line.parse::<usize>().ok().filter(|_| numbers_choices(question));
+    let choice = number
+        .and_then(|number| choices.get(number.checked_sub(1)?))
+        .or_else(|| choices.iter().find(|choice| *choice == line))
+        .or_else(|| {
+            choices.iter().find(|choice| one_line(choice).to_lowercase() == line.to_lowercase())
+        });
+    choice.map_or(line, String::as_str).into()
+}

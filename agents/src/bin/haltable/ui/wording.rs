@@ -1,0 +1,49 @@
+//! Describes times and schedules in the same words for all commands.
+
+use std::time::SystemTime;
+
+use haltable::{__private::format_time, Schedule};
+
+use crate::stdio::escape::one_line;
+
+const TEXT_CHARS: usize = 200;
+
+/// Converts to milliseconds since the Unix epoch, in which schedules give their times.
+pub fn millis(time: SystemTime) -> u64 {
+    let time = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    time.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// Says how long it is until a time, as in `in 5m`, or `now` if the time has come.
+pub fn time_until(due: u64) -> String {
+    let seconds = due.saturating_sub(millis(SystemTime::now())).div_ceil(1000);
+    let rounded = |unit: u64| (seconds + unit / 2) / unit;
+    match seconds {
+        0 => "now".into(),
+        1..120 => format!("in {seconds}s"),
+        120..7200 => format!("in {}m", rounded(60)),
+        7200..172_800 => format!("in {}h", rounded(3600)),
+        _ => format!("in {}d", rounded(86_400)),
+    }
+}
+
+/// Describes a schedule on one line, without its id.
+pub fn schedule(schedule: &Schedule) -> String {
+    let due = schedule.due;
+    let mut line = format!("due {} ({})", time_until(due), format_time(due - due % 1000));
+    if let Some(cron) = &schedule.cron {
+        line += &format!(", repeats by `{cron}` in {}", schedule.zone.as_deref().unwrap_or("UTC"));
+    }
+    if schedule.unless_prompted {
+        line += ", unless you write first";
+    }
+
+    let text: String = schedule.text.chars().take(TEXT_CHARS).collect();
+    let more = if text.len() < schedule.text.len() { "…" } else { "" };
+    one_line(&format!("{line}: {text}{more}"))
+}
+
+/// Counts things, as in `1 schedule` or `2 schedules`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
