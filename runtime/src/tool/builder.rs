@@ -41,7 +41,7 @@ pub struct ToolBuilder<A> {
     nested_tools: Vec<DynTool>,
     on_session_end: Option<SessionEndFn>,
     version: Option<String>,
-    parameters: Value,
+    pub(super) parameters: Value,
     output_schema: Option<Value>,
     timeout: Option<Duration>,
     concurrency: Option<usize>,
@@ -55,42 +55,6 @@ pub struct ToolBuilder<A> {
     path_arguments: PathArguments,
     resolve_paths: Option<ResolveFn>,
     declared_at: &'static Location<'static>,
-}
-
-/// The type of a parameter that is declared at run time.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ParamType {
-    /// Text.
-    String,
-    /// A whole number.
-    Integer,
-    /// Any number.
-    Number,
-    /// True or false.
-    Boolean,
-    /// A list with items of this type.
-    Array(Box<ParamType>),
-    /// An object with any keys.
-    Object,
-}
-
-impl ParamType {
-    /// Returns the type of a list with items of this type.
-    pub fn array(items: Self) -> Self {
-        Self::Array(Box::new(items))
-    }
-
-    fn schema(&self) -> Value {
-        match self {
-            Self::String => json!({"type": "string"}),
-            Self::Integer => json!({"type": "integer"}),
-            Self::Number => json!({"type": "number"}),
-            Self::Boolean => json!({"type": "boolean"}),
-            Self::Array(items) => json!({"type": "array", "items": items.schema()}),
-            Self::Object => json!({"type": "object"}),
-        }
-    }
 }
 
 impl DynTool {
@@ -149,34 +113,6 @@ impl DynTool {
         let handler =
             async |_: Arguments| Err::<(), _>("only a session's client can run it".into());
         ToolBuilder { is_client_tool: true, ..Self::declare(name, handler) }
-    }
-}
-
-// A schema that was set by hand may have any shape. These methods skip a wrong one, which `build`
-// then reports.
-impl ToolBuilder<Arguments> {
-    /// Adds a parameter that each call must have.
-    pub fn param(self, name: &str, kind: ParamType, description: &str) -> Self {
-        let mut builder = self.optional_param(name, kind, description);
-        if let Value::Object(root) = &mut builder.parameters
-            && let Value::Array(required) = root.entry("required").or_insert_with(|| json!([]))
-        {
-            required.retain(|known| known != name);
-            required.push(name.into());
-        }
-        builder
-    }
-
-    /// Adds a parameter that a call may leave out.
-    pub fn optional_param(mut self, name: &str, kind: ParamType, description: &str) -> Self {
-        let mut schema = kind.schema();
-        schema["description"] = description.into();
-        if let Value::Object(root) = &mut self.parameters
-            && let Value::Object(properties) = root.entry("properties").or_insert_with(|| json!({}))
-        {
-            properties.insert(name.into(), schema);
-        }
-        self
     }
 }
 
@@ -528,38 +464,4 @@ impl<A> fmt::Debug for ToolBuilder<A> {
 pub(crate) fn is_legal_name(name: &str) -> bool {
     (1..=64).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-}
-
-/// Anything that can be given to an agent as a tool: a [`Handler`], a [`ToolBuilder`] or a
-/// [`DynTool`].
-///
-/// You can implement it, without naming `Shape`, for a type that holds a tool's settings.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a tool",
-    note = "write `async fn(args: A) -> Result<T, ToolError>`, with `cx: ExecuteContext` after `args` if you want it",
-    note = "`A` must derive `Deserialize` and `JsonSchema`, `T` must be `Serialize`, and the future must be `Send`",
-    note = "for a `Tool` or a `SessionTool`, pass a function that makes one, such as `MyTool::default`"
-)]
-pub trait IntoTool<Shape = ()> {
-    /// Builds the tool.
-    #[track_caller]
-    fn into_tool(self) -> Result<DynTool, BuildError>;
-}
-
-impl<H: Handler<Shape>, Shape> IntoTool<(Shape,)> for H {
-    fn into_tool(self) -> Result<DynTool, BuildError> {
-        DynTool::builder(self).build()
-    }
-}
-
-impl<A: Args> IntoTool for ToolBuilder<A> {
-    fn into_tool(self) -> Result<DynTool, BuildError> {
-        self.build()
-    }
-}
-
-impl IntoTool for DynTool {
-    fn into_tool(self) -> Result<DynTool, BuildError> {
-        Ok(self)
-    }
 }

@@ -27,8 +27,10 @@ mod definition;
 mod dyn_tool;
 mod execute;
 mod handler;
+mod into_tool;
 mod locale;
 mod output;
+mod parameters;
 pub(crate) mod registry;
 mod shared_call;
 mod signature;
@@ -37,12 +39,14 @@ mod tower;
 
 pub(crate) use actor::{DispatchedCall, Reporter};
 pub(crate) use builder::is_legal_name;
-pub use builder::{Arguments, IntoTool, ParamType, ToolBuilder};
+pub use builder::{Arguments, ToolBuilder};
 pub use definition::InvalidArguments;
 pub use dyn_tool::DynTool;
 pub(crate) use execute::{Invocation, StaleCheck, StartCheck};
 pub use handler::{Args, Handler, SessionTool, Tool};
+pub use into_tool::IntoTool;
 pub use output::{IntoOutput, Output, ToolError};
+pub use parameters::ParamType;
 pub use registry::{Registry, WeakRegistry};
 pub use standalone::{Execution, OutputStream};
 

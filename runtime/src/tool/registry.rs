@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use dashmap::{DashMap, Entry};
 
-use super::{builder::IntoTool, dyn_tool::DynTool};
+use super::{dyn_tool::DynTool, into_tool::IntoTool};
 use crate::error::BuildError;
 
 /// A set of tools by name, for hosts that choose an agent's tools at run time.
