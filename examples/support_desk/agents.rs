@@ -5,13 +5,16 @@ use std::time::Duration;
 use haltable::model::DynModel;
 use haltable::store::SessionInfo;
 use haltable::{Agent, AgentSource, BuildError, Rule};
+use haltable_tools::ask::AskTool;
 use haltable_tools::eval::EvalTool;
+use haltable_tools::message::MessageTool;
+use haltable_tools::schedule::ScheduleTool;
 
 use crate::allowance::Allowances;
 use crate::cards::HideCards;
 use crate::router::Router;
 use crate::shop::Shop;
-use crate::tools::{Account, look_up_order, refund_tool};
+use crate::tools::{Account, look_up_order, refund_tool, replace_order_tool};
 
 /// What the desk stores as a session's metadata.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -29,6 +32,9 @@ pub struct Agents {
 impl AgentSource for Agents {
     async fn agent(&self, session: SessionInfo) -> Result<Agent, BuildError> {
         let customer = session.user.ok_or(BuildError::new("the ticket has no customer"))?;
+        if session.name == Some(format!("{customer}/stock")) {
+            return self.build_stock_agent(&customer);
+        }
         let ticket: Ticket = serde_json::from_value(session.metadata)
             .map_err(|error| BuildError::new(format!("the metadata is not a ticket: {error}")))?;
         self.build(&customer, &ticket)
@@ -56,6 +62,21 @@ impl Agents {
             .rule(Rule::allow("eval_tool"))
             .tool_timeout(Duration::from_secs(30));
 
+        let agent = agent.tool(ScheduleTool::new());
+
+        let agent = agent.tool(AskTool::new()).tool(MessageTool::new());
+
+        let agent = agent
+            .tool(replace_order_tool())
+            .rule(Rule::ask("replace_order").role("manager").in_background());
+
         agent.build()
+    }
+
+    fn build_stock_agent(&self, customer: &str) -> Result<Agent, BuildError> {
+        Agent::builder(self.model.clone())
+            .instructions("You keep track of what a router shop has in stock.")
+            .quota(self.allowances.of(customer))
+            .build()
     }
 }

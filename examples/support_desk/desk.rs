@@ -3,9 +3,10 @@
 use haltable::model::{DynModel, Message, Model, Prices, Role};
 use haltable::store::{Filter, SessionInfo, Store, StoreError};
 use haltable::{
-    CallId, Command, Decision, Error, OpenCall, RunId, Runtime, Sender, Session, SessionId,
+    CallId, Clock, Command, Decision, Error, NewSchedule, OpenCall, RunId, Runtime, Sender,
+    Session, SessionId,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::agents::{Agents, Ticket};
 use crate::allowance::Allowances;
@@ -21,6 +22,15 @@ impl Desk {
         let model = DynModel::new(model).prices(Prices::per_million(3.0, 15.0));
         let agents = Agents { model, shop, allowances: Allowances::default() };
         Self { runtime: Runtime::with_store(store), agents }
+    }
+
+    pub fn with_clock(self, clock: Clock) -> Self {
+        Self { runtime: self.runtime.clock(clock), ..self }
+    }
+
+    /// Resumes the work that a crash has cut off, and from then on wakes each ticket when it is due.
+    pub fn start(&self) -> Result<(), Error> {
+        self.runtime.wake_sessions(self.agents.clone())
     }
 
     pub async fn open_ticket(&self, customer: &str, language: &str) -> Result<SessionId, Error> {
@@ -71,6 +81,38 @@ impl Desk {
         let session = self.session(ticket).await?;
         session.send_as(by, Command::answer(call, Decision::Approve)).await?;
         Ok(())
+    }
+
+    /// Passes the parcel service's webhook on to a ticket.
+    pub async fn parcel_delivered(
+        &self,
+        ticket: SessionId,
+        webhook_id: &str,
+        parcel: Value,
+    ) -> Result<(), Error> {
+        let sender = Sender::new("parcel service").idempotency_key(webhook_id);
+        let event = Command::event("parcel_delivered", parcel);
+        self.session(ticket).await?.send_as(sender, event).await?;
+        Ok(())
+    }
+
+    /// Answers the question that the ticket's agent has asked the customer.
+    pub async fn answer(&self, customer: &str, ticket: SessionId, text: &str) -> Result<(), Error> {
+        self.check_owner(customer, ticket).await?;
+        let session = self.session(ticket).await?;
+        let question = session.questions().await?.pop().ok_or(StoreError::NotFound)?;
+        let answer = Command::result(question.call.id, Ok(json!(text)));
+        session.send_as(Sender::new(customer), answer).await?;
+        Ok(())
+    }
+
+    /// Gives the customer's tickets a stock agent to ask, which counts the stock every Monday.
+    pub async fn add_stock_agent(&self, customer: &str) -> Result<SessionId, Error> {
+        let info = SessionInfo::new().name(format!("{customer}/stock")).user(customer);
+        let stock = self.runtime.open_or_create(self.agents.clone(), info).await?;
+        let count = NewSchedule::cron("0 9 * * MON", "Count the stock.").zone("Europe/Oslo");
+        stock.send(Command::schedule(count.id("weekly count"))).await?;
+        Ok(stock.id())
     }
 
     pub fn renew_allowance(&self, customer: &str) {

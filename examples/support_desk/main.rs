@@ -6,6 +6,7 @@ mod agents;
 mod allowance;
 mod cards;
 mod desk;
+mod month;
 mod router;
 mod shop;
 mod steps;
@@ -13,6 +14,11 @@ mod tools;
 
 #[tokio::main]
 async fn main() -> steps::Result {
+    // The month starts this program again for each of its days.
+    if let [store, ticket, day] = &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        return month::work_one_day(store, ticket.parse()?, day.parse()?).await;
+    }
+
     steps::call_a_tool().await?;
     steps::open_tickets().await?;
     steps::build_an_agent_for_each_ticket().await?;
@@ -21,5 +27,7 @@ async fn main() -> steps::Result {
     steps::hide_a_card_number().await?;
     steps::use_up_an_allowance().await?;
     steps::check_a_router().await?;
-    steps::cancel_a_ping().await
+    steps::cancel_a_ping().await?;
+    steps::follow_up().await?;
+    month::run().await
 }

@@ -54,6 +54,14 @@ impl Shop {
         order.refund_key = Some(key.to_owned());
         Ok(())
     }
+
+    /// Marks an order as replaced. Doing so again changes nothing.
+    pub fn replace(&self, customer: &str, number: u32) -> Result<Order, ToolError> {
+        let mut orders = self.orders.lock().unwrap();
+        let order = find(&mut orders, customer, number)?;
+        order.status = "replaced";
+        Ok(order.clone())
+    }
 }
 
 fn find<'a>(

@@ -1,9 +1,13 @@
 //! Tries each step of the tutorial and asserts what it shows. No step depends on another.
 
+use std::time::Duration;
+
 use haltable::model::{Reply, ScriptedModel, Turn};
 use haltable::store::MemoryStore;
 use haltable::tool::IntoTool;
-use haltable::{CallStatus, Decision, Error, ExecuteContext, Limit, Sender, Usage};
+use haltable::{
+    CallStatus, Clock, Decision, Error, EventKind, ExecuteContext, Limit, Sender, Usage,
+};
 use haltable_tools::eval::EvalTool;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -13,7 +17,7 @@ use crate::router::Router;
 use crate::shop::Shop;
 use crate::tools::{Account, look_up_order};
 
-pub type Result = std::result::Result<(), Box<dyn std::error::Error>>;
+pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn new_desk(model: &ScriptedModel) -> Desk {
     Desk::new(MemoryStore::default(), model.clone(), Shop::sample())
@@ -193,5 +197,38 @@ pub async fn cancel_a_ping() -> Result {
     assert!(result.output.contains("Reply from the exchange"));
 
     println!("The ping was {}.", result.status);
+    Ok(())
+}
+
+pub async fn follow_up() -> Result {
+    let reminder = json!({
+        "action": "create",
+        "text": "Ann has not replied. Follow up.",
+        "after": 3 * 24 * 3600,
+        "unless_prompted": true,
+    });
+    let model = ScriptedModel::new([
+        Turn::call("schedule_tool", reminder),
+        Turn::text("Please restart the router, and tell me what happens."),
+        Turn::text("Did the restart help?"),
+    ]);
+    let clock = Clock::new();
+    let desk = new_desk(&model).with_clock(clock.clone());
+    desk.start()?;
+    let ticket = desk.open_ticket("ann", "English").await?;
+    let session = desk.session(ticket).await?;
+    session.run("My router is slow.").await?;
+
+    let mut events = session.subscribe();
+    clock.advance(Duration::from_secs(3 * 24 * 3600));
+    while let Some(event) = events.next().await {
+        if let EventKind::RunFinished(outcome) = event.kind {
+            assert_eq!(outcome.text, "Did the restart help?");
+            break;
+        }
+    }
+
+    println!("Three days later: {}", desk.reply(ticket).await?.unwrap_or_default());
+    desk.runtime.shutdown().await;
     Ok(())
 }

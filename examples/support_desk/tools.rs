@@ -39,3 +39,22 @@ async fn refund(args: Refund, cx: ExecuteContext) -> Result<String, ToolError> {
 pub fn refund_tool() -> impl IntoTool {
     DynTool::builder(refund).nature(|_| Nature::changes().uninterruptible().repeatable())
 }
+
+/// Sends the customer a new router in place of a broken one.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+pub struct ReplaceOrder {
+    /// The number on the receipt.
+    order: u32,
+    /// The colour of the new router.
+    colour: String,
+}
+
+async fn replace_order(args: ReplaceOrder, cx: ExecuteContext) -> Result<String, ToolError> {
+    let account = cx.value::<Account>().ok_or("nobody is signed in")?;
+    let order = account.shop.replace(&account.customer, args.order)?;
+    Ok(format!("A {} {} has left the warehouse.", args.colour, order.item))
+}
+
+pub fn replace_order_tool() -> impl IntoTool {
+    DynTool::builder(replace_order).nature(|_| Nature::changes().repeatable())
+}

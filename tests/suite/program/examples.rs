@@ -28,7 +28,7 @@ fn each_example_prints_what_it_promises() {
         ),
         ("custom_driver", "The niceness is 19\n"),
         // It asserts each step itself, and this line is its last.
-        ("support_desk", "The ping was cancelled.\n"),
+        ("support_desk", "The desk was killed 31 times, and counted its stock on 5 Mondays.\n"),
     ] {
         let (code, stdout, _) = run_to_exit(example(name));
         assert_eq!(code, 0, "{name}");
