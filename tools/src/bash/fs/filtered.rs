@@ -54,7 +54,15 @@ impl FileSystem for FilteredFs {
     }
 
     async fn write_file(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        self.inner.write_file(path, &self.filter.write(bytes)?).await
+        let old = self.inner.stat(path).await;
+        self.inner.write_file(path, &self.filter.write(bytes)?).await?;
+        // bashkit resets the mode of a file that it overwrites.
+        match old {
+            Ok(old) if old.file_type.is_file() && !path.starts_with("/dev") => {
+                self.inner.chmod(path, old.mode).await
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn append_file(&self, path: &Path, bytes: &[u8]) -> Result<()> {
