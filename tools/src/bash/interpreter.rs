@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{runtime::Builder, time::Instant};
 
-use super::{lint::Functions, locale::Locale, monitor::Monitor, settings::Settings};
+use super::{locale::Locale, monitor::Monitor, settings::Settings};
 
 /// The exit code of a refused script, which is the one that bash gives for a misused builtin.
 const REFUSED_EXIT_CODE: i32 = 2;
@@ -93,8 +93,12 @@ impl ShellSession {
     async fn run(&mut self, script: &str, cx: &ExecuteContext) -> Result<ScriptOutcome, ToolError> {
         let timeout = interpreter_timeout(cx);
         let functions = self.state.as_ref().map(|state| state.functions.clone());
-        let monitor = Arc::new(Monitor::new(script, functions.unwrap_or_default()));
-        let locale = self.predict_locale(script);
+        let functions = functions.unwrap_or_default();
+        let variables = self.variables();
+        let predicted_locale = Locale::predict(script, variables.iter().copied(), &functions);
+        let monitor = Arc::new(Monitor::new(script, functions, &variables));
+        // `grep` is wrapped only in a call that may use the C locale.
+        let locale = if monitor.needs_wrapped_grep() { Locale::C } else { predicted_locale };
         let mut bash =
             self.settings.build_interpreter(self.files.clone(), timeout, &monitor, locale);
 
@@ -108,6 +112,10 @@ impl ShellSession {
 
         let before = self.state.take().unwrap_or_else(|| bash.shell_state());
         bash.restore_shell_state(&before);
+        // The monitor learns from this lookup whether the working folder's path has a link.
+        monitor.note_command("cd", &[]);
+        let _ = bash.fs().stat(&before.cwd).await;
+        monitor.note_command(":", &[]);
 
         // This capture only decodes the output and streams it. The host collects the text.
         let capture = Arc::new(Capture::new(cx));
@@ -146,13 +154,19 @@ impl ShellSession {
         Ok(outcome)
     }
 
-    fn predict_locale(&self, script: &str) -> Locale {
-        if let Some(state) = &self.state {
-            let variables = state.env.iter().chain(&state.variables);
-            return Locale::predict(script, variables, &state.functions);
+    /// Returns the session's variables. An array is listed once for each of its elements.
+    fn variables(&self) -> Vec<(&String, &String)> {
+        let Some(state) = &self.state else {
+            return self.settings.env.iter().map(|(name, value)| (name, value)).collect();
+        };
+        let mut variables: Vec<_> = state.env.iter().chain(&state.variables).collect();
+        for (name, array) in &state.arrays {
+            variables.extend(array.values().map(|value| (name, value)));
         }
-        let variables = self.settings.env.iter().map(|(name, value)| (name, value));
-        Locale::predict(script, variables, &Functions::new())
+        for (name, array) in &state.assoc_arrays {
+            variables.extend(array.values().map(|value| (name, value)));
+        }
+        variables
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::lint::Functions;
 
 /// The variables that choose the character set, from the strongest to the weakest.
-const LOCALE_VARIABLES: [&str; 3] = ["LC_ALL", "LC_CTYPE", "LANG"];
+pub(super) const LOCALE_VARIABLES: [&str; 3] = ["LC_ALL", "LC_CTYPE", "LANG"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Locale {
@@ -45,6 +45,6 @@ impl Locale {
     }
 }
 
-fn names_c_locale(value: &str) -> bool {
+pub(super) fn names_c_locale(value: &str) -> bool {
     matches!(value, "C" | "POSIX")
 }

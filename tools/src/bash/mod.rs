@@ -9,6 +9,7 @@
 
 mod args;
 mod builtins;
+mod doubts;
 mod error;
 mod escapes;
 mod fs;
@@ -17,6 +18,7 @@ mod fuzzing;
 mod interpreter;
 mod lint;
 mod locale;
+mod longest_match;
 mod monitor;
 mod patterns;
 mod settings;

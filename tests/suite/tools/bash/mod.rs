@@ -1,6 +1,7 @@
 //! `bash_tool`.
 
 mod compare;
+mod refusals;
 
 use std::{fs, os::unix::fs::symlink, time::Duration};
 
@@ -327,7 +328,7 @@ async fn a_refusal_stops_the_script_and_cannot_be_hidden() {
         ("x=$(cat old); echo \"$x\" > old", "iconv"),
         ("rm -i old &> /dev/null", "Its options are -r -f"),
         ("rm old; for i in {1..20000}; do :; done", "seq"),
-        ("x=$(seq 2500); x=${x#[0-9]}", "Use sed"),
+        ("x=$(seq 2500); y=${x%%[0-9]*}", "Use sed"),
     ] {
         let result = shell.run(commands).await;
         assert_eq!(

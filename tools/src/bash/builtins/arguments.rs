@@ -4,19 +4,26 @@ use jiff::{Timestamp, tz::TimeZone};
 use regex::{Captures, Regex};
 
 use super::{
+    Builtins,
     options::{self, Options},
+    printf,
     registry::{self, Implementation},
 };
 use crate::bash::{
+    doubts::Fact,
     error::Unsupported,
     escapes,
     fs::device::EndlessDevice,
     lint::Origin,
+    locale::Locale,
     monitor::Monitor,
     patterns::{LazyRegex, compile},
 };
 
 const NO_HARD_LINKS: &str = "this shell has no hard links. Use `ln -s` or cp.";
+
+/// Matches a format of `find -printf` with a time that depends on the zone, and `-ls`.
+static FIND_TIME: LazyRegex = LazyRegex::new(|| compile(r"%[-0-9.]*([act]|[ABCT][^@])|^-ls$"));
 
 /// Replacements for jq functions, each of which is put in front of a filter that mentions its name.
 ///
@@ -54,8 +61,9 @@ const JQ_DEFINITIONS: [(&str, &str); 3] = [
 pub(super) fn prepare(
     name: &str,
     args: &mut [String],
-    monitor: &Monitor,
+    builtins: &Builtins,
 ) -> Result<(), Unsupported> {
+    let monitor = &builtins.monitor;
     for arg in &*args {
         monitor.check_no_lost_bytes(name, arg.as_bytes());
     }
@@ -68,7 +76,7 @@ pub(super) fn prepare(
         .filter(|spec| !matches!(spec.implementation, Implementation::Native(_)))
         .and_then(|spec| spec.options);
     match option_spec {
-        Some(spec) => prepare_with_options(name, &Options::parse(spec, args)?, args, monitor),
+        Some(spec) => prepare_with_options(name, &Options::parse(spec, args)?, args, builtins),
         None => prepare_without_options(name, args, monitor),
     }
 }
@@ -80,18 +88,28 @@ fn prepare_without_options(
     monitor: &Monitor,
 ) -> Result<(), Unsupported> {
     match name {
-        "eval" => monitor.check_script(&args.join(" "), Origin::SameShell),
+        "eval" => monitor.check_script(name, &args.join(" "), Origin::SameShell),
         "trap" => {
             if let Some(script) = args.first() {
-                monitor.check_script(script, Origin::SameShell);
+                monitor.check_script(name, script, Origin::SameShell);
             }
         }
-        "." | "source" => check_script_argument(args, Origin::SameShell, monitor),
-        "bash" | "sh" => check_script_argument(args, Origin::NewShell, monitor),
-        "printf" => rewrite_printf_format(args),
+        "." | "source" => check_script_argument(name, args, Origin::SameShell, monitor),
+        "bash" | "sh" => check_script_argument(name, args, Origin::NewShell, monitor),
+        "printf" => printf::rewrite(args),
+        "find" if args.iter().any(|arg| FIND_TIME.is_match(arg)) => monitor.raise_doubt(
+            Fact::OtherTimeZone,
+            "find: in this shell, it can print times only if TZ is unset or `UTC`. Unset TZ, or \
+             print seconds with `%T@`.",
+        ),
         "expr" if args.len() > 3 && !(args.len() == 4 && args[0] == "substr") => {
             return Err(Unsupported::new(
                 "it takes one operator at a time in this shell. Use `$((...))`.",
+            ));
+        }
+        "expr" if has_hard_pattern(args) => {
+            return Err(Unsupported::new(
+                "it knows only plain text, `.` and a final `.*` in this shell. Use sed or `[[ =~ ]]`.",
             ));
         }
         "umask" if args.iter().any(|arg| is_other_umask(arg)) => {
@@ -111,7 +129,7 @@ fn prepare_with_options(
     name: &str,
     options: &Options,
     args: &mut [String],
-    monitor: &Monitor,
+    builtins: &Builtins,
 ) -> Result<(), Unsupported> {
     match name {
         "ln" if !options.has("s") => return Err(Unsupported::new(NO_HARD_LINKS)),
@@ -121,19 +139,18 @@ fn prepare_with_options(
             let reads_device =
                 options.operands.iter().any(|path| EndlessDevice::from_path(path).is_some());
             if has_length && reads_device {
-                monitor.expect_device_prefix();
+                builtins.monitor.expect_device_prefix();
             }
         }
-        "grep" | "egrep" | "fgrep" => check_grep(options)?,
+        "grep" | "egrep" | "fgrep" => check_grep(options, args, builtins)?,
         "sed" => {
             for index in options.script_indices() {
-                check_alternatives(&args[index])?;
                 args[index] = rewrite_sed_texts(&decode_byte_escapes(&args[index])?);
             }
         }
         "awk" | "gawk" if !options.has("f") => {
             if let Some(index) = options.first_operand {
-                prepare_awk_program(&mut args[index])?;
+                args[index] = decode_byte_escapes(&args[index])?;
             }
         }
         "jq" => {
@@ -146,18 +163,29 @@ fn prepare_with_options(
     Ok(())
 }
 
+/// Whether `expr` is given a pattern that is too much for bashkit's simple matcher.
+fn has_hard_pattern(args: &[String]) -> bool {
+    static EASY: LazyRegex = LazyRegex::new(|| {
+        let plain = r"[^.*^$\[\\]";
+        let run = format!(r"({plain}|\.)*(\.\*)?");
+        compile(&format!(r"^({run}|{plain}*\\\({run}\\\))$"))
+    });
+
+    matches!(args, [first, second, pattern] if (first == "match" || second == ":") && !EASY.is_match(pattern))
+}
+
 fn is_other_umask(arg: &str) -> bool {
     !arg.starts_with('-') && arg.trim_start_matches('0') != "22"
 }
 
 /// Has the monitor lint the script that follows a shell's options. Later arguments are only data.
-fn check_script_argument(args: &[String], origin: Origin, monitor: &Monitor) {
+fn check_script_argument(name: &str, args: &[String], origin: Origin, monitor: &Monitor) {
     let mut is_inline = false;
     let mut args = args.iter();
     while let Some(arg) = args.next() {
         if !arg.starts_with(['-', '+']) {
             if is_inline {
-                monitor.check_script(arg, origin);
+                monitor.check_script(name, arg, origin);
             } else {
                 monitor.expect_script(arg, origin);
             }
@@ -171,25 +199,6 @@ fn check_script_argument(args: &[String], origin: Origin, monitor: &Monitor) {
                 args.next();
             }
         }
-    }
-}
-
-/// Writes each NUL of `printf`'s format in octal, because bashkit drops one that is written in hex.
-fn rewrite_printf_format(args: &mut [String]) {
-    static ESCAPE: LazyRegex = LazyRegex::new(|| compile(r"\\x0[0-9a-fA-F]?|\\."));
-
-    let format_index = match args.first().map(String::as_str) {
-        Some("-v") => 2,
-        Some("--") => 1,
-        _ => 0,
-    };
-    if let Some(format) = args.get_mut(format_index)
-        && format.contains(r"\x0")
-    {
-        *format = replace_all(&ESCAPE, format, |escape| match &escape[0] {
-            r"\x0" | r"\x00" => r"\000".into(),
-            other => other.into(),
-        });
     }
 }
 
@@ -207,7 +216,20 @@ fn rewrite_date(options: &Options, args: &mut [String]) {
     arg.replace_range(value_start.., &date.timestamp().to_string());
 }
 
-fn check_grep(options: &Options) -> Result<(), Unsupported> {
+fn check_grep(options: &Options, args: &[String], builtins: &Builtins) -> Result<(), Unsupported> {
+    // Where `grep` is wrapped, the wrapper sees the locale and checks the input.
+    if builtins.predicted_locale == Locale::Utf8 {
+        builtins.monitor.raise_doubt(
+            Fact::CLocale,
+            "grep: in this shell, the script's own text must select the C locale. Use `LC_ALL=C grep`.",
+        );
+        if grep_may_print_invalid_bytes(options, args) {
+            return Err(Unsupported::new(
+                "with -ao, a wildcard can match a byte that is not UTF-8 in this shell. Use \
+                 `LC_ALL=C grep` to match bytes, or leave out -a.",
+            ));
+        }
+    }
     if options.has("a") && options.has("x") {
         return Err(Unsupported::new(
             "-ax cannot find bytes that are not UTF-8 in this shell. Use `iconv -f utf-8 -t utf-8`.",
@@ -219,13 +241,15 @@ fn check_grep(options: &Options) -> Result<(), Unsupported> {
     Ok(())
 }
 
-fn prepare_awk_program(program: &mut String) -> Result<(), Unsupported> {
-    // Only these functions depend on how much of the text a pattern matches.
-    if ["sub(", "match(", "split("].iter().any(|function| program.contains(function)) {
-        check_alternatives(program)?;
-    }
-    *program = decode_byte_escapes(program)?;
-    Ok(())
+/// Whether `grep` prints matches from binary data, with a pattern that can match any character.
+pub(super) fn grep_may_print_invalid_bytes(options: &Options, args: &[String]) -> bool {
+    static WILDCARD: LazyRegex = LazyRegex::new(|| compile(r"(^|[^\\])\.|\[\^|\\[DSW]"));
+
+    let has_wildcard = options.script_indices().any(|index| WILDCARD.is_match(&args[index]));
+    (options.has("a") || options.value("binary-files") == Some("text"))
+        && options.has("o")
+        && !options.has("F")
+        && (has_wildcard || options.has("f"))
 }
 
 fn prepend_jq_definitions(filter: &mut String) {
@@ -267,40 +291,6 @@ fn rewrite_sed_texts(script: &str) -> String {
         });
         format!("{}{text}", &command[1])
     })
-}
-
-/// Refuses a pattern such as `a|ab`. POSIX takes the longest alternative that matches, whereas
-/// bashkit's sed and awk take the first.
-///
-/// Only the plain case is found: at the end of a pattern, one alternative starts a later one.
-fn check_alternatives(script: &str) -> Result<(), Unsupported> {
-    // In `s|a|ab|`, the bars are delimiters.
-    if script.contains("s|") {
-        return Ok(());
-    }
-
-    for pattern in script.split('/').filter(|part| part.contains('|')) {
-        let pattern = pattern.replace(r"\|", "|").replace(r"\)", ")");
-        let last_group = pattern.trim_end_matches(')').rsplit('(').next().unwrap_or_default();
-        if last_group.contains(')') {
-            continue;
-        }
-
-        let alternatives: Vec<_> = last_group.split('|').collect();
-        for (index, short) in alternatives.iter().enumerate() {
-            let shadowed = alternatives[index..]
-                .iter()
-                .find(|long| long.len() > short.len() && long.starts_with(short));
-            if let Some(long) = shadowed
-                && short.contains(char::is_alphanumeric)
-            {
-                return Err(Unsupported::new(format!(
-                    "this shell takes the first alternative that matches, not the longest. Put `{long}` before `{short}`."
-                )));
-            }
-        }
-    }
-    Ok(())
 }
 
 fn replace_all(pattern: &Regex, text: &str, replace: impl Fn(&Captures<'_>) -> String) -> String {

@@ -60,6 +60,16 @@ pub(in crate::bash) fn input_files(command: &str, args: &[String]) -> Vec<String
     files.into_iter().map(|file| if file == "/dev/stdin" { STDIN.into() } else { file }).collect()
 }
 
+/// Whether a command may itself write to a file that it reads.
+pub(in crate::bash) fn edits_in_place(name: &str, args: &[String]) -> bool {
+    let has = |option| parse_options(name, args).is_some_and(|options| options.has(option));
+    match name {
+        "sed" | "yq" => has("i"),
+        "iconv" | "sort" => has("o"),
+        _ => matches!(name, "cp" | "dd" | "patch"),
+    }
+}
+
 fn parse_options(name: &str, args: &[String]) -> Option<Options> {
     if options::is_help_or_version(args) {
         return None;

@@ -10,8 +10,12 @@ mod fuzzing;
 mod inputs;
 mod native;
 mod options;
+mod printf;
 mod registry;
+mod sed_script;
+mod timeout;
 mod wrapped;
+mod xargs;
 
 use std::sync::Arc;
 
@@ -20,7 +24,7 @@ use bashkit::{BashBuilder, ExecutionLimits, MemoryLimits, SessionLimits, hooks::
 use super::{locale::Locale, monitor::Monitor};
 #[cfg(fuzzing)]
 pub(super) use fuzzing::fuzz;
-pub(super) use inputs::input_files;
+pub(super) use inputs::{edits_in_place, input_files};
 use native::NativeCommand;
 use registry::{COMMANDS, CommandSpec, Implementation};
 use wrapped::WrappedBuiltin;
@@ -43,7 +47,7 @@ pub(super) struct Builtins {
 impl Builtins {
     /// Gives an interpreter the call's limits and all of the commands.
     pub fn install(self: &Arc<Self>, builder: BashBuilder) -> BashBuilder {
-        self.install_commands(self.apply_limits(builder), None)
+        self.install_commands(self.apply_limits(builder), None).builtin_registry(xargs::registry())
     }
 
     fn apply_limits(&self, builder: BashBuilder) -> BashBuilder {
@@ -69,10 +73,12 @@ impl Builtins {
             }
         }
 
-        let monitor = self.monitor.clone();
+        let builtins = self.clone();
         builder.builtin_filter(move |name| is_enabled(name) && is_builtin(name)).before_tool(
             Box::new(move |mut event| {
-                if let Err(error) = arguments::prepare(&event.name, &mut event.args, &monitor) {
+                let monitor = &builtins.monitor;
+                monitor.note_command(&event.name, &event.args);
+                if let Err(error) = arguments::prepare(&event.name, &mut event.args, &builtins) {
                     monitor.refuse(format!("{}: {error}", event.name));
                 }
                 // After a refusal, the interpreter stops before it runs the command.
@@ -91,9 +97,13 @@ impl Builtins {
         match spec.implementation {
             Implementation::Bashkit => builder,
             Implementation::WrappedInCLocale if self.predicted_locale == Locale::Utf8 => builder,
-            Implementation::Wrapped | Implementation::WrappedInCLocale => {
+            Implementation::WrappedInCLocale => {
+                builder.command(name, WrappedBuiltin { name, spec, builtins })
+            }
+            Implementation::Wrapped => {
                 builder.builtin(name, Box::new(WrappedBuiltin { name, spec, builtins }))
             }
+            Implementation::Timeout => builder.builtin(name, Box::new(timeout::Timeout)),
             Implementation::Native(run) => {
                 builder.command(name, NativeCommand { spec, run, builtins })
             }

@@ -4,7 +4,10 @@
 
 use std::{collections::HashMap, sync::LazyLock};
 
-use super::native::{self, RunFn};
+use super::{
+    native::{self, RunFn},
+    timeout, xargs,
+};
 
 pub(super) struct CommandSpec {
     /// The names of the commands that share this spec, separated by spaces.
@@ -26,6 +29,8 @@ pub(super) enum Implementation {
     WrappedInCLocale,
     /// A replacement for bashkit's command, from [`native`].
     Native(RunFn),
+    /// The replacement in [`timeout`], which cannot be native because it runs another command.
+    Timeout,
 }
 
 impl CommandSpec {
@@ -93,7 +98,7 @@ pub(super) static COMMANDS: &[CommandSpec] = &[
     bashkit("du", "a b c h k s d|max-depth="),
     bashkit("install", "d D m= t="),
     bashkit("ln", "s f n"),
-    bashkit("mktemp", "d|directory p= t u suffix="),
+    wrapped("mktemp", "d|directory p= t u suffix="),
     bashkit("readlink", "e f m n"),
     bashkit("rmdir", "p"),
     bashkit("touch", "c m d|date= r= t="),
@@ -173,8 +178,8 @@ pub(super) static COMMANDS: &[CommandSpec] = &[
     bashkit("env", "+ i u="),
     bashkit("nice", "+ n="),
     bashkit("nohup", "+"),
-    bashkit("timeout", "+ s|signal= k|kill-after="),
-    bashkit("xargs", "+ 0|null d|delimiter= I= L= n|max-args= P|max-procs= r|no-run-if-empty t"),
+    CommandSpec { names: "timeout", options: Some(timeout::OPTIONS), implementation: Implementation::Timeout },
+    bashkit("xargs", xargs::OPTIONS),
 
     // The machine
     bashkit("hostname nproc printenv whoami", ""),

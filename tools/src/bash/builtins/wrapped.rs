@@ -3,19 +3,23 @@
 //! bashkit does not export its commands, so they cannot be called directly. Each wrapped command
 //! therefore runs in a small interpreter of its own, whose stdin and files pass a filter.
 
-use std::{borrow::Cow, io, path::Path, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, io, path::Path, sync::Arc};
 
 use bashkit::{
-    Bash, Builtin, BuiltinContext, Error, ExecOptions, ExecResult, FileSystem, FsLimits,
-    InMemoryFs, async_trait,
+    Bash, Builtin, BuiltinContext, Command, CommandContext, CommandStatus, Error, ExecOptions,
+    ExecResult, FileSystem, FsLimits, InMemoryFs, async_trait, normalize_path,
 };
 use regex::Regex;
 
-use super::{Builtins, byte_text, options::Options, registry::CommandSpec};
+use super::{
+    Builtins, arguments, byte_text, input_files, options::Options, registry::CommandSpec,
+    sed_script,
+};
 use crate::bash::{
     error::Unsupported,
     fs::filtered::{FileFilter, FilteredFs},
     locale::Locale,
+    longest_match::Syntax,
     monitor::{CONVERT_HINT, Monitor},
     patterns::{LazyRegex, compile},
     time_zone,
@@ -30,9 +34,54 @@ pub(super) struct WrappedBuiltin {
     pub builtins: Arc<Builtins>,
 }
 
+/// What a wrapped command is run with.
+struct Call<'a> {
+    args: &'a [String],
+    env: &'a HashMap<String, String>,
+    cwd: &'a Path,
+    fs: Arc<dyn FileSystem>,
+    stdin: Option<&'a [u8]>,
+}
+
 #[async_trait]
 impl Builtin for WrappedBuiltin {
     async fn execute(&self, cx: BuiltinContext<'_>) -> bashkit::Result<ExecResult> {
+        let stdin = cx.stdin.map(|stdin| stdin.as_bytes());
+        self.run(Call { args: cx.args, env: cx.env, cwd: cx.cwd, fs: cx.fs, stdin }).await
+    }
+}
+
+/// This form is for `grep`. In a concurrent pipeline, bashkit gives any command of that name its input
+/// as a stream, which only a [`Command`] can read.
+#[async_trait]
+impl Command for WrappedBuiltin {
+    async fn execute(&self, cx: CommandContext<'_>) -> bashkit::Result<CommandStatus> {
+        let inputs = input_files(self.name, cx.args);
+        let reads_stdin =
+            inputs.iter().chain(cx.args).any(|word| matches!(&**word, "-" | "-f-" | "/dev/stdin"));
+        let mut bytes = Vec::new();
+        while reads_stdin && let Some(chunk) = cx.stdin.read_chunk().await? {
+            bytes.extend(chunk);
+            if bytes.len() > self.builtins.execution_limits.max_stdout_bytes {
+                self.builtins.monitor.refuse(format!(
+                    "{}: its input is over the limit on memory. Work on less at a time.",
+                    self.name
+                ));
+                return Err(Error::Cancelled);
+            }
+        }
+
+        let stdin = reads_stdin.then_some(&*bytes);
+        let result =
+            self.run(Call { args: cx.args, env: cx.env, cwd: cx.cwd, fs: cx.fs, stdin }).await?;
+        cx.stdout.write_all(result.stdout.as_bytes()).await?;
+        cx.stderr.write_all(result.stderr.as_bytes()).await?;
+        Ok(CommandStatus::with_code(result.exit_code))
+    }
+}
+
+impl WrappedBuiltin {
+    async fn run(&self, cx: Call<'_>) -> bashkit::Result<ExecResult> {
         let name = self.name;
         let monitor = &self.builtins.monitor;
         let option_spec = self.spec.options.unwrap_or_default();
@@ -46,6 +95,12 @@ impl Builtin for WrappedBuiltin {
             monitor.refuse(format!("date: {error}"));
         }
 
+        if name == "sed"
+            && let Err(error) = check_sed_scripts(&cx, &options).await
+        {
+            monitor.refuse(format!("sed: {error}"));
+        }
+
         let mut args = cx.args.to_vec();
         if accepted == AcceptedInput::EncodedBytes && (name == "sed" || name.ends_with("grep")) {
             encode_scripts(&mut args, &options);
@@ -56,7 +111,7 @@ impl Builtin for WrappedBuiltin {
         // `comm` may inherit the stdin of a loop around it, which need not be sorted.
         let uses_stdin = name != "comm" || cx.args.iter().any(|arg| arg == "-");
         if uses_stdin && let Some(stdin) = cx.stdin {
-            let bytes = filter.read(Path::new("the input"), stdin.as_bytes().into());
+            let bytes = filter.read(Path::new("the input"), stdin.into());
             exec_options = exec_options.stdin(bytes);
         }
 
@@ -69,6 +124,11 @@ impl Builtin for WrappedBuiltin {
         if monitor.is_stopped() {
             return Err(Error::Cancelled);
         }
+        // bashkit's `mktemp` lets everybody read what it makes.
+        if name == "mktemp" && result.exit_code == 0 && !options.has("u") {
+            let path = normalize_path(&cx.cwd.join(result.stdout.trim_end_matches('\n')));
+            let _ = cx.fs.chmod(&path, if options.has("d") { 0o700 } else { 0o600 }).await;
+        }
         let stdout = match accepted {
             AcceptedInput::EncodedBytes => byte_text::decode(result.stdout.as_bytes()).into(),
             _ => result.stdout,
@@ -80,17 +140,15 @@ impl Builtin for WrappedBuiltin {
             ..ExecResult::default()
         })
     }
-}
 
-impl WrappedBuiltin {
     /// Builds the inner interpreter, which has bashkit's own version of this command.
-    fn build_interpreter(&self, cx: &BuiltinContext<'_>, filter: InputFilter) -> Bash {
+    fn build_interpreter(&self, cx: &Call<'_>, filter: InputFilter) -> Bash {
         let mut builder = Bash::builder()
             .fs(FilteredFs::wrap(cx.fs.clone(), Arc::new(filter)))
             .rootfs(false)
             .concurrent_jobs(false)
             .follow_symlinks(false)
-            .cwd(cx.cwd.clone());
+            .cwd(cx.cwd);
         builder = self.builtins.apply_limits(builder);
 
         for (variable, value) in cx.env {
@@ -113,6 +171,7 @@ impl WrappedBuiltin {
         let name = self.name;
         let monitor = &self.builtins.monitor;
 
+        monitor.note_data(result.stdout.as_bytes());
         monitor.check_no_lost_bytes(name, result.stdout.as_bytes());
         if result.stdout_truncated {
             monitor.refuse(format!(
@@ -128,6 +187,24 @@ impl WrappedBuiltin {
             monitor.refuse(result.stderr.trim_end().into());
         }
     }
+}
+
+/// Checks the scripts that `sed` gets in its arguments and in files.
+async fn check_sed_scripts(cx: &Call<'_>, options: &Options) -> Result<(), Unsupported> {
+    let mut scripts: Vec<String> = options.values("e").map(String::from).collect();
+    for file in options.values("f") {
+        let bytes = match file {
+            "-" => cx.stdin.map(Vec::from),
+            _ => cx.fs.read_file(&normalize_path(&cx.cwd.join(file))).await.ok(),
+        };
+        scripts.push(String::from_utf8_lossy(&bytes.unwrap_or_default()).into());
+    }
+    if scripts.is_empty() {
+        scripts.extend(options.operands.first().cloned());
+    }
+
+    let syntax = if options.has("E") { Syntax::Extended } else { Syntax::Basic };
+    sed_script::check(&scripts.join("\n"), syntax)
 }
 
 /// Encodes `sed`'s scripts or `grep`'s patterns as [`byte_text`], so that they match the input.
@@ -166,6 +243,8 @@ async fn copy_process_substitutions(
 enum AcceptedInput {
     Any,
     Utf8,
+    /// UTF-8, for a command that can also take bytes in the C locale.
+    Utf8OrCLocale,
     /// UTF-8 whose lines do not end in CRLF.
     UnixLines,
     /// UTF-8 whose lines are in order.
@@ -181,6 +260,8 @@ impl AcceptedInput {
         /// Matches sed's `l` command.
         static SED_LIST: LazyRegex =
             LazyRegex::new(|| compile(r"(?m)(^|[;{]) *[0-9$,]*l *[0-9]* *($|[;}])"));
+        /// Matches the parts of a pattern for grep that may depend on what counts as a character.
+        static GREP_CLASS: LazyRegex = LazyRegex::new(|| compile(r"[.\[\\[:^ascii:]]"));
         /// Matches the features of awk that depend on what counts as a character.
         static AWK_CHARACTERS: LazyRegex = LazyRegex::new(|| {
             compile(
@@ -199,7 +280,14 @@ impl AcceptedInput {
             "sort" | "uniq" if is_c_locale => Self::EncodedBytes,
             // `sed l` and `grep -b` would report on the encoded text, and not on the bytes.
             "sed" if is_c_locale && !script_has(&SED_LIST) => Self::EncodedBytes,
-            "grep" | "egrep" | "fgrep" if is_c_locale && !options.has("b") => Self::EncodedBytes,
+            "grep" | "egrep" | "fgrep" if is_c_locale && options.has("b") => {
+                let is_plain = !options.has_any(&["f", "i", "w"]) && !script_has(&GREP_CLASS);
+                if is_plain { Self::Any } else { Self::Ascii }
+            }
+            "grep" | "egrep" | "fgrep" if is_c_locale => Self::EncodedBytes,
+            "grep" | "egrep" if arguments::grep_may_print_invalid_bytes(options, args) => {
+                Self::Utf8OrCLocale
+            }
             "awk" | "gawk" if is_c_locale && (options.has("f") || script_has(&AWK_CHARACTERS)) => {
                 Self::Ascii
             }
@@ -207,7 +295,7 @@ impl AcceptedInput {
                 Locale::C => Self::Ascii,
                 Locale::Utf8 => Self::Utf8,
             },
-            "date" | "grep" | "egrep" | "fgrep" | "wc" | "xxd" => Self::Any,
+            "date" | "grep" | "egrep" | "fgrep" | "mktemp" | "wc" | "xxd" => Self::Any,
             "comm" if !options.has("nocheck-order") => Self::SortedLines,
             "jq" if options.has("R") && !options.has("s") => Self::UnixLines,
             "column" | "fmt" | "nl" | "patch" | "tsort" => Self::UnixLines,
@@ -221,8 +309,12 @@ impl AcceptedInput {
             return Ok(());
         }
         let Ok(text) = str::from_utf8(bytes) else {
+            let hint = match self {
+                Self::Utf8OrCLocale => "Use `LC_ALL=C grep` to match bytes.",
+                _ => CONVERT_HINT,
+            };
             return Err(Unsupported::new(format!(
-                "is not UTF-8, which this command needs in this shell. {CONVERT_HINT}"
+                "is not UTF-8, which this command needs in this shell. {hint}"
             )));
         };
 
@@ -261,7 +353,7 @@ impl FileFilter for InputFilter {
         }
     }
 
-    fn write<'a>(&self, bytes: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
+    fn write<'a>(&self, _: &Path, bytes: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
         match self.accepted {
             AcceptedInput::EncodedBytes => Ok(byte_text::decode(bytes).into()),
             _ => Ok(bytes.into()),

@@ -1,8 +1,8 @@
 //! Walks bashkit's syntax tree, which has no visitor of its own.
 
 use bashkit::parser::{
-    AssignmentValue, Command, CompoundCommand, Parser, Redirect, Script, SimpleCommand, Word,
-    WordPart,
+    AssignmentValue, Command, CompoundCommand, Parser, Redirect, RedirectKind, Script,
+    SimpleCommand, Word, WordPart,
 };
 
 use crate::bash::{builtins, settings::MAX_ITEMS};
@@ -64,6 +64,11 @@ pub(super) fn redirects(command: &Command) -> &[Redirect] {
         Command::Compound(_, redirects) => redirects,
         _ => &[],
     }
+}
+
+pub(super) fn writes_file(redirect: &Redirect) -> bool {
+    use RedirectKind::*;
+    matches!(redirect.kind, Output | Clobber | Append | OutputBoth) && redirect.fd_var.is_none()
 }
 
 /// Returns those of the command's own words that can expand to several words: its arguments, a
@@ -140,12 +145,24 @@ pub(super) fn command_name(command: &Command) -> Option<&str> {
     }
 }
 
+/// Whether a word has an expansion.
+pub(super) fn is_computed(word: &Word) -> bool {
+    word.parts.iter().any(|part| !matches!(part, WordPart::Literal(_)))
+}
+
 /// Returns the files that a command reads, as the script names them, with `-` for stdin.
 pub(super) fn input_files(command: &SimpleCommand) -> Vec<String> {
-    let args: Vec<_> = command.args.iter().map(Word::to_string).collect();
+    literal(&command.name).map(|line| input_files_of(line, &command.args)).unwrap_or_default()
+}
+
+/// Returns the files that are read by a `line`, such as `sort -r`, which more `args` follow.
+pub(super) fn input_files_of(line: &str, args: &[Word]) -> Vec<String> {
+    let mut words = line.split_whitespace();
+    let name = words.next().unwrap_or_default();
+    let args: Vec<_> = words.map(String::from).chain(args.iter().map(Word::to_string)).collect();
     // A list of unknown length may hold any options and files.
     if args.iter().any(|arg| arg == "$@" || arg == "$*" || arg.contains("[@]")) {
         return Vec::new();
     }
-    literal(&command.name).map(|name| builtins::input_files(name, &args)).unwrap_or_default()
+    builtins::input_files(name, &args)
 }

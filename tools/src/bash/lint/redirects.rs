@@ -3,15 +3,24 @@
 //! bashkit has no real descriptors. It collects the output of a command, a group or a loop, and
 //! applies the redirections only when that has ended.
 
-use bashkit::parser::{Command, Redirect, RedirectKind, WordPart};
+use bashkit::parser::{Command, Redirect, RedirectKind, Word, WordPart};
 
-use super::{Origin, ast};
+use super::{
+    Origin, Scope, UNKNOWN,
+    ast::{self, writes_file},
+};
 use crate::bash::error::Unsupported;
 
 const EXEC_IGNORED: &str = "in this shell, `exec` cannot redirect the output of `$(...)`, of a \
     pipeline's stage or of a script that runs in a new shell. Use `{ ...; } > FILE`.";
+/// The first descriptor that bash gives to a redirection such as `{name}>&1`.
+const FIRST_NAMED_DESCRIPTOR: i32 = 10;
 
-pub(super) fn check(script: &[Command], origin: Origin) -> Result<(), Unsupported> {
+pub(super) fn check(
+    script: &[Command],
+    origin: Origin,
+    scope: &Scope<'_>,
+) -> Result<(), Unsupported> {
     let commands: Vec<_> = script.iter().flat_map(ast::descendants).collect();
     if origin == Origin::NewShell && commands.iter().copied().any(is_exec_of_output) {
         return Err(Unsupported::new(EXEC_IGNORED));
@@ -21,10 +30,10 @@ pub(super) fn check(script: &[Command], origin: Origin) -> Result<(), Unsupporte
     let stdout_copies: Vec<_> = redirects_of_execs.filter_map(stdout_copy).collect();
     for command in commands {
         check_exec(command)?;
-        check_copies(command, &stdout_copies)?;
+        check_copies(command, &stdout_copies, scope)?;
         for redirect in ast::redirects(command) {
-            check_numbered_input(command, redirect)?;
-            check_pending_file(command, redirect)?;
+            check_numbered_input(command, redirect, scope)?;
+            check_pending_file(command, redirect, scope)?;
         }
     }
     Ok(())
@@ -58,14 +67,18 @@ fn check_exec(command: &Command) -> Result<(), Unsupported> {
 ///
 /// bashkit resolves such a copy to whatever stdout is when the copy is used, and not when it was
 /// made. `stdout_copies` are the copies that the script makes with `exec`.
-fn check_copies(command: &Command, stdout_copies: &[i32]) -> Result<(), Unsupported> {
+fn check_copies(
+    command: &Command,
+    stdout_copies: &[i32],
+    scope: &Scope<'_>,
+) -> Result<(), Unsupported> {
     let redirects = ast::redirects(command);
-    let is_redirected_group = matches!(command, Command::Compound(..))
-        && redirects.iter().any(|redirect| writes_file(redirect) && descriptor(redirect) == 1);
-    let is_copied_here = |fd| {
-        redirects.iter().any(|copy| copy.kind == RedirectKind::DupOutput && copy.fd == Some(fd))
-    };
-    let swaps_streams = redirects.iter().filter_map(used_descriptor).any(is_copied_here);
+    let is_redirected =
+        redirects.iter().any(|redirect| writes_file(redirect) && descriptor(redirect) == 1);
+    let is_redirected_group = is_redirected && matches!(command, Command::Compound(..));
+    let copies = redirects.iter().filter(|copy| copy.kind == RedirectKind::DupOutput);
+    let own_copies: Vec<_> = copies.filter_map(|copy| copy.fd).collect();
+    let swaps_streams = redirects.iter().any(|redirect| may_use(redirect, &own_copies, scope));
     let makes_own_copy = ast::command_name(command) != Some("exec")
         && !is_redirected_group
         && redirects.iter().any(|redirect| stdout_copy(redirect).is_some());
@@ -74,11 +87,13 @@ fn check_copies(command: &Command, stdout_copies: &[i32]) -> Result<(), Unsuppor
         ast::word_parts(command).flat_map(ast::substituted_commands).collect();
     match command {
         Command::Pipeline(pipeline) => captured.extend(pipeline.commands.iter().rev().skip(1)),
-        _ if is_redirected_group => captured.extend(ast::children(command)),
+        _ if is_redirected => captured.extend(scope.nested(command)),
         _ => {}
     }
-    let inner = captured.into_iter().flat_map(ast::descendants).flat_map(ast::redirects);
-    let bypasses_capture = inner.filter_map(used_descriptor).any(|fd| stdout_copies.contains(&fd));
+    let bypasses_capture = !stdout_copies.is_empty() && {
+        let mut inner = scope.with_nested(captured).into_iter().flat_map(ast::redirects);
+        inner.any(|redirect| may_use(redirect, stdout_copies, scope))
+    };
 
     if swaps_streams || makes_own_copy || bypasses_capture {
         return Err(Unsupported::new(
@@ -90,10 +105,16 @@ fn check_copies(command: &Command, stdout_copies: &[i32]) -> Result<(), Unsuppor
 }
 
 /// Refuses `<&N` inside a group or loop that opens its own descriptor with `N< FILE`.
-fn check_numbered_input(command: &Command, redirect: &Redirect) -> Result<(), Unsupported> {
+fn check_numbered_input(
+    command: &Command,
+    redirect: &Redirect,
+    scope: &Scope<'_>,
+) -> Result<(), Unsupported> {
     if redirect.kind == RedirectKind::Input
-        && redirect.fd > Some(2)
-        && nested(command)
+        && (redirect.fd > Some(2) || redirect.fd_var.is_some())
+        && scope
+            .nested(command)
+            .into_iter()
             .flat_map(ast::redirects)
             .any(|inner| inner.kind == RedirectKind::DupInput)
     {
@@ -105,46 +126,65 @@ fn check_numbered_input(command: &Command, redirect: &Redirect) -> Result<(), Un
 }
 
 /// Refuses any use of a file by the command or group whose output has yet to be written to it.
-fn check_pending_file(command: &Command, redirect: &Redirect) -> Result<(), Unsupported> {
+fn check_pending_file(
+    command: &Command,
+    redirect: &Redirect,
+    scope: &Scope<'_>,
+) -> Result<(), Unsupported> {
     if !writes_file(redirect) {
         return Ok(());
     }
     let file = redirect.target.to_string();
+    let called = scope.nested(command);
     // After a `cd`, the same name may be another file.
     let changes_folder = |inner| matches!(ast::command_name(inner), Some("cd" | "pushd"));
-    if file.starts_with("/dev/") || nested(command).any(changes_folder) {
+    if file.starts_with("/dev/") || called.iter().copied().any(changes_folder) {
         return Ok(());
     }
 
+    let value = scope.values.certain(&redirect.target);
+    let is_same_value = |word: &Word| value.is_some() && scope.values.certain(word) == value;
+    let is_same = |word: &Word| word.to_string() == file || is_same_value(word);
+    // In a function, the same text may stand for another file.
+    let is_same_in_function =
+        |word: &Word| is_same_value(word) || (is_same(word) && !scope.values.has_local(word));
+
     // bash would empty the file before the command could read it.
-    if redirect.kind != RedirectKind::Append && reads_file(command, &file) {
+    if redirect.kind != RedirectKind::Append && reads_file(command, &is_same) {
         return Err(Unsupported::new(format!(
             "{file} is both the input and the output of a command. Write to another file, and then \
              rename that with mv."
         )));
     }
-    if nested(command).any(|inner| reads_file(inner, &file) || redirects_into(inner, &file)) {
+    let mut inner = ast::children(command).into_iter().flat_map(ast::descendants);
+    if inner.any(|inner| uses_file(inner, &is_same))
+        || called.iter().any(|inner| uses_file(inner, &is_same_in_function))
+    {
         return Err(Unsupported::new(format!(
-            "in this shell, a group or loop writes {file} only when it ends, so its commands cannot \
+            "in this shell, a group, loop or function writes {file} only when it ends, so its commands cannot \
              use that file. Redirect each command with `>>`, or write to another file."
         )));
     }
-    check_reopened_stream(command, descriptor(redirect))
+    check_reopened_stream(&called, descriptor(redirect), scope)
 }
 
 /// Refuses `> /dev/stdout` or `> /dev/stderr` in a group that redirects that stream, `fd`, to a file.
 ///
 /// bash would open the file again, and so empty it.
-fn check_reopened_stream(command: &Command, fd: i32) -> Result<(), Unsupported> {
+fn check_reopened_stream(
+    group: &[&Command],
+    fd: i32,
+    scope: &Scope<'_>,
+) -> Result<(), Unsupported> {
     let device = match fd {
         1 => "/dev/stdout",
         2 => "/dev/stderr",
         _ => return Ok(()),
     };
     let reopens = |inner: &Redirect| {
-        inner.kind == RedirectKind::Output && ast::literal(&inner.target) == Some(device)
+        inner.kind == RedirectKind::Output && scope.values.of(&inner.target).contains(device)
     };
-    if nested(command).flat_map(ast::redirects).any(reopens) {
+    if group.iter().copied().flat_map(ast::redirects).any(reopens) {
         return Err(Unsupported::new(format!(
             "`> {device}` does not work in a redirected group here. Use `>&{fd}`."
         )));
@@ -152,27 +192,24 @@ fn check_reopened_stream(command: &Command, fd: i32) -> Result<(), Unsupported> 
     Ok(())
 }
 
-/// Whether the command reads `file`, as an operand or through `<`.
-fn reads_file(command: &Command, file: &str) -> bool {
-    if let Command::Simple(simple) = command
-        && ast::input_files(simple).iter().any(|input| input == file)
-    {
-        return true;
+/// Whether the command reads a certain file, as an operand or through `<`.
+fn reads_file(command: &Command, is_file: &dyn Fn(&Word) -> bool) -> bool {
+    if let Command::Simple(simple) = command {
+        let inputs = ast::input_files(simple);
+        if simple.args.iter().any(|arg| inputs.contains(&arg.to_string()) && is_file(arg)) {
+            return true;
+        }
     }
     ast::redirects(command)
         .iter()
-        .any(|redirect| redirect.kind == RedirectKind::Input && redirect.target.to_string() == file)
+        .any(|redirect| redirect.kind == RedirectKind::Input && is_file(&redirect.target))
 }
 
-fn redirects_into(command: &Command, file: &str) -> bool {
-    ast::redirects(command)
-        .iter()
-        .any(|redirect| writes_file(redirect) && redirect.target.to_string() == file)
-}
-
-/// Returns the commands inside a group or loop.
-fn nested(command: &Command) -> impl Iterator<Item = &Command> {
-    ast::children(command).into_iter().flat_map(ast::descendants)
+/// Whether the command reads a certain file, or is redirected to it.
+fn uses_file(command: &Command, is_file: &dyn Fn(&Word) -> bool) -> bool {
+    let mut redirects = ast::redirects(command).iter();
+    reads_file(command, is_file)
+        || redirects.any(|redirect| writes_file(redirect) && is_file(&redirect.target))
 }
 
 fn exec_redirects(command: &Command) -> &[Redirect] {
@@ -197,16 +234,16 @@ fn descriptor(redirect: &Redirect) -> i32 {
 fn stdout_copy(redirect: &Redirect) -> Option<i32> {
     let is_copy =
         redirect.kind == RedirectKind::DupOutput && ast::literal(&redirect.target) == Some("1");
-    redirect.fd.filter(|fd| is_copy && *fd > 2)
+    let named = redirect.fd_var.as_ref().map(|_| FIRST_NAMED_DESCRIPTOR);
+    named.or(redirect.fd).filter(|fd| is_copy && *fd > 2)
 }
 
-fn writes_file(redirect: &Redirect) -> bool {
-    use RedirectKind::*;
-    matches!(redirect.kind, Output | Clobber | Append | OutputBoth) && redirect.fd_var.is_none()
-}
-
-/// Returns the `N` of `>&N`, unless it is a standard stream.
-fn used_descriptor(redirect: &Redirect) -> Option<i32> {
-    let fd = ast::literal(&redirect.target)?.parse().ok()?;
-    (redirect.kind == RedirectKind::DupOutput && fd > 2).then_some(fd)
+/// Whether the redirection may be `>&N` for one of these `descriptors`, other than a standard one.
+fn may_use(redirect: &Redirect, descriptors: &[i32], scope: &Scope<'_>) -> bool {
+    let is_listed = |target: &String| {
+        let is_target = |fd: &i32| target.contains(UNKNOWN) || target.parse() == Ok(*fd);
+        descriptors.iter().filter(|fd| **fd > 2).any(is_target)
+    };
+    redirect.kind == RedirectKind::DupOutput
+        && scope.values.of(&redirect.target).iter().any(is_listed)
 }

@@ -3,39 +3,100 @@
 //! In bashkit only `read` consumes what it reads. After any other command, the next reader gets
 //! the same input again, so that `{ head -1; sort; }` would print the first line twice.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bashkit::parser::{
     Command, CommandList, CompoundCommand, IfCommand, ListOperator, Redirect, RedirectKind,
     SimpleCommand, WordPart,
 };
 
-use super::{Functions, Origin, ast};
-use crate::bash::error::Unsupported;
+use super::{Origin, Scope, ast};
+use crate::bash::{
+    doubts::{Doubts, Fact},
+    error::Unsupported,
+};
 
+/// Checks a script, of which `commands` are all the commands, and returns whether it reads stdin.
+///
+/// If only the run time can tell whether a command reads stdin, the check is repeated as if it did.
+/// A conflict then raises a doubt.
 pub(super) fn check(
-    commands: &[Command],
+    script: &[Command],
+    commands: &[&Command],
     origin: Origin,
-    functions: &Functions,
-) -> Result<(), Unsupported> {
-    let mut analysis = FlowAnalysis {
-        function_bodies: functions
-            .iter()
-            .map(|(name, function)| (&**name, &*function.body))
-            .collect(),
-        function_usages: HashMap::new(),
-    };
-    let usage = analysis.sequence(commands)?;
-
-    let opens_stdin = |command: &Command| {
+    scope: &Scope<'_>,
+    doubts: &mut Doubts,
+) -> Result<bool, Unsupported> {
+    let opens_stdin = |command: &&Command| {
         ast::command_name(command) == Some("exec")
             && ast::redirects(command).iter().any(replaces_stdin)
     };
     // A call's own stdin is empty, so reading it again does no harm.
-    if origin != Origin::Call || commands.iter().flat_map(ast::descendants).any(opens_stdin) {
-        usage.check()?;
+    let has_input = origin != Origin::Call || commands.iter().any(opens_stdin);
+    let analyse = |assumed| {
+        let usage = FlowAnalysis::new(scope, assumed).sequence(script)?;
+        if has_input {
+            usage.check()?;
+        }
+        Ok::<_, Unsupported>(usage.reader.is_some())
+    };
+
+    let suspects: HashSet<_> = commands
+        .iter()
+        .filter_map(|command| match command {
+            Command::Simple(simple) => suspicion(simple, scope),
+            _ => None,
+        })
+        .collect();
+    let reads_stdin = analyse(None)?;
+    for suspect in suspects {
+        if let Err(error) = analyse(Some(suspect.clone())) {
+            doubts.raise([suspect], format!("bash: {error}"));
+        }
     }
-    Ok(())
+    Ok(reads_stdin)
+}
+
+/// Returns the fact that would show that the command reads stdin, if its text leaves that open.
+fn suspicion(command: &SimpleCommand, scope: &Scope<'_>) -> Option<Fact> {
+    if scope.is_opaque(command) {
+        return Some(Fact::HiddenReader(None));
+    }
+    let name = ast::literal(&command.name)?;
+    command.args.iter().any(ast::is_computed).then(|| Fact::HiddenReader(Some(name.into())))
+}
+
+/// Returns the names in the commands that plainly read stdin, or that have a stdin of their own.
+pub(super) fn known_readers(commands: &[&Command], scope: &Scope<'_>) -> HashSet<String> {
+    let mut readers = Vec::new();
+    for &command in commands {
+        match command {
+            Command::Pipeline(pipeline) => readers.extend(pipeline.commands.iter().skip(1)),
+            Command::Simple(simple)
+                if simple.redirects.iter().any(replaces_stdin)
+                    || ast::input_files(simple).iter().any(|input| input == "-") =>
+            {
+                readers.push(command);
+            }
+            _ => {}
+        }
+    }
+
+    let mut names = HashSet::new();
+    for reader in readers {
+        let Command::Simple(simple) = reader else { continue };
+        let lines = scope.values.of(&simple.name);
+        names.extend(
+            lines.iter().filter_map(|line| line.split_whitespace().next()).map(String::from),
+        );
+        names.extend(
+            scope.nested(reader).into_iter().filter_map(ast::command_name).map(String::from),
+        );
+        // An argument can name the actual reader, as in `timeout 5 sort` or `bash script`.
+        let words = simple.args.iter().chain([&simple.name]).filter_map(ast::literal);
+        names.extend(words.filter_map(|word| word.rsplit('/').next()).map(String::from));
+    }
+    names
 }
 
 /// What a piece of a script does with the stdin that it inherits. Commands are recorded by
@@ -99,8 +160,10 @@ impl StdinUsage<'_> {
 }
 
 /// Computes the [`StdinUsage`] of each kind of command, and refuses conflicts on the way.
-#[derive(Default)]
 struct FlowAnalysis<'a> {
+    scope: &'a Scope<'a>,
+    /// The [`suspicion`] that is taken to be true.
+    assumed: Option<Fact>,
     /// The bodies of the functions that are defined so far.
     function_bodies: HashMap<&'a str, &'a Command>,
     /// The cached usage of each function that has been called.
@@ -108,6 +171,11 @@ struct FlowAnalysis<'a> {
 }
 
 impl<'a> FlowAnalysis<'a> {
+    fn new(scope: &'a Scope<'a>, assumed: Option<Fact>) -> Self {
+        let function_bodies = scope.functions.clone();
+        Self { scope, assumed, function_bodies, function_usages: HashMap::new() }
+    }
+
     fn sequence(
         &mut self,
         commands: impl IntoIterator<Item = &'a Command>,
@@ -157,16 +225,11 @@ impl<'a> FlowAnalysis<'a> {
 
     fn simple(&mut self, command: &'a SimpleCommand) -> Result<StdinUsage<'a>, Unsupported> {
         let unused = StdinUsage::default();
-        let Some(name) = ast::literal(&command.name) else { return Ok(unused) };
-
-        if let Some(usage) = self.function_usages.get(name) {
-            return Ok(*usage);
-        }
-        if let Some(&body) = self.function_bodies.get(name) {
-            // A recursive call finds this entry, which ends the recursion.
-            self.function_usages.insert(name, unused);
-            let usage = self.command(body)?.on_copy();
-            self.function_usages.insert(name, usage);
+        let is_assumed = self.assumed.is_some() && self.assumed == suspicion(command, self.scope);
+        let Some(name) = ast::literal(&command.name) else {
+            return self.computed(command, is_assumed);
+        };
+        if let Some(usage) = self.function(name)? {
             return Ok(usage);
         }
 
@@ -180,11 +243,49 @@ impl<'a> FlowAnalysis<'a> {
             "break" | "exit" | "return" => StdinUsage { jumps: true, ..unused },
             "read" | "mapfile" | "readarray" if names_descriptor() => unused,
             "read" => reads,
-            "bash" | "eval" | "sh" if inline_script_reads(command)? => reads.on_copy(),
+            "bash" | "eval" | "sh" if inline_script_reads(command, self.scope)? => reads.on_copy(),
             "mapfile" | "readarray" => reads.on_copy(),
             _ if ast::input_files(command).iter().any(|input| input == "-") => reads.on_copy(),
+            _ if is_assumed => reads.on_copy(),
             _ => unused,
         })
+    }
+
+    /// Returns the usage of a command whose name is computed at run time.
+    fn computed(
+        &mut self,
+        command: &'a SimpleCommand,
+        is_assumed: bool,
+    ) -> Result<StdinUsage<'a>, Unsupported> {
+        let values = self.scope.values;
+        let is_reader = |line: String| {
+            ast::input_files_of(&line, &command.args).iter().any(|input| input == "-")
+        };
+        if is_assumed || values.certain(&command.name).is_some_and(is_reader) {
+            let reader = command.name.raw.as_deref().or(Some("$COMMAND"));
+            return Ok(StdinUsage { reader, ..StdinUsage::default() }.on_copy());
+        }
+
+        let mut usage = StdinUsage::default();
+        for name in values.of(&command.name) {
+            usage = usage.or(self.function(&name)?.unwrap_or_default());
+        }
+        Ok(usage)
+    }
+
+    /// Returns the usage of a call to the function of this name, if there is one.
+    fn function(&mut self, name: &str) -> Result<Option<StdinUsage<'a>>, Unsupported> {
+        if let Some(usage) = self.function_usages.get(name) {
+            return Ok(Some(*usage));
+        }
+        let Some((&name, &body)) = self.function_bodies.get_key_value(name) else {
+            return Ok(None);
+        };
+        // A recursive call finds this entry, which ends the recursion.
+        self.function_usages.insert(name, StdinUsage::default());
+        let usage = self.command(body)?.on_copy();
+        self.function_usages.insert(name, usage);
+        Ok(Some(usage))
     }
 
     fn list(&mut self, list: &'a CommandList) -> Result<StdinUsage<'a>, Unsupported> {
@@ -247,13 +348,15 @@ impl<'a> FlowAnalysis<'a> {
 }
 
 /// Whether the script that is given to `eval` or `bash -c` reads stdin.
-fn inline_script_reads(command: &SimpleCommand) -> Result<bool, Unsupported> {
+fn inline_script_reads(command: &SimpleCommand, scope: &Scope<'_>) -> Result<bool, Unsupported> {
     let args: Vec<_> = command.args.iter().map_while(ast::literal).collect();
     let script = match (ast::literal(&command.name), &*args) {
         (Some("eval"), [script]) | (Some("bash" | "sh"), ["-c", script, ..]) => ast::parse(script),
         _ => return Ok(false),
     };
-    Ok(FlowAnalysis::default().sequence(&script.commands)?.reader.is_some())
+    // Without functions, one that calls itself through `eval` cannot be followed for ever.
+    let scope = Scope { functions: HashMap::new(), values: scope.values };
+    Ok(FlowAnalysis::new(&scope, None).sequence(&script.commands)?.reader.is_some())
 }
 
 fn replaces_stdin(redirect: &Redirect) -> bool {

@@ -6,12 +6,12 @@ use num_bigint::{BigInt, Sign};
 
 /// The number `digits / 10^scale`.
 #[derive(Clone, Default)]
-pub(super) struct Decimal {
+pub struct Decimal {
     pub digits: BigInt,
     pub scale: u32,
 }
 
-pub(super) fn power_of_ten(exponent: u32) -> BigInt {
+pub fn power_of_ten(exponent: u32) -> BigInt {
     BigInt::from(10).pow(exponent)
 }
 

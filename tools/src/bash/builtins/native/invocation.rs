@@ -81,6 +81,7 @@ impl<'a> Invocation<'a> {
     }
 
     pub async fn print(&self, bytes: impl AsRef<[u8]>) -> CommandResult {
+        self.builtins.monitor.note_data(bytes.as_ref());
         self.cx.stdout.write_all(bytes.as_ref()).await.map_err(CommandError::Interpreter)
     }
 

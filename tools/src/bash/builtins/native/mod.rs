@@ -5,6 +5,7 @@
 pub mod bc;
 pub mod chmod;
 pub mod copy;
+pub mod decimal;
 pub mod diff;
 pub mod gzip;
 pub mod head;
@@ -23,7 +24,6 @@ pub mod tee;
 pub mod tr;
 pub mod yes;
 
-mod decimal;
 mod entry;
 mod error;
 mod invocation;

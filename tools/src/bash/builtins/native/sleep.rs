@@ -16,7 +16,7 @@ pub async fn sleep(call: &Invocation<'_>) -> CommandResult {
     Ok(())
 }
 
-fn parse_seconds(text: &str) -> Option<f64> {
+pub fn parse_seconds(text: &str) -> Option<f64> {
     let (number, unit) = UNITS
         .into_iter()
         .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))
