@@ -95,6 +95,7 @@ pub(crate) fn decide(
     let can_resume_run = machine.can_resume_run(&input);
     // A client's result is recorded only after the hooks have seen it.
     let is_client_result = matches!(input, Input::ClientResult(..));
+    let was_stopping = machine.state.is_stopping();
 
     match input {
         // The root session holds the allow rules, even when the call is a sub-agent's.
@@ -111,8 +112,10 @@ pub(crate) fn decide(
         machine.record_for(RunId::NONE, EntryKind::Received(receipt.into()));
     }
 
-    // An interrupted run is resumed by an input that changes it, and by nothing else.
-    if can_resume_run && has_changed && machine.state.is_interrupted() {
+    // An interrupted run is resumed by an input that changes it, and by nothing else. That
+    // includes a halt from the background.
+    let has_been_stopped = !was_stopping && machine.state.is_stopping();
+    if (can_resume_run && has_changed || has_been_stopped) && machine.state.is_interrupted() {
         machine.resume_interrupted();
     }
 

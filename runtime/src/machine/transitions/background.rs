@@ -52,8 +52,13 @@ impl Machine<'_> {
     /// Advances the work in the background. It must be able to reach its end even while the
     /// session's own run is interrupted.
     pub fn advance_background_calls(&mut self) {
-        for call in self.state.background.running_ids() {
-            self.in_child(call, |child| child.advance());
+        loop {
+            for call in self.state.background.running_ids() {
+                self.in_child(call, |child| child.advance());
+            }
+            if !self.settle_messages() {
+                break;
+            }
         }
         self.start_deferred_calls();
         self.start_nested_calls();

@@ -118,7 +118,9 @@ impl Machine<'_> {
             if pending.is_none_or(|pending| pending.is_cancelled || pending.is_done()) {
                 unwanted.push(outgoing.message.id);
             }
-            if self.state.awaits_result(call) {
+            // An interrupted run gets its answers when it is resumed.
+            let is_live = !self.state.is_interrupted() || self.is_in_background(Target::Call(call));
+            if is_live && self.state.awaits_result(call) {
                 results.extend(result_of(outgoing).map(|result| (call, result)));
             }
         }

@@ -173,7 +173,9 @@ fn check_answer(question: &Question, answer: Value) -> Result<Value, String> {
 
     let Some(schema) = &question.schema else { return Ok(answer) };
     let schema = Schema::new(schema.clone()).map_err(|error| format!("the question {error}"))?;
-    let checked = schema.check(&Arc::new(answer)).map_err(|errors| errors.messages.join(" "))?;
+    let checked = schema
+        .check(&Arc::new(answer))
+        .map_err(|errors| errors.messages.join(" ").replace("the arguments", "the answer"))?;
     Ok(Arc::unwrap_or_clone(checked))
 }
 

@@ -228,7 +228,11 @@ impl Driver {
         receipt: Option<Receipt>,
         values: &Extensions,
     ) -> Result<Option<RunId>, Error> {
-        if self.state.is_interrupted() || matches!(input, Input::Prompt { .. } | Input::Resume(_)) {
+        // A close can overtake a cancel that was sent before it, and suspend the run.
+        let is_late_cancel = matches!(input, Input::CancelAll) && self.journal.failure().is_none();
+        if (self.state.is_interrupted() && !is_late_cancel)
+            || matches!(input, Input::Prompt { .. } | Input::Resume(_))
+        {
             self.check_accepts_work()?;
         }
 

@@ -124,8 +124,11 @@ impl Driver {
         let _ = self.step(input);
     }
 
-    /// Lets a stopping run end without the reports on its recalls, which cannot be sent.
-    pub(super) fn give_up_recalls(&mut self) {
+    /// After a failed write no recall can be sent, so stopping work must not wait for its reports.
+    pub(super) fn give_up_recalls_if_failed(&mut self) {
+        if self.journal.failure().is_none() {
+            return;
+        }
         let recalls: Vec<_> = self.state.outbox.pending_recalls().collect();
         for (message, _) in recalls {
             let _ = self.step(Input::RecallUnconfirmed(message));

@@ -332,6 +332,7 @@ impl Driver {
             && (self.cancel_scope.is_cancelled() || self.journal.failure().is_some())
         {
             let _ = self.step(Input::CancelAllBackground);
+            self.give_up_recalls_if_failed();
         }
         if self.state.is_interrupted() {
             return;
@@ -340,9 +341,7 @@ impl Driver {
         if let Some(input) = self.reason_to_stop() {
             let _ = self.step(input);
         }
-        if self.journal.failure().is_some() {
-            self.give_up_recalls();
-        }
+        self.give_up_recalls_if_failed();
 
         // If the run was already stopping, the prompts behind it are still queued. They must not
         // start in a session that is closing.

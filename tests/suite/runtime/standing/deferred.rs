@@ -91,6 +91,16 @@ async fn a_halt_by_the_approver_ends_all_that_the_model_has_set_up() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_halt_by_the_approver_also_ends_a_run_that_nobody_has_resumed() {
+    let mut desk = desk();
+    desk.prompt("desk", [refund(), ask("Well?")]).await;
+    desk.runtime.shutdown().await;
+    desk.runtime = Runtime::with_store(desk.store.clone()).clock(desk.clock.clone());
+    decide(&desk, Decision::Halt("Fraud.".into())).await;
+    assert_eq!(desk.endings("desk").await, ["waiting", "halted"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cancel_ends_the_deferred_calls_of_its_own_run_or_the_one_that_it_names() {
     let mut desk = desk();
     desk.prompt("desk", [refund()]).await;

@@ -1,8 +1,8 @@
 //! Messages between sessions, and how a stop reaches the run that a message has caused.
 
 use haltable::{
-    CallStage, CallStatus, Command, DynTool, EventKind, ExecuteContext, ToolError, process,
-    store::SessionInfo, tool::Arguments,
+    CallStage, CallStatus, Command, DynTool, EventKind, ExecuteContext, SubAgent, ToolError,
+    process, store::SessionInfo, tool::Arguments,
 };
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -265,4 +265,17 @@ async fn a_message_to_a_session_that_another_process_has_open_arrives_when_that_
     held.close().await;
     sleep(2 * MINUTE).await;
     desk.assert_result("sales", CallStatus::Ok, "Seen: Hello.").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_a_waiting_session_ends_the_wait_of_its_sub_agent_in_the_background() {
+    let aide = SubAgent::new("aide", "Helps.", clerk().build().unwrap());
+    let desk = Desk::new(clerk().sub_agent(aide));
+    desk.create(&["stock"]).await;
+    let task = order([consult("stock", &order([work("count", 99)]))]);
+    desk.prompt("sales", [json!(["aide", {"task": task, "background": true}]), ask("Well?")]).await;
+
+    timeout(MINUTE, desk.runtime.close(desk.id("sales").await)).await.unwrap();
+    assert_eq!(desk.endings("stock").await, ["cancelled"]);
+    assert_eq!(desk.snapshot("sales").await.questions().len(), 1);
 }

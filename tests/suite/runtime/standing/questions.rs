@@ -46,6 +46,7 @@ async fn a_sub_agents_question_holds_its_answer_to_the_schema_after_a_restart() 
     desk.restart(DAY).await;
 
     assert_has(&desk.refusal("desk", answer(&desk, json!({})).await).await, "does not answer");
+    assert_has(&desk.refusal("desk", answer(&desk, json!(3)).await).await, "the answer must");
     desk.send("desk", answer(&desk, json!({"n": "3"})).await).await;
     desk.assert_result("desk", CallStatus::Ok, r#"{"n":3}"#).await;
 }
@@ -119,4 +120,15 @@ async fn only_a_holder_of_the_role_can_say_yes_to_a_tool_that_names_one() {
     session.send_as(Sender::new("ann").role("manager"), yes).await.unwrap();
     settle().await;
     desk.assert_result("desk", CallStatus::Ok, "Signed.").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_close_does_not_keep_a_question_that_was_cancelled_just_before() {
+    let desk = Desk::new(clerk());
+    desk.prompt("desk", [remind("Later.", HOUR), ask("Well?")]).await;
+    let session = desk.open("desk").await;
+    session.cancel();
+    session.close().await;
+    assert_eq!(desk.endings("desk").await.last().unwrap(), "cancelled");
+    assert!(desk.schedules("desk").await.is_empty());
 }

@@ -18,12 +18,17 @@ use process::simulate;
 
 const SEEDS: Range<u64> = 0..80;
 
+/// Seeds that reach rare races. In the first, the denial of a deferred call halts a run that a
+/// failure of the store has interrupted. In the others, a waiting run is closed while a sub-agent
+/// in the background waits for another session.
+const REGRESSION_SEEDS: [u64; 3] = [285, 442, 619];
+
 /// How many different situations [`History::situations`] can report.
 const SITUATIONS: usize = 23;
 
 #[test]
 fn the_promises_hold() {
-    check_seeds(SEEDS, &[], SITUATIONS, |seed, prints_trace| {
+    check_seeds(SEEDS, &REGRESSION_SEEDS, SITUATIONS, |seed, prints_trace| {
         let world = new_world(seed);
         let lines = simulate(&world);
         if prints_trace {
