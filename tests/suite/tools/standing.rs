@@ -21,7 +21,7 @@ fn agent() -> AgentBuilder {
     let model = ScriptedModel::from_fn(|request| {
         let last = request.messages.last().unwrap();
         match serde_json::from_str::<(String, Value)>(&last.text()) {
-            Ok((tool, arguments)) if last.role() == Role::User => Turn::call(&*tool, arguments),
+            Ok((tool, arguments)) if last.role() == Role::User => Turn::call(&tool, arguments),
             _ => Turn::text("There are 4471."),
         }
     });

@@ -7,11 +7,11 @@ use std::{
     collections::{BTreeSet, HashMap},
     convert::Infallible,
     path::Path,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use haltable::{
-    CallStage, Error, EventKind, Runtime, Session, SessionStatus,
+    CallStage, Error, EventKind, Events, Runtime, Session, SessionStatus,
     store::{SessionInfo, StoreError},
 };
 use haltable_agents::team::Team;
@@ -33,6 +33,8 @@ use crate::{
 
 /// How many peers can be open at once. Further ones wait for their turn.
 const MAX_OPEN_PEERS: usize = 64;
+/// How long an idle peer is given to start a run, before all peers are looked at again.
+const START_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Peers<'a> {
     runtime: &'a Runtime,
@@ -85,12 +87,11 @@ impl<'a> Peers<'a> {
             let mut events = self.own.subscribe();
             let calls = all_open_calls(self.own).await;
             if self.peers.is_empty() && calls.iter().all(|open| &*open.call.tool != MESSAGE_TOOL) {
-                while let Some(event) = events.next().await {
-                    match event.kind {
-                        EventKind::CallStarted { call, .. } if &*call.tool == MESSAGE_TOOL => break,
-                        _ => {}
-                    }
-                }
+                let starts_message = |kind: &EventKind| match kind {
+                    EventKind::CallStarted { call, .. } => &*call.tool == MESSAGE_TOOL,
+                    _ => false,
+                };
+                wait_for(&mut events, starts_message).await;
             }
 
             let awaited = self.awaited().await;
@@ -99,7 +100,17 @@ impl<'a> Peers<'a> {
                 self.advance(name).await;
             }
             self.report(&awaited).await;
-            self.wait_for_progress(&awaited).await;
+            if self.are_wakeups_paused {
+                // After one of its calls has finished, the own session may soon be free to wake.
+                let ends_call = |kind: &EventKind| matches!(kind, EventKind::CallFinished { .. });
+                tokio::select! {
+                    biased;
+                    () = wait_for(&mut events, ends_call) => {}
+                    () = self.start_runs(&awaited) => {}
+                }
+                self.runtime.pause_wakeups();
+            }
+            sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -208,25 +219,19 @@ impl<'a> Peers<'a> {
         }
     }
 
-    /// Waits until the next look. If wake-ups are paused, they are allowed only until a peer has
-    /// started its run, which is before the own session could be free for a schedule.
-    async fn wait_for_progress(&self, awaited: &BTreeSet<String>) {
-        for name in awaited.iter().filter(|_| self.are_wakeups_paused) {
+    /// Allows wake-ups until each awaited peer has started a run. The caller pauses them again.
+    async fn start_runs(&self, awaited: &BTreeSet<String>) {
+        for name in awaited {
             let Some(Peer::Open(open)) = self.peers.get(name) else { continue };
             let mut events = open.session.subscribe();
             let status = self.status_of(name).await;
             if matches!(status, Some(SessionStatus::Idle | SessionStatus::Interrupted)) {
                 self.runtime.resume_wakeups();
-                let run_starts = async {
-                    while let Some(event) = events.next().await
-                        && !matches!(event.kind, EventKind::RunStarted { .. })
-                    {}
-                };
-                let _ = timeout(10 * POLL_INTERVAL, run_starts).await;
-                self.runtime.pause_wakeups();
+                let starts =
+                    wait_for(&mut events, |kind| matches!(kind, EventKind::RunStarted { .. }));
+                let _ = timeout(START_TIMEOUT, starts).await;
             }
         }
-        sleep(POLL_INTERVAL).await;
     }
 
     async fn status_of(&self, name: &str) -> Option<SessionStatus> {
@@ -246,6 +251,11 @@ impl Peer {
             Self::Stuck { .. } => {}
         }
     }
+}
+
+/// Waits for an event of the wanted kind, or for the end of the events.
+async fn wait_for(events: &mut Events, is_wanted: impl Fn(&EventKind) -> bool) {
+    while events.next().await.is_some_and(|event| !is_wanted(&event.kind)) {}
 }
 
 /// Whether the session's run can go on only after an approval or the answer to a question.
