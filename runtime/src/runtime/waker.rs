@@ -207,15 +207,15 @@ impl Waker {
         }
     }
 
-    /// Wakes sessions, and returns those that are busy or that the store has failed on.
+    /// Wakes sessions, and returns those for which a later attempt may succeed.
     async fn wake_all(&self, runtime: &Runtime, sessions: Vec<SessionId>) -> Vec<SessionId> {
         let wake = async |id| {
             let open = async { runtime.open_from(self.source.clone(), id).await?.wake().await };
             let timed_out = |_| Err(StoreError::failed("opening it took too long").into());
             match timeout(OPEN_TIMEOUT, open).await.unwrap_or_else(timed_out) {
-                Ok(()) | Err(Error::Closed | Error::Store(StoreError::NotFound)) => None,
-                // A session that another process has open keeps its deadlines there.
-                Err(Error::Store(StoreError::Busy)) => Some(id),
+                Ok(()) | Err(Error::Store(StoreError::NotFound)) => None,
+                // Another process has the session open, or the host has just closed it.
+                Err(Error::Closed | Error::Store(StoreError::Busy)) => Some(id),
                 Err(error) => {
                     tracing::warn!(%error, session = %id, "a session cannot be woken");
                     matches!(error, Error::Store(StoreError::Failed(_))).then_some(id)

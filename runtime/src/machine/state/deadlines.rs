@@ -39,10 +39,13 @@ impl State {
             self.awaits_result(outgoing.message.call?).then_some(arrived)
         });
         let unstarted_prompt = self.queue.front().filter(|_| self.run.is_none());
+        // Nothing else may ever resume a run that was cut off, and a wake-up must not wait for that.
+        let is_cut_off = self.is_interrupted && !self.is_waiting();
+        let wakeup = if is_cut_off { self.earliest_wakeup() } else { self.next_wakeup() };
 
         let deadlines = [
             self.next_expiry(),
-            self.next_wakeup().map(|wakeup| wakeup.time),
+            wakeup.map(|wakeup| wakeup.time),
             self.outbox.posted_since(),
             unused_answers.min(),
             unstarted_prompt.map(|queued| queued.time),
@@ -73,10 +76,10 @@ impl State {
 
     /// Returns the next wake-up. There is none while the session has a run or a prompt.
     pub fn next_wakeup(&self) -> Option<Wakeup<'_>> {
-        if self.runs().next().is_some() {
-            return None;
-        }
+        if self.runs().next().is_some() { None } else { self.earliest_wakeup() }
+    }
 
+    fn earliest_wakeup(&self) -> Option<Wakeup<'_>> {
         let schedules = self.schedules.iter().map(|record| Wakeup {
             time: record.schedule.due,
             source: WakeSource::Schedule(&record.schedule),

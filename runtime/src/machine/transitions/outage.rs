@@ -107,12 +107,10 @@ impl Machine<'_> {
             self.drop_queue();
         }
 
-        let goes_on = self.state.awaits_reply();
-        if !goes_on {
+        // A run that goes on has not been stopped, so it keeps what it has set up.
+        if !self.state.awaits_reply() {
             self.stop_run(RunStatus::Failed, unwritten.store_error.clone());
-        }
-        self.restore_withdrawals(unwritten);
-        if !goes_on {
+            self.restore_withdrawals(unwritten);
             self.abandon_run();
         }
     }
@@ -122,10 +120,7 @@ impl Machine<'_> {
         self.end_schedules(UnscheduleReason::Withdrawn, |record| {
             unwritten.withdrawn_schedules.contains(&record.schedule.id)
         });
-        // The failure itself cancelled the calls that wait, and those go on waiting.
-        self.recall_messages(|outgoing| {
-            outgoing.message.call.is_none() && unwritten.recalled.contains(&outgoing.message.id)
-        });
+        self.recall_messages(|outgoing| unwritten.recalled.contains(&outgoing.message.id));
         if unwritten.holds_inbox {
             self.hold_inbox();
         }

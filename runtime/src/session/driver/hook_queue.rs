@@ -224,7 +224,7 @@ impl Driver {
         };
         let input = match (destination, steered_run) {
             (Destination::Schedule(mut schedule), _) => {
-                schedule.text = message.text().into();
+                schedule.text = message.text();
                 schedule.id.get_or_insert_with(|| MessageId::new().to_schedule_id());
                 Input::Schedule(schedule)
             }

@@ -259,12 +259,30 @@ async fn a_message_to_a_session_that_another_process_has_open_arrives_when_that_
     let other = haltable::Runtime::with_store(desk.store.clone());
     let held = other.open_named(desk.agent.clone(), "stock").await.unwrap();
     desk.prompt("sales", [consult("stock", "Hello.")]).await;
+    // This sender has no run left, so only the store's index has it try again.
+    desk.prompt("legal", [tell("stock", "Hello.")]).await;
     sleep(10 * MINUTE).await;
     assert!(desk.causes("stock").await.is_empty());
 
     held.close().await;
     sleep(2 * MINUTE).await;
     desk.assert_result("sales", CallStatus::Ok, "Seen: Hello.").await;
+    assert_eq!(desk.causes("stock").await, ["message"; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_reaches_a_session_whose_run_another_process_has_left_unfinished() {
+    let desk = office().await;
+    settle().await;
+    let other = haltable::Runtime::with_store(desk.store.clone());
+    let stock = other.open_named(desk.agent.clone(), "stock").await.unwrap();
+    stock.send(Command::prompt(order([work("count", 99)]))).await.unwrap();
+    other.drain(MINUTE).await;
+
+    desk.prompt("sales", [consult("stock", "Hello.")]).await;
+    sleep(2 * MINUTE).await;
+    desk.assert_result("sales", CallStatus::Ok, "Seen: Hello.").await;
+    assert_eq!(desk.causes("stock").await, ["prompt", "message"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -18,10 +18,14 @@ use process::simulate;
 
 const SEEDS: Range<u64> = 0..80;
 
-/// Seeds that reach rare races. In the first, the denial of a deferred call halts a run that a
-/// failure of the store has interrupted. In the others, a waiting run is closed while a sub-agent
-/// in the background waits for another session.
-const REGRESSION_SEEDS: [u64; 3] = [285, 442, 619];
+/// Seeds that reach rare races.
+const REGRESSION_SEEDS: [u64; 5] = [
+    285,  // A halt at a deferred call finds the run interrupted by a failure of the store.
+    442,  // A waiting run is closed while a sub-agent in the background waits for a session.
+    619,  // The same, with hooks.
+    1411, // A session is closed just as it is being resumed.
+    1944, // The store fails to take a halt, and the run goes on waiting.
+];
 
 /// How many different situations [`History::situations`] can report.
 const SITUATIONS: usize = 23;
