@@ -228,7 +228,7 @@ impl Driver {
         receipt: Option<Receipt>,
         values: &Extensions,
     ) -> Result<Option<RunId>, Error> {
-        // A close can overtake a cancel that was sent before it, and suspend the run.
+        // A close may have suspended the run while this cancel waited behind another message.
         let is_late_cancel = matches!(input, Input::CancelAll) && self.journal.failure().is_none();
         if (self.state.is_interrupted() && !is_late_cancel)
             || matches!(input, Input::Prompt { .. } | Input::Resume(_))

@@ -29,7 +29,7 @@ use tracing::Span;
 use super::{
     config::SessionConfig,
     event_bus::EventBus,
-    messages::{Recipient, SessionMsg, StatusWaiter},
+    messages::{HandleMsg, Recipient, SessionMsg, StatusWaiter},
     turn::TurnReport,
 };
 use crate::{
@@ -39,7 +39,7 @@ use crate::{
     machine::{self, Effect, Input, State},
     model::DynModel,
     pipeline::NestedRequest,
-    protocol::{CallId, CallResult, Decision, RunId, RunStatus},
+    protocol::{CallId, CallResult, Command, Decision, RunId, RunStatus},
     telemetry,
 };
 use commands::HeldReply;
@@ -138,6 +138,7 @@ impl Driver {
             self.forget_released_runs();
         }
         self.state.paused = self.is_draining();
+        self.cancel_before_close(&message);
         self.propagate_cancellation();
         self.dispatch(message);
         self.advance_hook_queue();
@@ -313,6 +314,18 @@ impl Driver {
         self.propagate_cancellation();
         for effect in effects {
             self.effects.perform(effect, &self.state);
+        }
+    }
+
+    /// Carries out a cancel that a close has overtaken, which would otherwise suspend a waiting run.
+    fn cancel_before_close(&mut self, message: &SessionMsg) {
+        if let SessionMsg::FromHandle(HandleMsg::Command { command, .. }) = message
+            && matches!(command, Command::Cancel { call: None, run: None })
+            && !self.state.is_interrupted()
+            && !self.is_draining()
+            && matches!(self.reason_to_stop(), Some(Input::Suspend))
+        {
+            let _ = self.step(Input::CancelAll);
         }
     }
 

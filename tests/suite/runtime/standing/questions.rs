@@ -129,6 +129,6 @@ async fn a_close_does_not_keep_a_question_that_was_cancelled_just_before() {
     let session = desk.open("desk").await;
     session.cancel();
     session.close().await;
-    assert_eq!(desk.endings("desk").await.last().unwrap(), "cancelled");
+    assert_eq!(desk.endings("desk").await, ["cancelled"]);
     assert!(desk.schedules("desk").await.is_empty());
 }

@@ -130,6 +130,10 @@ fn check_awaited_outcome(
     let is_right = match (given, stored) {
         (Err(Error::Store(_)), _) => history
             .has(session, 0..at, |record| matches!(record, Record::StoreFailed | Record::Draining)),
+        // A cancel can still reach the run that a close has just suspended.
+        (Ok(outcome), Some(stored)) if outcome.status == RunStatus::Waiting => {
+            outcome == stored || stored.status == RunStatus::Cancelled
+        }
         (Ok(outcome), Some(stored)) => outcome == stored,
         (Err(error), Some(stored)) => {
             stored.status == RunStatus::Failed && stored.text == error.to_string()
