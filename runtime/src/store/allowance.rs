@@ -43,6 +43,11 @@ pub(super) fn period_seconds(period: Duration) -> u64 {
     (period.as_secs_f64().ceil() as u64).min(u64::MAX >> 2)
 }
 
+/// Whether a session only holds a count, for a store that has no table for counts.
+pub(super) fn is_count(info: &SessionInfo) -> bool {
+    info.user.is_none() && Allowance::deserialize(&info.metadata[METADATA_KEY]).is_ok()
+}
+
 /// Keeps a count as the metadata of a session that has the count's name, and no user or entries.
 pub(super) async fn add_in_session(
     store: &(impl Store + ?Sized),

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{DynStore, Filter, SessionInfo};
+use super::{DynStore, Filter, SessionInfo, allowance};
 use crate::{
     error::Error,
     protocol::SessionId,
@@ -39,7 +39,7 @@ impl Directory {
     pub async fn names(&self) -> Result<Vec<String>, Error> {
         let filter = Filter { user: self.own.user.clone(), ..Filter::new() };
         let sessions = self.store.list(&filter, MAX_LISTED).await?;
-        let peers = sessions.iter().filter(|info| info.user == self.own.user);
+        let peers = sessions.iter().filter(|info| self.can_reach(info));
         let others = peers.filter(|info| info.id != self.own.id);
         let mut names: Vec<String> =
             others.filter_map(|info| self.name_of(info)).map(String::from).collect();
@@ -51,7 +51,7 @@ impl Directory {
     pub async fn find(&self, name: &str) -> Result<SessionId, Error> {
         let scoped = self.own.user.as_ref().map(|user| format!("{user}/{name}"));
         for key in scoped.as_deref().into_iter().chain([name]) {
-            match self.store.find(key).await?.filter(|info| info.user == self.own.user) {
+            match self.store.find(key).await?.filter(|info| self.can_reach(info)) {
                 Some(info) if info.id == self.own.id => {
                     let reason = format!("{name:?} is this session; name another one");
                     return Err(Error::Refused(reason));
@@ -65,6 +65,10 @@ impl Directory {
         let names = self.names().await?;
         let hint = hint(&name, "sessions", names.iter().map(String::as_str));
         Err(Error::Refused(format!("this user has no session named {name:?}. {hint}")))
+    }
+
+    fn can_reach(&self, info: &SessionInfo) -> bool {
+        info.user == self.own.user && !allowance::is_count(info)
     }
 
     fn name_of<'a>(&self, info: &'a SessionInfo) -> Option<&'a str> {
