@@ -148,7 +148,15 @@ impl Reconciler {
                 Command::Unschedule { id, .. } => Some(id.clone()),
                 _ => None,
             };
-            let Err(error) = self.backend.send(info, origin, command).await else { continue };
+            let mut result = self.backend.send(info, origin, command).await.map(drop);
+            // A session whose agent is gone refuses every command, and no process has it open.
+            if let Some(id) = ended.clone()
+                && result.as_ref().is_err_and(|error| matches!(error.code(), ErrorCode::Refused))
+            {
+                let runtime = &self.host.runtime;
+                result = runtime.unschedule_offline(info.id, id).await.map_err(ApiError::from);
+            }
+            let Err(error) = result else { continue };
             // Another frontend, which started at the same time, may have ended the schedule first.
             let now_stored = self.host.snapshot(&user.name, info).await?.schedules();
             if ended.is_none_or(|id| now_stored.iter().any(|schedule| schedule.id == id)) {

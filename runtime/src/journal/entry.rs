@@ -246,6 +246,8 @@ pub(crate) enum EntryKind {
     AnswerArrived { id: MessageId, result: Box<CallResult> },
     /// The session is a copy from here on, with no schedules, messages or remembered approvals.
     Forked,
+    /// The session is a copy from here on, and leaves the messages under way to its original.
+    Copied,
 }
 
 impl EntryKind {

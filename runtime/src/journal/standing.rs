@@ -74,6 +74,9 @@ pub(crate) struct PeerMessage {
     pub from: SessionId,
     /// The name by which the receiver knows the sender.
     pub from_name: String,
+    /// The name by which the sender knows the receiver.
+    #[serde(default)]
+    pub to_name: String,
     pub text: String,
     /// Whether the sender waits for the answer.
     pub waits: bool,
@@ -131,6 +134,8 @@ pub enum Delivery {
     Accepted,
     /// The recall came after the message's run had begun. If the sender waited, that run is over.
     TooLate,
+    /// The inbox has no room for the message, so it must be sent again. This is never journalled.
+    Full,
     /// The envelope will never be accepted, for this reason.
     Refused(String),
 }

@@ -148,6 +148,25 @@ pub(crate) fn fork(state: &mut State, now: Duration) -> Vec<Entry> {
     machine.finish().entries
 }
 
+/// Returns the entries that keep a copy of a session out of the original's exchanges of messages.
+pub(crate) fn detach_copy(state: &mut State, now: Duration) -> Vec<Entry> {
+    if state.outbox.is_empty() && !state.inbox.is_awaited() {
+        return Vec::new();
+    }
+    let agent = NoAgent::default();
+    let mut machine = Machine::new(state, &agent, now);
+    machine.record_for(RunId::NONE, EntryKind::Copied);
+    machine.finish().entries
+}
+
+/// Returns the entries that give an error to all who wait for a session that cannot run.
+pub(crate) fn turn_away_senders(state: &mut State, now: Duration, cause: &str) -> Vec<Entry> {
+    let agent = NoAgent::default();
+    let mut machine = Machine::new(state, &agent, now);
+    machine.turn_away_senders(cause);
+    machine.finish().entries
+}
+
 /// Returns the entries that end all that a session is doing, before it is deleted. The outbox then
 /// holds what other sessions must be told.
 pub(crate) fn wind_up(state: &mut State, now: Duration) -> Vec<Entry> {

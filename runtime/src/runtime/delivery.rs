@@ -8,7 +8,7 @@ use super::{Runtime, hub::Hub};
 use crate::{
     error::{Error, StoreError},
     journal::{Delivery, Envelope, EnvelopeBody},
-    machine::{self, Input, State},
+    machine::State,
     protocol::{SessionId, SessionStatus},
     store::read_state,
 };
@@ -109,47 +109,9 @@ impl Hub {
                 }
             }
 
-            // The write has a task of its own, because dropping it halfway would leave a claim.
-            let (hub, envelope) = (self.clone(), envelope.clone());
-            let task = tokio::spawn(async move { hub.deliver_to_store(envelope).await });
-            if let Some(delivery) = task.await.map_err(StoreError::failed)?? {
+            if let Some(delivery) = self.deliver_offline(envelope.clone()).await? {
                 return Ok(delivery);
             }
         }
-    }
-
-    /// Writes an envelope to the journal of a session that is not open, which needs no agent.
-    /// Returns `None` if the session has been opened in the meantime.
-    async fn deliver_to_store(&self, envelope: Envelope) -> Result<Option<Delivery>, Error> {
-        let id = envelope.to;
-        let _lock = self.locks.lock(id).await;
-        if self.sessions.contains_key(&id) {
-            return Ok(None);
-        }
-
-        // A claim would create a session that has been deleted.
-        let store = self.store()?;
-        store.find(&id.to_string()).await?.ok_or(StoreError::NotFound)?;
-        let epoch = store.claim(id).await?;
-        let write = async {
-            let (mut state, length) = read_state(&**store, id).await?;
-            state.interrupt();
-            let now = self.clock().since_epoch();
-            let delivery = state.delivery_of(&envelope, now);
-            let entries = machine::record(&mut state, now, Input::Receive(Box::new(envelope)))
-                .map_err(|error| Error::Refused(error.to_string()))?;
-            if !entries.is_empty() {
-                store.append(id, epoch, length, &entries, state.listed_status()).await?;
-            }
-            Ok::<_, Error>((delivery, state.wake_at))
-        };
-        let result = write.await;
-        let _ = store.release(id, epoch).await;
-
-        let (delivery, wake_at) = result?;
-        if let Some(time) = wake_at {
-            self.alarm.ring_by(time);
-        }
-        Ok(Some(delivery))
     }
 }

@@ -3,6 +3,7 @@
 mod delivery;
 mod hub;
 mod locks;
+mod offline;
 mod stored;
 mod waker;
 

@@ -5,10 +5,10 @@ use std::{ops::Range, sync::Arc};
 use super::Runtime;
 use crate::{
     error::{Error, StoreError},
-    journal::{Delivery, Envelope, EnvelopeKey},
-    machine::{self, Input},
+    journal::Envelope,
+    machine,
     protocol::{SessionId, SessionStatus},
-    session::{Events, Router},
+    session::Events,
     store::{DynStore, Filter, SessionInfo, Snapshot, read_all, read_state, transfer},
 };
 
@@ -66,14 +66,19 @@ impl Runtime {
     }
 
     /// Stores a snapshot as a new session, with a new id and this name.
+    ///
+    /// The messages that the original has under way remain the original's. So a call of the copy that
+    /// waits for another session ends with an error.
     pub async fn restore(
         &self,
         snapshot: Snapshot,
         name: Option<&str>,
     ) -> Result<SessionId, Error> {
         let store = self.store()?;
-        let status = snapshot.fold().listed_status();
-        let contents = snapshot.contents;
+        let mut state = snapshot.fold();
+        let mut contents = snapshot.contents;
+        contents.entries.extend(machine::detach_copy(&mut state, self.hub.clock().since_epoch()));
+        let status = state.listed_status();
         let info = SessionInfo {
             name: name.map(String::from),
             user: contents.info.user,
@@ -107,15 +112,15 @@ impl Runtime {
     /// Closes a session and deletes it permanently. This fails while another process has it open.
     ///
     /// A session that waits for this one's answer gets an error, and a run that this one waits for
-    /// is cancelled.
+    /// is cancelled. If such a session cannot be reached, this one is stopped but kept. The error,
+    /// [`Error::Refused`], then names the other session, and the delete can be repeated.
     pub async fn delete(&self, id: SessionId) -> Result<(), Error> {
         let store = self.store()?;
-        let mut reports = Vec::new();
         loop {
             let lock = self.hub.locks.lock(id).await;
             self.close(id).await;
             let epoch = store.claim(id).await?;
-            let result = self.wind_up_or_delete(id, epoch, reports).await;
+            let result = self.wind_up_or_delete(id, epoch).await;
             if result.as_ref().is_ok_and(Vec::is_empty) {
                 return Ok(());
             }
@@ -123,21 +128,24 @@ impl Runtime {
             // Two sessions that are deleted at once may have envelopes for each other.
             drop(lock);
 
-            reports = Vec::new();
-            for envelope in result? {
-                reports.push((envelope.key(), self.hub.clone().deliver(envelope).await?));
+            let sent = match self.hub.deliver_for(id, result?).await {
+                // Somebody else has deleted the session in the meantime.
+                Err(Error::Store(StoreError::NotFound)) => return Ok(()),
+                sent => sent?,
+            };
+            if let Some(&(receiver, cause)) = sent.failures.first() {
+                let name = self.name_of(receiver).await;
+                return Err(Error::Refused(format!(
+                    "the session's work has been stopped, but the session is not deleted, because \
+                    `{name}` must hear from it first and {cause}; repeat the delete later"
+                )));
             }
         }
     }
 
     /// Ends all that a claimed session is doing. Returns the envelopes that other sessions must get
-    /// first, or deletes the session if there are none. `reports` are those on earlier envelopes.
-    async fn wind_up_or_delete(
-        &self,
-        id: SessionId,
-        epoch: u64,
-        reports: Vec<(EnvelopeKey, Delivery)>,
-    ) -> Result<Vec<Envelope>, Error> {
+    /// first, or deletes the session if there are none.
+    async fn wind_up_or_delete(&self, id: SessionId, epoch: u64) -> Result<Vec<Envelope>, Error> {
         let store = self.store()?;
         let (mut state, length) = match read_state(&**store, id).await {
             // A damaged session must still be deletable.
@@ -146,14 +154,7 @@ impl Runtime {
         };
         state.interrupt();
 
-        let now = self.hub.clock().since_epoch();
-        let mut entries = Vec::new();
-        for (key, delivery) in reports {
-            let input = Input::Delivered(key, delivery);
-            entries.extend(machine::record(&mut state, now, input).unwrap_or_default());
-        }
-        entries.extend(machine::wind_up(&mut state, now));
-
+        let entries = machine::wind_up(&mut state, self.hub.clock().since_epoch());
         let envelopes: Vec<_> = state.outbox.envelopes().cloned().collect();
         if envelopes.is_empty() {
             store.delete(id, epoch).await?;

@@ -3,7 +3,7 @@
 //! All times are milliseconds since the Unix epoch, by the runtime's clock.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     mem,
     sync::{
         Arc, Weak,
@@ -45,7 +45,8 @@ impl Runtime {
     ///
     /// This resumes the runs that a crash or a drain has interrupted. It then opens each session when
     /// it is due, for instance for a schedule or a message. A session that sleeps takes no memory.
-    /// `source` gives each session its agent.
+    /// `source` gives each session its agent. If it fails to for 30 seconds, the sessions that wait
+    /// for that session's answer get an error.
     ///
     /// This fails on a runtime that has no store, or that wakes its sessions already.
     ///
@@ -73,6 +74,7 @@ impl Runtime {
             source: Arc::new(source),
             unfinished: None,
             attempts: HashMap::new(),
+            agentless: HashMap::new(),
         };
         let task = AbortOnDropHandle::new(tokio::spawn(waker.run()));
         let is_first = self.hub.waker.set(task);
@@ -105,6 +107,21 @@ struct Waker {
     unfinished: Option<Vec<SessionId>>,
     /// The sessions that have been woken and are still listed as due.
     attempts: HashMap<SessionId, Attempt>,
+    /// The due or unfinished sessions for which the source has given no agent at the last attempt.
+    agentless: HashMap<SessionId, Agentless>,
+}
+
+struct Agentless {
+    since: u64,
+    last_tried: u64,
+}
+
+/// What has come of waking a session.
+enum Waking {
+    /// The session is awake, or no later attempt can succeed.
+    Over,
+    MaySucceedLater,
+    NoAgent,
 }
 
 /// Spaces out the attempts to wake a session that makes no progress.
@@ -178,6 +195,9 @@ impl Waker {
             self.wake_all(runtime, to_wake).await;
 
             if due.len() < PAGE_SESSIONS {
+                let unfinished: HashSet<_> = self.unfinished.iter().flatten().collect();
+                self.agentless
+                    .retain(|id, _| self.attempts.contains_key(id) || unfinished.contains(id));
                 return Ok(later.first().map_or(next, |info| next.min(due_time(info))));
             }
             after = due.last().and_then(|last| Some((last.wakes?, last.id)));
@@ -186,12 +206,20 @@ impl Waker {
 
     /// Resumes the sessions that were unfinished when the waker started. One that another process
     /// has open is tried again for as long as it is unfinished, because that process may be draining.
+    /// So is one that has no agent, because another session may begin to wait for it.
     async fn resume_unfinished(&mut self, runtime: &Runtime) -> Result<(), Error> {
-        let unfinished = match self.unfinished.take() {
-            Some(earlier) => still_unfinished(runtime, earlier).await,
-            None => self.list_unfinished(runtime).await?,
+        let now = runtime.hub.clock().millis();
+        let (mut resting, unfinished) = match self.unfinished.take() {
+            Some(earlier) => {
+                let (resting, others): (Vec<_>, _) = earlier.into_iter().partition(|id| {
+                    self.agentless.get(id).is_some_and(|it| !is_grace_over(it.last_tried, now))
+                });
+                (resting, still_unfinished(runtime, others).await)
+            }
+            None => (Vec::new(), self.list_unfinished(runtime).await?),
         };
-        self.unfinished = Some(self.wake_all(runtime, unfinished).await);
+        resting.extend(self.wake_all(runtime, unfinished).await);
+        self.unfinished = Some(resting);
         Ok(())
     }
 
@@ -208,23 +236,60 @@ impl Waker {
     }
 
     /// Wakes sessions, and returns those for which a later attempt may succeed.
-    async fn wake_all(&self, runtime: &Runtime, sessions: Vec<SessionId>) -> Vec<SessionId> {
-        let wake = async |id| {
-            let open = async { runtime.open_from(self.source.clone(), id).await?.wake().await };
-            let timed_out = |_| Err(StoreError::failed("opening it took too long").into());
-            match timeout(OPEN_TIMEOUT, open).await.unwrap_or_else(timed_out) {
-                Ok(()) | Err(Error::Store(StoreError::NotFound)) => None,
-                // Another process has the session open, or the host has just closed it.
-                Err(Error::Closed | Error::Store(StoreError::Busy)) => Some(id),
-                Err(error) => {
-                    tracing::warn!(%error, session = %id, "a session cannot be woken");
-                    matches!(error, Error::Store(StoreError::Failed(_))).then_some(id)
-                }
+    async fn wake_all(&mut self, runtime: &Runtime, sessions: Vec<SessionId>) -> Vec<SessionId> {
+        let now = runtime.hub.clock().millis();
+        let waker = &*self;
+        let wake = |id| async move { (id, waker.wake(runtime, id, now).await) };
+        let results = stream::iter(sessions).map(wake).buffer_unordered(MAX_OPENING);
+
+        let mut to_retry = Vec::new();
+        for (id, waking) in results.collect::<Vec<_>>().await {
+            let since = self.agentless.remove(&id).map_or(now, |earlier| earlier.since);
+            if matches!(waking, Waking::NoAgent) {
+                self.agentless.insert(id, Agentless { since, last_tried: now });
+            }
+            if !matches!(waking, Waking::Over) {
+                to_retry.push(id);
+            }
+        }
+        to_retry
+    }
+
+    async fn wake(&self, runtime: &Runtime, id: SessionId, now: u64) -> Waking {
+        let open = async {
+            match runtime.open_from(self.source.clone(), id).await {
+                Err(Error::Refused(cause)) => Ok(Some(cause)),
+                opened => opened?.wake().await.map(|()| None),
             }
         };
-        let results = stream::iter(sessions).map(wake).buffer_unordered(MAX_OPENING);
-        results.collect::<Vec<_>>().await.into_iter().flatten().collect()
+        let timed_out = |_| Err(StoreError::failed("opening it took too long").into());
+        match timeout(OPEN_TIMEOUT, open).await.unwrap_or_else(timed_out) {
+            Ok(None) | Err(Error::Store(StoreError::NotFound)) => Waking::Over,
+            Ok(Some(cause)) => {
+                let earlier = self.agentless.get(&id);
+                if earlier.is_none() {
+                    tracing::warn!(error = cause, session = %id, "a session cannot be woken");
+                }
+                let cause = earlier.is_some_and(|it| is_grace_over(it.since, now)).then_some(cause);
+                // Whatever fails here is done again at the next attempt.
+                let _ = timeout(OPEN_TIMEOUT, runtime.stand_in(id, cause)).await;
+                Waking::NoAgent
+            }
+            // Another process has the session open, or the host has just closed it.
+            Err(Error::Closed | Error::Store(StoreError::Busy)) => Waking::MaySucceedLater,
+            Err(error) => {
+                tracing::warn!(%error, session = %id, "a session cannot be woken");
+                match error {
+                    Error::Store(StoreError::Failed(_)) => Waking::MaySucceedLater,
+                    _ => Waking::Over,
+                }
+            }
+        }
     }
+}
+
+fn is_grace_over(since: u64, now: u64) -> bool {
+    now >= since + to_millis(Runtime::MISSING_AGENT_GRACE)
 }
 
 /// Leaves out the sessions that are known to have become idle, or to be gone.

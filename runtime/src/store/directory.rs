@@ -32,7 +32,7 @@ impl Directory {
 
     /// Returns the name by which the other sessions know this one, which is its id if it has none.
     pub fn own_name(&self) -> String {
-        self.name_of(&self.own).map_or_else(|| self.own.id.to_string(), String::from)
+        display_name(&self.own).map_or_else(|| self.own.id.to_string(), String::from)
     }
 
     /// Lists the names of the user's other sessions.
@@ -41,8 +41,7 @@ impl Directory {
         let sessions = self.store.list(&filter, MAX_LISTED).await?;
         let peers = sessions.iter().filter(|info| self.can_reach(info));
         let others = peers.filter(|info| info.id != self.own.id);
-        let mut names: Vec<String> =
-            others.filter_map(|info| self.name_of(info)).map(String::from).collect();
+        let mut names: Vec<String> = others.filter_map(display_name).map(String::from).collect();
         names.sort();
         Ok(names)
     }
@@ -70,10 +69,11 @@ impl Directory {
     fn can_reach(&self, info: &SessionInfo) -> bool {
         info.user == self.own.user && !allowance::is_count(info)
     }
+}
 
-    fn name_of<'a>(&self, info: &'a SessionInfo) -> Option<&'a str> {
-        let name = info.name.as_deref()?;
-        let unscoped = self.own.user.as_ref().and_then(|user| name.strip_prefix(user.as_str()));
-        Some(unscoped.and_then(|rest| rest.strip_prefix('/')).unwrap_or(name))
-    }
+/// Returns the name by which a session's user, and that user's other sessions, know it.
+pub(crate) fn display_name(info: &SessionInfo) -> Option<&str> {
+    let name = info.name.as_deref()?;
+    let unscoped = info.user.as_ref().and_then(|user| name.strip_prefix(user.as_str()));
+    Some(unscoped.and_then(|rest| rest.strip_prefix('/')).unwrap_or(name))
 }

@@ -45,7 +45,7 @@ use crate::protocol::{SessionId, SessionStatus};
 
 pub use allowance::Allowance;
 pub(crate) use chain::ChainBudget;
-pub(crate) use directory::Directory;
+pub(crate) use directory::{Directory, display_name};
 pub(crate) use dyn_store::{DynStore, StoreFuture, read_all, read_state};
 pub use filter::Filter;
 pub use info::SessionInfo;

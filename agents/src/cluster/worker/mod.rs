@@ -1,6 +1,7 @@
 //! A cluster's worker, which runs the sessions that Temporal gives it.
 
 // Each module imports only from the groups above its own.
+mod agentless;
 mod outlook;
 mod relay;
 
@@ -154,7 +155,15 @@ impl Worker {
         let task_queue = cluster.task_queue.clone();
         let pubsub = Arc::new(PubSub::for_worker(&cluster.database));
         let sender = CommandSender { cluster: cluster.clone(), pubsub: pubsub.clone() };
-        let worker = Arc::new(WorkerContext { host, cluster, pubsub, drain_timeout, idle_timeout });
+        let agentless = Default::default();
+        let worker = Arc::new(WorkerContext {
+            host,
+            cluster,
+            pubsub,
+            drain_timeout,
+            idle_timeout,
+            agentless,
+        });
 
         let activities = SessionActivities {
             queue_cancel: Box::new(move |session| Box::pin(queue_cancel(sender.clone(), session))),

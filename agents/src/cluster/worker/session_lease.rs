@@ -11,11 +11,11 @@ use haltable::{
     Error, Runtime, Session, SessionId,
     store::{SessionInfo, StoreError},
 };
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::{outlook::Outlook, relay::relay};
+use super::{agentless::AgentlessSessions, outlook::Outlook, relay::relay};
 use crate::{
     cluster::{
         command_queue::{CommandAck, PendingCommand, QueuedCommand},
@@ -48,6 +48,7 @@ pub struct WorkerContext {
     pub pubsub: Arc<PubSub>,
     pub drain_timeout: Duration,
     pub idle_timeout: Duration,
+    pub agentless: AgentlessSessions,
 }
 
 /// A worker's ownership of one session, which lasts for one Temporal activity.
@@ -99,6 +100,12 @@ impl<'a> SessionLease<'a> {
         };
         let session = match host.open(&self.runtime, &info).await {
             Ok(session) => session,
+            Err(Error::Refused(cause)) => {
+                return self
+                    .stand_in(&info, cause)
+                    .or_else(|error| self.reject_pending(error))
+                    .await;
+            }
             Err(error) => return self.reject_pending(error).await,
         };
         tracing::info!(session = %self.id, "a session has come");
@@ -237,36 +244,63 @@ impl<'a> SessionLease<'a> {
         let rejection = match &error {
             Error::Store(StoreError::Busy | StoreError::Failed(_)) => return Err(error),
             Error::Store(StoreError::NotFound) => CommandAck::SessionNotFound,
-            Error::Refused(reason) => CommandAck::Refused(reason.clone()),
             _ => CommandAck::Failed,
         };
         if !matches!(rejection, CommandAck::SessionNotFound) {
             tracing::error!(session = %self.id, %error, "a session cannot be opened");
         }
 
-        // Another worker may have the session's agent, as during a deployment, so envelopes stay.
-        let is_temporary = matches!(error, Error::Refused(_));
-        let (envelopes, commands): (Vec<_>, Vec<_>) =
-            self.pending_commands().await?.into_iter().partition(|pending| {
-                is_temporary && matches!(pending.command, Some(QueuedCommand::Deliver { .. }))
-            });
+        let commands = self.pending_commands().await?;
         for pending in &commands {
-            // A close succeeds, so that a session that cannot be opened can still be deleted.
-            let ack = match pending.command {
-                Some(QueuedCommand::Close) => &CommandAck::Accepted(None),
-                _ => &rejection,
-            };
-            self.acknowledge(pending.id, ack).await?;
+            self.reject(pending, &rejection).await?;
         }
+        Ok(if commands.is_empty() { NextWake::ON_COMMAND } else { NextWake::NOW })
+    }
+
+    async fn reject(&self, pending: &PendingCommand, rejection: &CommandAck) -> Result<(), Error> {
+        // A close succeeds, so that a session that cannot be opened can still be deleted.
+        let ack = match pending.command {
+            Some(QueuedCommand::Close) => &CommandAck::Accepted(None),
+            _ => rejection,
+        };
+        self.acknowledge(pending.id, ack).await
+    }
+
+    /// Serves a session for which this worker has no agent. Its commands are refused with `cause`,
+    /// but its envelopes come and go, so that no other session hangs on it.
+    async fn stand_in(&self, info: &SessionInfo, cause: String) -> Result<NextWake, Error> {
+        tracing::error!(session = %self.id, error = cause, "a session cannot be opened");
+        let WorkerContext { cluster, pubsub, agentless, .. } = self.worker;
+        // The lease's own runtime could claim the session only once.
+        let runtime = cluster.new_runtime().with_courier(self.courier.clone());
+        let gives_up = agentless.arrive(info);
+
+        let commands = self.pending_commands().await?;
+        for pending in &commands {
+            let envelope = match &pending.command {
+                Some(QueuedCommand::Deliver { envelope }) => serde_json::from_str(envelope).ok(),
+                _ => None,
+            };
+            if let Some(envelope) = envelope {
+                let delivery = runtime.deliver_offline(envelope).await?;
+                self.acknowledge(pending.id, &CommandAck::Delivered(delivery)).await?;
+            } else {
+                self.reject(pending, &CommandAck::Refused(cause.clone())).await?;
+            }
+        }
+
+        let sending = runtime.stand_in(self.id, gives_up.then_some(cause));
+        let is_awaited = timeout(DELIVERY_GRACE, sending).await.unwrap_or(Ok(true))?;
+        if let Some(info) = runtime.find(&self.id.to_string()).await? {
+            agentless.leave(&info);
+        }
+        pubsub.notify_peers(self.id.uuid()).await;
 
         if !commands.is_empty() {
             return Ok(NextWake::NOW);
         }
-        if !is_temporary {
-            return Ok(NextWake::ON_COMMAND);
-        }
-        Ok(match Outlook::of(&self.runtime, self.id).await? {
-            _ if !envelopes.is_empty() => NextWake::after(OPEN_RETRY_DELAY),
+        Ok(match Outlook::of(&runtime, self.id).await? {
+            _ if is_awaited => NextWake::after(OPEN_RETRY_DELAY),
             Outlook::Idle => NextWake::ON_COMMAND,
             Outlook::Working => NextWake::after(OPEN_RETRY_DELAY),
             Outlook::Waiting => NextWake::after(MAX_SLEEP),

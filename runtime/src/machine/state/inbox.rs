@@ -61,6 +61,13 @@ impl Inbox {
         self.answering.is_some_and(|answering| answering.message == message)
     }
 
+    /// Whether another session waits for this one's answer.
+    pub fn is_awaited(&self) -> bool {
+        let mut messages = self.items.iter().filter_map(|waiting| waiting.item.message());
+        self.answering.is_some_and(|answering| !answering.is_recalled)
+            || messages.any(|message| message.waits)
+    }
+
     /// Whether this message has been answered or discarded, so that its sender is about to go on.
     pub fn is_settled(&self, message: MessageId) -> bool {
         self.fate(message).is_some() && !self.is_answering(message)
@@ -75,6 +82,14 @@ impl Inbox {
                 bytes: content_bytes(&item.content),
                 is_held: false,
             }),
+            EntryKind::Copied => {
+                self.answering = None;
+                for waiting in &mut self.items {
+                    if let InboxContent::Message(message) = &mut waiting.item.content {
+                        message.waits = false;
+                    }
+                }
+            }
             EntryKind::InboxHeld => self.set_held(true),
             EntryKind::Taken(ids) => {
                 // What did not fit into this run starts the next.

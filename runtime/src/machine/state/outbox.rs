@@ -3,7 +3,7 @@
 use std::{mem, time::Duration};
 
 use crate::{
-    journal::{Delivery, Entry, EntryKind, Envelope, EnvelopeKey, SentMessage},
+    journal::{Delivery, Entry, EntryKind, Envelope, EnvelopeBody, EnvelopeKey, SentMessage},
     protocol::{CallResult, CallStatus, Message, MessageId, RunStatus, SessionId},
     sys::clock::to_millis,
 };
@@ -66,6 +66,10 @@ impl Outbox {
         all().filter(move |envelope| !is_message(envelope)).chain(all().filter(is_message))
     }
 
+    pub(in crate::machine) fn is_empty(&self) -> bool {
+        self.posted.is_empty() && self.sent.is_empty()
+    }
+
     /// Returns when the oldest envelope was posted.
     pub(super) fn posted_since(&self) -> Option<u64> {
         self.posted.first().map(|posted| posted.time)
@@ -121,7 +125,6 @@ impl Outbox {
                 self.posted.push(Posted { envelope: Envelope::clone(envelope), time });
             }
             EntryKind::Delivered { envelope, delivery } => {
-                self.remove(*envelope);
                 match (*envelope, delivery) {
                     (EnvelopeKey::Message(id), Delivery::Refused(reason)) => {
                         self.refuse(id, reason, time)
@@ -132,7 +135,9 @@ impl Outbox {
                     (EnvelopeKey::Recall(id), _) => self.set_recall(id, Recall::TooLate),
                     _ => {}
                 }
+                self.remove(*envelope);
             }
+            EntryKind::Copied => self.leave_to_original(time),
             EntryKind::RecallUnconfirmed(id) => self.set_recall(*id, Recall::Unconfirmed),
             EntryKind::AnswerArrived { id, result } => {
                 if let Some(outgoing) = self.find_mut(*id) {
@@ -158,14 +163,30 @@ impl Outbox {
                 let result = CallResult::new(CallStatus::Error, format!("Error: {text}"));
                 outgoing.answer = Some(Answer { result, arrived });
             }
-            outgoing => {
-                let about = match outgoing {
-                    Some(outgoing) => format!("your message to {:?}", outgoing.message.to_name),
-                    None => "a message of yours".into(),
-                };
-                let note = format!("[This is a note on {about}, and not from the user.]\n{text}");
+            _ => {
+                let to_name = self.envelopes().find_map(|envelope| match &envelope.body {
+                    EnvelopeBody::Message(message) if envelope.id == id => Some(&message.to_name),
+                    _ => None,
+                });
+                let Some(to_name) = to_name else { return };
+                let note = format!(
+                    "[This is a note on your message to {to_name:?}, and not from the user.]\n{text}"
+                );
                 self.notes.push(Message::user(note));
             }
+        }
+    }
+
+    /// Forgets a copy's messages, and ends its waits, since their answers go to the original.
+    fn leave_to_original(&mut self, arrived: u64) {
+        self.posted.clear();
+        self.sent.retain(|outgoing| outgoing.message.call.is_some());
+        for outgoing in &mut self.sent {
+            let text = "Error: This session is a copy, and the answer goes to its original. \
+                The other session may have acted on the message.";
+            let result = CallResult::new(CallStatus::Error, text);
+            outgoing.answer.get_or_insert(Answer { result, arrived });
+            outgoing.recall = None;
         }
     }
 

@@ -34,10 +34,10 @@ impl State {
                 let is_postponed = self.postponed_until(Some(&message.chain)) > to_millis(now);
                 if message.waits && is_postponed {
                     Delivery::Refused("the budget for its run is spent; try again tomorrow".into())
-                } else if !self.inbox_has_room(message.text.len()) {
-                    Delivery::Refused(InputError::InboxFull.to_string())
-                } else {
+                } else if self.inbox_has_room(message.text.len()) {
                     Delivery::Accepted
+                } else {
+                    Delivery::Full
                 }
             }
             EnvelopeBody::Recall if self.inbox.fate(envelope.id) == Some(Fate::Taken) => {
@@ -167,6 +167,22 @@ impl Machine<'_> {
             let text = format!("Error: The message gets no answer. {reason}");
             self.post_answer(id, sender, CallResult::new(CallStatus::Error, text));
         }
+    }
+
+    /// Gives an error to every sender that waits, because nothing can run the session. A run that
+    /// has begun is kept, and its answer goes to nobody.
+    pub fn turn_away_senders(&mut self, cause: &str) {
+        let reason = format!("The other session cannot run, because {cause}.");
+        self.reject_waiting_senders(|_| true, &reason);
+
+        let answering = self.state.inbox.answering;
+        let Some(answering) = answering.filter(|answering| !answering.is_recalled) else { return };
+        self.record_always(EntryKind::Discarded(answering.message));
+        let text = format!(
+            "Error: The message gets no answer. {reason} It may have had effects, and may go on later."
+        );
+        let result = CallResult::new(CallStatus::Error, text);
+        self.post_answer(answering.message, answering.sender, result);
     }
 
     /// Sends the outcome of the run that is ending to the session that waits for it, if one does.

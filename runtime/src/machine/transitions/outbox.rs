@@ -11,7 +11,7 @@ use crate::{
         InputError, Machine, NewMessage, Target,
         state::{Outgoing, Recall},
     },
-    protocol::{CallId, CallResult, CallStatus, MessageId, RunId},
+    protocol::{CallId, CallResult, CallStatus, MessageId, RunId, SessionId},
 };
 
 const MAX_UNDELIVERED: usize = 1024;
@@ -36,11 +36,11 @@ impl Machine<'_> {
         // A background call can send when its run is over, and nothing can then recall the message.
         made_by.retain(|run| self.state.owner(Target::Run(*run)).is_some());
         if !made_by.is_empty() {
-            let sent = SentMessage { id, to, to_name, made_by, call };
+            let sent = SentMessage { id, to, to_name: to_name.clone(), made_by, call };
             self.record_always(EntryKind::Sent(Box::new(sent)));
         }
 
-        let message = PeerMessage { from, from_name, text, waits: call.is_some(), chain };
+        let message = PeerMessage { from, from_name, to_name, text, waits: call.is_some(), chain };
         self.post(Envelope { id, to, body: EnvelopeBody::Message(message) });
         Ok(())
     }
@@ -65,7 +65,24 @@ impl Machine<'_> {
 
     pub fn on_delivered(&mut self, envelope: EnvelopeKey, delivery: Delivery) {
         // A message that was recalled while it was on its way has left the outbox already.
-        if self.state.outbox.envelopes().any(|posted| posted.key() == envelope) {
+        let posted = self.state.outbox.envelopes().find(|posted| posted.key() == envelope);
+        let Some(receiver) = posted.map(|posted| posted.to) else { return };
+        match delivery {
+            Delivery::Full => self.refuse_waits_for(receiver),
+            delivery => self.record_always(EntryKind::Delivered { envelope, delivery }),
+        }
+    }
+
+    /// Ends the waits whose messages have yet to reach a full inbox. The other messages stay in the
+    /// outbox. A wait must not queue behind them, because there no check would see it close a cycle.
+    fn refuse_waits_for(&mut self, receiver: SessionId) {
+        let is_refused = |envelope: &&Envelope| {
+            envelope.to == receiver
+                && matches!(&envelope.body, EnvelopeBody::Message(message) if message.waits)
+        };
+        let refused = self.state.outbox.envelopes().filter(is_refused).map(Envelope::key);
+        for envelope in refused.collect::<Vec<_>>() {
+            let delivery = Delivery::Refused(InputError::InboxFull.to_string());
             self.record_always(EntryKind::Delivered { envelope, delivery });
         }
     }

@@ -99,13 +99,17 @@ impl Driver {
                     let is_recall = matches!(key, EnvelopeKey::Recall(_));
                     sleep(if is_recall { RECALL_TIMEOUT } else { CLOSING_TIMEOUT }).await;
                 };
-                let report = tokio::select! {
+                let mut report = tokio::select! {
                     biased;
                     result = attempt => result
                         .inspect_err(|error| tracing::debug!(%error, %receiver, "a delivery failed"))
                         .ok(),
                     () = closing_timeout => None,
                 };
+                // A full inbox ends the waits for its session, and is otherwise a failed attempt.
+                if let Some(full) = report.take_if(|report| *report == Delivery::Full) {
+                    addr.send(SessionMsg::Input(Input::Delivered(key, full)));
+                }
                 addr.send(SessionMsg::DeliveryEnded(receiver, key, report));
             });
 

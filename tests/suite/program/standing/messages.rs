@@ -78,3 +78,69 @@ fn a_signal_stops_the_receivers_processes() {
     assert_eq!((&sales.event("call_finished")["status"], tree.alive()), (&json!("cancelled"), 0));
     assert_eq!(sales.program.finish(), Some(130));
 }
+
+/// Opens `stock` in a process of its own, and waits until that has it.
+fn hold_stock(desk: &Desk) -> PipedChild {
+    let mut stock = PipedChild::start(desk.agent(&["chat", "--json", "--session", "stock"]));
+    stock.send(json!({"type": "schedule", "text": "Later.", "after": 3600}));
+    stock.event("scheduled");
+    stock
+}
+
+/// Leaves `sales` waiting for `stock`, which waits for its user.
+fn leave_waiting(desk: &Desk) {
+    desk.create("stock");
+    let prompt = ask_session("stock", &ask_size());
+    assert_eq!(desk.run(&["run", "--session", "sales", &prompt]).0, 5);
+}
+
+#[test]
+fn a_message_that_could_not_be_delivered_arrives_when_its_receiver_is_opened() {
+    let desk = Desk::new();
+    let mut stock = hold_stock(&desk);
+    let tell = calls(&[("message_tool", json!({"action": "send", "to": "stock", "text": "4471"}))]);
+    let (_, _, stderr) = desk.run(&["run", "--session", "sales", &tell]);
+    assert_has(&stderr, "has not reached the session `stock`");
+
+    stock.program.finish();
+    assert_has(&desk.run(&["resume", "--session", "stock"]).1, "4471");
+}
+
+#[test]
+fn a_cancel_that_could_not_be_delivered_arrives_before_its_run_goes_on() {
+    let desk = Desk::new();
+    leave_waiting(&desk);
+    let mut stock = hold_stock(&desk);
+    let mut sales = PipedChild::start(desk.agent(&["resume", "--json", "--session", "sales"]));
+    assert_has(sales.event("warning")["message"].as_str().unwrap(), "open in another process");
+    sales.program.signal(Signal::INT);
+    assert_eq!(sales.program.finish(), Some(130));
+
+    stock.program.finish();
+    let (code, _, stderr) = desk.run(&["resume", "--session", "stock"]);
+    assert_eq!(code, 0, "{stderr}");
+    assert_has(&stderr, "nothing to resume");
+}
+
+#[test]
+fn a_wait_for_a_session_that_was_moved_away_says_so() {
+    let desk = Desk::new();
+    leave_waiting(&desk);
+    assert_eq!(desk.sessions(&["move", "--to", "other.db", "stock"]).0, 0);
+    let (code, _, stderr) = desk.run(&["resume", "--session", "sales"]);
+    assert_eq!(code, 5);
+    assert_has(&stderr, "`stock`, which is no longer in this store");
+}
+
+#[test]
+fn a_receiver_with_no_saved_model_names_a_remedy_that_works() {
+    let desk = Desk::new();
+    desk.create("stock");
+    let prompt = ask_session("stock", "Count.");
+    let mut command = desk.agent(&["run", "--session", "sales", "--model", "m", &prompt]);
+    command.env_remove("HALTABLE_MODEL");
+    let (code, _, stderr) = run_to_exit(command);
+    assert_eq!(code, 5);
+    assert_has(&stderr, "no saved model. Set HALTABLE_MODEL");
+    assert_has(&desk.run(&["resume", "--session", "sales"]).1, "Count.");
+}

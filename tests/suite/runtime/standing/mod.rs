@@ -10,3 +10,4 @@ mod lifecycle;
 mod messages;
 mod questions;
 mod schedules;
+mod unreachable;

@@ -2,7 +2,7 @@
 
 use super::{
     super::{
-        prompt,
+        Answer, prompt,
         standing::{
             declared::{DESK, find, texts},
             scenarios::{
@@ -159,4 +159,44 @@ async fn a_schedule_that_was_moved_in_from_one_service_fires() {
     cluster.fronts[0] = Served::start(cluster.command("serve"));
     let mut events = cluster.client().events(&session, "").await;
     assert_eq!(events.event("run_started").await["cause"], "schedule");
+}
+
+#[tokio::test]
+#[cfg_attr(
+    not(all(service = "postgres", service = "temporal")),
+    ignore = "needs PostgreSQL and Temporal"
+)]
+async fn a_session_whose_agent_is_gone_holds_up_no_other() {
+    let mut cluster = Cluster::with(model(), 0, &OPTIONS);
+    let file = cluster.home.path().join("desk.toml");
+    std::fs::write(&file, DESK).unwrap();
+    let restart = |cluster: &mut Cluster, has_file: bool| {
+        (cluster.fronts, cluster.workers) = (Vec::new(), Vec::new());
+        let [front, worker] = ["serve", "worker"].map(|role| {
+            let mut command = cluster.command(role);
+            if has_file {
+                command.arg("--agent").arg(&file);
+            }
+            Served::start(command)
+        });
+        front.logged("the standing agents are in place");
+        (cluster.fronts, cluster.workers) = (vec![front], vec![worker]);
+        cluster.client()
+    };
+
+    let client = restart(&mut cluster, true);
+    let (sales, stock) = (find(&client, "sales").await, find(&client, "stock").await);
+    client.send(&sales, prompt(script(&[ask_session("stock", &[question()])]))).await;
+    client.events(&stock, "").await.event("question_asked").await;
+    cluster.emptied().await;
+
+    let client = restart(&mut cluster, false);
+    assert!(texts(&client, &sales).await.is_empty());
+    assert_eq!(Answer::to(client.request(reqwest::Method::DELETE, &stock)).await.status, 204);
+
+    // The wait ends later than a stream's patience does.
+    let (asking, _) = client.run(script(&[ask_session("sales", &[])])).await;
+    let transcript = async || client.get(&format!("{asking}/transcript")).await.body.to_string();
+    let has_ended = async { while !transcript().await.contains("there is no agent `desk`") {} };
+    tokio::time::timeout(4 * haltable::Runtime::MISSING_AGENT_GRACE, has_ended).await.unwrap();
 }

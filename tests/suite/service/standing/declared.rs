@@ -103,6 +103,21 @@ async fn a_missed_schedule_fires_once_unless_it_is_no_longer_declared() {
 }
 
 #[tokio::test]
+async fn the_schedules_end_when_their_agent_is_removed_with_them() {
+    let home = TestHome::new();
+    let file = home.path().join("desk.toml");
+    std::fs::write(&file, DESK).unwrap();
+    let mut site = OneService::in_home(home, &["--agent", file.to_str().unwrap()]);
+    site.served.logged("the standing agents are in place");
+    let stock = find(&site.client(), "stock").await;
+
+    site.options.clear();
+    site.crash();
+    site.served.logged("the standing agents are in place");
+    assert!(texts(&site.client(), &stock).await.is_empty());
+}
+
+#[tokio::test]
 async fn a_program_cannot_declare_what_cannot_be_kept() {
     let stock = || StandingAgent::new("stock", "main", "ann");
     let daily = || NewSchedule::cron("0 9 * * *", "Count.");

@@ -13,6 +13,7 @@ use crate::{
     },
     stdio::{console::Console, escape::one_line, signals::Signals},
     ui::{
+        closing::describe_unreached,
         context::{Ending, Mode, UiContext},
         json,
         terminal::Terminal,
@@ -64,7 +65,12 @@ pub async fn run_session(
     };
 
     peers.close(signals).await;
-    for line in leftovers.take().describe(open.key.as_deref()) {
+    let mut lines = leftovers.take().describe(open.key.as_deref());
+    // Closing gives the session's last envelopes their time to arrive.
+    session.close().await;
+    let unreached = runtime.unreached_sessions(session.id()).await.unwrap_or_default();
+    lines.extend(unreached.iter().map(|name| describe_unreached(name)));
+    for line in lines {
         let _ = signals.run_or_abandon(console.err(one_line(&line) + "\n"), async {}).await;
     }
     open.close().await;

@@ -7,6 +7,7 @@ use haltable::{
     store::{Filter, SessionInfo},
 };
 use haltable_agents::team::Team;
+use tokio::time::timeout;
 
 use crate::{
     cli::{AgentArgs, SessionArgs},
@@ -18,6 +19,8 @@ use crate::{
 
 /// How many sessions are fetched from the store at a time.
 pub const PAGE_SIZE: usize = 200;
+/// How long [`catch_up`] can hold a command up.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What the session is opened for.
 #[derive(Clone, Copy, PartialEq)]
@@ -90,6 +93,8 @@ impl OpenSession {
         let key = name.unwrap_or_else(|| info.id.to_string());
         if is_new {
             runtime.save(info.clone()).await.map_err(session_error(&key))?;
+        } else {
+            catch_up(&runtime, &info).await;
         }
         let session = runtime.open(agent, info.id).await.map_err(session_error(&key))?;
 
@@ -116,6 +121,12 @@ impl OpenSession {
             let _ = self.runtime.delete(self.session.id()).await;
         }
     }
+}
+
+/// Delivers the messages, answers and cancels that earlier commands could not, so that a session
+/// has them before it runs. Whatever fails stays in the store for the next command.
+pub async fn catch_up(runtime: &Runtime, info: &SessionInfo) {
+    let _ = timeout(CATCH_UP_TIMEOUT, runtime.deliver_outboxes(info.user.as_deref())).await;
 }
 
 pub fn no_such_session(key: &str) -> CliError {

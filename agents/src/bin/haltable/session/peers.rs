@@ -23,7 +23,7 @@ use tokio::{
 use crate::{
     cli::AgentArgs,
     exit::CliError,
-    session::{saved::SavedSettings, setup},
+    session::{open::catch_up, saved::SavedSettings, setup},
     stdio::signals::Signals,
     ui::{
         closing::{POLL_INTERVAL, all_open_calls},
@@ -155,7 +155,15 @@ impl<'a> Peers<'a> {
 
     /// Opens a peer if that is possible now, and closes one that needs a person.
     async fn advance(&mut self, name: &str) {
-        let Ok(Some(info)) = self.runtime.find(name).await else { return };
+        let Ok(found) = self.runtime.find(name).await else { return };
+        let Some(info) = found else {
+            let reason = "is no longer in this store. Move it back, or cancel the run".into();
+            let missing = Peer::Stuck { reason, updated: SystemTime::UNIX_EPOCH };
+            if let Some(peer) = self.peers.insert(name.into(), missing) {
+                peer.close().await;
+            }
+            return;
+        };
         let open_peers = self.peers.values().filter(|peer| matches!(peer, Peer::Open(_))).count();
         let reason = match self.peers.get(name) {
             // The runtime refuses a wait that closes a cycle.
@@ -186,6 +194,13 @@ impl<'a> Peers<'a> {
             Some(Peer::Busy(team)) => *team,
             _ => setup::start_team(&args, &mut SavedSettings::require(&info.metadata)?).await?,
         };
+        if team.lead().settings.model.model.is_none() {
+            team.close().await;
+            return Err(CliError::usage(format!(
+                "it has no saved model. Set HALTABLE_MODEL, or run it with \
+                 `haltable resume --session {name} --model NAME`"
+            )));
+        }
         let agent = setup::with_protection(team.builder()?, &args, self.store);
         let session = match self.runtime.open(agent.approve_by_command().build()?, info.id).await {
             Err(Error::Store(StoreError::Busy)) => return Ok(Peer::Busy(Box::new(team))),
@@ -193,6 +208,7 @@ impl<'a> Peers<'a> {
         };
 
         deny_ephemeral_requests(session.clone());
+        catch_up(self.runtime, info).await;
         session.wake().await?;
         Ok(Peer::Open(Box::new(OpenPeer { session, team })))
     }

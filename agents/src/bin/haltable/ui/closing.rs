@@ -116,6 +116,14 @@ impl Leftovers {
     }
 }
 
+/// Says what becomes of the envelopes that have not reached the session with this name.
+pub fn describe_unreached(name: &str) -> String {
+    format!(
+        "A message, an answer or a cancel has not reached the session `{name}`. The store keeps it, \
+         and it is delivered when that session is next opened."
+    )
+}
+
 /// Lists a session's open calls, with those of its sub-agents. A closed session has none.
 pub async fn all_open_calls(session: &Session) -> Vec<OpenCall> {
     flatten(session.open_calls().await.unwrap_or_default())
