@@ -60,7 +60,7 @@ impl Runtime {
 
     /// Returns the events between two [cursors](Events::cursor) of a session, even if another
     /// process has it open. They take the same form as the past events of
-    /// [`subscribe_from`](Session::subscribe_from).
+    /// [`subscribe_from`](crate::Session::subscribe_from).
     pub fn replay(&self, id: SessionId, cursors: Range<u64>) -> Result<Events, Error> {
         Ok(Events::replay(id, self.store()?.clone(), cursors))
     }
