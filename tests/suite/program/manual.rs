@@ -129,7 +129,9 @@ impl Drop for Job {
 fn each_command_works() {
     let mut ran = 0;
     // Those that need a service or a cluster have tests of their own.
-    let is_plain = |block: &String| !block.contains(":8080") || block.starts_with("docker ");
+    let is_plain = |block: &String| {
+        block.starts_with("docker ") || !(block.contains(":8080") || block.contains("api sessions"))
+    };
     for block in blocks("sh").into_iter().filter(is_plain) {
         let reader = Reader::new();
         reader.finish("echo Hello. | haltable chat");
@@ -147,7 +149,7 @@ fn each_command_works() {
         }
     }
     assert!(ran > 20, "only {ran} were found");
-    assert_eq!(blocks("sh").iter().filter(|block| !is_plain(block)).count(), 3);
+    assert_eq!(blocks("sh").iter().filter(|block| !is_plain(block)).count(), 4);
 }
 
 #[test]
@@ -168,6 +170,13 @@ fn the_services_clients_work() {
     let reader = Reader::new();
     let _service = reader.start("haltable serve --tools disk", &[LISTENING]);
     assert_has(&reader.finish(&block("sh", "client_tools.py")), ANSWER);
+
+    let script = block("sh", "api()");
+    let api = &script[script.find("api()").unwrap()..script.find("id=").unwrap()];
+    let requests = block("sh", "delivery-7731");
+    let schedules = reader.finish(&format!("{api}{requests}\napi sessions/$id/schedules"));
+    assert_has(&schedules, "Count the stock.");
+
     for body in blocks("json") {
         reader.home.write("body.json", body);
         let post = r#"curl -sf -H "Authorization: Bearer $HALTABLE_TOKEN" --data @body.json"#;
