@@ -3,6 +3,7 @@
 use std::{
     panic::resume_unwind,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use haltable::{
@@ -25,6 +26,10 @@ use super::{
 };
 
 type AgentFactory = dyn Fn(&Owner) -> Result<AgentBuilder, BuildError> + Send + Sync;
+
+/// A cluster's worker holds a session that has no agent for up to 5 s, and these outlast that.
+const MAX_DELETE_ATTEMPTS: u32 = 32;
+const DELETE_RETRY_DELAY: Duration = Duration::from_millis(250);
 
 /// An agent that users can choose for a new session.
 pub struct RegisteredAgent {
@@ -129,13 +134,24 @@ impl SessionHost {
 
     /// Stops a session's work, and then deletes the session.
     pub async fn delete(&self, backend: &dyn Backend, info: &SessionInfo) -> Result<(), ApiError> {
-        // Calls can be slow to stop, so this comes before the lock that the owner's requests need.
-        backend.close(info.id).await?;
-
         let account = self.account(owner_name(info));
-        let mut session_count = account.session_count.lock().await;
-        *session_count = None;
-        self.runtime.delete(info.id).await?;
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            // Calls can be slow to stop, so this comes before the lock that the owner's requests need.
+            backend.close(info.id).await?;
+
+            let mut session_count = account.session_count.lock().await;
+            *session_count = None;
+            match self.runtime.delete(info.id).await {
+                // A worker may have taken the session again, because it has become due.
+                Err(Error::Store(haltable::store::StoreError::Busy))
+                    if backend.is_shared() && attempts < MAX_DELETE_ATTEMPTS => {}
+                result => break result?,
+            }
+            drop(session_count);
+            tokio::time::sleep(DELETE_RETRY_DELAY).await;
+        }
         backend.on_deleted(info.id).await;
         Ok(())
     }

@@ -192,7 +192,15 @@ async fn a_session_whose_agent_is_gone_holds_up_no_other() {
 
     let client = restart(&mut cluster, false);
     assert!(texts(&client, &sales).await.is_empty());
-    assert_eq!(Answer::to(client.request(reqwest::Method::DELETE, &stock)).await.status, 204);
+    // If the new worker is slow to take the sender's answer, the client is told to repeat the delete.
+    let delete = async || Answer::to(client.request(reqwest::Method::DELETE, &stock)).await;
+    let mut answer = delete().await;
+    for _ in 0..5 {
+        if answer.body.to_string().contains("repeat the delete later") {
+            answer = delete().await;
+        }
+    }
+    assert_eq!(answer.status, 204, "{}", answer.body);
 
     // The wait ends later than a stream's patience does.
     let (asking, _) = client.run(script(&[ask_session("sales", &[])])).await;
