@@ -6,7 +6,7 @@ use tokio::time::sleep;
 use tracing::Span;
 
 use super::{Deltas, Reply, Request, dyn_model::ModelInner};
-use crate::{error::ModelError, telemetry};
+use crate::{error::ModelError, sys::backoff::backoff, telemetry};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -49,7 +49,7 @@ fn retry_delay(error: &ModelError, retries: u32) -> Option<Duration> {
         return None;
     }
 
-    let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(retries)).min(MAX_BACKOFF);
+    let backoff = backoff(FIRST_BACKOFF, MAX_BACKOFF, retries);
     // Jitter keeps sessions that failed together from retrying together.
     let jitter = backoff.mul_f64(fastrand::f64() / 2.0);
 

@@ -25,7 +25,10 @@ use crate::{
     error::{Error, StoreError},
     protocol::{SessionId, SessionStatus},
     store::{Filter, SessionInfo},
-    sys::clock::{from_system_time, to_millis},
+    sys::{
+        backoff::backoff,
+        clock::{from_system_time, to_millis},
+    },
 };
 
 /// How often the index is read for what other processes have added to it.
@@ -37,8 +40,8 @@ const PAGE_SESSIONS: usize = 256;
 const MAX_OPENING: usize = 16;
 /// How long one session can keep others waiting.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
-const FIRST_RETRY_MILLIS: u64 = 1000;
-const MAX_RETRY_MILLIS: u64 = 60_000;
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 impl Runtime {
     /// Keeps the store's sessions going, from now until the runtime is shut down or dropped.
@@ -308,7 +311,7 @@ async fn still_unfinished(runtime: &Runtime, sessions: Vec<SessionId>) -> Vec<Se
 impl Attempt {
     fn after(earlier: Option<Self>, info: &SessionInfo, now: u64) -> Self {
         let count = earlier.map_or(0, |earlier| earlier.count.saturating_add(1));
-        let delay = FIRST_RETRY_MILLIS.saturating_mul(2u64.saturating_pow(count));
-        Self { updated: info.updated, count, retry_at: now + delay.min(MAX_RETRY_MILLIS) }
+        let delay = backoff(FIRST_RETRY_DELAY, MAX_RETRY_DELAY, count);
+        Self { updated: info.updated, count, retry_at: now + to_millis(delay) }
     }
 }

@@ -13,10 +13,11 @@ use crate::{
     machine::{Input, RECALL_TIMEOUT},
     protocol::{MessageId, SessionId},
     session::messages::{ReplyTx, SessionMsg},
+    sys::{backoff::backoff, clock::to_millis},
 };
 
-const FIRST_RETRY_MILLIS: u64 = 250;
-const MAX_RETRY_MILLIS: u64 = 30_000;
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// How long a closing session waits for a message or an answer to arrive. One that has not arrived
 /// stays in the outbox.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -54,10 +55,10 @@ impl Deliveries {
             self.routes.retain(|route| route.receiver != receiver);
         } else if let Some(route) = self.routes.iter_mut().find(|route| route.receiver == receiver)
         {
-            let delay = FIRST_RETRY_MILLIS.saturating_mul(2u64.saturating_pow(route.failures));
+            let delay = backoff(FIRST_RETRY_DELAY, MAX_RETRY_DELAY, route.failures);
             route.task = None;
             route.failures = route.failures.saturating_add(1);
-            route.retry_at = now + delay.min(MAX_RETRY_MILLIS);
+            route.retry_at = now + to_millis(delay);
         }
     }
 

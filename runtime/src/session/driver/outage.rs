@@ -11,6 +11,7 @@ use crate::{
     machine::{self, Input},
     protocol::{Command, RunId},
     session::messages::{HandleMsg, SessionMsg},
+    sys::backoff::backoff,
     text::secret::masked,
 };
 
@@ -102,8 +103,8 @@ impl Driver {
     /// Schedules the next attempt to load the session, if there is an outage.
     pub(super) fn schedule_retry(&mut self) {
         let Some(outage) = &mut self.journal.outage else { return };
-        let delay = INITIAL_RETRY_DELAY.saturating_mul(2u32.saturating_pow(outage.retries));
+        let delay = backoff(INITIAL_RETRY_DELAY, MAX_RETRY_DELAY, outage.retries);
         outage.retries = outage.retries.saturating_add(1);
-        self.start_timer(delay.min(MAX_RETRY_DELAY), SessionMsg::RetryStore);
+        self.start_timer(delay, SessionMsg::RetryStore);
     }
 }
