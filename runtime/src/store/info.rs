@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     error::Error,
     protocol::{SessionId, SessionStatus},
-    text::truncate::json_len,
+    text::{name::is_valid_name, truncate::json_len},
 };
 
 const MAX_NAME_BYTES: usize = 200;
@@ -106,7 +106,7 @@ impl SessionInfo {
 }
 
 fn validate_name(name: &str) -> Result<(), Error> {
-    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+    if !is_valid_name(name, MAX_NAME_BYTES) {
         let reason = format!("a session's name must be one line of 1 to {MAX_NAME_BYTES} bytes");
         return Err(Error::Refused(reason));
     }

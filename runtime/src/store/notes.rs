@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::DynStore;
 use crate::{
     error::{Error, StoreError},
-    text::secret::masked,
+    text::{name::is_valid_name, secret::masked},
 };
 
 const MAX_NAME_BYTES: usize = 200;
@@ -116,7 +116,7 @@ impl fmt::Debug for Notes {
 }
 
 fn checked_name(name: &str) -> Result<String, Error> {
-    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+    if !is_valid_name(name, MAX_NAME_BYTES) {
         let reason = format!("a note's name must be one line of 1 to {MAX_NAME_BYTES} bytes");
         return Err(Error::Refused(reason));
     }

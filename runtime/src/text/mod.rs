@@ -2,6 +2,7 @@
 
 pub(crate) mod digest;
 pub(crate) mod escape;
+pub(crate) mod name;
 pub(crate) mod number;
 pub(crate) mod secret;
 pub(crate) mod suggest;

@@ -12,7 +12,10 @@ use crate::{
     },
     protocol::{CallResult, CallStatus, MessageId, Outcome, RunId, RunStatus, SessionId},
     sys::clock::to_millis,
-    text::truncate::{cut, fit},
+    text::{
+        name::is_valid_name,
+        truncate::{cut, fit},
+    },
 };
 
 const MAX_NAME_BYTES: usize = 200;
@@ -215,7 +218,7 @@ impl Machine<'_> {
 
 /// Checks a name that is shown to the model and to people. `what` says whose name it is.
 pub(super) fn check_name(name: &str, what: &'static str) -> Result<(), InputError> {
-    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+    if !is_valid_name(name, MAX_NAME_BYTES) {
         return Err(InputError::InvalidName { what, max_bytes: MAX_NAME_BYTES });
     }
     Ok(())
