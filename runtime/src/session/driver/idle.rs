@@ -75,8 +75,8 @@ impl Driver {
             && self.deliveries.is_idle()
     }
 
-    /// Whether the session stays open when no handle is left. A stored session can be opened again
-    /// by its id, so it stays only for as long as that would not do.
+    /// Whether the session stays open when no handle is left. A stored session stays while it holds
+    /// something that the store lacks, or has a deadline for which nothing would open it again.
     pub fn keeps_alive(&self) -> bool {
         self.load_state.is_persistent() && (self.holds_state() || self.must_wake_itself())
     }

@@ -1,7 +1,7 @@
 //! Releases the claim on a session that only waits, so that another process can open it.
 //!
-//! The driver keeps the session's timer and the run's values. If it claims the session again and nobody else has
-//! written to the journal, the run goes on as if it had never been released.
+//! The driver keeps the session's timer and the run's values. If it claims the session again and
+//! nobody else has written to the journal, the run goes on as if it had never been released.
 
 use super::Driver;
 use crate::{protocol::SessionStatus, session::messages::SessionMsg};
