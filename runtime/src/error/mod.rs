@@ -4,12 +4,14 @@
 
 mod halt;
 mod model;
+mod refusal;
 mod store;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use halt::Halt;
 pub use model::{ModelError, ModelErrorKind};
+pub(crate) use refusal::{Culprit, Refusal};
 pub use store::StoreError;
 
 /// The error that caused another. It is shared so that the other can be cloned.

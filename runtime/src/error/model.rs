@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt, time::Duration};
 
-use super::Source;
+use super::{Culprit, Refusal, Source};
 
 /// A model request failed.
 ///
@@ -20,6 +20,7 @@ pub struct ModelError {
     retry_after: Option<Duration>,
     http_status: Option<u16>,
     source: Option<Source>,
+    refusal: Option<Refusal>,
 }
 
 /// The ways in which a model request can fail.
@@ -45,7 +46,8 @@ pub enum ModelErrorKind {
 impl ModelError {
     /// Creates an error. The message should name the cause, and must not contain an API key.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_after: None, http_status: None, source: None }
+        let message = message.into();
+        Self { kind, message, retry_after: None, http_status: None, source: None, refusal: None }
     }
 
     /// Sets the error that caused this one. It must not contain an API key either.
@@ -55,6 +57,9 @@ impl ModelError {
     }
 
     /// Sets the HTTP status with which the server reported the failure.
+    ///
+    /// With 400 or 422, a [`Rejected`](ModelErrorKind::Rejected) request counts as invalid. A
+    /// session then tries it again without reasoning or images, or after a compaction.
     #[must_use]
     pub fn with_http_status(self, status: u16) -> Self {
         Self { http_status: Some(status), ..self }
@@ -88,6 +93,28 @@ impl ModelError {
 
     pub(crate) fn with_message(self, message: String) -> Self {
         Self { message, ..self }
+    }
+
+    pub(crate) fn with_kind(self, kind: ModelErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub(crate) fn with_refusal(self, refusal: Option<Refusal>) -> Self {
+        Self { refusal, ..self }
+    }
+
+    pub(crate) fn refusal(&self) -> Option<&Refusal> {
+        self.refusal.as_ref()
+    }
+
+    /// Returns what the error blames, if the request was refused as invalid.
+    pub(crate) fn culprit(&self) -> Option<&Culprit> {
+        match (&self.refusal, self.kind, self.http_status) {
+            (Some(Refusal::Invalid(culprit)), ..) => Some(culprit),
+            // A user's own model gives only a kind and a status.
+            (None, ModelErrorKind::Rejected, Some(400 | 422)) => Some(&Culprit::Unknown),
+            _ => None,
+        }
     }
 
     /// The kind of failure.

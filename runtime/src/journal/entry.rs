@@ -16,7 +16,7 @@ use crate::{
         CallId, CallResult, Message, MessageId, Outcome, RunCause, RunId, RunStatus, SessionId,
         ToolCall, UnscheduleReason, Usage,
     },
-    transcript::Compaction,
+    transcript::{Compaction, Repairs},
 };
 
 /// One fact in a session's journal. A store keeps it whole, as it is or through serde.
@@ -82,7 +82,19 @@ pub(crate) enum EntryKind {
         /// The tokens in the request and its reply together. They are estimated if the provider did
         /// not count them, and 0 if the reply is incomplete.
         size: u64,
+        /// The model that answered, unless that is the same as for the reply before.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        model: Option<Arc<str>>,
     },
+    /// The model accepted the request only with these repairs, which its later requests keep. The
+    /// reply follows.
+    Repaired { model: Arc<str>, repairs: Box<Repairs>, warning: String },
+    /// The model accepted the request only after this compaction. The reply follows.
+    CompactedToFit(Box<Compaction>),
+    /// The provider paused the model's turn, which goes on in another request.
+    TurnPaused,
+    /// The provider would not pass on a malformed call. This text tells the model so.
+    CallMalformed(String),
     /// The request has ended in a compaction, and will be made again with fewer tokens.
     Compacted {
         compaction: Box<Compaction>,
@@ -244,7 +256,8 @@ pub(crate) enum EntryKind {
     RecallUnconfirmed(MessageId),
     /// The answer to a message has come. The call that waits gets it when its run can go on.
     AnswerArrived { id: MessageId, result: Box<CallResult> },
-    /// The session is a copy from here on, with no schedules, messages or remembered approvals.
+    /// The session is a copy from here on, with no schedules, messages, remembered approvals or
+    /// repairs.
     Forked,
     /// The session is a copy from here on, and leaves the messages under way to its original.
     Copied,

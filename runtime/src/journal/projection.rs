@@ -71,7 +71,7 @@ impl Event {
             EntryKind::Decided { call, by, approved } => {
                 EventKind::ApprovalAnswered { call: *call, by: by.clone(), approved: *approved }
             }
-            EntryKind::Compacted { compaction, .. } => {
+            EntryKind::Compacted { compaction, .. } | EntryKind::CompactedToFit(compaction) => {
                 EventKind::Compacted { summarised: compaction.keep_from }
             }
             EntryKind::Child { call, session, entry } => {
@@ -83,7 +83,8 @@ impl Event {
             }
             EntryKind::Deferred(fact) => return Self::project_fact(session, entry, fact),
             EntryKind::HandedOff(agent) => EventKind::HandedOff { agent: agent.clone() },
-            EntryKind::RolledBack { message, .. } => {
+            EntryKind::RolledBack { message, .. }
+            | EntryKind::Repaired { warning: message, .. } => {
                 EventKind::Warning { message: message.clone() }
             }
             EntryKind::CallStarted(call) => EventKind::CallStarted { call: call.clone() },

@@ -12,7 +12,7 @@ use crate::{
         CallId, CallResult, CancelReason, Charge, Decision, Limit, Message, MessageId, NewSchedule,
         Outcome, Question, RequestId, RunId, RunStatus, Sender, SessionId, ToolCall,
     },
-    transcript::Compaction,
+    transcript::{Compaction, Repairs},
 };
 
 /// A command to the session, or a report from work that an [`Effect`] started.
@@ -202,11 +202,22 @@ pub(crate) struct ModelResponse {
     /// The tokens in the request and its reply together, or 0 if the reply is incomplete.
     pub size: u64,
     pub end: ReplyEnd,
+    /// How the request came to be accepted, if a model has answered it.
+    pub acceptance: Option<Acceptance>,
     pub hook_results: Vec<HookResult>,
     /// What the calls would touch, for those whose tools can tell.
     pub footprints: Vec<(CallId, Arc<Footprint>)>,
     /// The fingerprints of the calls that will need approval.
     pub fingerprints: Fingerprints,
+}
+
+/// Which model accepted a request, and what had to be given up for that.
+#[derive(Debug)]
+pub(crate) struct Acceptance {
+    pub model: Arc<str>,
+    /// The model's repairs if there are new ones, with the warning that reports those.
+    pub repairs: Option<(Box<Repairs>, String)>,
+    pub compaction: Option<Box<Compaction>>,
 }
 
 /// How a model request ended.
@@ -215,6 +226,10 @@ pub(crate) enum ReplyEnd {
     Complete,
     /// The reply reached the model's limit of output tokens.
     Truncated,
+    /// The provider interrupted a long turn, which the next request continues.
+    Paused,
+    /// The provider withheld the reply for a malformed call, with this error.
+    MalformedCall(String),
     Cancelled,
     Failed(String),
     /// A quota kept the request from being made.

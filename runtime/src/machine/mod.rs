@@ -73,8 +73,8 @@ pub(crate) use agent_view::{
 };
 pub(crate) use error::InputError;
 pub(crate) use io::{
-    Effect, HookResult, HookVerdict, Input, ModelResponse, NewMessage, NewWait, OnInterrupted,
-    Plan, ReplyEnd, Target, Transition,
+    Acceptance, Effect, HookResult, HookVerdict, Input, ModelResponse, NewMessage, NewWait,
+    OnInterrupted, Plan, ReplyEnd, Target, Transition,
 };
 pub use state::{CallStage, OpenCall};
 pub(crate) use state::{RECALL_TIMEOUT, RunProgress, State};

@@ -405,6 +405,7 @@ fn reply(run: RunId, parts: Vec<Part>) -> Input {
         charge: Charge { usage: Usage::new(10, 5), ..Charge::default() },
         size: 15,
         end: ReplyEnd::Complete,
+        acceptance: None,
         hook_results: Vec::new(),
         footprints: Vec::new(),
         fingerprints: Fingerprints::new(),

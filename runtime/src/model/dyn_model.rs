@@ -1,6 +1,6 @@
 //! A type-erased model with its settings, its chain of fallbacks and its context window.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, iter, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use tokio::{
@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 use super::{Deltas, Model, Payer, Reply, Request, pricing::Prices};
 use crate::{
-    error::{BuildError, ModelError, ModelErrorKind},
+    error::{BuildError, ModelError, ModelErrorKind, Refusal},
     policy::Limits,
     sys::panic::catch_panic,
     telemetry,
@@ -51,6 +51,8 @@ pub struct DynModel {
 #[derive(Clone)]
 pub(super) struct ModelInner {
     pub model: Arc<dyn ErasedModel>,
+    /// See [`DynModel::id`].
+    id: Arc<str>,
     pub max_retries: u32,
     pub stall_timeout: Duration,
     pub concurrency: Option<Arc<Semaphore>>,
@@ -82,6 +84,7 @@ impl DynModel {
     pub fn new(model: impl Model) -> Self {
         Self {
             inner: Arc::new(ModelInner {
+                id: format!("{} {}", Model::provider(&model), Model::name(&model)).into(),
                 model: Arc::new(model),
                 max_retries: DEFAULT_MAX_RETRIES,
                 stall_timeout: DEFAULT_STALL_TIMEOUT,
@@ -150,6 +153,11 @@ impl DynModel {
         self.inner.model.provider()
     }
 
+    /// Returns the provider and the name, under which a session keeps the model's repairs.
+    pub(crate) fn id(&self) -> &Arc<str> {
+        &self.inner.id
+    }
+
     /// Checks the settings of this model and its fallbacks, for an agent with these limits.
     pub(crate) fn validate(&self, limits: &Limits) -> Result<(), BuildError> {
         self.inner.validate(limits)?;
@@ -194,34 +202,44 @@ impl DynModel {
         }
     }
 
-    /// Sends the request to this model and then to each fallback, until one of them answers. The
-    /// usage of every attempt is added to `deltas`.
+    /// Sends the request to this model alone. The usage of every attempt is added to `deltas`.
     pub(super) async fn respond(
         &self,
         request: Request<'_>,
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
-        let mut current = self;
-        loop {
-            let span = telemetry::request_span(current.provider(), current.name());
-            let model = &current.inner;
-            let result = match &model.payer {
-                // The box keeps this seldom-used future out of the future of every turn.
-                Some(payer) => {
-                    Box::pin(model.respond_for(&**payer, request, deltas)).instrument(span).await
-                }
-                None => model.respond_with_retries(request, deltas).instrument(span).await,
-            };
-
-            match (result, &current.inner.fallback) {
-                // A request that is too long needs compaction, and not another model.
-                (Err(error), Some(fallback)) if error.kind() != ModelErrorKind::ContextExceeded => {
-                    let reason = format!("{error}; falling back to {}", fallback.name());
-                    deltas.discard(reason, Duration::ZERO);
-                    current = fallback;
-                }
-                (result, _) => return result,
+        let span = telemetry::request_span(self.provider(), self.name());
+        let model = &self.inner;
+        match &model.payer {
+            // The box keeps this seldom-used future out of the future of every turn.
+            Some(payer) => {
+                Box::pin(model.respond_for(&**payer, request, deltas)).instrument(span).await
             }
+            None => model.respond_with_retries(request, deltas).instrument(span).await,
+        }
+    }
+
+    /// Returns the fallbacks, in the order in which they are tried.
+    pub(crate) fn fallbacks(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(self.inner.fallback.as_ref(), |model| model.inner.fallback.as_ref())
+    }
+
+    /// Returns the model that takes over after `error`, or gives the error back if none does.
+    pub(crate) fn fall_back(
+        &self,
+        error: ModelError,
+        deltas: &mut Deltas<'_>,
+    ) -> Result<&Self, ModelError> {
+        // A request that is too long needs compaction, and not another model.
+        let is_final = error.kind() == ModelErrorKind::ContextExceeded
+            || error.refusal() == Some(&Refusal::PolicyBlock);
+        match &self.inner.fallback {
+            Some(fallback) if !is_final => {
+                let reason = format!("{error}; falling back to {}", fallback.name());
+                deltas.discard(reason, Duration::ZERO);
+                Ok(fallback)
+            }
+            _ => Err(error),
         }
     }
 

@@ -51,7 +51,7 @@ impl Request<'_> {
 impl DynModel {
     /// Makes a request once the quotas have reserved an estimate for it. They are settled when the
     /// request ends or is dropped.
-    pub(crate) async fn respond_within(
+    pub(super) async fn respond_within(
         &self,
         quotas: &Quotas,
         request: Request<'_>,

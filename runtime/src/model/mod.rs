@@ -2,8 +2,9 @@
 
 // A request passes through these files, from the outside in:
 //
-// - `metering.rs` charges the request to quotas, and to the run of a tool that makes it.
-// - `dyn_model.rs` tries the model, and then each of its fallbacks.
+// - `dyn_model.rs` says which fallback takes over from a model that has failed.
+// - `repair/` tries a request that one model has refused as invalid again, without some part of it.
+// - `metering.rs` charges each try to quotas, and to the run of a tool that makes it.
 // - `retry.rs` retries one model, and waits between the attempts.
 // - `attempt.rs` waits for a concurrency permit, watches for a stall, and counts the usage.
 // - `provider/` makes the HTTP request, and streams the reply into the sink in `deltas.rs`.
@@ -15,6 +16,7 @@ mod metering;
 mod pricing;
 mod provider;
 mod recording;
+mod repair;
 mod retry;
 mod scripted;
 
@@ -31,6 +33,7 @@ pub use pricing::Prices;
 pub use provider::fuzz;
 pub use provider::{Anthropic, Dialect, ModelBuilder, OpenAi};
 pub use recording::Recording;
+pub(crate) use repair::RepairLadder;
 pub use scripted::{ScriptedModel, Turn};
 
 pub use crate::{
@@ -93,13 +96,21 @@ pub struct Request<'a> {
     pub tools: &'a [DynTool],
     /// Whether the model must call a tool.
     pub tool_choice: &'a ToolChoice,
+    /// The body fields of haltable's own that the provider has refused.
+    pub(crate) omitted_fields: &'a [String],
 }
 
 impl<'a> Request<'a> {
     /// Creates a request with no instructions and no tools, as a test of a model needs. See
     /// [`Deltas::record`] for an example.
     pub fn new(messages: &'a [Message]) -> Self {
-        Self { instructions: "", messages, tools: &[], tool_choice: &ToolChoice::Auto }
+        Self {
+            instructions: "",
+            messages,
+            tools: &[],
+            tool_choice: &ToolChoice::Auto,
+            omitted_fields: &[],
+        }
     }
 
     /// Sets the system prompt.
@@ -149,6 +160,7 @@ pub struct Reply {
     pub(crate) parts: Vec<Part>,
     pub(crate) usage: Option<Usage>,
     pub(crate) truncated: bool,
+    pub(crate) paused: bool,
     pub(crate) finish_reason: Option<String>,
 }
 

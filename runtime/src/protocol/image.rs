@@ -1,6 +1,9 @@
 //! Images, for prompts and for the results of tools.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
@@ -15,10 +18,31 @@ const MAX_BYTES: usize = 20 << 20;
 /// assert_eq!(image.media_type(), "image/gif");
 /// # Ok::<(), haltable::InvalidImage>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(description = "A PNG, JPEG, GIF or WebP image, as a `data:` URL.")]
-pub struct Image(Arc<str>);
+pub struct Image(#[schemars(with = "String")] Arc<Content>);
+
+#[derive(Serialize)]
+#[serde(transparent)]
+struct Content {
+    url: Box<str>,
+    #[serde(skip)]
+    shrunk: OnceLock<Shrunk>,
+}
+
+/// What came of making an image small enough for any provider.
+#[derive(Clone)]
+pub(crate) enum Shrunk {
+    AlreadySmall,
+    /// A smaller copy, with the original's and its own width and height.
+    Copy {
+        image: Image,
+        from: (u32, u32),
+        to: (u32, u32),
+    },
+    Undecodable,
+}
 
 /// The error for bytes that are not an image that a model accepts.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -37,25 +61,38 @@ impl Image {
 
         let mut url = format!("data:image/{format};base64,");
         STANDARD.encode_string(bytes, &mut url);
-        Ok(Self(url.into()))
+        Ok(Self(Arc::new(Content { url: url.into(), shrunk: OnceLock::new() })))
     }
 
     /// The image's media type, such as `image/png`.
     pub fn media_type(&self) -> &str {
-        self.0.split([':', ';']).nth(1).unwrap_or_default()
+        self.url().split([':', ';']).nth(1).unwrap_or_default()
     }
 
     /// The image's content in Base64.
     pub fn base64(&self) -> &str {
-        let (_header, base64) = self.0.split_once(',').unwrap_or_default();
+        let (_header, base64) = self.url().split_once(',').unwrap_or_default();
         base64
     }
 
     /// The image's type and content as a `data:` URL.
     pub fn url(&self) -> &str {
-        &self.0
+        &self.0.url
+    }
+
+    /// Returns the cache for the shrunk image, which every request would otherwise make again.
+    pub(crate) fn shrunk(&self) -> &OnceLock<Shrunk> {
+        &self.0.shrunk
     }
 }
+
+impl PartialEq for Image {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.url() == other.url()
+    }
+}
+
+impl Eq for Image {}
 
 /// Recognises an image's format by its first bytes.
 fn detect_format(bytes: &[u8]) -> Option<&'static str> {

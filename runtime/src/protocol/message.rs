@@ -162,6 +162,21 @@ impl Message {
         }
     }
 
+    pub(crate) fn has_opaque_parts(&self) -> bool {
+        self.parts().iter().any(|part| matches!(part, Part::Opaque(_)))
+    }
+
+    /// Returns the message without the opaque data that `is_unwanted` picks.
+    pub(crate) fn without_opaque_parts(&self, is_unwanted: impl Fn(&Opaque) -> bool) -> Self {
+        let is_removed = |part: &Part| matches!(part, Part::Opaque(opaque) if is_unwanted(opaque));
+        if !self.parts().iter().any(is_removed) {
+            return self.clone();
+        }
+
+        let parts: Vec<_> = self.parts().iter().filter(|part| !is_removed(part)).cloned().collect();
+        Self::new(self.role(), parts)
+    }
+
     pub(crate) fn mask_secrets(&mut self) {
         // Most messages have no secret, and need not be copied.
         if !self.parts().iter().any(Part::has_secret) {

@@ -23,6 +23,7 @@ pub use command::Command;
 pub use event::{Chunk, Event, EventKind, Progress};
 pub(crate) use id::RequestId;
 pub use id::{CallId, MessageId, RunId, SessionId};
+pub(crate) use image::Shrunk;
 pub use image::{Image, InvalidImage};
 pub(crate) use message::Encoding;
 pub use message::{Message, Opaque, Part, Role, ToolCall, ToolResult};

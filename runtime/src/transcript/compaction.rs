@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tokens::{self, BYTES_PER_TOKEN};
 use crate::{
-    protocol::{Message, Part, Role, ToolResult},
+    protocol::{Message, Opaque, Role, ToolResult},
     text::truncate::cut,
 };
 
@@ -68,7 +68,7 @@ impl Compaction {
                 compacted.push(shortened);
                 has_history_changed = true;
             } else if has_history_changed {
-                compacted.push(without_history_bound_parts(message));
+                compacted.push(message.without_opaque_parts(Opaque::is_bound_to_history));
             } else {
                 compacted.push(message.clone());
             }
@@ -206,17 +206,4 @@ fn elide(message: &Message) -> Option<Message> {
 
     let elided = ToolResult { output: ELIDED_OUTPUT.into(), ..result.clone() };
     Some(Message::tool_result(elided, []))
-}
-
-/// Returns the message without the data that its provider refuses once earlier messages have
-/// changed.
-fn without_history_bound_parts(message: &Message) -> Message {
-    let is_bound =
-        |part: &Part| matches!(part, Part::Opaque(opaque) if opaque.is_bound_to_history());
-    if !message.parts().iter().any(is_bound) {
-        return message.clone();
-    }
-
-    let parts: Vec<_> = message.parts().iter().filter(|part| !is_bound(part)).cloned().collect();
-    Message::new(message.role(), parts)
 }

@@ -3,7 +3,9 @@
 mod compaction;
 mod history;
 pub(crate) mod pairing;
+mod repairs;
 pub(crate) mod tokens;
 
 pub(crate) use compaction::Compaction;
 pub(crate) use history::History;
+pub(crate) use repairs::{ImageRepair, ModelRecords, OmittedTool, Repairs};

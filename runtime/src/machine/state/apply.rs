@@ -246,7 +246,20 @@ impl State {
                 run.phase = Phase::Requesting;
                 run.structured_output = None;
             }
-            EntryKind::Replied { message, size, .. } => {
+            EntryKind::Repaired { model, repairs, .. } => {
+                self.models.set_latest(model);
+                self.models.set_repairs(repairs);
+            }
+            EntryKind::CompactedToFit(compaction) => self.history.compact(compaction),
+            EntryKind::Replied { message, size, model, .. } => {
+                if let Some(model) = model {
+                    self.models.set_latest(model);
+                }
+                if *size > 0 {
+                    self.models.record_accepted(self.history.estimated_tokens());
+                    run.malformed_calls = 0;
+                }
+
                 if let Some(message) = message {
                     self.history.push(message.clone());
                 }
@@ -259,6 +272,12 @@ impl State {
                 self.history.compact(compaction);
                 run.phase = Phase::RequestNeeded;
                 run.compactions += 1;
+            }
+            EntryKind::TurnPaused => run.phase = Phase::RequestNeeded,
+            EntryKind::CallMalformed(text) => {
+                self.history.push(Message::user(text));
+                run.phase = Phase::RequestNeeded;
+                run.malformed_calls += 1;
             }
             EntryKind::Withheld => {
                 self.history.withhold_latest_input();

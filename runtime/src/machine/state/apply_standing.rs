@@ -4,6 +4,7 @@ use super::{AllowRules, Inbox, Outbox, Postponement, Run, Schedules, Spent, Stat
 use crate::{
     journal::{Entry, EntryKind},
     protocol::UnscheduleReason,
+    transcript::ModelRecords,
 };
 
 impl State {
@@ -36,6 +37,7 @@ impl State {
                 self.outbox = Outbox::default();
                 self.allow_rules = AllowRules::default();
                 self.postponements.clear();
+                self.models = ModelRecords::default();
             }
             _ => {}
         }

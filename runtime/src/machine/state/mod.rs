@@ -32,7 +32,7 @@ use crate::{
     policy::{Fingerprints, Footprint, Nature},
     protocol::{CallId, Message, RunId, RunStatus, Schedule, SessionId, ToolCall, Usage},
     transcript::{
-        History,
+        History, ModelRecords,
         pairing::{self, PairingError},
     },
 };
@@ -65,6 +65,7 @@ pub(super) use unchecked::UncheckedResult;
 #[derive(Debug, Default)]
 pub(crate) struct State {
     history: History,
+    pub models: ModelRecords,
     /// The prompts that wait for their turn.
     queue: VecDeque<QueuedPrompt>,
     /// The current run. It is boxed so that an idle session is small.
@@ -160,6 +161,8 @@ pub(crate) struct Run {
     pub last_rejection: Option<String>,
     /// Compactions since the last reply.
     pub compactions: u32,
+    /// The replies in a row that the provider has withheld for a malformed call.
+    pub malformed_calls: u32,
     /// A hook kept the prompt from the model, so there is nothing to resume.
     pub is_prompt_withheld: bool,
 }
@@ -196,6 +199,8 @@ pub(crate) struct RunProgress {
     pub spent: Spent,
     /// Compactions since the last reply.
     pub compactions: u32,
+    /// The replies in a row that the provider has withheld for a malformed call.
+    pub malformed_calls: u32,
 }
 
 /// A call in the current batch, a nested call, or a call whose approval is deferred.
@@ -274,7 +279,11 @@ impl State {
 
     pub fn progress(&self) -> RunProgress {
         self.run()
-            .map(|run| RunProgress { spent: self.spent, compactions: run.compactions })
+            .map(|run| RunProgress {
+                spent: self.spent,
+                compactions: run.compactions,
+                malformed_calls: run.malformed_calls,
+            })
             .unwrap_or_default()
     }
 
@@ -413,6 +422,7 @@ impl Run {
             rejected_answers: 0,
             last_rejection: None,
             compactions: 0,
+            malformed_calls: 0,
             is_prompt_withheld: false,
         }
     }

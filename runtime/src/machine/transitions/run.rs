@@ -3,13 +3,13 @@
 //! The functions are in the order in which a run meets them. Between a reply and the next request,
 //! `calls.rs` takes over.
 
-use std::ops::ControlFlow;
+use std::{ops::ControlFlow, sync::Arc};
 
 use super::calls::LastCall;
 use crate::{
     journal::EntryKind,
     machine::{
-        Effect, Machine, ModelResponse, ReplyEnd,
+        Acceptance, Effect, Machine, ModelResponse, ReplyEnd,
         state::{Phase, Run, Stopping},
     },
     protocol::{CancelReason, Charge, Limit, Message, Outcome, RunId, RunStatus},
@@ -132,10 +132,19 @@ impl Machine<'_> {
 
     /// Records the model's reply, and has its calls reviewed if it has any.
     pub fn on_reply(&mut self, response: ModelResponse) {
-        let ModelResponse { message, charge, size, end, hook_results, footprints, fingerprints } =
-            response;
+        let ModelResponse {
+            message,
+            charge,
+            size,
+            end,
+            acceptance,
+            hook_results,
+            footprints,
+            fingerprints,
+        } = response;
+        let model = acceptance.and_then(|acceptance| self.record_acceptance(acceptance));
         let estimated = charge.estimated.total_tokens();
-        self.record(EntryKind::Replied { message, usage: charge.usage, estimated, size });
+        self.record(EntryKind::Replied { message, usage: charge.usage, estimated, size, model });
         if !fingerprints.is_empty() {
             self.record(EntryKind::Fingerprinted(fingerprints));
         }
@@ -155,7 +164,15 @@ impl Machine<'_> {
 
         let has_calls = !self.state.batch().is_empty();
         match end {
-            ReplyEnd::Complete if has_calls => self.review_batch(&hook_results, LastCall::Complete),
+            ReplyEnd::Complete | ReplyEnd::Paused if has_calls => {
+                self.review_batch(&hook_results, LastCall::Complete)
+            }
+            ReplyEnd::Paused => self.record(EntryKind::TurnPaused),
+            ReplyEnd::MalformedCall(error) => self.record(EntryKind::CallMalformed(format!(
+                "Your last reply had a malformed tool call, so no call of it ran. Make the call \
+                 again, with a tool that you were given and arguments that fit its schema. The \
+                 error was: {error}"
+            ))),
             ReplyEnd::Complete => {
                 if let Some(reminder) = self.agent().reminder() {
                     self.reject_answer(reminder.into());
@@ -179,6 +196,19 @@ impl Machine<'_> {
                 self.finish_run(Outcome::new(RunStatus::Failed, text))
             }
         }
+    }
+
+    /// Records what a request had to give up. Returns the model that answered, if the journal does
+    /// not yet have it as the latest.
+    fn record_acceptance(&mut self, acceptance: Acceptance) -> Option<Arc<str>> {
+        let Acceptance { model, repairs, compaction } = acceptance;
+        if let Some(compaction) = compaction {
+            self.record(EntryKind::CompactedToFit(compaction));
+        }
+        if let Some((repairs, warning)) = repairs {
+            self.record(EntryKind::Repaired { model: model.clone(), repairs, warning });
+        }
+        (self.state.models.latest() != Some(&*model)).then_some(model)
     }
 
     /// Tells the model why its answer is not acceptable, so that it tries again.

@@ -9,6 +9,7 @@ use tokio::{task::yield_now, time::timeout};
 use super::{
     anthropic::{self, MessagesReader},
     connections::Connections,
+    diagnosis::diagnose,
     endpoint::Endpoint,
     openai_chat::{self, ChatReader},
     openai_responses::{self, ResponsesReader},
@@ -47,7 +48,9 @@ impl ModelClient {
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
         let result = self.exchange(request, deltas).await;
-        let mut reply = result.map_err(|error| self.endpoint.server.redact(error))?;
+        let mut reply = result
+            .map_err(|error| diagnose(error, request, &self.endpoint))
+            .map_err(|error| self.endpoint.server.redact(error))?;
 
         if truncation::last_call_was_truncated(&reply, &self.endpoint) {
             reply.truncated = true;

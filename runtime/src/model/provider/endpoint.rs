@@ -10,7 +10,7 @@ use super::{
     server::ModelServer,
     settings::{EndpointSettings, WireFormat},
 };
-use crate::error::BuildError;
+use crate::{error::BuildError, model::Request};
 
 /// The body fields that a user cannot set, because each request fills them in or the reader relies
 /// on them.
@@ -29,6 +29,8 @@ pub(super) struct Endpoint {
     pub server: ModelServer,
     /// The fields of a request's body, other than the conversation and the tools.
     pub body_fields: Map<String, Value>,
+    /// The body fields that the user has set.
+    user_fields: Vec<String>,
     pub max_output_tokens: Option<u64>,
     /// The label on this model's opaque data, which is never sent to another model.
     pub origin: Arc<str>,
@@ -66,6 +68,7 @@ impl Endpoint {
             quirks,
             server,
             body_fields,
+            user_fields: settings.body_fields.keys().cloned().collect(),
             max_output_tokens,
             origin: origin.into(),
             encoding_key: encoding_key.into(),
@@ -80,16 +83,56 @@ impl Endpoint {
         }
     }
 
-    /// Returns the body fields, without the one that a particular request must not have, if any.
-    pub fn body_fields_without(&self, omitted: Option<&str>) -> Cow<'_, Map<String, Value>> {
+    /// Returns whether requests have this field without the user having set it. A dot leads to a
+    /// nested field.
+    pub fn has_added(&self, path: &str) -> bool {
+        let (name, nested) = split_path(path);
+        let Some(value) = self.body_fields.get(name) else { return false };
+        let exists = nested.is_none_or(|nested| value.get(nested).is_some());
+        exists && !self.user_fields.iter().any(|field| field == name)
+    }
+
+    /// Returns the body fields for a request. They lack the ones that its repairs leave out, and
+    /// the `conflicting` one that does not go with the rest of the request, if any.
+    pub fn body_fields_for(
+        &self,
+        request: Request<'_>,
+        conflicting: Option<&str>,
+    ) -> Cow<'_, Map<String, Value>> {
         let mut fields = Cow::Borrowed(&self.body_fields);
-        if let Some(name) = omitted
+        if let Some(name) = conflicting
             && fields.contains_key(name)
         {
             fields.to_mut().shift_remove(name);
         }
+
+        // A repair may be older than the user's setting of its field.
+        for path in request.omitted_fields.iter().filter(|path| self.has_added(path)) {
+            remove_field(fields.to_mut(), path);
+        }
         fields
     }
+}
+
+fn split_path(path: &str) -> (&str, Option<&str>) {
+    match path.split_once('.') {
+        Some((name, nested)) => (name, Some(nested)),
+        None => (path, None),
+    }
+}
+
+/// Removes a field, and also the object around it if that has no other.
+fn remove_field(fields: &mut Map<String, Value>, path: &str) {
+    let (name, nested) = split_path(path);
+    if let Some(nested) = nested
+        && let Some(Value::Object(object)) = fields.get_mut(name)
+    {
+        object.shift_remove(nested);
+        if !object.is_empty() {
+            return;
+        }
+    }
+    fields.shift_remove(name);
 }
 
 /// Merges the wire format's fields with the user's, which take precedence. Null removes a field.

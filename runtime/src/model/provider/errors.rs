@@ -1,11 +1,14 @@
 //! Classifies a server's errors. The kind decides whether to retry, to compact, or to give up.
+//!
+//! This file sees only the error. `diagnosis.rs` then finds the part of the request that it blames.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
-use crate::error::{ModelError, ModelErrorKind};
+use super::retry_after;
+use crate::error::{ModelError, ModelErrorKind, Refusal};
 
 /// The ways in which providers say that the input does not fit. Only some have a code for it.
 const CONTEXT_EXCEEDED_PHRASES: &[&str] = &[
@@ -22,21 +25,56 @@ const CONTEXT_EXCEEDED_PHRASES: &[&str] = &[
     "input token count",
     "input tokens exceed",
     "reduce the length of the messages",
+    "range of input length",
+    "prompt token count",
+    "model token limit",
 ];
-/// Errors about billing have the status of a rate limit, but waiting does not help.
-const NO_CREDIT_PHRASES: &[&str] =
-    &["insufficient_quota", "spend_limit", "credit_balance", "credit balance", "billing_error"];
+/// The way in which OpenAI and Groq say that one request is above the tokens allowed in a minute.
+/// It has the status of a rate limit, but only a smaller request helps.
+const OVER_MINUTE_BUDGET_PHRASES: &[&str] = &["request too large"];
+/// Errors about billing or a day's quota have the status of a rate limit, but a short wait does not
+/// help. `perday` is part of the ids of Gemini's daily quotas.
+const SPENT_QUOTA_PHRASES: &[&str] = &[
+    "insufficient_quota",
+    "spend_limit",
+    "credit_balance",
+    "credit balance",
+    "billing_error",
+    "usage_limit_reached",
+    "usage_not_included",
+    "perday",
+];
+/// The ways in which providers say that their usage policy forbids a request.
+const POLICY_PHRASES: &[&str] = &[
+    "policy_violation",
+    "content_policy",
+    "cyber_policy",
+    "bio_policy",
+    "content_filter",
+    "content filtering policy",
+    "usage policy",
+    "usage policies",
+    "data_inspection_failed",
+    "content exists risk",
+    "requires moderation",
+];
+/// The ways in which Groq, Ollama and llama.cpp say that they cannot parse a call of the model's.
+const MALFORMED_CALL_PHRASES: &[&str] =
+    &["tool_use_failed", "error parsing tool call", "failed to parse tool call"];
 /// The types of error that mean a bad API key, for errors that have no status.
 const UNAUTHORIZED_PHRASES: &[&str] = &["authentication_error", "permission_error"];
 /// The types and codes of error that the request itself caused, for errors that have no status.
 const INVALID_REQUEST_PHRASES: &[&str] = &[
-    "invalid_request",
-    "invalid_prompt",
+    "invalid_",
     "badrequest",
-    "content_filter",
-    "content_policy",
+    "validationexception",
     "not_found_error",
+    "image_",
+    "unsupported_",
+    "data_residency_mismatch",
 ];
+/// The status with which Groq's flex tier says that it has no capacity at the moment.
+const NO_CAPACITY_STATUS: u16 = 498;
 
 /// Builds the error for a response from `url` whose status is not a success.
 pub(super) fn from_response(
@@ -47,39 +85,55 @@ pub(super) fn from_response(
 ) -> ModelError {
     let body = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
 
-    let kind = match (classify(Some(status.as_u16()), &body), header(headers, "x-should-retry")) {
+    let (kind, refusal) = classify(Some(status.as_u16()), &body);
+    let should_retry = headers.get("x-should-retry").and_then(|value| value.to_str().ok());
+    let kind = match (kind, should_retry.map(str::trim)) {
         (ModelErrorKind::Unavailable, Some("false")) => ModelErrorKind::Rejected,
-        (ModelErrorKind::Rejected, Some("true")) => ModelErrorKind::Unavailable,
+        (ModelErrorKind::Rejected, Some("true")) if refusal != Refusal::PolicyBlock => {
+            ModelErrorKind::Unavailable
+        }
         (kind, _) => kind,
     };
 
-    let mut message = format!("{url} answered {status}{}", remedy(status));
+    let remedy = if refusal == Refusal::PolicyBlock { "" } else { remedy(status) };
+    let mut message = format!("{url} answered {status}{remedy}");
     let provider_message = provider_message(&body);
     if !provider_message.trim().is_empty() {
         message.push_str(". It said: ");
         message.push_str(&provider_message);
     }
 
-    let error = ModelError::new(kind, message).with_http_status(status.as_u16());
-    match retry_after(headers) {
+    let error = ModelError::new(kind, message)
+        .with_http_status(status.as_u16())
+        .with_refusal(Some(refusal));
+    match retry_after::from_headers(headers).or_else(|| wait_in(&body)) {
         Some(delay) => error.with_retry_after(delay),
         None => error,
     }
 }
 
 /// Builds the error for an error object inside a response that began as a success.
-pub(super) fn from_event(error: &Value) -> ModelError {
-    let status = error_objects(error)
+pub(super) fn from_event(event: &Value) -> ModelError {
+    let status = error_objects(event)
         .into_iter()
-        .flat_map(|object| [&object["code"], &object["status"]])
+        .flat_map(|object| [&object["code"], &object["status"], &object["status_code"]])
         .find_map(as_error_status);
+    let (kind, refusal) = classify(status, event);
 
-    let message = format!("the model server failed in mid-reply: {}", provider_message(error));
-    let error = ModelError::new(classify(status, error), message);
-    match status {
-        Some(status) => error.with_http_status(status),
+    let message = format!("the model server failed in mid-reply: {}", provider_message(event));
+    let mut error = ModelError::new(kind, message).with_refusal(Some(refusal));
+    if let Some(status) = status {
+        error = error.with_http_status(status);
+    }
+    match wait_in(event) {
+        Some(delay) => error.with_retry_after(delay),
         None => error,
     }
+}
+
+fn wait_in(error: &Value) -> Option<Duration> {
+    let in_field = error_objects(error).into_iter().find_map(retry_after::from_fields);
+    in_field.or_else(|| retry_after::from_message(&provider_message(error)))
 }
 
 fn remedy(status: StatusCode) -> &'static str {
@@ -93,69 +147,73 @@ fn remedy(status: StatusCode) -> &'static str {
     }
 }
 
-/// Returns the delay that the server asks for, as milliseconds, as seconds or as a date.
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    if let Some(milliseconds) = header(headers, "retry-after-ms")
-        && let Some(delay) = parse_duration(milliseconds, 0.001)
-    {
-        return Some(delay);
-    }
-
-    let value = header(headers, "retry-after")?;
-    parse_duration(value, 1.0).or_else(|| time_until(value))
-}
-
-fn parse_duration(number: &str, seconds_per_unit: f64) -> Option<Duration> {
-    let units: f64 = number.parse().ok()?;
-    Duration::try_from_secs_f64(units * seconds_per_unit).ok()
-}
-
-fn time_until(http_date: &str) -> Option<Duration> {
-    let time = httpdate::parse_http_date(http_date).ok()?;
-    Some(time.duration_since(SystemTime::now()).unwrap_or_default())
-}
-
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok().map(str::trim)
-}
-
 /// Reads a number, or a string of digits, as an HTTP error status.
 fn as_error_status(code: &Value) -> Option<u16> {
     let code = code.as_u64().or_else(|| code.as_str()?.parse().ok())?;
     (400..600).contains(&code).then_some(code as u16)
 }
 
-fn classify(status: Option<u16>, error: &Value) -> ModelErrorKind {
-    let text = searchable_text(error);
-    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
+fn classify(status: Option<u16>, error: &Value) -> (ModelErrorKind, Refusal) {
+    let codes = codes(error);
+    let words = format!("{codes} {}", provider_message(error).to_lowercase());
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
 
-    match status {
-        Some(401 | 403) => ModelErrorKind::Unauthorized,
-        _ if mentions(NO_CREDIT_PHRASES) => ModelErrorKind::Rejected,
-        Some(429) => ModelErrorKind::Unavailable,
+    let kind = match status {
+        Some(401) => ModelErrorKind::Unauthorized,
+        _ if mentions(MALFORMED_CALL_PHRASES) => {
+            return (ModelErrorKind::Malformed, Refusal::MalformedCall);
+        }
+        _ if mentions(POLICY_PHRASES) => return (ModelErrorKind::Rejected, Refusal::PolicyBlock),
+        Some(403) => ModelErrorKind::Unauthorized,
+        _ if mentions(SPENT_QUOTA_PHRASES) => {
+            return (ModelErrorKind::Rejected, Refusal::Unrepairable);
+        }
+        _ if mentions(OVER_MINUTE_BUDGET_PHRASES) => ModelErrorKind::ContextExceeded,
+        Some(429 | NO_CAPACITY_STATUS) => ModelErrorKind::Unavailable,
         Some(413) => ModelErrorKind::ContextExceeded,
         _ if mentions(CONTEXT_EXCEEDED_PHRASES) => ModelErrorKind::ContextExceeded,
         Some(408 | 409 | 500 | 502..) => ModelErrorKind::Unavailable,
         Some(_) => ModelErrorKind::Rejected,
         None if mentions(UNAUTHORIZED_PHRASES) => ModelErrorKind::Unauthorized,
-        None if mentions(INVALID_REQUEST_PHRASES) => ModelErrorKind::Rejected,
+        None if INVALID_REQUEST_PHRASES.iter().any(|phrase| codes.contains(phrase)) => {
+            ModelErrorKind::Rejected
+        }
         None => ModelErrorKind::Unavailable,
-    }
+    };
+    (kind, Refusal::Undiagnosed(words.into()))
 }
 
-/// Returns an error's codes and message in lower case. The rest is left out, because it may quote
-/// the prompt, which could contain any phrase.
-fn searchable_text(error: &Value) -> String {
-    let codes = error_objects(error).map(|object| {
-        format!(
-            "{} {} {} {}",
-            object["code"],
-            object["type"],
-            object["details"]["error_code"],
-            object["metadata"]["error_type"]
-        )
-    });
-    format!("{} {}", codes.join(" "), provider_message(error)).to_lowercase()
+/// Returns an error's codes and the parameter that it names, in lower case. Of the rest, only the
+/// message is searched, because other fields may quote the prompt, which could contain any phrase.
+fn codes(error: &Value) -> String {
+    let mut codes = String::new();
+    for object in error_objects(error) {
+        let own = [
+            &object["code"],
+            &object["type"],
+            &object["details"]["error_code"],
+            &object["metadata"]["error_type"],
+        ];
+        let quota_ids = items(&object["details"])
+            .flat_map(|detail| items(&detail["violations"]))
+            .map(|violation| &violation["quotaId"]);
+        for code in own.into_iter().chain(quota_ids).filter_map(Value::as_str) {
+            codes.extend([code, " "]);
+        }
+
+        if let Some(parameter) = object["param"].as_str() {
+            codes.extend(["param=", parameter, " "]);
+        }
+        // A server that validates with pydantic, as Mistral's does, gives the path of the field.
+        for detail in items(&object["detail"]).chain(items(&object["message"]["detail"])) {
+            codes.extend(items(&detail["loc"]).filter_map(Value::as_str).flat_map(|at| [at, " "]));
+        }
+    }
+    codes.to_lowercase()
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
 
 /// Returns the places in which providers put the object that describes an error.

@@ -4,7 +4,8 @@
 //! For each request, `client` then takes three steps:
 //!
 //! 1. The wire format's `request.rs` encodes the body, with the help of `encode`.
-//! 2. `transport` sends it over one of the `connections`, and `errors` classifies a refusal.
+//! 2. `transport` sends it over one of the `connections`. If it is refused, `errors` classifies the
+//!    error, and `diagnosis` finds the part of the request that is to blame.
 //! 3. `stream` splits the response into events, and the wire format's `reply.rs` assembles them.
 //!
 //! Only requests depend on the provider's `dialect`. All replies are parsed leniently.
@@ -14,12 +15,14 @@ mod builder;
 mod client;
 mod connections;
 mod context_window;
+mod diagnosis;
 mod dialect;
 mod encode;
 mod endpoint;
 mod errors;
 mod openai_chat;
 mod openai_responses;
+mod retry_after;
 mod server;
 mod settings;
 mod stream;

@@ -96,8 +96,20 @@ fn mask_response(response: &mut ModelResponse) {
         | ReplyEnd::Vetoed { text, .. }
         | ReplyEnd::OverQuota(_, text)
         | ReplyEnd::Refused(text)
+        | ReplyEnd::MalformedCall(text)
         | ReplyEnd::Halted(text) => mask_text(text),
-        ReplyEnd::Complete | ReplyEnd::Truncated | ReplyEnd::Cancelled => {}
+        ReplyEnd::Complete | ReplyEnd::Truncated | ReplyEnd::Paused | ReplyEnd::Cancelled => {}
+    }
+
+    if let Some(acceptance) = &mut response.acceptance {
+        if let Some((_, warning)) = &mut acceptance.repairs {
+            mask_text(warning);
+        }
+        if let Some(compaction) = &mut acceptance.compaction
+            && let Some(summary) = &mut compaction.summary
+        {
+            summary.mask_secrets();
+        }
     }
 
     for hook_result in &mut response.hook_results {

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     error::{ModelError, ModelErrorKind},
-    model::{Deltas, ModelState, Request, ToolChoice},
+    model::{Deltas, DynModel, ModelState, Reply, Request, RequestError},
     protocol::{Message, Usage},
     transcript::Compaction,
 };
@@ -17,12 +17,14 @@ use crate::{
 const MAX_COMPACTIONS: u32 = 4;
 
 /// Why a conversation is being compacted.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum CompactionTrigger {
+#[derive(Clone, Copy)]
+pub(super) enum CompactionTrigger<'a> {
     /// The request is expected to leave too little room for the reply.
     NearlyFull,
     /// The provider has rejected the request as too long.
     Overflow,
+    /// This model has refused the request in unknown words, which may mean that it is too long.
+    Guess(&'a DynModel),
 }
 
 impl ModelTurn {
@@ -59,7 +61,7 @@ impl ModelTurn {
     pub(super) async fn compact(
         &self,
         window: usize,
-        trigger: CompactionTrigger,
+        trigger: CompactionTrigger<'_>,
         deltas: &mut Deltas<'_>,
     ) -> Result<Option<Compaction>, TurnError> {
         let window = self.to_estimated_tokens(window);
@@ -68,7 +70,7 @@ impl ModelTurn {
 
         let messages = self.history.view();
         let task = self.history.task();
-        let is_urgent = trigger == CompactionTrigger::Overflow;
+        let is_urgent = !matches!(trigger, CompactionTrigger::NearlyFull);
         let Some(mut compaction) = Compaction::plan(messages, token_budget, task, is_urgent) else {
             return Ok(None);
         };
@@ -79,7 +81,8 @@ impl ModelTurn {
                 Some(_) => window,
                 None => window.max(ALWAYS_FITS_TOKENS),
             };
-            let text = self.summarise(removed, summary_window, token_budget, deltas).await?;
+            let text =
+                self.summarise(removed, summary_window, token_budget, trigger, deltas).await?;
             let removed_task: Vec<&Message> =
                 task.iter().filter(|message| !kept.contains(message)).collect();
             compaction.summary = Some(summary::to_message(&text, &removed_task, token_budget));
@@ -102,14 +105,10 @@ impl ModelTurn {
         messages: &[Message],
         window: usize,
         token_budget: usize,
+        trigger: CompactionTrigger<'_>,
         deltas: &mut Deltas<'_>,
     ) -> Result<String, TurnError> {
-        let request = Request {
-            instructions: summary::INSTRUCTIONS,
-            messages,
-            tools: &[],
-            tool_choice: &ToolChoice::Auto,
-        };
+        let request = Request::new(messages).with_instructions(summary::INSTRUCTIONS);
         let draft = self.run_before_request(request).await?;
         let messages = draft.as_ref().map_or(messages, |draft| &draft.messages);
 
@@ -121,17 +120,24 @@ impl ModelTurn {
                 continue;
             }
 
-            match self.respond(Request { messages: &[prompt], ..request }, deltas).await? {
-                Ok(reply) => builder.advance(&reply.text()),
-                Err(error)
-                    if error.kind() == ModelErrorKind::ContextExceeded && builder.try_halve() => {}
-                Err(error)
-                    if error.is_retryable() || error.kind() == ModelErrorKind::Unauthorized =>
-                {
+            let request = Request { messages: &[prompt], ..request };
+            let error = match self.request_summary(request, trigger, deltas).await {
+                Ok(reply) => {
+                    builder.advance(&reply.text());
+                    continue;
+                }
+                Err(RequestError::Model(error)) => error,
+                Err(error) => return Err(error.into()),
+            };
+
+            match error.kind() {
+                ModelErrorKind::ContextExceeded if builder.try_halve() => {}
+                ModelErrorKind::Unauthorized => return Err(TurnError::Model(error)),
+                _ if error.is_retryable() || matches!(trigger, CompactionTrigger::Guess(_)) => {
                     return Err(TurnError::Model(error));
                 }
                 // This request would fail every time, and the session could never continue.
-                Err(error) => {
+                _ => {
                     deltas.warning(format!(
                         "The model would not summarise the conversation, so its start is cut \
                          instead: {error}"
@@ -141,6 +147,29 @@ impl ModelTurn {
             }
         }
         Ok(builder.into_text())
+    }
+
+    /// Asks for one piece of a summary. For a guess only the model that refused is asked, so that no
+    /// fallback is paid for a summary that may be of no use.
+    async fn request_summary(
+        &self,
+        request: Request<'_>,
+        trigger: CompactionTrigger<'_>,
+        deltas: &mut Deltas<'_>,
+    ) -> Result<Reply, RequestError> {
+        if let CompactionTrigger::Guess(model) = trigger {
+            return self.ladder(model).respond(request, deltas).await;
+        }
+
+        let mut model = &self.model;
+        loop {
+            match self.ladder(model).respond(request, deltas).await {
+                Err(RequestError::Model(error)) => {
+                    model = model.fall_back(error, deltas).map_err(RequestError::Model)?;
+                }
+                result => return result,
+            }
+        }
     }
 
     /// Whether the run has reached its limit on tokens or cost, counting what this turn has spent.

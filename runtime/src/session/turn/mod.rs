@@ -5,6 +5,7 @@
 //! do not enlarge the task of every turn.
 
 mod compact;
+mod request;
 mod summary;
 
 use std::{pin::pin, sync::Arc, time::Duration};
@@ -14,12 +15,12 @@ use crate::{
     agent::Agent,
     context::CancelScope,
     error::{Error, ModelError, ModelErrorKind},
-    hook::{Draft, HookContext, HookPoint, Veto},
-    machine::{HookResult, Input, ModelResponse, ReplyEnd, RunProgress},
-    model::{Deltas, DynModel, ModelState, Reply, Request, RequestError, ToolChoice},
+    hook::{HookContext, HookPoint, Veto},
+    machine::{Acceptance, HookResult, Input, ModelResponse, ReplyEnd, RunProgress},
+    model::{Deltas, DynModel, ModelState, Reply},
     policy::{Fingerprints, Footprint, QuotaError, Quotas},
     protocol::{CallId, Limit, Message, Part, Role, ToolCall},
-    transcript::{Compaction, History, pairing, tokens},
+    transcript::{Compaction, History, ModelRecords, tokens},
 };
 use compact::CompactionTrigger;
 
@@ -34,6 +35,7 @@ pub(super) struct ModelTurn {
     pub agent: Agent,
     pub model: DynModel,
     pub history: History,
+    pub models: ModelRecords,
     pub event_bus: Arc<EventBus>,
     pub address: RunAddress,
     pub hook_context: HookContext,
@@ -62,6 +64,8 @@ enum TurnOutput {
 
 enum TurnError {
     Model(ModelError),
+    /// The provider withheld the reply for a malformed call, and the model may try again.
+    MalformedCall(ModelError),
     Quota(QuotaError),
     /// A hook vetoed the request.
     BeforeRequest(Veto),
@@ -77,22 +81,29 @@ impl ModelTurn {
     pub async fn run(self) -> TurnReport {
         let publish = |kind| self.event_bus.publish(self.address.root, self.address.event(kind));
         let mut deltas = Deltas::new(&publish);
+        let mut acceptance = None;
         let result = {
-            let work = pin!(self.compact_or_request(&mut deltas));
+            let work = pin!(self.compact_or_request(&mut acceptance, &mut deltas));
             self.cancel_scope.token().run_until_cancelled(work).await
         };
 
         deltas.flush();
-        self.report(result, deltas)
+        self.report(result, acceptance, deltas)
     }
 
     /// Turns the result, which is `None` after a cancel, into an input for the machine.
-    fn report(&self, result: Option<TurnResult>, mut deltas: Deltas<'_>) -> TurnReport {
+    fn report(
+        &self,
+        result: Option<TurnResult>,
+        acceptance: Option<Acceptance>,
+        mut deltas: Deltas<'_>,
+    ) -> TurnReport {
         let mut response = ModelResponse {
             message: None,
             charge: deltas.spent,
             size: 0,
             end: ReplyEnd::Cancelled,
+            acceptance,
             hook_results: Vec::new(),
             footprints: Vec::new(),
             fingerprints: Fingerprints::new(),
@@ -105,9 +116,14 @@ impl ModelTurn {
                 return TurnReport { input, error: None };
             }
             Some(Ok(TurnOutput::Replied { reply, hook_results, footprints, fingerprints })) => {
-                response.size = self.tokens_with_reply(&reply);
-                response.end =
-                    if reply.truncated { ReplyEnd::Truncated } else { ReplyEnd::Complete };
+                response.size = self.tokens_with_reply(&reply, response.acceptance.as_ref());
+                response.end = if reply.truncated {
+                    ReplyEnd::Truncated
+                } else if reply.paused {
+                    ReplyEnd::Paused
+                } else {
+                    ReplyEnd::Complete
+                };
                 response.message = assistant_message(reply.parts);
                 response.hook_results = hook_results;
                 response.footprints = footprints;
@@ -118,6 +134,10 @@ impl ModelTurn {
             Some(Err(TurnError::Model(model_error))) => {
                 response.end = ReplyEnd::Failed(model_error.to_string());
                 error = Some(model_error.into());
+            }
+            Some(Err(TurnError::MalformedCall(model_error))) => {
+                deltas.discard(model_error.to_string(), Duration::ZERO);
+                response.end = ReplyEnd::MalformedCall(model_error.to_string());
             }
             Some(Err(TurnError::Quota(QuotaError::Steps(text)))) => {
                 response.end = ReplyEnd::OverQuota(Limit::Steps, text);
@@ -150,7 +170,13 @@ impl ModelTurn {
         TurnReport { input: Input::Replied(self.address.run, response), error }
     }
 
-    async fn compact_or_request(&self, deltas: &mut Deltas<'_>) -> TurnResult {
+    /// Does the turn's work. It sets `acceptance` as soon as a model has answered, so that what the
+    /// request gave up is kept even if a hook or a cancel then ends the turn.
+    async fn compact_or_request(
+        &self,
+        acceptance: &mut Option<Acceptance>,
+        deltas: &mut Deltas<'_>,
+    ) -> TurnResult {
         let size = self.projected_tokens();
         if size > ALWAYS_FITS_TOKENS {
             let has_replied =
@@ -169,76 +195,16 @@ impl ModelTurn {
             return Ok(TurnOutput::Compacted(compaction));
         }
 
-        let config = &*self.agent.config;
-        let tools = config.offered_tools();
-        let mut request = Request {
-            instructions: &config.instructions,
-            messages: self.history.view(),
-            tools: &tools,
-            tool_choice: self.tool_choice(),
-        };
-        deltas.muted = config.policy.without_deltas();
-        let draft = self.run_before_request(request).await?;
-        if let Some(Draft { instructions, messages, tools, tool_choice }) = &draft {
-            request = Request { instructions, messages, tools, tool_choice };
-        }
-
-        match self.respond(request, deltas).await? {
-            Ok(reply) => self.process_reply(reply, deltas).await,
-            Err(error) if error.kind() == ModelErrorKind::ContextExceeded => {
+        match self.request_reply(deltas).await {
+            Ok((reply, accepted)) => {
+                *acceptance = Some(accepted);
+                self.process_reply(reply, deltas).await
+            }
+            Err(TurnError::Model(error)) if error.kind() == ModelErrorKind::ContextExceeded => {
                 Box::pin(self.compact_after_overflow(error, deltas)).await
             }
-            Err(error) => Err(TurnError::Model(error)),
+            Err(error) => Err(error),
         }
-    }
-
-    /// Makes one request within the quotas. The outer error is a quota's refusal.
-    async fn respond(
-        &self,
-        request: Request<'_>,
-        deltas: &mut Deltas<'_>,
-    ) -> Result<Result<Reply, ModelError>, TurnError> {
-        match self.model.respond_within(&self.quotas, request, deltas).await {
-            Ok(reply) => Ok(Ok(reply)),
-            Err(RequestError::Model(error)) => Ok(Err(error)),
-            Err(RequestError::Quota(error)) => Err(TurnError::Quota(error)),
-        }
-    }
-
-    /// Returns the tool choice for this request. A call is forced only on a run's first request,
-    /// because the run could otherwise never end.
-    fn tool_choice(&self) -> &ToolChoice {
-        let configured = &self.agent.config.tool_choice;
-        if self.progress.spent.replies == 0 || *configured == ToolChoice::None {
-            configured
-        } else {
-            &ToolChoice::Auto
-        }
-    }
-
-    /// Returns the request as the hooks have left it, or `None` if there are no hooks.
-    async fn run_before_request(&self, request: Request<'_>) -> Result<Option<Draft>, TurnError> {
-        let hooks = self.agent.config.policy.hooks();
-        if hooks.is_empty() {
-            return Ok(None);
-        }
-
-        let mut draft = Draft {
-            instructions: request.instructions.into(),
-            messages: request.messages.into(),
-            tools: request.tools.into(),
-            tool_choice: request.tool_choice.clone(),
-        };
-        hooks
-            .run(HookPoint::BeforeRequest(&mut draft), &self.hook_context)
-            .await
-            .map_err(TurnError::BeforeRequest)?;
-
-        // A hook may have separated a call from its result, which providers reject.
-        if pairing::open_calls(&draft.messages) != Ok(0) {
-            draft.messages = pairing::repair(&draft.messages, |_| false);
-        }
-        Ok(Some(draft))
     }
 
     /// Passes a reply and each of its calls through the hooks, and gives the calls their ids.
@@ -305,18 +271,29 @@ impl ModelTurn {
     /// Returns the call that the model meant, if it wrote a structured answer as text instead.
     fn answer_written_as_text(&self, reply: &Reply) -> Option<ToolCall> {
         let structured_output = self.agent.config.structured_output.as_ref()?;
-        if reply.truncated || reply.parts.iter().any(|part| matches!(part, Part::Call(_))) {
+        if reply.truncated
+            || reply.paused
+            || reply.parts.iter().any(|part| matches!(part, Part::Call(_)))
+        {
             return None;
         }
         structured_output.call_from_text(&reply.text())
     }
 
     /// Returns the size of the request and its reply: the provider's count, or else an estimate.
-    fn tokens_with_reply(&self, reply: &Reply) -> u64 {
-        match reply.usage {
-            Some(usage) if usage.input_tokens > 0 => usage.total_tokens(),
-            _ => (self.projected_tokens() + estimated_tokens(reply)) as u64,
+    fn tokens_with_reply(&self, reply: &Reply, acceptance: Option<&Acceptance>) -> u64 {
+        if let Some(usage) = reply.usage.filter(|usage| usage.input_tokens > 0) {
+            return usage.total_tokens();
         }
+
+        let request_tokens = match acceptance.and_then(|accepted| accepted.compaction.as_deref()) {
+            Some(compaction) => {
+                let messages = compaction.apply(self.history.view());
+                self.agent.config.overhead_tokens + tokens::of_messages(&messages)
+            }
+            None => self.projected_tokens(),
+        };
+        (request_tokens + estimated_tokens(reply)) as u64
     }
 
     /// Returns the expected size of the request, with its instructions and tools.

@@ -89,11 +89,13 @@ struct ImageSource<'a> {
 
 pub(crate) fn body<'a>(request: Request<'a>, endpoint: &'a Endpoint) -> impl Serialize + 'a {
     let ToolOffer { tools, choice } = ToolOffer::new(request, endpoint);
-    let cache_control = endpoint.body_fields.get("cache_control");
     let omitted_field = must_omit_thinking(request.messages, endpoint).then_some("thinking");
+    let fields = endpoint.body_fields_for(request, omitted_field);
+    let cache_control =
+        endpoint.body_fields.get("cache_control").filter(|_| fields.contains_key("cache_control"));
 
     MessagesRequest {
-        fields: endpoint.body_fields_without(omitted_field),
+        fields,
         tools: encode_tools(tools, cache_control),
         system: text_block(request.instructions)
             .map(|item| [WithCacheControl { item, cache_control }]),

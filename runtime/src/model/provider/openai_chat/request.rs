@@ -133,7 +133,7 @@ pub(crate) fn body<'a>(request: Request<'a>, endpoint: &'a Endpoint) -> impl Ser
     let omitted_field = tools.is_empty().then_some("parallel_tool_calls");
 
     ChatRequest {
-        fields: endpoint.body_fields_without(omitted_field),
+        fields: endpoint.body_fields_for(request, omitted_field),
         tools: tools.into_iter().map(|function| ChatTool { function }).collect(),
         messages: TranscriptEncoder::encode(request, endpoint),
         tool_choice: tool_choice(choice),

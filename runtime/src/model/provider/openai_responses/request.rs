@@ -92,7 +92,7 @@ pub(crate) fn body<'a>(request: Request<'a>, endpoint: &'a Endpoint) -> impl Ser
     }
 
     ResponsesRequest {
-        fields: endpoint.body_fields_without(omitted_field),
+        fields: endpoint.body_fields_for(request, omitted_field),
         instructions: request.instructions.trim(),
         tools: tools
             .into_iter()

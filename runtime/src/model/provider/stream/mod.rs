@@ -19,7 +19,7 @@ use serde_json::Value;
 
 use super::errors;
 use crate::{
-    error::{ModelError, ModelErrorKind},
+    error::{ModelError, ModelErrorKind, Refusal},
     model::{Deltas, Reply},
     protocol::{Opaque, Part},
     text::{truncate::truncate_for_message, unicode::repair_unicode},
@@ -113,15 +113,16 @@ impl<R: ReplyReader> StreamParser<R> {
         }
 
         let truncated = finish == Finish::Truncated;
+        let paused = finish == Finish::Paused;
         let parts = reader.into_parts(|data| Opaque::new(origin.clone(), data));
         let is_empty = !parts.iter().any(|part| matches!(part, Part::Call(_) | Part::Text(_)));
-        if is_empty && !truncated {
+        if is_empty && !truncated && !paused {
             deltas
                 .warning(format!("The model's reply was empty. Its finish reason was `{reason}`."));
         }
 
         let usage = status.tokens.to_usage();
-        Ok(Reply { parts, usage, truncated, finish_reason: status.finish_reason })
+        Ok(Reply { parts, usage, truncated, paused, finish_reason: status.finish_reason })
     }
 }
 
@@ -207,6 +208,8 @@ enum Finish {
     Normal,
     /// The reply reached a limit on tokens.
     Truncated,
+    /// The server interrupted a long turn, which goes on when the reply is sent back.
+    Paused,
     /// The server gave no finish reason.
     Unexplained,
 }
@@ -225,18 +228,22 @@ fn classify_finish(reason: &str) -> Result<Finish, ModelError> {
         | "model_context_window_exceeded"
         | "incomplete" => Ok(Finish::Truncated),
         "content_filter" | "refusal" | "safety" | "recitation" | "prohibited_content" => {
-            Err(stopped(ModelErrorKind::Rejected, "the provider's content filter"))
+            let error = stopped(ModelErrorKind::Rejected, "the provider's content filter");
+            Err(error.with_refusal(Some(Refusal::PolicyBlock)))
+        }
+        "function_call_filter" | "malformed_function_call" => {
+            let error = stopped(ModelErrorKind::Malformed, "a malformed call");
+            Err(error.with_refusal(Some(Refusal::MalformedCall)))
         }
         "error"
         | "failed"
         | "abort"
         | "aborted"
         | "insufficient_system_resource"
-        | "function_call_filter"
-        | "malformed_function_call"
         | "schema_enforcement_failed" => {
             Err(stopped(ModelErrorKind::Unavailable, "a failure at the server"))
         }
+        "pause_turn" => Ok(Finish::Paused),
         "" => Ok(Finish::Unexplained),
         _ => Ok(Finish::Normal),
     }

@@ -327,6 +327,7 @@ impl Effects {
             model: run_agent.model(live_run).clone(),
             agent: run_agent.agent,
             history: state.history().clone(),
+            models: state.models.clone(),
             event_bus: self.event_bus.clone(),
             address: live_run.address,
             hook_context,

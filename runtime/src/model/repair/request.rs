@@ -1,0 +1,81 @@
+//! Applies a set of repairs to a request.
+
+use super::images;
+use crate::{
+    model::{Request, ToolChoice},
+    protocol::Message,
+    schema::Flavor,
+    text::digest::{FNV_OFFSET_BASIS, fnv1a},
+    tool::DynTool,
+    transcript::{OmittedTool, Repairs},
+};
+
+/// A request with its repairs applied.
+pub(super) struct RepairedRequest<'a> {
+    pub repairs: Repairs,
+    instructions: &'a str,
+    messages: Vec<Message>,
+    tools: Vec<DynTool>,
+    tool_choice: &'a ToolChoice,
+}
+
+impl<'a> RepairedRequest<'a> {
+    pub async fn new(request: Request<'a>, repairs: Repairs) -> Self {
+        let mut messages = images::repair(request.messages, &repairs).await;
+        if repairs.without_reasoning {
+            for message in &mut messages {
+                *message = message.without_opaque_parts(|_| true);
+            }
+        }
+
+        let tools: Vec<_> =
+            request.tools.iter().filter(|tool| !is_omitted(tool, &repairs)).cloned().collect();
+        let tool_choice = match request.tool_choice {
+            ToolChoice::Required | ToolChoice::Tool(_) if repairs.without_forced_call => {
+                &ToolChoice::Auto
+            }
+            ToolChoice::Tool(name) if !tools.iter().any(|tool| tool.name() == name) => {
+                &ToolChoice::Auto
+            }
+            choice => choice,
+        };
+        Self { repairs, instructions: request.instructions, messages, tools, tool_choice }
+    }
+
+    pub fn get(&self) -> Request<'_> {
+        Request {
+            instructions: self.instructions,
+            messages: &self.messages,
+            tools: &self.tools,
+            tool_choice: self.tool_choice,
+            omitted_fields: &self.repairs.fields,
+        }
+    }
+
+    /// Returns whether a provider could not tell this from another repair of the same request.
+    pub fn sends_the_same_as(&self, other: &Self) -> bool {
+        self.repairs.fields == other.repairs.fields
+            && self.tools.len() == other.tools.len()
+            && self.tool_choice == other.tool_choice
+            && self.messages == other.messages
+    }
+}
+
+/// Adds the repair that leaves out the request's tool of this name.
+pub(super) fn omit_tool(repairs: &mut Repairs, request: Request<'_>, name: &str) {
+    if let Some(tool) = request.tools.iter().find(|tool| tool.name() == name) {
+        repairs.tools.retain(|omitted| *omitted.name != *name);
+        repairs.tools.push(OmittedTool { name: name.into(), digest: digest(tool) });
+    }
+}
+
+fn is_omitted(tool: &DynTool, repairs: &Repairs) -> bool {
+    let is_this_tool =
+        |omitted: &OmittedTool| *omitted.name == *tool.name() && omitted.digest == digest(tool);
+    repairs.tools.iter().any(is_this_tool)
+}
+
+fn digest(tool: &DynTool) -> u32 {
+    let description = fnv1a(FNV_OFFSET_BASIS, tool.description().as_bytes());
+    fnv1a(description, tool.adapted_parameters(Flavor::Portable).get().as_bytes())
+}
