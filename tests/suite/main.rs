@@ -48,6 +48,7 @@ mod models {
     mod dialects;
     mod formats;
     mod numbers;
+    mod repairs;
     mod restarts;
     mod retries;
 }

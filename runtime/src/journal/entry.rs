@@ -88,7 +88,7 @@ pub(crate) enum EntryKind {
     },
     /// The model accepted the request only with these repairs, which its later requests keep. The
     /// reply follows.
-    Repaired { model: Arc<str>, repairs: Box<Repairs>, warning: String },
+    Repaired { model: Arc<str>, repairs: Box<Repairs>, warning: Option<String> },
     /// The model accepted the request only after this compaction. The reply follows.
     CompactedToFit(Box<Compaction>),
     /// The provider paused the model's turn, which goes on in another request.

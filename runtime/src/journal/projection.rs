@@ -83,8 +83,8 @@ impl Event {
             }
             EntryKind::Deferred(fact) => return Self::project_fact(session, entry, fact),
             EntryKind::HandedOff(agent) => EventKind::HandedOff { agent: agent.clone() },
-            EntryKind::RolledBack { message, .. }
-            | EntryKind::Repaired { warning: message, .. } => {
+            EntryKind::Repaired { warning, .. } => EventKind::Warning { message: warning.clone()? },
+            EntryKind::RolledBack { message, .. } => {
                 EventKind::Warning { message: message.clone() }
             }
             EntryKind::CallStarted(call) => EventKind::CallStarted { call: call.clone() },

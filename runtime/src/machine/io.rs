@@ -215,8 +215,8 @@ pub(crate) struct ModelResponse {
 #[derive(Debug)]
 pub(crate) struct Acceptance {
     pub model: Arc<str>,
-    /// The model's repairs if there are new ones, with the warning that reports those.
-    pub repairs: Option<(Box<Repairs>, String)>,
+    /// The model's repairs if they have changed, with the warning that reports any new ones.
+    pub repairs: Option<(Box<Repairs>, Option<String>)>,
     pub compaction: Option<Box<Compaction>>,
 }
 

@@ -123,11 +123,7 @@ async fn failures_have_a_kind_and_the_providers_words_without_the_key() {
             ModelErrorKind::Rejected,
             "RECITATION",
         ),
-        (
-            Response::events([finish("function_call_filter: MALFORMED_FUNCTION_CALL"), done()]),
-            ModelErrorKind::Unavailable,
-            "MALFORMED",
-        ),
+        (error_reply(498, "No capacity."), ModelErrorKind::Unavailable, "No capacity."),
         (
             Response::raw(
                 422,

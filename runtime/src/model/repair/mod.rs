@@ -93,11 +93,18 @@ impl<'a> RepairLadder<'a> {
         }
     }
 
-    /// Returns all of the model's repairs if some of them are new, with a warning about those.
-    pub fn into_new_repairs(self) -> Option<(Box<Repairs>, String)> {
+    /// Takes back the repairs that make a request smaller, because an overflow may have been blamed
+    /// on reasoning or images. Those that are needed are found again.
+    pub fn restore_reasoning_and_images(&mut self) {
+        self.repairs.without_reasoning = false;
+        self.repairs.images = ImageRepair::Unchanged;
+    }
+
+    /// Returns the model's repairs if they have changed, with a warning if there are new ones.
+    pub fn into_changed_repairs(self) -> Option<(Box<Repairs>, Option<String>)> {
         let (earlier, error) = *self.refused?;
-        let warning = warning::describe(self.model.name(), &earlier, &self.repairs, &error)?;
-        Some((Box::new(self.repairs), warning))
+        let warning = warning::describe(self.model.name(), &earlier, &self.repairs, &error);
+        (self.repairs != earlier).then(|| (Box::new(self.repairs), warning))
     }
 
     /// Makes tries until one is accepted or none is left. `refusal` is the answer to the first try,

@@ -28,7 +28,7 @@ pub(super) fn describe(
     if repairs.refused_images != earlier.refused_images {
         changes.push("without the images that were new in that request".into());
     }
-    if repairs.images != earlier.images {
+    if repairs.images > earlier.images {
         let change = match repairs.images {
             ImageRepair::Unchanged | ImageRepair::Smaller => {
                 "with large images scaled down and damaged ones left out"

@@ -102,7 +102,7 @@ fn mask_response(response: &mut ModelResponse) {
     }
 
     if let Some(acceptance) = &mut response.acceptance {
-        if let Some((_, warning)) = &mut acceptance.repairs {
+        if let Some((_, Some(warning))) = &mut acceptance.repairs {
             mask_text(warning);
         }
         if let Some(compaction) = &mut acceptance.compaction

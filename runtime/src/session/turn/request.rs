@@ -54,7 +54,7 @@ impl ModelTurn {
             };
             match result {
                 Ok((reply, compaction)) => {
-                    let repairs = ladder.into_new_repairs();
+                    let repairs = ladder.into_changed_repairs();
                     return Ok((
                         reply,
                         Acceptance { model: model.id().clone(), repairs, compaction },
@@ -104,6 +104,7 @@ impl ModelTurn {
         deltas: &mut Deltas<'_>,
     ) -> Result<(Reply, Option<Box<Compaction>>), TurnError> {
         let model = ladder.model;
+        ladder.restore_reasoning_and_images();
         for divisor in WINDOW_DIVISORS {
             let window = self.projected_tokens() / divisor;
             let compaction =
