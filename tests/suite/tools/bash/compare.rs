@@ -150,7 +150,7 @@ macro_rules! subjects {
     };
 }
 
-subjects!(awk, diff, files, grep, inputs, jq, language, numbers, others, sed, text);
+subjects!(awk, diff, files, grep, inputs, jq, language, numbers, others, sed, text, xargs);
 
 #[tokio::test]
 async fn every_command_that_is_offered_has_a_script() {

@@ -128,7 +128,6 @@ async fn commands_that_would_misread_their_surroundings_are_refused() {
     ];
     assert_refused("LC_ALL=C grep", &greps).await;
     assert_refused("Use sed", &[r"expr ab : 'a\|ab'", "expr match 12 '[0-9]*'"]).await;
-    assert_refused("without its path", &["/usr/bin/xargs < f"]).await;
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ use bashkit::{BashBuilder, ExecutionLimits, MemoryLimits, SessionLimits, hooks::
 
 use super::{locale::Locale, monitor::Monitor};
 #[cfg(fuzzing)]
-pub(super) use fuzzing::fuzz;
+pub(super) use fuzzing::{fuzz_command, fuzz_word};
 pub(super) use inputs::{edits_in_place, input_files};
 use native::NativeCommand;
 use registry::{COMMANDS, CommandSpec, Implementation};
@@ -47,7 +47,7 @@ pub(super) struct Builtins {
 impl Builtins {
     /// Gives an interpreter the call's limits and all of the commands.
     pub fn install(self: &Arc<Self>, builder: BashBuilder) -> BashBuilder {
-        self.install_commands(self.apply_limits(builder), None).builtin_registry(xargs::registry())
+        self.install_commands(self.apply_limits(builder), None)
     }
 
     fn apply_limits(&self, builder: BashBuilder) -> BashBuilder {
@@ -104,6 +104,7 @@ impl Builtins {
                 builder.builtin(name, Box::new(WrappedBuiltin { name, spec, builtins }))
             }
             Implementation::Timeout => builder.builtin(name, Box::new(timeout::Timeout)),
+            Implementation::Xargs => builder.builtin(name, Box::new(xargs::Xargs)),
             Implementation::Native(run) => {
                 builder.command(name, NativeCommand { spec, run, builtins })
             }

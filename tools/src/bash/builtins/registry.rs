@@ -31,6 +31,8 @@ pub(super) enum Implementation {
     Native(RunFn),
     /// The replacement in [`timeout`], which cannot be native because it runs another command.
     Timeout,
+    /// The replacement in [`xargs`], which runs other commands too.
+    Xargs,
 }
 
 impl CommandSpec {
@@ -179,7 +181,7 @@ pub(super) static COMMANDS: &[CommandSpec] = &[
     bashkit("nice", "+ n="),
     bashkit("nohup", "+"),
     CommandSpec { names: "timeout", options: Some(timeout::OPTIONS), implementation: Implementation::Timeout },
-    bashkit("xargs", xargs::OPTIONS),
+    CommandSpec { names: "xargs", options: Some(xargs::OPTIONS), implementation: Implementation::Xargs },
 
     // The machine
     bashkit("hostname nproc printenv whoami", ""),

@@ -33,7 +33,7 @@ pub(super) fn check(word: &Word) -> Result<(), Unsupported> {
     Ok(())
 }
 
-pub(in crate::bash) fn is_too_large(text: &str) -> bool {
+fn is_too_large(text: &str) -> bool {
     let Some(size) = ExpansionSize::measure(text) else { return true };
     let bytes = size.steps().saturating_mul(text.len() as u64);
     size.steps() > MAX_BRACE_STEPS || bytes > MAX_EXPANSION_BYTES

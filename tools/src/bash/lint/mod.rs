@@ -21,8 +21,6 @@ use super::{
     escapes,
     patterns::{LazyRegex, compile},
 };
-#[cfg(fuzzing)]
-pub(super) use braces::is_too_large;
 use expansions::ExpansionCheck;
 pub(super) use expansions::LengthLimit;
 pub(super) use outputs::Redirection;
@@ -207,10 +205,6 @@ impl Findings {
         self.note_parent_paths(command, scope);
 
         match command {
-            // That path would bypass the correction of the command's input.
-            _ if matches!(ast::command_name(command), Some("/bin/xargs" | "/usr/bin/xargs")) => {
-                return Err(Unsupported::new("in this shell, call `xargs` without its path."));
-            }
             Command::Simple(simple) => {
                 self.needs_wrapped_grep |= greps_binary_data(simple);
                 self.note_scripts(simple, scope);

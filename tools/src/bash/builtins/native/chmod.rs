@@ -2,7 +2,7 @@
 
 use super::{CommandResult, ErrorContext, Invocation, paths};
 
-pub(super) const EXECUTE_BITS: u32 = 0o111;
+pub const EXECUTE_BITS: u32 = 0o111;
 const ALL_BITS: u32 = 0o7777;
 const UMASK: u32 = 0o022;
 

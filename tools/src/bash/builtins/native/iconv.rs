@@ -9,7 +9,7 @@ use super::{CommandError, CommandResult, Invocation};
 /// Some need code of their own, because encoding_rs follows the web's rules: it takes ASCII and
 /// Latin-1 for Windows-1252, and never writes UTF-16.
 #[derive(Clone, Copy)]
-enum Charset {
+pub(super) enum Charset {
     Ascii,
     Latin1,
     /// UTF-16 with a byte order mark.
@@ -24,7 +24,7 @@ struct Decoded {
 }
 
 impl Charset {
-    fn from_name(name: &str) -> CommandResult<Self> {
+    pub fn from_name(name: &str) -> CommandResult<Self> {
         match &*name.to_lowercase().replace(['-', '_'], "") {
             "ascii" | "usascii" => Ok(Self::Ascii),
             "latin1" | "iso88591" | "l1" => Ok(Self::Latin1),

@@ -90,13 +90,13 @@ async fn merge(
 
 /// One column of the output.
 #[derive(Clone, Copy)]
-enum Column {
+pub(super) enum Column {
     Key,
     Field { file: usize, field: usize },
 }
 
 /// How the input is split into fields, and how the output is put together.
-struct JoinFormat<'a> {
+pub(super) struct JoinFormat<'a> {
     options: &'a Options,
     /// The byte between fields. Without one, any run of blanks separates them.
     separator: Option<u8>,
@@ -107,7 +107,7 @@ struct JoinFormat<'a> {
 }
 
 impl<'a> JoinFormat<'a> {
-    fn new(options: &'a Options) -> CommandResult<Self> {
+    pub fn new(options: &'a Options) -> CommandResult<Self> {
         let separator = match options.value("t").map(str::as_bytes) {
             None => None,
             Some(b"") => Some(b'\n'),
@@ -123,7 +123,7 @@ impl<'a> JoinFormat<'a> {
         Ok(Self { options, separator, key_fields, columns: None })
     }
 
-    fn split_lines<'t>(&self, text: &'t [u8]) -> Vec<Line<'t>> {
+    pub fn split_lines<'t>(&self, text: &'t [u8]) -> Vec<Line<'t>> {
         units::lines(text)
             .map(|line| self.split_fields(line.strip_suffix(b"\n").unwrap_or(line)))
             .collect()
@@ -145,7 +145,7 @@ impl<'a> JoinFormat<'a> {
         fields
     }
 
-    fn parse_columns(&self, files: &[Vec<Line<'_>>; 2]) -> CommandResult<Option<Vec<Column>>> {
+    pub fn parse_columns(&self, files: &[Vec<Line<'_>>; 2]) -> CommandResult<Option<Vec<Column>>> {
         let columns = match self.options.value("o") {
             None => return Ok(None),
             Some("auto") => self.default_columns(files.each_ref().map(|lines| lines.first())),

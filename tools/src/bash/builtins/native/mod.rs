@@ -7,6 +7,8 @@ pub mod chmod;
 pub mod copy;
 pub mod decimal;
 pub mod diff;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 pub mod gzip;
 pub mod head;
 pub mod iconv;

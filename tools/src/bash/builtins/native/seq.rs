@@ -31,14 +31,14 @@ pub async fn seq(call: &Invocation<'_>) -> CommandResult {
     Ok(())
 }
 
-struct Sequence {
-    first: Decimal,
+pub(super) struct Sequence {
+    pub first: Decimal,
     step: Decimal,
     last: Decimal,
 }
 
 impl Sequence {
-    fn parse(operands: &[String]) -> CommandResult<Self> {
+    pub fn parse(operands: &[String]) -> CommandResult<Self> {
         let mut numbers = Vec::new();
         for text in operands {
             let number = Decimal::parse(text.trim());
@@ -73,7 +73,7 @@ impl Sequence {
 }
 
 #[derive(Default)]
-struct NumberFormat<'a> {
+pub(super) struct NumberFormat<'a> {
     prefix: &'a str,
     suffix: &'a str,
     width: usize,
@@ -82,7 +82,7 @@ struct NumberFormat<'a> {
 }
 
 impl<'a> NumberFormat<'a> {
-    fn choose(options: &'a Options, sequence: &Sequence) -> CommandResult<Self> {
+    pub fn choose(options: &'a Options, sequence: &Sequence) -> CommandResult<Self> {
         if let Some(format) = options.value("f") {
             return Self::parse(format, sequence).ok_or_else(|| {
                 CommandError::unsupported(format!(
@@ -121,7 +121,7 @@ impl<'a> NumberFormat<'a> {
         Some(Self { prefix, suffix, width, pads_with_zeros: !zero_flag.is_empty(), scale })
     }
 
-    fn write(&self, number: &Decimal, text: &mut String) {
+    pub fn write(&self, number: &Decimal, text: &mut String) {
         let number = number.with_scale(self.scale).format(1);
         let padding = self.width.saturating_sub(number.len());
         let (sign, digits) = number.split_at(usize::from(number.starts_with('-')));

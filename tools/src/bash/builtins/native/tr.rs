@@ -145,7 +145,7 @@ fn take_byte(rest: &mut &[u8]) -> u8 {
 }
 
 /// Returns the byte that a backslash and this letter stand for.
-fn unescape(letter: u8) -> u8 {
+pub fn unescape(letter: u8) -> u8 {
     match letter {
         b'a' => 0x07,
         b'b' => 0x08,

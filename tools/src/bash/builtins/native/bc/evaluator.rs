@@ -15,7 +15,7 @@ const MAX_DIGITS: u32 = 1_000_000;
 const MAX_CALL_DEPTH: usize = 2_000;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum EvalError {
+pub enum EvalError {
     #[error("divide by zero")]
     DivideByZero,
     #[error("square root of a negative number")]
@@ -66,7 +66,7 @@ impl<'a> VariableKey<'a> {
     }
 }
 
-pub(super) struct Evaluator<'a> {
+pub struct Evaluator<'a> {
     pub output: String,
     monitor: &'a Monitor,
     /// The length at which an output line is continued after a backslash, or 0 for no limit.

@@ -1,7 +1,7 @@
 //! `bc`, the calculator for numbers of any size.
 
 mod ast;
-mod evaluator;
+pub mod evaluator;
 pub mod parser;
 
 use super::{CommandResult, Invocation};
