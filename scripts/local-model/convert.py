@@ -1,6 +1,6 @@
-"""Download SmolLM2-360M-Instruct and write it as a Q8_0 GGUF file.
+"""Download a SmolLM2 model and write it as a Q8_0 GGUF file.
 
-usage: convert.py DOWNLOAD_DIR OUTPUT.gguf
+usage: convert.py REPOSITORY DOWNLOAD_DIR OUTPUT.gguf
 """
 
 import json
@@ -14,7 +14,6 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
 
 Json = dict[str, Any]
@@ -63,15 +62,15 @@ def add_tokenizer(out: gguf.GGUFWriter, tokenizer: Json, config: Json) -> None:
     out.add_add_bos_token(False)
 
 
-def main(download_dir: str, output: str) -> None:
+def main(repository: str, download_dir: str, output: str) -> None:
     def download(name: str) -> Path:
-        return Path(hf_hub_download(REPO, name, local_dir=download_dir))
+        return Path(hf_hub_download(repository, name, local_dir=download_dir))
 
     config = json.loads(download("config.json").read_bytes())
     head_size = config["hidden_size"] // config["num_attention_heads"]
 
     out = gguf.GGUFWriter(output, "llama")
-    out.add_name(REPO.split("/")[1])
+    out.add_name(repository.split("/")[1])
     out.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     out.add_quantization_version(gguf.GGML_QUANT_VERSION)
     out.add_context_length(config["max_position_embeddings"])
@@ -105,6 +104,6 @@ def main(download_dir: str, output: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) != 4:
         sys.exit(__doc__)
     main(*sys.argv[1:])
