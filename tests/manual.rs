@@ -25,6 +25,9 @@ mod writing_tools {}
 #[doc = include_str!("../docs/models.md")]
 mod models {}
 
+#[doc = include_str!("../docs/providers.md")]
+mod providers {}
+
 #[doc = include_str!("../docs/runs.md")]
 mod runs {}
 

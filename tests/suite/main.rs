@@ -45,12 +45,15 @@ mod runtime {
 
 mod models {
     mod chat;
+    mod credentials;
     mod dialects;
     mod formats;
     mod numbers;
+    mod prices;
     mod repairs;
     mod restarts;
     mod retries;
+    mod windows;
 }
 
 mod durable {
@@ -98,6 +101,7 @@ mod program {
     mod numbers;
     mod pipes;
     mod policy;
+    mod providers;
     mod secrets;
     mod sessions;
     mod standing;

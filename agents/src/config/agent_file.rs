@@ -9,8 +9,8 @@ use crate::spec::{AgentSpec, error::ConfigError, files};
 ///
 /// Loading a file checks it and starts nothing. [`Team::start`](crate::team::Team::start) does the rest.
 ///
-/// A file can allow calls, start a program as an MCP server, and name the server that your API key
-/// is sent to. Trust it as you would a script.
+/// A file can allow calls, start a program as an MCP server or for a key, and name the server that
+/// your API key is sent to. Trust it as you would a script.
 ///
 /// ```
 /// use haltable_agents::config::AgentFile;

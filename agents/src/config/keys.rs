@@ -33,7 +33,7 @@ const AGENT_KEYS: [&str; 8] = [
     "handoffs",
     "standing",
 ];
-const NO_SECRETS: &str = "Keys come from the environment, never from the file: set OPENAI_API_KEY or ANTHROPIC_API_KEY, or pass --header.";
+const NO_SECRETS: &str = "Keys come from the environment, never from the file: set OPENAI_API_KEY or ANTHROPIC_API_KEY, set `api_key_command`, or pass --header.";
 
 /// Fails unless the key is a setting that a file may have.
 pub fn check_name(key: &str) -> Result<(), ConfigError> {

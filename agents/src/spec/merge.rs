@@ -76,9 +76,10 @@ impl FillFrom for ModelSettings {
                 self.fallback_model.fill_from(&base.fallback_model);
                 self.body_field.fill_from(&base.body_field);
             }
-            // A header may hold a key, which must go to no other server than the one it was set for.
+            // A header or a command may give a key, which must go to no other server than the one it was set for.
             if self.base_url.is_none() || self.base_url == base.base_url {
                 self.header.fill_from(&base.header);
+                self.api_key_command.fill_from(&base.api_key_command);
             }
             self.base_url.fill_from(&base.base_url);
             self.api.fill_from(&base.api);
@@ -86,6 +87,7 @@ impl FillFrom for ModelSettings {
         }
 
         self.model.fill_from(&base.model);
+        self.api_key_max_age.fill_from(&base.api_key_max_age);
         self.max_retries.fill_from(&base.max_retries);
         self.stall_timeout.fill_from(&base.stall_timeout);
         self.max_output_tokens.fill_from(&base.max_output_tokens);

@@ -58,6 +58,13 @@ pub struct ModelSettings {
     /// The server's URL, ending in /v1 [default: OPENAI_BASE_URL, or else the provider's]
     #[arg(long, value_name = "URL")]
     pub base_url: Option<String>,
+    /// A shell command that prints the API key or an access token
+    #[arg(long, value_name = "COMMAND")]
+    pub api_key_command: Option<String>,
+    /// How long that command's key is used, unless the server refuses it [default: 300]
+    #[arg(long, value_name = "SECS", value_parser = parse::seconds)]
+    #[serde(deserialize_with = "deserialize::seconds")]
+    pub api_key_max_age: Option<Duration>,
     /// The wire format [default: chat]
     #[arg(long)]
     pub api: Option<Api>,
@@ -68,7 +75,7 @@ pub struct ModelSettings {
     /// Another model on the same server, for when this one fails
     #[arg(long, value_name = "NAME")]
     pub fallback_model: Vec<String>,
-    /// The size of the model's context [default: the server is asked]
+    /// The size of the model's context [default: what the server or the built-in table says]
     #[arg(long, value_name = "TOKENS")]
     pub context_window: Option<usize>,
     /// Retries of one request [default: 3]
@@ -99,7 +106,7 @@ pub struct ModelSettings {
     #[arg(long, value_name = "NAME=JSON", value_parser = parse::body_field)]
     #[serde(deserialize_with = "deserialize::body_fields")]
     pub body_field: Vec<(String, Value)>,
-    /// What a million tokens cost
+    /// What a million tokens cost [default: what the server or the built-in table says]
     #[arg(long, value_name = "IN,OUT[,CACHED[,WRITTEN]]", value_parser = parse::prices)]
     #[serde(deserialize_with = "deserialize::prices")]
     pub prices: Option<TokenPrices>,
@@ -143,7 +150,7 @@ pub struct Budgets {
     #[arg(long, value_name = "N", value_parser = parse::positive::<u64>)]
     #[serde(deserialize_with = "deserialize::positive")]
     pub max_tokens: Option<u64>,
-    /// Cost, in the currency of --prices
+    /// Cost, in US dollars or the currency of --prices
     #[arg(long, value_name = "X", value_parser = parse::amount)]
     pub max_cost: Option<f64>,
     /// Time

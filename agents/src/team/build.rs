@@ -2,7 +2,11 @@
 
 use haltable::{Agent, AgentBuilder, DynTool, SubAgent, model::DynModel, tool::Registry};
 
-use super::{Purpose, Team, model::build_model};
+use super::{
+    Purpose, Team,
+    key_command::named_files,
+    model::{build_model, check_prices},
+};
 use crate::{
     catalog::{
         mcp::{ServerEntry, ServerTools, TeamUser},
@@ -24,8 +28,8 @@ impl Team {
         settings: &Settings,
         user: Option<TeamUser<'_>>,
     ) -> Result<AgentBuilder, ConfigError> {
-        if settings.budgets.max_cost.is_some() && settings.model.prices.is_none() {
-            return Err(spec.error("a limit on cost needs prices; pass --prices, or set `prices`"));
+        if self.purpose == Purpose::Validate && settings.budgets.max_cost.is_some() {
+            check_prices(&settings.model).map_err(|error| spec.error(error))?;
         }
 
         let mut agent = Agent::builder(self.model(&settings.model)?);
@@ -58,6 +62,9 @@ impl Team {
         for file in &settings.tools.per_tool.mcp_config {
             agent = agent.protect(file);
         }
+        for file in settings.model.api_key_command.iter().flat_map(|line| named_files(line)) {
+            agent = agent.protect(file);
+        }
 
         if let Some(instructions) = &spec.instructions {
             agent = agent.instructions(instructions);
@@ -84,7 +91,9 @@ impl Team {
     }
 
     fn model(&self, settings: &ModelSettings) -> Result<DynModel, ConfigError> {
-        let Some(model) = self.model.clone() else { return build_model(settings) };
+        let Some(model) = self.model.clone() else {
+            return build_model(settings, self.key_commands.credentials(settings).as_ref());
+        };
         Ok(match settings.prices {
             Some(prices) => model.prices(prices.into()),
             None => model,

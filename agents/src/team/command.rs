@@ -2,11 +2,16 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use haltable::{Agent, AgentBuilder, DynTool, model::ScriptedModel, tool::Registry};
+use haltable::{
+    Agent, AgentBuilder, DynTool,
+    model::{Prices, ScriptedModel},
+    tool::Registry,
+};
 
 use super::{
     Purpose, Team,
     build::{with_budgets, with_timeouts},
+    key_command::KeyCommands,
 };
 use crate::{
     catalog::{
@@ -33,6 +38,7 @@ impl Team {
             lead,
             servers: McpServers::default(),
             model: None,
+            key_commands: KeyCommands::default(),
             purpose: Purpose::Run,
         })
     }
@@ -40,7 +46,7 @@ impl Team {
     /// Finds the errors that only building the agents shows. It starts no server, and needs no key.
     /// If there are none, it returns the warnings.
     pub fn validate(lead: AgentSpec) -> Result<Vec<String>, ConfigError> {
-        let mut team = Self::from_spec(lead)?.with_model(placeholder_model());
+        let mut team = Self::from_spec(lead)?.without_model();
         team.purpose = Purpose::Validate;
 
         for agent in team.lead.all_agents() {
@@ -52,6 +58,12 @@ impl Team {
         }
         team.builder()?.build().map_err(|error| team.lead.error(error))?;
         Ok(team.warnings)
+    }
+
+    /// Gives every agent a model that is never asked, and so satisfies any limit on cost.
+    #[must_use]
+    pub fn without_model(self) -> Self {
+        self.with_model(placeholder_model().prices(Prices::per_million(0.0, 0.0)))
     }
 
     pub fn lead(&self) -> &AgentSpec {

@@ -22,6 +22,7 @@
 
 mod build;
 mod command;
+mod key_command;
 pub(crate) mod model;
 
 use std::{fmt, path::PathBuf};
@@ -33,6 +34,7 @@ use crate::{
     config::{AgentFile, ConfigError},
     spec::AgentSpec,
 };
+use key_command::KeyCommands;
 
 /// The agents of a file, with the processes that they share: their MCP servers and their browser.
 ///
@@ -47,6 +49,7 @@ pub struct Team {
     servers: McpServers,
     /// The model for every agent, in place of those that their settings name.
     model: Option<DynModel>,
+    key_commands: KeyCommands,
     purpose: Purpose,
     warnings: Vec<String>,
 }

@@ -3,8 +3,8 @@
 use std::env;
 
 use haltable::{
-    BuildError,
-    model::{Anthropic, DynModel, Model, ModelBuilder, OpenAi},
+    Agent, BuildError,
+    model::{Anthropic, Credentials, DynModel, Model, ModelBuilder, OpenAi},
 };
 
 use crate::spec::{
@@ -17,25 +17,42 @@ pub fn model_from_environment() -> Option<String> {
     variable("HALTABLE_MODEL")
 }
 
-/// Builds the model that the settings name, with its fallbacks.
-pub fn build_model(settings: &ModelSettings) -> Result<DynModel, ConfigError> {
+/// Builds the model that the settings name, with its fallbacks. Without a `key`, the key comes from
+/// the environment.
+pub fn build_model(
+    settings: &ModelSettings,
+    key: Option<&Credentials>,
+) -> Result<DynModel, ConfigError> {
     let Some(name) = settings.model.as_ref().filter(|name| !name.trim().is_empty()) else {
         return Err(ConfigError::new(
             "no model is named; pass --model NAME, or set HALTABLE_MODEL",
         ));
     };
-    let mut model = build_named(name, settings)?;
+    let mut model = build_named(name, settings, key)?;
     for fallback in &settings.fallback_model {
-        model = model.fallback(build_named(fallback, settings)?);
+        model = model.fallback(build_named(fallback, settings, key)?);
     }
     Ok(model)
 }
 
-fn build_named(name: &str, settings: &ModelSettings) -> Result<DynModel, BuildError> {
+/// Fails if the settings name a model whose prices are not known. It needs no key.
+pub fn check_prices(settings: &ModelSettings) -> Result<(), ConfigError> {
+    if settings.model.is_some() && settings.prices.is_none() {
+        let no_key = Credentials::key(|_| async { Err("no request is made") });
+        Agent::builder(build_model(settings, Some(&no_key))?).max_cost(f64::MAX).build()?;
+    }
+    Ok(())
+}
+
+fn build_named(
+    name: &str,
+    settings: &ModelSettings,
+    key: Option<&Credentials>,
+) -> Result<DynModel, BuildError> {
     let mut model = match settings.api.unwrap_or(Api::Chat) {
-        Api::Chat => build_client(OpenAi::builder(name), settings)?,
-        Api::Responses => build_client(OpenAi::builder(name).responses(), settings)?,
-        Api::Messages => build_client(anthropic_builder(name, settings), settings)?,
+        Api::Chat => build_client(OpenAi::builder(name), settings, key)?,
+        Api::Responses => build_client(OpenAi::builder(name).responses(), settings, key)?,
+        Api::Messages => build_client(anthropic_builder(name, settings), settings, key)?,
     };
     if let Some(retries) = settings.max_retries {
         model = model.max_retries(retries);
@@ -69,11 +86,15 @@ fn anthropic_builder(name: &str, settings: &ModelSettings) -> ModelBuilder<Anthr
 fn build_client<M: Model>(
     mut builder: ModelBuilder<M>,
     settings: &ModelSettings,
+    key: Option<&Credentials>,
 ) -> Result<DynModel, BuildError> {
     if let Some(url) = &settings.base_url {
         builder = builder.base_url(url);
     }
     builder = builder.env();
+    if let Some(key) = key {
+        builder = builder.credentials(key.clone());
+    }
 
     if let Some(dialect) = settings.dialect {
         builder = builder.dialect(dialect);

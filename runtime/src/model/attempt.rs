@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use tokio::time::timeout;
 
-use super::{Deltas, Reply, Request, dyn_model::ModelInner, pricing::Prices};
+use super::{Deltas, Reply, Request, dyn_model::ModelInner, pricing::Pricing};
 use crate::{
     error::{ModelError, ModelErrorKind},
     protocol::{Charge, Usage},
@@ -27,8 +27,13 @@ impl ModelInner {
         deltas.stall_timeout = self.stall_timeout;
         deltas.attempt_bytes = 0;
 
-        let mut meter =
-            UsageMeter { deltas, request, prices: self.prices, reply_tokens: 0, is_final: false };
+        let mut meter = UsageMeter {
+            deltas,
+            request,
+            pricing: &self.pricing,
+            reply_tokens: 0,
+            is_final: false,
+        };
         let result = self.respond_unless_stalled(request, meter.deltas).await;
         meter.record(&result);
         result
@@ -63,7 +68,7 @@ impl ModelInner {
 struct UsageMeter<'a, 'b> {
     deltas: &'a mut Deltas<'b>,
     request: Request<'a>,
-    prices: Option<Prices>,
+    pricing: &'a Pricing,
     /// The estimated size of the reply, once there is one.
     reply_tokens: usize,
     /// Whether the usage came with a complete reply, and is not just a running count.
@@ -111,7 +116,7 @@ impl Drop for UsageMeter<'_, '_> {
         usage.incomplete |= !self.is_final;
 
         let mut charge = Charge { usage, estimated: self.uncounted(usage) };
-        charge.usage.cost = self.prices.map(|prices| prices.cost(charge.total()));
+        charge.usage.cost = self.pricing.cost(charge);
         self.deltas.spent += charge;
     }
 }

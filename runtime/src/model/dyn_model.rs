@@ -3,13 +3,16 @@
 use std::{fmt, iter, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use tokio::{
-    sync::{OnceCell, Semaphore},
-    time::timeout,
-};
+use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-use super::{Deltas, Model, Payer, Reply, Request, pricing::Prices};
+use super::{
+    Deltas, Model, Payer, Reply, Request,
+    pricing::{Prices, Pricing},
+    provider::{ModelClient, client_of},
+    table::TableQuery,
+    window::{ContextWindow, MIN_CONTEXT_WINDOW, ModelState, NoAnswer},
+};
 use crate::{
     error::{BuildError, ModelError, ModelErrorKind, Refusal},
     policy::Limits,
@@ -19,10 +22,6 @@ use crate::{
 
 const DEFAULT_MAX_RETRIES: u32 = 3;
 const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(300);
-/// How long a server has to report the size of its context window.
-const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(3);
-/// No real model has a smaller context window.
-const MIN_CONTEXT_WINDOW: usize = 256;
 
 /// Any [`Model`], together with its settings for retries, timeouts, concurrency and fallbacks.
 ///
@@ -56,21 +55,13 @@ pub(super) struct ModelInner {
     pub max_retries: u32,
     pub stall_timeout: Duration,
     pub concurrency: Option<Arc<Semaphore>>,
-    pub prices: Option<Prices>,
-    /// The size of the context window. The cell holds `None` if the server could not report it.
-    context_window: Arc<OnceCell<Option<usize>>>,
+    pub pricing: Pricing,
+    context_window: Arc<ContextWindow>,
+    /// This is `None` if the table of public models cannot list the model.
+    pub table_query: Option<TableQuery>,
     fallback: Option<DynModel>,
     /// See [`DynModel::charged_to`].
     payer: Option<Arc<dyn Payer>>,
-}
-
-/// Whether a model's server can be expected to know the size of its context window.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum ModelState {
-    /// The server may not have loaded the model yet. If it does not know, it is asked again later.
-    Cold,
-    /// The server has handled a request, so its answer is final.
-    Warm,
 }
 
 impl<M: Model> From<M> for DynModel {
@@ -85,11 +76,12 @@ impl DynModel {
         Self {
             inner: Arc::new(ModelInner {
                 id: format!("{} {}", Model::provider(&model), Model::name(&model)).into(),
+                table_query: client_of(&model).and_then(ModelClient::table_query),
                 model: Arc::new(model),
                 max_retries: DEFAULT_MAX_RETRIES,
                 stall_timeout: DEFAULT_STALL_TIMEOUT,
                 concurrency: None,
-                prices: None,
+                pricing: Pricing::default(),
                 context_window: Arc::default(),
                 fallback: None,
                 payer: None,
@@ -122,14 +114,19 @@ impl DynModel {
     }
 
     /// Sets the prices from which [`Usage::cost`](crate::Usage::cost) is computed.
+    ///
+    /// Without them, the cost is what the server reports. If it reports none, a limit on cost makes
+    /// [`OpenAi`](super::OpenAi) and [`Anthropic`](super::Anthropic) use a built-in table of public
+    /// models' prices, in US dollars.
     pub fn prices(mut self, prices: Prices) -> Self {
-        self.inner_mut().prices = Some(prices);
+        self.inner_mut().pricing.prices = Some(prices);
         self
     }
 
-    /// Sets how many tokens fit in the model's context window. By default, the server is asked.
+    /// Sets how many tokens fit in the model's context window. By default, the server is asked,
+    /// and then a built-in table of public models.
     pub fn context_window(mut self, tokens: usize) -> Self {
-        self.inner_mut().context_window = Arc::new(OnceCell::from(Some(tokens)));
+        self.inner_mut().context_window = Arc::new(ContextWindow::of_size(tokens));
         self
     }
 
@@ -177,28 +174,26 @@ impl DynModel {
 
     /// Returns the size of the context window, if it has been set or discovered.
     pub(crate) fn known_context_window(&self) -> Option<usize> {
-        self.inner.context_window.get().copied().flatten()
+        self.inner.context_window.size()
     }
 
-    /// Asks the server for the size of the context window, unless that is settled already.
+    /// Finds out the size of the context window, unless that is settled already.
     pub(crate) async fn discover_context_window(&self, state: ModelState) {
-        let ModelInner { context_window, model, .. } = &*self.inner;
-        if context_window.initialized() {
-            return;
+        let ModelInner { context_window, model, table_query, .. } = &*self.inner;
+        if !context_window.is_settled() {
+            // The box keeps this seldom-used future out of the future of every turn.
+            Box::pin(context_window.discover(&**model, table_query.as_ref(), state)).await;
         }
+    }
 
-        let ask = async || {
-            let tokens =
-                model.context_window().await.filter(|tokens| *tokens >= MIN_CONTEXT_WINDOW);
-            // An error leaves the cell empty, so that the server is asked again later.
-            if tokens.is_none() && state == ModelState::Cold { Err(()) } else { Ok(tokens) }
-        };
-        // The box keeps this seldom-used future out of the future of every turn.
-        let discovery = Box::pin(timeout(DISCOVERY_TIMEOUT, context_window.get_or_try_init(ask)));
-        let timed_out = discovery.await.is_err();
-
-        if timed_out && state == ModelState::Warm {
-            let _ = context_window.set(None);
+    /// Has the table parsed on another thread if [`validate`](Self::validate) may need it.
+    pub(crate) async fn preload_table(&self) {
+        let query = iter::once(self)
+            .chain(self.fallbacks())
+            .filter(|model| model.inner.pricing.prices.is_none())
+            .find_map(|model| model.inner.table_query.as_ref());
+        if let Some(query) = query {
+            query.find().await;
         }
     }
 
@@ -255,15 +250,16 @@ impl ModelInner {
             Err(BuildError::new(format!("the model `{}` {problem}", self.model.name())))
         };
 
-        if self.prices.is_none() && limits.cost.is_some() {
-            return invalid("has no prices, which a limit on cost needs; set them");
+        if limits.cost.is_some() && !self.pricing.find_blocking(self.table_query.as_ref()) {
+            return invalid(
+                "has no prices that are known for its server, and a limit on cost needs prices; \
+                 set its `prices`, or pass --prices to the haltable command",
+            );
         }
-        if self.prices.is_some_and(|prices| !prices.are_valid()) {
+        if !self.pricing.is_valid() {
             return invalid("has a price that is negative or no number");
         }
-        if let Some(Some(tokens)) = self.context_window.get()
-            && *tokens < MIN_CONTEXT_WINDOW
-        {
+        if self.context_window.size().is_some_and(|tokens| tokens < MIN_CONTEXT_WINDOW) {
             return invalid(&format!(
                 "needs a context window of at least {MIN_CONTEXT_WINDOW} tokens"
             ));
@@ -285,7 +281,7 @@ impl fmt::Debug for DynModel {
 pub(super) trait ErasedModel: Send + Sync {
     fn name(&self) -> &str;
     fn provider(&self) -> &str;
-    fn context_window(&self) -> BoxFuture<'_, Option<usize>>;
+    fn context_window(&self) -> BoxFuture<'_, Result<Option<usize>, NoAnswer>>;
     fn respond<'a>(
         &'a self,
         request: Request<'a>,
@@ -302,11 +298,14 @@ impl<M: Model> ErasedModel for M {
         Model::provider(self)
     }
 
-    fn context_window(&self) -> BoxFuture<'_, Option<usize>> {
+    fn context_window(&self) -> BoxFuture<'_, Result<Option<usize>, NoAnswer>> {
+        if let Some(client) = client_of(self) {
+            return Box::pin(client.ask_context_window());
+        }
         Box::pin(async {
             // The inner block also catches a panic that happens before the future is returned.
             let result = catch_panic(async { Model::context_window(self).await }).await;
-            result.ok().flatten()
+            Ok(result.ok().flatten())
         })
     }
 

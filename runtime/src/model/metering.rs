@@ -57,8 +57,7 @@ impl DynModel {
         request: Request<'_>,
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, RequestError> {
-        let estimate =
-            if quotas.is_empty() { Usage::default() } else { self.inner.estimate(request) };
+        let estimate = self.inner.estimate(quotas, request).await;
         let mut reservation = quotas.reserve(estimate).await.map_err(RequestError::Quota)?;
         let tally = Tally::new(deltas, |charge| reservation.usage = charge.total());
         self.respond(request, tally.deltas).await.map_err(RequestError::Model)
@@ -76,7 +75,8 @@ impl ModelInner {
         let refusal = |reason: String| ModelError::new(ModelErrorKind::Rejected, reason);
         let work = async {
             let mut payment = payer.admit().await.map_err(refusal)?;
-            let reserved = payer.quotas().reserve(self.estimate(request)).await;
+            let estimate = self.estimate(payer.quotas(), request).await;
+            let reserved = payer.quotas().reserve(estimate).await;
             let mut reservation =
                 reserved.map_err(|error| refusal(error.to_string()).with_source(error))?;
 
@@ -90,10 +90,18 @@ impl ModelInner {
         result.unwrap_or_else(|| Err(refusal("The call that made the request has ended.".into())))
     }
 
-    /// Returns what to reserve for a request.
-    fn estimate(&self, request: Request<'_>) -> Usage {
+    /// Returns what to reserve in `quotas` for a request.
+    async fn estimate(&self, quotas: &Quotas, request: Request<'_>) -> Usage {
+        if quotas.is_empty() {
+            return Usage::default();
+        }
+        // A quota that came with a message from another agent was not there when this one was built.
+        if quotas.need_prices() {
+            self.pricing.find(self.table_query.as_ref()).await;
+        }
+
         let usage = Usage::new(request.estimated_tokens(), RESERVED_OUTPUT_TOKENS);
-        Usage { cost: self.prices.map(|prices| prices.cost(usage)), ..usage }
+        Usage { cost: self.pricing.estimate(usage), ..usage }
     }
 }
 

@@ -8,6 +8,8 @@
 // - `retry.rs` retries one model, and waits between the attempts.
 // - `attempt.rs` waits for a concurrency permit, watches for a stall, and counts the usage.
 // - `provider/` makes the HTTP request, and streams the reply into the sink in `deltas.rs`.
+//
+// `pricing.rs` and `window.rs` know a model's prices and context window. They turn to `table.rs` last.
 
 mod attempt;
 mod deltas;
@@ -19,6 +21,8 @@ mod recording;
 mod repair;
 mod retry;
 mod scripted;
+mod table;
+mod window;
 
 use serde_json::Value;
 
@@ -26,15 +30,15 @@ use crate::{protocol::Usage, tool::DynTool};
 
 pub use deltas::Deltas;
 pub use dyn_model::DynModel;
-pub(crate) use dyn_model::ModelState;
 pub(crate) use metering::{Payer, Payment, RequestError};
 pub use pricing::Prices;
 #[cfg(fuzzing)]
 pub use provider::fuzz;
-pub use provider::{Anthropic, Dialect, ModelBuilder, OpenAi};
+pub use provider::{Anthropic, Credentials, CredentialsReason, Dialect, ModelBuilder, OpenAi};
 pub use recording::Recording;
 pub(crate) use repair::RepairLadder;
 pub use scripted::{ScriptedModel, Turn};
+pub(crate) use window::ModelState;
 
 pub use crate::{
     error::{ModelError, ModelErrorKind},

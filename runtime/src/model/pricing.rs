@@ -1,11 +1,15 @@
 //! Computes the cost of a request from its usage.
 
-use crate::protocol::Usage;
+use std::sync::{Arc, OnceLock};
+
+use super::table::{TableEntry, TableQuery};
+use crate::protocol::{Charge, Usage};
 
 /// The bound on a valid price, which keeps every cost finite.
 const MAX_PRICE: f64 = 1e12;
 
-/// The prices of a model's tokens, in any currency.
+/// The prices of a model's tokens, in any currency. Use US dollars if another model's cost comes from
+/// its server or from the table of public models, because costs are added as they are.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Prices {
@@ -31,13 +35,13 @@ impl Prices {
         Self { cache_write, ..self }
     }
 
-    pub(super) fn are_valid(self) -> bool {
+    fn are_valid(self) -> bool {
         [self.input, self.output, self.cached, self.cache_write]
             .iter()
             .all(|price| (0.0..MAX_PRICE).contains(price))
     }
 
-    pub(super) fn cost(self, usage: Usage) -> f64 {
+    fn cost(self, usage: Usage) -> f64 {
         let uncached = usage
             .input_tokens
             .saturating_sub(usage.cached_tokens)
@@ -52,5 +56,52 @@ impl Prices {
         let total: f64 =
             tokens_and_prices.iter().map(|(tokens, price)| *tokens as f64 * price).sum();
         total / 1e6
+    }
+}
+
+/// Where a model's costs come from: the user's prices, the server's report, or else the table.
+#[derive(Clone, Default)]
+pub(super) struct Pricing {
+    pub prices: Option<Prices>,
+    /// The table's entry. It is looked up only once a limit on cost needs it.
+    listed: Arc<OnceLock<Option<TableEntry>>>,
+}
+
+impl Pricing {
+    pub fn is_valid(&self) -> bool {
+        self.prices.is_none_or(Prices::are_valid)
+    }
+
+    /// Returns whether the model has prices, after looking in the table if the user has set none.
+    pub fn find_blocking(&self, query: Option<&TableQuery>) -> bool {
+        self.prices.is_some() || self.listed.get_or_init(|| query?.find_blocking()).is_some()
+    }
+
+    /// Looks in the table if the user has set no prices, without blocking the thread.
+    pub async fn find(&self, query: Option<&TableQuery>) {
+        if let Some(query) = query
+            && self.prices.is_none()
+            && self.listed.get().is_none()
+            && let Some(entry) = query.find().await
+        {
+            let _ = self.listed.set(Some(entry));
+        }
+    }
+
+    /// Returns what a request with this usage costs at the user's prices, or else at the table's.
+    pub fn estimate(&self, usage: Usage) -> Option<f64> {
+        match self.prices {
+            Some(prices) => Some(prices.cost(usage)),
+            None => self.listed.get()?.as_ref()?.cost(usage),
+        }
+    }
+
+    /// Returns the cost of one request. Any cost in its usage is the one that the server reported.
+    pub fn cost(&self, charge: Charge) -> Option<f64> {
+        let reported = charge.usage.cost.filter(|cost| (0.0..MAX_PRICE).contains(cost));
+        if reported.is_some() && self.prices.is_none() && !charge.usage.incomplete {
+            return reported;
+        }
+        self.estimate(charge.total()).or(reported)
     }
 }

@@ -148,6 +148,10 @@ impl Quotas {
         self.quotas.is_empty()
     }
 
+    pub fn need_prices(&self) -> bool {
+        self.quotas.iter().any(|quota| quota.needs_prices())
+    }
+
     /// Reserves the estimate in every quota, or in none.
     pub async fn reserve(&self, estimate: Usage) -> Result<Reservation<'_>, QuotaError> {
         let mut reservation = Reservation { quotas: &[], estimate, usage: Usage::default() };

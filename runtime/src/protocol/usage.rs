@@ -20,7 +20,8 @@ pub struct Usage {
     pub cache_write_tokens: u64,
     /// How many of the output tokens were reasoning.
     pub reasoning_tokens: u64,
-    /// What they cost, if the model has [prices](crate::model::DynModel::prices).
+    /// What they cost, if that is known from the server or the model's
+    /// [prices](crate::model::DynModel::prices).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
     /// A request was cut off or came without a count, so the true figures are higher.

@@ -123,6 +123,8 @@ impl Session {
     /// open. It may be of any provider.
     pub async fn set_model(&self, model: impl Into<DynModel>) -> Result<(), Error> {
         let model = model.into();
+        // The session checks the prices, and could not heed a cancel while it parsed the table.
+        model.preload_table().await;
         self.ask(|reply| HandleMsg::SetModel(model, reply)).await
     }
 

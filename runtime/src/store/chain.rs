@@ -81,4 +81,8 @@ impl Quota for ChainQuota {
     fn settle(&self, estimate: &Usage, usage: &Usage) {
         self.count.settle(estimate, usage);
     }
+
+    fn needs_prices(&self) -> bool {
+        self.count.needs_prices()
+    }
 }

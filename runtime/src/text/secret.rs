@@ -3,7 +3,12 @@
 //! The whole process shares one list of secrets, because one agent's tool can come across another
 //! agent's key.
 
-use std::{borrow::Cow, collections::BTreeSet, mem, ops::Bound};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, VecDeque},
+    mem,
+    ops::Bound,
+};
 
 use parking_lot::RwLock;
 use serde_json::Value;
@@ -15,6 +20,10 @@ const MIN_SECRET_CHARS: usize = 16;
 /// A stream holds back the possible start of a secret once it has this many bytes. Holding back
 /// shorter starts would delay ordinary text, such as every chunk that ends in `s`.
 const MIN_HELD_BYTES: usize = 4;
+/// How many rotating secrets stay masked after they were replaced. They may still be valid.
+const MAX_RETIRED_SECRETS: usize = 1024;
+/// The count of uses that marks a secret as permanent.
+const PERMANENT: usize = usize::MAX;
 
 /// A header, a variable or a query parameter whose name contains one of these words carries a
 /// secret.
@@ -39,6 +48,23 @@ static SECRETS: RwLock<Secrets> = RwLock::new(Secrets::new());
 /// ```
 pub fn add_secret(value: &str) {
     SECRETS.write().add(value);
+}
+
+/// A secret that will be replaced, such as an access token. It is masked while this value lives,
+/// and then until [`MAX_RETIRED_SECRETS`] others have been dropped.
+pub(crate) struct RotatingSecret(String);
+
+impl RotatingSecret {
+    pub fn new(value: &str) -> Self {
+        SECRETS.write().add_uses(value, 1);
+        Self(value.into())
+    }
+}
+
+impl Drop for RotatingSecret {
+    fn drop(&mut self) {
+        SECRETS.write().retire(mem::take(&mut self.0));
+    }
 }
 
 /// Whether a header or a query parameter of this name carries a secret.
@@ -147,7 +173,10 @@ impl StreamMask {
 
 /// A set of secrets, indexed for searching text.
 struct Secrets {
-    values: BTreeSet<Box<[u8]>>,
+    /// Each secret, with the number of [`RotatingSecret`]s and retired entries that use it.
+    values: BTreeMap<Box<[u8]>, usize>,
+    /// The rotating secrets that have been dropped, oldest first.
+    retired: VecDeque<String>,
     /// Whether any secret starts with a given pair of bytes. This rules out nearly every position
     /// in a text.
     starts: [[bool; 256]; 256],
@@ -163,20 +192,37 @@ struct Masked<'a> {
 
 impl Secrets {
     const fn new() -> Self {
-        Self { values: BTreeSet::new(), starts: [[false; 256]; 256] }
+        Self { values: BTreeMap::new(), retired: VecDeque::new(), starts: [[false; 256]; 256] }
     }
 
     fn add(&mut self, value: &str) {
-        let value = value.trim();
-        if value.chars().count() < MIN_SECRET_CHARS {
-            return;
-        }
+        self.add_uses(value, PERMANENT);
+    }
 
-        // Many tool results are JSON text, so the JSON-escaped form is a secret too.
-        let json = Value::from(value).to_string();
-        for form in [value.as_bytes(), &json.as_bytes()[1..json.len() - 1]] {
+    fn add_uses(&mut self, value: &str, count: usize) {
+        for form in forms_of(value) {
             self.starts[usize::from(form[0])][usize::from(form[1])] = true;
-            self.values.insert(form.into());
+            let uses = self.values.entry(form).or_default();
+            *uses = uses.saturating_add(count);
+        }
+    }
+
+    /// Passes one use of a secret on to the list of retired secrets.
+    fn retire(&mut self, value: String) {
+        // A value that is issued again and again takes only one place.
+        let displaced = match self.retired.iter().position(|retired| *retired == value) {
+            Some(index) => self.retired.remove(index),
+            None if self.retired.len() == MAX_RETIRED_SECRETS => self.retired.pop_front(),
+            None => None,
+        };
+        self.retired.push_back(value);
+
+        for form in forms_of(&displaced.unwrap_or_default()) {
+            match self.values.get_mut(&form) {
+                None | Some(&mut PERMANENT) => {}
+                Some(1) => _ = self.values.remove(&form),
+                Some(uses) => *uses -= 1,
+            }
         }
     }
 
@@ -225,7 +271,7 @@ impl Secrets {
     /// Whether `text` is the start of a longer secret.
     fn is_proper_prefix(&self, text: &[u8]) -> bool {
         let mut later = self.values.range::<[u8], _>((Bound::Excluded(text), Bound::Unbounded));
-        later.next().is_some_and(|value| value.starts_with(text))
+        later.next().is_some_and(|(value, _)| value.starts_with(text))
     }
 
     /// The length of the longest secret that the text starts with.
@@ -233,8 +279,20 @@ impl Secrets {
         let start = text.get(..MIN_SECRET_CHARS)?;
         let candidates =
             self.values.range::<[u8], _>((Bound::Included(start), Bound::Included(text)));
-        candidates.rev().find(|value| text.starts_with(value)).map(|value| value.len())
+        candidates.rev().find(|(value, _)| text.starts_with(value)).map(|(value, _)| value.len())
     }
+}
+
+/// Returns the forms in which a value is masked, which are none if it is too short.
+fn forms_of(value: &str) -> Vec<Box<[u8]>> {
+    let value = value.trim();
+    if value.chars().count() < MIN_SECRET_CHARS {
+        return Vec::new();
+    }
+
+    // Many tool results are JSON text, so the JSON-escaped form is a secret too.
+    let json = Value::from(value).to_string();
+    vec![value.as_bytes().into(), json.as_bytes()[1..json.len() - 1].into()]
 }
 
 #[cfg(test)]
@@ -259,6 +317,24 @@ mod tests {
         assert_eq!(mask(&format!("é{KEY}{KEY}-more {KEY}-m")), "é## #-m");
         assert_eq!(mask(r#"ollama {"p": "pass\"word\\0123456789"}"#), r##"ollama {"p": "#"}"##);
         assert_eq!(mask(&KEY[..KEY.len() - 1]), KEY[..KEY.len() - 1]);
+    }
+
+    #[test]
+    fn rotation_forgets_only_the_secrets_that_were_retired_longest_ago() {
+        let token = |number: usize| format!("token-{number:016}");
+        let mut secrets = secrets_of(&[KEY]);
+        secrets.add_uses("a-token-that-is-in-use", 1);
+        let rotated = (0..3 * MAX_RETIRED_SECRETS).map(|number| token(number / 2));
+        for value in [KEY.into(), "a-token-that-is-in-use".into()].into_iter().chain(rotated) {
+            secrets.add_uses(&value, 1);
+            secrets.retire(value);
+        }
+
+        assert_eq!(secrets.values.len(), MAX_RETIRED_SECRETS + 2);
+        let is_masked = |text: &str| secrets.mask(text, 0, None).text == MASK;
+        assert!(is_masked(KEY) && is_masked("a-token-that-is-in-use"));
+        let oldest = MAX_RETIRED_SECRETS / 2;
+        assert!(is_masked(&token(oldest)) && !is_masked(&token(oldest - 1)));
     }
 
     #[test]

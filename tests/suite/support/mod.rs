@@ -8,6 +8,7 @@ pub mod program;
 pub mod pty;
 pub mod server;
 pub mod site;
+pub mod socks;
 pub mod store;
 pub mod temporal;
 pub mod tree;

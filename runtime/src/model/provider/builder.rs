@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::{
     OpenAi,
     client::ModelClient,
+    credentials::Credentials,
     dialect::Dialect,
-    endpoint::Endpoint,
     settings::{EndpointSettings, WireFormat},
 };
 use crate::error::BuildError;
@@ -39,6 +39,23 @@ impl<M> ModelBuilder<M> {
     /// Sets the API key. A local server needs none.
     pub fn api_key(mut self, key: impl Into<String>) -> Self {
         self.settings.api_key = Some(key.into());
+        self
+    }
+
+    /// Adds a function that gives the key or headers, for credentials that expire. Its key is used
+    /// in place of [`api_key`](Self::api_key).
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.settings.credentials.push(credentials);
+        self
+    }
+
+    /// Sends the requests with your own client of reqwest 0.13, such as one with a proxy or a
+    /// certificate.
+    ///
+    /// Build it with `redirect(Policy::none())`, because a redirect would take a key that is not a
+    /// bearer token to another server. Use it on only one tokio runtime.
+    pub fn http_client(mut self, client: reqwest::Client) -> Self {
+        self.settings.http_client = Some(client);
         self
     }
 
@@ -93,7 +110,7 @@ impl<M> ModelBuilder<M> {
 
     /// Checks the settings and builds the model. No request is sent.
     pub fn build(self) -> Result<M, BuildError> {
-        let client = ModelClient::new(Endpoint::new(self.settings)?)?;
+        let client = ModelClient::new(self.settings)?;
         Ok((self.wrap)(Arc::new(client)))
     }
 }

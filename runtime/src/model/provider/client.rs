@@ -9,17 +9,19 @@ use tokio::{task::yield_now, time::timeout};
 use super::{
     anthropic::{self, MessagesReader},
     connections::Connections,
+    credentials::SentCredentials,
     diagnosis::diagnose,
     endpoint::Endpoint,
     openai_chat::{self, ChatReader},
     openai_responses::{self, ResponsesReader},
-    settings::WireFormat,
+    settings::{EndpointSettings, WireFormat},
     stream::{ReplyReader, StreamParser, sse::BodyEnd},
+    table_query::table_query,
     transport, truncation,
 };
 use crate::{
     error::{BuildError, ModelError, ModelErrorKind},
-    model::{Deltas, Reply, Request},
+    model::{Deltas, Reply, Request, table::TableQuery},
 };
 
 /// How long to wait for more events once the finish reason has arrived.
@@ -31,26 +33,42 @@ const MAX_DRAIN_BYTES: usize = 8 << 10;
 const BYTES_PER_YIELD: usize = 8 << 10;
 
 /// The client behind both `OpenAi` and `Anthropic`.
-pub(super) struct ModelClient {
-    pub endpoint: Endpoint,
-    pub connections: Connections,
+pub(in crate::model) struct ModelClient {
+    pub(super) endpoint: Endpoint,
+    pub(super) connections: Connections,
 }
 
 impl ModelClient {
-    pub fn new(endpoint: Endpoint) -> Result<Self, BuildError> {
-        let connections = Connections::new(endpoint.server.base_url())?;
+    pub(super) fn new(mut settings: EndpointSettings) -> Result<Self, BuildError> {
+        let http_client = settings.http_client.take();
+        let endpoint = Endpoint::new(settings)?;
+        let connections = Connections::new(endpoint.server.base_url(), http_client)?;
         Ok(Self { endpoint, connections })
     }
 
-    pub async fn respond(
+    /// Returns what to look the model up by, if the table of public models may list it.
+    pub fn table_query(&self) -> Option<TableQuery> {
+        table_query(&self.endpoint)
+    }
+
+    /// Returns the size of the context window as the server, or else the table, gives it.
+    pub(super) async fn context_window(&self) -> Option<usize> {
+        match self.ask_context_window().await {
+            Ok(Some(tokens)) => Some(tokens),
+            _ => self.table_query()?.find().await?.context_window(),
+        }
+    }
+
+    pub(super) async fn respond(
         &self,
         request: Request<'_>,
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
-        let result = self.exchange(request, deltas).await;
+        let mut sent = SentCredentials::new();
+        let result = self.exchange(request, &mut sent, deltas).await;
         let mut reply = result
             .map_err(|error| diagnose(error, request, &self.endpoint))
-            .map_err(|error| self.endpoint.server.redact(error))?;
+            .map_err(|error| self.endpoint.server.redact(error, &sent))?;
 
         if truncation::last_call_was_truncated(&reply, &self.endpoint) {
             reply.truncated = true;
@@ -64,20 +82,24 @@ impl ModelClient {
     async fn exchange(
         &self,
         request: Request<'_>,
+        sent: &mut SentCredentials,
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
         let endpoint = &self.endpoint;
+        let server = &endpoint.server;
         let post = match endpoint.format {
             WireFormat::Chat => {
-                self.post("/chat/completions", openai_chat::body(request, endpoint))
+                self.post(server.url("/chat/completions"), openai_chat::body(request, endpoint))
             }
             WireFormat::Responses => {
-                self.post("/responses", openai_responses::body(request, endpoint))
+                self.post(server.url("/responses"), openai_responses::body(request, endpoint))
             }
-            WireFormat::Messages => self.post("/messages", anthropic::body(request, endpoint)),
+            WireFormat::Messages => {
+                self.post(server.messages_url(&endpoint.model), anthropic::body(request, endpoint))
+            }
         };
 
-        let response = transport::send(post?).await?;
+        let response = self.send(post?, sent).await?;
 
         match endpoint.format {
             WireFormat::Chat => self.read_reply::<ChatReader>(response, deltas).await,
@@ -86,12 +108,30 @@ impl ModelClient {
         }
     }
 
-    fn post(&self, path: &str, body: impl Serialize) -> Result<RequestBuilder, ModelError> {
+    fn post(&self, url: String, body: impl Serialize) -> Result<RequestBuilder, ModelError> {
         let http = self.connections.client().map_err(|error| {
             ModelError::new(ModelErrorKind::Unreachable, error.to_string()).with_source(error)
         })?;
+        Ok(http.post(url).json(&body))
+    }
+
+    /// Sends a request with the server's headers. If credentials that can change are refused, it is
+    /// sent once more with new ones.
+    pub(super) async fn send(
+        &self,
+        request: RequestBuilder,
+        sent: &mut SentCredentials,
+    ) -> Result<Response, ModelError> {
         let server = &self.endpoint.server;
-        Ok(http.post(server.url(path)).headers(server.headers()).json(&body))
+        if server.has_changing_credentials()
+            && let Some(first_try) = request.try_clone()
+        {
+            match transport::send(first_try.headers(server.headers(sent).await?)).await {
+                Err(error) if refuses_credentials(&error) => {}
+                result => return result,
+            }
+        }
+        transport::send(request.headers(server.headers(sent).await?)).await
     }
 
     async fn read_reply<R: ReplyReader>(
@@ -136,6 +176,15 @@ impl ModelClient {
         // A connection can be reused only if its body has been read to the end.
         let _ = timeout(DRAIN_TIMEOUT, transport::read_body(&mut response, MAX_DRAIN_BYTES)).await;
         Ok(reply)
+    }
+}
+
+/// Whether new credentials may help. AWS answers an expired token with a 403.
+fn refuses_credentials(error: &ModelError) -> bool {
+    match error.http_status() {
+        Some(401) => true,
+        Some(403) => error.to_string().to_lowercase().contains("expired"),
+        _ => false,
     }
 }
 

@@ -14,7 +14,13 @@ use super::transport::http_client;
 use crate::error::BuildError;
 
 /// The HTTP clients for one server.
-pub(super) struct Connections {
+pub(super) enum Connections {
+    /// The user's client, which is used on every runtime.
+    Given(Client),
+    PerRuntime(RuntimeClients),
+}
+
+pub(super) struct RuntimeClients {
     base_url: Url,
     state: Mutex<State>,
 }
@@ -33,13 +39,29 @@ struct RuntimeClient {
 }
 
 impl Connections {
-    pub fn new(base_url: &Url) -> Result<Self, BuildError> {
+    pub fn new(base_url: &Url, given: Option<Client>) -> Result<Self, BuildError> {
+        match given {
+            Some(client) => Ok(Self::Given(client)),
+            None => RuntimeClients::new(base_url).map(Self::PerRuntime),
+        }
+    }
+
+    pub fn client(&self) -> Result<Client, BuildError> {
+        match self {
+            Self::Given(client) => Ok(client.clone()),
+            Self::PerRuntime(clients) => clients.current(),
+        }
+    }
+}
+
+impl RuntimeClients {
+    fn new(base_url: &Url) -> Result<Self, BuildError> {
         let state = State { unused: Some(http_client(base_url)?), in_use: Vec::new() };
         Ok(Self { base_url: base_url.clone(), state: Mutex::new(state) })
     }
 
     /// Returns the client of the current runtime, and drops those of runtimes that have ended.
-    pub fn client(&self) -> Result<Client, BuildError> {
+    fn current(&self) -> Result<Client, BuildError> {
         let runtime = Handle::current().id();
         let mut state = self.state.lock();
         state.in_use.retain(|entry| !entry.sentinel.is_finished());

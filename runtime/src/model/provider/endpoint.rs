@@ -9,6 +9,7 @@ use super::{
     dialect::{Dialect, Quirks},
     server::ModelServer,
     settings::{EndpointSettings, WireFormat},
+    vertex,
 };
 use crate::{error::BuildError, model::Request};
 
@@ -39,7 +40,7 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(settings: EndpointSettings) -> Result<Self, BuildError> {
+    pub fn new(mut settings: EndpointSettings) -> Result<Self, BuildError> {
         if settings.model.trim().is_empty() {
             return Err(BuildError::new("the model's name is empty; give one, such as gpt-4o"));
         }
@@ -52,6 +53,9 @@ impl Endpoint {
         }
 
         let server = ModelServer::new(&settings)?;
+        if settings.format == WireFormat::Messages && server.is_vertex() {
+            vertex::adapt_messages_fields(&mut settings.body_fields);
+        }
         let quirks = server.dialect.quirks();
         let body_fields = body_fields(&settings, quirks);
         // The limit is read back from the fields, because the user may have set it there.

@@ -4,17 +4,19 @@
 //! For each request, `client` then takes three steps:
 //!
 //! 1. The wire format's `request.rs` encodes the body, with the help of `encode`.
-//! 2. `transport` sends it over one of the `connections`. If it is refused, `errors` classifies the
-//!    error, and `diagnosis` finds the part of the request that is to blame.
+//! 2. `transport` sends it over one of the `connections`, with the current `credentials`. If it is
+//!    refused, `errors` classifies the error, and `diagnosis` finds the part that is to blame.
 //! 3. `stream` splits the response into events, and the wire format's `reply.rs` assembles them.
 //!
 //! Only requests depend on the provider's `dialect`. All replies are parsed leniently.
 
 mod anthropic;
+mod auth;
 mod builder;
 mod client;
 mod connections;
 mod context_window;
+mod credentials;
 mod diagnosis;
 mod dialect;
 mod encode;
@@ -26,17 +28,20 @@ mod retry_after;
 mod server;
 mod settings;
 mod stream;
+mod table_query;
 mod transport;
 mod truncation;
+mod vertex;
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use super::{Deltas, Model, Reply, Request};
 use crate::error::{BuildError, ModelError};
-use client::ModelClient;
 use settings::WireFormat;
 
 pub use builder::ModelBuilder;
+pub(super) use client::ModelClient;
+pub use credentials::{Credentials, CredentialsReason};
 pub use dialect::Dialect;
 #[cfg(fuzzing)]
 pub use stream::fuzz::fuzz;
@@ -66,6 +71,14 @@ pub struct OpenAi(Arc<ModelClient>);
 #[derive(Clone, Debug)]
 pub struct Anthropic(Arc<ModelClient>);
 
+/// Returns the client of an [`OpenAi`] or an [`Anthropic`], which knows more than [`Model`] can say.
+pub(super) fn client_of(model: &dyn Any) -> Option<&ModelClient> {
+    match model.downcast_ref::<OpenAi>() {
+        Some(model) => Some(&model.0),
+        None => Some(&model.downcast_ref::<Anthropic>()?.0),
+    }
+}
+
 /// Implements the constructors and [`Model`] for a wrapper around [`ModelClient`].
 macro_rules! impl_model {
     ($model:ident, $format:expr) => {
@@ -92,7 +105,7 @@ macro_rules! impl_model {
             }
 
             async fn context_window(&self) -> Option<usize> {
-                context_window::discover(&self.0).await
+                self.0.context_window().await
             }
 
             fn respond(

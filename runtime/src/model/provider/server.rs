@@ -1,20 +1,20 @@
 //! Where a model's requests go, and the headers and secrets that they carry.
-//!
-//! async-openai's configurations build the URLs, and the headers that authenticate with OpenAI and
-//! with Azure.
 
-use async_openai::config::{AzureConfig, Config, OPENAI_API_BASE, OpenAIConfig};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use async_openai::config::OPENAI_API_BASE;
+use http::{HeaderMap, HeaderValue};
 use reqwest::Url;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::{
+    auth::{KeyHeader, header_secrets, parse_headers, sensitive_value},
+    credentials::{Credentials, SentCredentials},
     dialect::Dialect,
     settings::{EndpointSettings, WireFormat},
+    vertex,
 };
 use crate::{
     error::{BuildError, ModelError},
-    text::secret::{add_secret, is_secret_name},
+    text::secret::add_secret,
 };
 
 const ANTHROPIC_API_BASE: &str = "https://api.anthropic.com/v1";
@@ -23,72 +23,107 @@ const ANTHROPIC_VERSION: &str = "2023-06-01";
 const MAX_ERROR_CHARS: usize = 1000;
 /// Shorter keys are not redacted. Local servers are given ordinary words, such as `x` or `ollama`.
 const MIN_SECRET_BYTES: usize = 8;
+/// How every JSON Web Token begins, such as those of Microsoft Entra.
+const JWT_START: &str = "eyJ";
 
 /// The address of a model's server, and the credentials for it.
 pub(super) struct ModelServer {
     pub dialect: Dialect,
     base_url: Url,
-    /// The API key and the base URL without its query, for all three wire formats.
-    config: OpenAIConfig,
+    key_header: KeyHeader,
+    /// The headers that never change.
     headers: HeaderMap,
+    /// The key, which is empty if there is none. An error may quote it even if no header has it.
+    api_key: SecretString,
+    credentials: Vec<Credentials>,
 }
 
 impl ModelServer {
     pub fn new(settings: &EndpointSettings) -> Result<Self, BuildError> {
         let base_url = base_url(settings)?;
-        let dialect = settings.dialect.unwrap_or_else(|| Dialect::detect(&base_url));
+        let dialect = settings.dialect.unwrap_or_else(|| detect_dialect(&base_url, settings));
         register_secrets(settings, &base_url);
 
         let api_key = settings.api_key.as_deref().unwrap_or_default().trim();
-        let config = openai_config(&base_url, api_key);
+        let has_key_function = settings.credentials.iter().any(Credentials::gives_key);
+        let key_header = match (settings.format, dialect) {
+            _ if vertex::is_vertex(&base_url) => KeyHeader::Bearer,
+            // Azure takes Entra's tokens only as bearer tokens.
+            (_, Dialect::Azure) if has_key_function || api_key.starts_with(JWT_START) => {
+                KeyHeader::Bearer
+            }
+            (WireFormat::Messages, _) => KeyHeader::Anthropic,
+            (_, Dialect::Azure) => KeyHeader::Azure,
+            _ => KeyHeader::Bearer,
+        };
 
         let mut headers = HeaderMap::new();
         if settings.format == WireFormat::Messages {
             headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
         }
-        // async-openai would send even an empty key.
-        if !api_key.is_empty() {
-            headers.extend(auth_headers(&config, settings.format, dialect)?);
+        if !api_key.is_empty() && !has_key_function {
+            headers.extend(key_header.with_key(&sensitive_value("the API key", api_key)?));
         }
-        for (name, value) in &settings.headers {
-            let name = HeaderName::try_from(name.trim()).map_err(|_| {
-                BuildError::new("a header's name may hold only letters, digits and hyphens")
-            })?;
-            headers.insert(&name, sensitive_value(&format!("the header {name}"), value)?);
-        }
+        headers.extend(parse_headers(&settings.headers)?);
 
-        Ok(Self { dialect, base_url, config, headers })
+        let credentials = settings.credentials.clone();
+        Ok(Self { dialect, base_url, key_header, headers, api_key: api_key.into(), credentials })
     }
 
     pub fn base_url(&self) -> &Url {
         &self.base_url
     }
 
+    pub fn is_vertex(&self) -> bool {
+        vertex::is_vertex(&self.base_url)
+    }
+
     /// Returns the URL of `path` below the base URL, whose query is kept.
     pub fn url(&self, path: &str) -> String {
-        let url = self.config.url(path);
+        let base = self.base_url.as_str().split(['?', '#']).next().unwrap_or_default();
+        let base = base.trim_end_matches('/');
         match self.base_url.query() {
-            None | Some("") => url,
-            Some(query) => format!("{url}?{query}"),
+            None | Some("") => format!("{base}{path}"),
+            Some(query) => format!("{base}{path}?{query}"),
         }
     }
 
-    /// Returns the headers that every request carries.
-    pub fn headers(&self) -> HeaderMap {
-        self.headers.clone()
+    /// Returns the URL of the Messages API for this model.
+    pub fn messages_url(&self, model: &str) -> String {
+        vertex::messages_url(&self.base_url, model)
+            .map_or_else(|| self.url("/messages"), String::from)
+    }
+
+    pub fn has_changing_credentials(&self) -> bool {
+        !self.credentials.is_empty()
+    }
+
+    /// Returns the headers for one try of a request, and adds their credentials to `sent`. Those
+    /// that are in `sent` already count as refused.
+    pub async fn headers(&self, sent: &mut SentCredentials) -> Result<HeaderMap, ModelError> {
+        let mut headers = self.headers.clone();
+        let refused = sent.len();
+        for credentials in &self.credentials {
+            let issued = credentials.get(&sent[..refused]).await?;
+            headers.extend(issued.headers(self.key_header));
+            sent.push(issued);
+        }
+        Ok(headers)
     }
 
     /// Makes an error one short line without secrets, which some servers quote back.
-    pub fn redact(&self, error: ModelError) -> ModelError {
-        let header_secrets = self
-            .headers
-            .values()
+    pub fn redact(&self, error: ModelError, sent: &SentCredentials) -> ModelError {
+        let changing: Vec<_> = sent.iter().map(|issued| issued.headers(self.key_header)).collect();
+        let header_secrets = changing
+            .iter()
+            .chain([&self.headers])
+            .flat_map(HeaderMap::values)
             .filter(|value| value.is_sensitive())
             // A scheme such as `Bearer` may come before the secret.
             .filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
 
         let mut message = error.to_string();
-        for secret in header_secrets.chain([self.config.api_key().expose_secret()]) {
+        for secret in header_secrets.chain([self.api_key.expose_secret()]) {
             if secret.len() >= MIN_SECRET_BYTES {
                 message = message.replace(secret, "[key]");
             }
@@ -103,7 +138,7 @@ impl ModelServer {
 fn base_url(settings: &EndpointSettings) -> Result<Url, BuildError> {
     let url = match &settings.base_url {
         Some(url) => url.trim(),
-        None if settings.api_key.is_none() => {
+        None if settings.api_key.is_none() && settings.credentials.is_empty() => {
             let prefix = settings.format.env_prefix();
             return Err(BuildError::new(format!(
                 "there is no key; set {prefix}_API_KEY, or set {prefix}_BASE_URL to use another server"
@@ -128,64 +163,17 @@ fn base_url(settings: &EndpointSettings) -> Result<Url, BuildError> {
 fn register_secrets(settings: &EndpointSettings, base_url: &Url) {
     add_secret(settings.api_key.as_deref().unwrap_or_default());
 
-    let query = base_url.query_pairs().into_owned();
-    for (name, value) in query.chain(settings.headers.iter().cloned()) {
-        if is_secret_name(&name) {
-            // A scheme such as `Bearer` may come before the secret.
-            for word in value.split_whitespace() {
-                add_secret(word);
-            }
-        }
+    let query: Vec<_> = base_url.query_pairs().into_owned().collect();
+    for secret in header_secrets(&query).chain(header_secrets(&settings.headers)) {
+        add_secret(secret);
     }
 }
 
-/// Builds a configuration that holds nothing from the environment.
-///
-/// `OpenAIConfig::new` fills in all four settings from `OPENAI_*` variables, and would send them to
-/// any server. Each one must therefore be overwritten, even if only with an empty string.
-fn openai_config(base_url: &Url, api_key: &str) -> OpenAIConfig {
-    let without_query = base_url.as_str().split(['?', '#']).next().unwrap_or_default();
-    OpenAIConfig::new()
-        .with_api_base(without_query.trim_end_matches('/'))
-        .with_api_key(api_key)
-        .with_org_id("")
-        .with_project_id("")
-}
-
-/// Returns the headers that carry the API key.
-fn auth_headers(
-    config: &OpenAIConfig,
-    format: WireFormat,
-    dialect: Dialect,
-) -> Result<HeaderMap, BuildError> {
-    // This check must come first, because async-openai panics on a key that no header can hold.
-    let api_key = config.api_key().expose_secret();
-    let key_value = sensitive_value("the API key", api_key)?;
-
-    let mut headers = match (format, dialect) {
-        (WireFormat::Messages, _) => {
-            [(HeaderName::from_static("x-api-key"), key_value)].into_iter().collect()
-        }
-        // Only Azure's headers are taken. Its URLs are those of the older API, with a deployment in
-        // the path, whereas `/openai/v1` has the same paths as OpenAI.
-        (_, Dialect::Azure) => AzureConfig::new().with_api_key(api_key).headers(),
-        _ => config.headers(),
-    };
-    for value in headers.values_mut() {
-        value.set_sensitive(true);
-    }
-    Ok(headers)
-}
-
-/// Makes a header value that is hidden from logs. An error calls it `description`.
-fn sensitive_value(description: &str, text: &str) -> Result<HeaderValue, BuildError> {
-    match HeaderValue::try_from(text.trim()) {
-        Ok(mut value) if text.is_ascii() => {
-            value.set_sensitive(true);
-            Ok(value)
-        }
-        _ => Err(BuildError::new(format!(
-            "{description} holds a line break or another stray character; copy it again"
-        ))),
+fn detect_dialect(base_url: &Url, settings: &EndpointSettings) -> Dialect {
+    // Vertex serves the models of many makers at one URL.
+    if vertex::is_vertex(base_url) && settings.model.starts_with("google/gemini") {
+        Dialect::Gemini
+    } else {
+        Dialect::detect(base_url)
     }
 }

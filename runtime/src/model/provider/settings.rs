@@ -4,7 +4,7 @@ use std::env;
 
 use serde_json::{Map, Value};
 
-use super::dialect::Dialect;
+use super::{credentials::Credentials, dialect::Dialect};
 
 /// The API that a server is spoken to in.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -44,6 +44,8 @@ pub(super) struct EndpointSettings {
     pub format: WireFormat,
     pub base_url: Option<String>,
     pub api_key: Option<String>,
+    pub credentials: Vec<Credentials>,
+    pub http_client: Option<reqwest::Client>,
     pub dialect: Option<Dialect>,
     pub max_output_tokens: Option<u64>,
     pub reasoning_effort: Option<String>,

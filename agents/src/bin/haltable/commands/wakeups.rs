@@ -1,10 +1,7 @@
 //! `haltable sessions schedule`, `unschedule` and `event`, which give a stored session something to
 //! wake for. They start no run.
 
-use haltable::{
-    Command, Error, EventKind, NewSchedule, Runtime, Schedule, model::ScriptedModel,
-    store::StoreError,
-};
+use haltable::{Command, Error, EventKind, NewSchedule, Runtime, Schedule, store::StoreError};
 use serde_json::Value;
 
 use crate::{
@@ -70,7 +67,7 @@ async fn send(
 
     // No run starts, so no model is needed. The agent must leave pending approvals pending.
     let team = setup::read_team(&AgentArgs::default(), &mut saved)?;
-    let agent = team.with_model(ScriptedModel::new([])).builder()?.approve_by_command().build()?;
+    let agent = team.without_model().builder()?.approve_by_command().build()?;
     runtime.pause_wakeups();
     let session = runtime.open(agent, info.id).await.map_err(|error| match error {
         Error::Store(StoreError::Busy) => CliError::failed(format!(

@@ -19,6 +19,8 @@ pub(crate) struct TokenCounts {
     extra_cache_read: Option<u64>,
     /// Tokens written to the cache that Anthropic reports in addition to `input`.
     extra_cache_write: Option<u64>,
+    /// What a gateway such as OpenRouter charges for the request, in US dollars.
+    cost: Option<f64>,
 }
 
 impl TokenCounts {
@@ -32,6 +34,7 @@ impl TokenCounts {
         update(&mut self.input, count("prompt_tokens").or(count("input_tokens")));
         update(&mut self.output, count("completion_tokens").or(count("output_tokens")));
         update(&mut self.total, count("total_tokens"));
+        self.cost = reported_cost(usage).or(self.cost);
 
         let input_details = either_field(usage, "prompt_tokens_details", "input_tokens_details");
         let cache_read = input_details.field("cached_tokens").whole_number();
@@ -66,9 +69,19 @@ impl TokenCounts {
             cached_tokens: self.cache_read.unwrap_or(0) + extra_cache_read,
             cache_write_tokens: self.cache_write.unwrap_or(0) + extra_cache_write,
             reasoning_tokens: self.reasoning.unwrap_or(0).max(unlisted_output),
+            cost: self.cost,
             ..Usage::new(input, output + unlisted_output)
         })
     }
+}
+
+fn reported_cost(usage: &Json<'_>) -> Option<f64> {
+    let cost = usage.field("cost").as_f64()?;
+    // With the user's own key for the provider, `cost` is only the gateway's fee.
+    if usage.field("is_byok").as_bool() == Some(true) {
+        return Some(cost + usage.field("cost_details").field("upstream_inference_cost").as_f64()?);
+    }
+    Some(cost)
 }
 
 fn update(count: &mut Option<u64>, reported: Option<u64>) {
