@@ -44,15 +44,18 @@ mod runtime {
 }
 
 mod models {
+    mod answers;
     mod chat;
     mod credentials;
     mod dialects;
+    mod exchange;
     mod formats;
     mod numbers;
     mod prices;
     mod repairs;
     mod restarts;
     mod retries;
+    mod rules;
     mod windows;
 }
 

@@ -163,6 +163,8 @@ pub enum ToolChoice {
 pub struct Reply {
     pub(crate) parts: Vec<Part>,
     pub(crate) usage: Option<Usage>,
+    /// The size of the conversation with this reply, if `usage` adds up several passes over it.
+    pub(crate) context_tokens: Option<u64>,
     pub(crate) truncated: bool,
     pub(crate) paused: bool,
     pub(crate) finish_reason: Option<String>,

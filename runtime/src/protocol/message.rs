@@ -280,12 +280,15 @@ pub struct Opaque {
     data: Arc<Value>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     bound_to_history: bool,
+    /// A digest of the instructions and tools under which alone the data is valid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    setup: Option<u32>,
 }
 
 impl Opaque {
     /// Data that is sent back only to the model that identifies itself as `origin`.
     pub fn new(origin: impl Into<Arc<str>>, data: Value) -> Self {
-        Self { origin: origin.into(), data: Arc::new(data), bound_to_history: false }
+        Self { origin: origin.into(), data: Arc::new(data), bound_to_history: false, setup: None }
     }
 
     /// The model that the data belongs to.
@@ -305,6 +308,17 @@ impl Opaque {
 
     pub(crate) fn is_bound_to_history(&self) -> bool {
         self.bound_to_history
+    }
+
+    /// Marks the data as valid only with the same earlier messages, and under the instructions and
+    /// tools that have this digest.
+    pub(crate) fn bind_to_setup(&mut self, digest: u32) {
+        self.bound_to_history = true;
+        self.setup = Some(digest);
+    }
+
+    pub(crate) fn setup(&self) -> Option<u32> {
+        self.setup
     }
 }
 

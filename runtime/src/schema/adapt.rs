@@ -6,6 +6,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
+use super::{
+    subschema::{subschemas, visit_schemas},
+    upgrade::upgrade,
+};
 use crate::text::truncate::json_len;
 
 /// The most references that are inlined, so that a schema cannot grow without bound.
@@ -38,16 +42,22 @@ const OPENAPI_KEYWORDS: &[&str] = &[
 /// The subset of JSON Schema that a provider accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flavor {
-    /// JSON Schema with a plain object at its root, and with `properties` and `items` spelt out.
+    /// Draft 2020-12 with a plain object at its root, and with `properties` and `items` spelt out.
     Portable,
     /// Like `Portable`, but with no references and only OpenAPI's keywords.
     OpenApi,
 }
 
 pub(super) fn adapt(schema: &Value, flavor: Flavor) -> Value {
-    let mut adapted = schema.clone();
+    let mut upgraded = schema.clone();
+    upgrade(&mut upgraded);
+    visit_schemas(&mut upgraded, &mut |schema| {
+        schema.shift_remove("$schema");
+    });
+
+    let mut adapted = upgraded.clone();
     let mut inliner = Inliner {
-        root: schema,
+        root: &upgraded,
         open_references: vec!["#".into()],
         level: 0,
         references_left: MAX_INLINED,
@@ -147,6 +157,7 @@ impl Inliner<'_> {
             if let Some(only) = schema.shift_remove("const") {
                 schema.insert("enum".into(), json!([only]));
             }
+            replace_tuple(schema);
             replace_type_list(schema);
             restrict_enum_to_strings(schema);
             schema.retain(|keyword, _| OPENAPI_KEYWORDS.contains(&keyword.as_str()));
@@ -247,6 +258,28 @@ fn widen(existing: &mut Value, other: &Value) {
     }
 }
 
+/// Replaces a tuple with a list whose items may have any of the tuple's types.
+fn replace_tuple(schema: &mut Map<String, Value>) {
+    replace_boolean_items(schema);
+    let Some(Value::Array(mut items)) = schema.shift_remove("prefixItems") else { return };
+    items.extend(schema.shift_remove("items").filter(|rest| *rest != json!({})));
+
+    let mut seen = HashSet::new();
+    items.retain(|item| seen.insert(item.clone()));
+    let item = if items.len() == 1 { items.remove(0) } else { json!({"anyOf": items}) };
+    schema.insert("items".into(), item);
+}
+
+/// Replaces `true` or `false` in `items`, where providers want an object.
+fn replace_boolean_items(schema: &mut Map<String, Value>) {
+    let Some(allows_more) = schema.get("items").and_then(Value::as_bool) else { return };
+    schema.insert("items".into(), json!({}));
+    if !allows_more {
+        let length = schema.get("prefixItems").and_then(Value::as_array).map_or(0, Vec::len);
+        schema.entry("maxItems").or_insert(length.into());
+    }
+}
+
 /// Replaces a list of types with `nullable`, and with either a single type or an `anyOf`.
 fn replace_type_list(schema: &mut Map<String, Value>) {
     let Some(Value::Array(mut types)) = schema.get("type").cloned() else { return };
@@ -276,6 +309,7 @@ fn restrict_enum_to_strings(schema: &mut Map<String, Value>) {
 
 /// Gives every object a `properties` keyword, and every array an `items` keyword.
 fn fill_in_containers(schema: &mut Map<String, Value>, flavor: Flavor) {
+    replace_boolean_items(schema);
     for (kind, keyword) in [("object", "properties"), ("array", "items")] {
         let is_kind = |types: &Value| {
             types == kind || types.as_array().is_some_and(|types| types.contains(&kind.into()))
@@ -292,19 +326,4 @@ fn fill_in_containers(schema: &mut Map<String, Value>, flavor: Flavor) {
     for subschema in subschemas(schema).into_iter().filter_map(Value::as_object_mut) {
         fill_in_containers(subschema, flavor);
     }
-}
-
-fn subschemas(schema: &mut Map<String, Value>) -> Vec<&mut Value> {
-    let mut found = Vec::new();
-    for (keyword, value) in schema {
-        match (keyword.as_str(), value) {
-            ("properties" | "$defs" | "definitions", Value::Object(named)) => {
-                found.extend(named.values_mut())
-            }
-            ("oneOf" | "anyOf" | "allOf" | "prefixItems", Value::Array(list)) => found.extend(list),
-            ("items" | "additionalProperties", inner) => found.push(inner),
-            _ => {}
-        }
-    }
-    found
 }

@@ -1,6 +1,7 @@
 //! JSON Schemas for tools: deriving and compiling them, and checking a model's arguments.
 //!
-//! - `derive` makes a schema from a Rust type, and `adapt` rewrites one for a provider.
+//! - `derive` makes a schema from a Rust type, and `adapt` rewrites one for a provider, with the
+//!   help of `upgrade`. `rename` replaces the property names that a provider refuses.
 //! - [`Schema::check`] validates arguments. It first fixes unambiguous mistakes (`coerce`,
 //!   `integer`, `placeholder` and `actions`), and describes the remaining ones for the model
 //!   (`explain`).
@@ -22,6 +23,9 @@ mod meter;
 mod pattern;
 mod placeholder;
 mod pointer;
+mod rename;
+mod subschema;
+mod upgrade;
 
 use std::{
     collections::HashMap,
@@ -44,6 +48,7 @@ pub(crate) use adapt::Flavor;
 pub(crate) use derive::{Derived, derive, derive_output};
 pub use limits::SchemaBudget;
 pub(crate) use meter::with_shared_budget;
+pub(crate) use rename::{NameRule, Renamed};
 
 /// The most subschemas that are compiled on the caller's thread. The compiler recurses with large
 /// frames, so a larger schema gets a thread whose stack fits the deepest one that the limits allow.
@@ -66,6 +71,8 @@ pub(crate) struct Schema {
     actions: Actions,
     /// The schema's text for each [`Flavor`], which is made on first use.
     adapted: [OnceLock<Box<RawValue>>; 2],
+    /// The same for each [`Flavor`] and [`NameRule`], if the rule refuses any of the names.
+    renamed: [[OnceLock<Option<Box<Renamed>>>; 2]; 2],
 }
 
 /// Why a value does not match a schema.
@@ -82,6 +89,10 @@ impl Schema {
     /// Compiles a schema. Fails if it exceeds a limit or refers to anything outside itself.
     pub fn new(mut json: Value) -> Result<Self, SchemaError> {
         let analysis = limits::analyse(&json, &mut MemoryEstimate::default())?;
+        // A schema that names no draft is compiled as 2020-12, though it may have older forms.
+        if json.get("$schema").is_none() {
+            upgrade::upgrade(&mut json);
+        }
         let actions = Actions::extract(&mut json).unwrap_or_default();
 
         let build = || compile(&json, analysis.patterns);
@@ -90,7 +101,14 @@ impl Schema {
         } else {
             on_large_stack(build)?
         };
-        Ok(Self { json, validator, rates: analysis.rates, actions, adapted: Default::default() })
+        Ok(Self {
+            json,
+            validator,
+            rates: analysis.rates,
+            actions,
+            adapted: Default::default(),
+            renamed: Default::default(),
+        })
     }
 
     pub fn json(&self) -> &Value {
@@ -102,6 +120,12 @@ impl Schema {
         self.adapted[flavor as usize].get_or_init(|| {
             serde_json::value::to_raw_value(&adapt::adapt(&self.json, flavor)).unwrap_or_default()
         })
+    }
+
+    /// The schema as it is sent to a provider that refuses some of its property names.
+    pub fn renamed(&self, flavor: Flavor, rule: NameRule) -> Option<&Renamed> {
+        let rename = || Renamed::new(adapt::adapt(&self.json, flavor), rule).map(Box::new);
+        self.renamed[flavor as usize][rule as usize].get_or_init(rename).as_deref()
     }
 
     /// Validates a value, and returns it with its unambiguous mistakes fixed.

@@ -1,5 +1,6 @@
 //! Visits each part of a value together with its JSON Pointer, by which the validator names it.
 
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 /// Whether a part that has been visited stays in the value.
@@ -45,4 +46,9 @@ fn visit_at(
 /// The escaped segment that a key adds to its object's pointer.
 pub(super) fn segment(key: &str) -> String {
     format!("/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+/// The key that one segment of a `$ref` stands for.
+pub(super) fn key_in_reference(segment: &str) -> String {
+    percent_decode_str(segment).decode_utf8_lossy().replace("~1", "/").replace("~0", "~")
 }

@@ -18,7 +18,7 @@ use crate::{
     error::BuildError,
     policy::{Exposure, Fingerprints, Footprint, Nature, PathArguments, PathReport},
     protocol::{SessionId, ToolCall},
-    schema::Flavor,
+    schema::{Flavor, NameRule, Renamed},
     text::{suggest::hint, truncate::truncate_for_message},
 };
 
@@ -223,6 +223,11 @@ impl DynTool {
 
     pub(crate) fn adapted_parameters(&self, flavor: Flavor) -> &RawValue {
         self.inner.definition.parameters.adapted(flavor)
+    }
+
+    /// The same with other property names, if the provider's rule refuses any of them.
+    pub(crate) fn renamed_parameters(&self, flavor: Flavor, rule: NameRule) -> Option<&Renamed> {
+        self.inner.definition.parameters.renamed(flavor, rule)
     }
 
     pub(crate) fn validate(&self, call: &ToolCall) -> Result<(ToolCall, Nature), InvalidArguments> {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::{KEY, PNG, PNG_BASE64, assert_has, probe::*, server::*};
 
 /// A Responses stream with these output items.
-fn items(items: Value) -> Response {
+pub fn items(items: Value) -> Response {
     let done = items.as_array().unwrap().iter().enumerate().flat_map(|(index, item)| {
         ["added", "done"].map(|stage| json!({"type": format!("response.output_item.{stage}"), "output_index": index, "item": item}))
     });
@@ -20,7 +20,7 @@ fn items(items: Value) -> Response {
     )
 }
 
-fn item(text: &str) -> Value {
+pub fn item(text: &str) -> Value {
     json!({"type": "message", "id": "msg_1", "content": [{"type": "output_text", "text": text}]})
 }
 
@@ -29,7 +29,7 @@ fn call_item(name: &str) -> Value {
 }
 
 /// A Messages stream with these content blocks.
-fn blocks(blocks: Value, reason: &str) -> Response {
+pub fn blocks(blocks: Value, reason: &str) -> Response {
     let usage = json!({"input_tokens": 1, "cache_read_input_tokens": 6, "cache_creation_input_tokens": 3, "output_tokens": 1});
     let starts = blocks.as_array().unwrap().iter().enumerate().map(|(index, block)| json!({"type": "content_block_start", "index": index, "content_block": block}));
     let end = [
@@ -44,11 +44,11 @@ fn blocks(blocks: Value, reason: &str) -> Response {
     )
 }
 
-fn text_block() -> Response {
+pub fn text_block() -> Response {
     blocks(json!([{"type": "text", "text": "Done."}]), "end_turn")
 }
 
-fn use_block(name: &str) -> Value {
+pub fn use_block(name: &str) -> Value {
     json!({"type": "tool_use", "id": "same", "name": name, "input": {}})
 }
 
@@ -137,7 +137,7 @@ async fn responses_sends_encrypted_reasoning_and_phases_back_and_no_stored_ids()
             .map(|key| first.body[key].clone());
     assert_eq!(
         json!(settings),
-        json!([false, ["reasoning.encrypted_content"], 99, {"effort": "low"}, "Be brief.", {"type": "function", "name": "camera"}])
+        json!([false, ["reasoning.encrypted_content"], 99, {"effort": "low", "summary": "auto"}, "Be brief.", {"type": "function", "name": "camera"}])
     );
     assert_eq!(
         (&first.body["tools"][0]["name"], &first.body["tools"][0]["strict"]),

@@ -36,14 +36,35 @@ const REASONING_PHRASES: &[&str] = &[
     "of type 'reasoning'",
     "reasoning_details",
 ];
+/// The ways in which servers refuse a summary of the reasoning, or the whole field that asks for it.
+const NO_SUMMARY_PHRASES: &[&str] = &[
+    "reasoning.summary",
+    "reasoning summar",
+    "reasoning.effort",
+    "param=reasoning ",
+    "'reasoning'",
+    "`reasoning`",
+    "\"reasoning\"",
+    "not support reasoning",
+    "not support thinking",
+];
 const TOOL_CHOICE_PHRASES: &[&str] = &["tool_choice", "tool choice", "toolchoice"];
 
 /// The body fields that haltable may add and can do without, each with the words that name it.
 const OPTIONAL_FIELDS: [(&str, &[&str]); 6] = [
     ("stream_options", &["stream_options", "include_usage"]),
     ("cache_control", &["cache_control"]),
-    ("include", &["param=include", "'include'", "`include`", "encrypted content is not supported"]),
-    ("reasoning.summary", &["reasoning.summary", "reasoning summar"]),
+    (
+        "include",
+        &[
+            "param=include",
+            "'include'",
+            "`include`",
+            "encrypted content is not supported",
+            "reasoning.encrypted_content",
+        ],
+    ),
+    ("reasoning.summary", NO_SUMMARY_PHRASES),
     ("thinking.display", &["thinking.display", "thinking.adaptive.display"]),
     ("store", &["param=store ", "'store'", "`store`", "\"store\""]),
 ];
@@ -132,7 +153,7 @@ impl Diagnosis<'_> {
                 self.words.contains(&format!("schema for function '{name}'"))
             }),
         };
-        Some(tool?.name.into())
+        Some(tool?.own_name.into())
     }
 
     fn tool_position(&self) -> Option<usize> {

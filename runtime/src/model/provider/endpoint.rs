@@ -7,11 +7,12 @@ use serde_json::{Map, Value, json};
 
 use super::{
     dialect::{Dialect, Quirks},
+    family::{self, Family},
     server::ModelServer,
     settings::{EndpointSettings, WireFormat},
     vertex,
 };
-use crate::{error::BuildError, model::Request};
+use crate::{error::BuildError, model::Request, schema::NameRule};
 
 /// The body fields that a user cannot set, because each request fills them in or the reader relies
 /// on them.
@@ -21,12 +22,20 @@ const RESERVED_FIELDS: [&str; 7] =
 const MAX_TOKENS_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 /// The default limit on output tokens for Anthropic, which requires one.
 const ANTHROPIC_MAX_TOKENS: u64 = 16_384;
+/// The least that the default limit leaves for the answer, once a thinking budget is used up.
+const MIN_ANSWER_TOKENS: u64 = 4000;
 
 /// A model's settings after they have been checked.
 pub(super) struct Endpoint {
     pub model: String,
     pub format: WireFormat,
     pub quirks: &'static Quirks,
+    pub family: Family,
+    /// The property names that the model accepts, if it does not accept all.
+    pub name_rule: Option<NameRule>,
+    /// Whether the model refuses thinking that was made under other instructions or tools.
+    pub binds_thinking: bool,
+    pub thinking_budget: Option<u64>,
     pub server: ModelServer,
     /// The fields of a request's body, other than the conversation and the tools.
     pub body_fields: Map<String, Value>,
@@ -61,6 +70,20 @@ impl Endpoint {
         // The limit is read back from the fields, because the user may have set it there.
         let max_output_tokens =
             MAX_TOKENS_FIELDS.iter().find_map(|name| body_fields.get(*name)?.as_u64());
+        let thinking_budget = thinking_budget(&settings);
+        check_thinking_budget(&settings, thinking_budget, max_output_tokens)?;
+
+        let family = Family::of(&settings.model);
+        let has_claudes_api =
+            settings.format == WireFormat::Messages || quirks.dialect == Dialect::Anthropic;
+        let may_be_claude =
+            family == Family::Claude || (family == Family::Unknown && has_claudes_api);
+        let binds_thinking = may_be_claude && !family::is_early_claude(&settings.model);
+        let name_rule = if family == Family::Gemini || quirks.dialect == Dialect::Gemini {
+            Some(NameRule::Gemini)
+        } else {
+            (may_be_claude || has_claudes_api).then_some(NameRule::Anthropic)
+        };
 
         let host = server.base_url().host_str().unwrap_or_default();
         let origin = format!("{} {host} {}", settings.format.stored_name(), settings.model);
@@ -70,6 +93,10 @@ impl Endpoint {
             model: settings.model,
             format: settings.format,
             quirks,
+            family,
+            name_rule,
+            binds_thinking,
+            thinking_budget,
             server,
             body_fields,
             user_fields: settings.body_fields.keys().cloned().collect(),
@@ -139,6 +166,36 @@ fn remove_field(fields: &mut Map<String, Value>, path: &str) {
     fields.shift_remove(name);
 }
 
+/// Returns the tokens that the user has allowed for thinking, in Anthropic's field or, for Claude,
+/// in OpenRouter's.
+fn thinking_budget(settings: &EndpointSettings) -> Option<u64> {
+    let field = |name: &str| settings.body_fields.get(name).unwrap_or(&Value::Null);
+    if field("thinking")["type"] == "enabled" {
+        return field("thinking")["budget_tokens"].as_u64();
+    }
+    let is_claude = Family::of(&settings.model) == Family::Claude;
+    field("reasoning")["max_tokens"].as_u64().filter(|_| is_claude)
+}
+
+fn check_thinking_budget(
+    settings: &EndpointSettings,
+    budget: Option<u64>,
+    limit: Option<u64>,
+) -> Result<(), BuildError> {
+    // With this beta feature, the budget covers all the replies of a turn.
+    let spans_replies =
+        settings.headers.iter().any(|(_, value)| value.contains("interleaved-thinking"));
+    match budget.zip(limit) {
+        Some((budget, limit)) if budget >= limit && !spans_replies => {
+            Err(BuildError::new(format!(
+                "the thinking budget of {budget} tokens must be below the limit of {limit} output \
+             tokens; lower the budget, or raise the limit"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Merges the wire format's fields with the user's, which take precedence. Null removes a field.
 fn body_fields(settings: &EndpointSettings, quirks: &Quirks) -> Map<String, Value> {
     let mut fields = Map::new();
@@ -146,6 +203,14 @@ fn body_fields(settings: &EndpointSettings, quirks: &Quirks) -> Map<String, Valu
     fields.insert("stream".into(), true.into());
     if let Value::Object(format_fields) = format_fields(settings, quirks) {
         fields.extend(format_fields);
+    }
+    // Claude caches nothing unless it is asked to. At the top level, this field puts a breakpoint
+    // at the end of the conversation. Marking the last message instead would change that message's
+    // bytes in the next request.
+    let is_routed_claude =
+        quirks.dialect == Dialect::OpenRouter && Family::of(&settings.model) == Family::Claude;
+    if settings.format == WireFormat::Messages || is_routed_claude {
+        fields.insert("cache_control".into(), json!({"type": "ephemeral"}));
     }
     fields.extend(settings.body_fields.clone());
 
@@ -170,23 +235,29 @@ fn format_fields(settings: &EndpointSettings, quirks: &Quirks) -> Value {
             })
         }
         WireFormat::Responses => {
-            // Models that do not reason have refused requests for encrypted reasoning.
+            // Models that do not reason refuse both encrypted reasoning and summaries.
             let may_reason = !settings.model.starts_with("gpt-4");
+            // Without summaries, nothing arrives while a model reasons, which looks like a stall.
+            let reasoning = match effort {
+                Some(effort) => Some(json!({"effort": effort, "summary": "auto"})),
+                None => may_reason.then(|| json!({"summary": "auto"})),
+            };
             json!({
                 "store": false,
                 "include": may_reason.then_some(["reasoning.encrypted_content"]),
                 "max_output_tokens": max_tokens,
-                "reasoning": effort.map(|effort| json!({"effort": effort})),
+                "reasoning": reasoning,
             })
         }
-        WireFormat::Messages => json!({
-            "max_tokens": max_tokens.unwrap_or(ANTHROPIC_MAX_TOKENS),
-            // At the top level, this puts a cache breakpoint at the end of the conversation.
-            // Marking the last message instead would change that message's bytes in the next
-            // request.
-            "cache_control": {"type": "ephemeral"},
-            "thinking": effort.map(|_| json!({"type": "adaptive"})),
-            "output_config": effort.map(|effort| json!({"effort": effort})),
-        }),
+        WireFormat::Messages => {
+            let budget = thinking_budget(settings).unwrap_or(0);
+            let default_limit = ANTHROPIC_MAX_TOKENS.max(budget.saturating_add(MIN_ANSWER_TOKENS));
+            let thinks = effort.is_some() || family::is_claude_that_thinks_unasked(&settings.model);
+            json!({
+                "max_tokens": max_tokens.unwrap_or(default_limit),
+                "thinking": thinks.then(|| json!({"type": "adaptive", "display": "summarized"})),
+                "output_config": effort.map(|effort| json!({"effort": effort})),
+            })
+        }
     }
 }

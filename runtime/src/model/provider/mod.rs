@@ -1,14 +1,15 @@
 //! The models that are reached over HTTP, in three wire formats.
 //!
 //! `builder` collects the `settings`, which are checked and become an `endpoint` with its `server`.
-//! For each request, `client` then takes three steps:
+//! Each request is first given a `translation` for the model. `client` then takes three steps:
 //!
 //! 1. The wire format's `request.rs` encodes the body, with the help of `encode`.
 //! 2. `transport` sends it over one of the `connections`, with the current `credentials`. If it is
 //!    refused, `errors` classifies the error, and `diagnosis` finds the part that is to blame.
 //! 3. `stream` splits the response into events, and the wire format's `reply.rs` assembles them.
 //!
-//! Only requests depend on the provider's `dialect`. All replies are parsed leniently.
+//! Only requests depend on the provider's `dialect` and the model's `family`. All replies are
+//! parsed leniently.
 
 mod anthropic;
 mod auth;
@@ -22,6 +23,7 @@ mod dialect;
 mod encode;
 mod endpoint;
 mod errors;
+mod family;
 mod openai_chat;
 mod openai_responses;
 mod retry_after;
@@ -29,6 +31,7 @@ mod server;
 mod settings;
 mod stream;
 mod table_query;
+mod translation;
 mod transport;
 mod truncation;
 mod vertex;
@@ -113,7 +116,7 @@ macro_rules! impl_model {
                 request: Request<'_>,
                 deltas: &mut Deltas<'_>,
             ) -> impl Future<Output = Result<Reply, ModelError>> + Send {
-                self.0.respond(request, deltas)
+                translation::respond(&self.0, request, deltas)
             }
         }
     };

@@ -283,7 +283,7 @@ impl ModelTurn {
     /// Returns the size of the request and its reply: the provider's count, or else an estimate.
     fn tokens_with_reply(&self, reply: &Reply, acceptance: Option<&Acceptance>) -> u64 {
         if let Some(usage) = reply.usage.filter(|usage| usage.input_tokens > 0) {
-            return usage.total_tokens();
+            return reply.context_tokens.unwrap_or(usage.total_tokens());
         }
 
         let request_tokens = match acceptance.and_then(|accepted| accepted.compaction.as_deref()) {

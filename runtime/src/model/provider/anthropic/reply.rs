@@ -1,17 +1,16 @@
 //! Assembles a reply from the events of the Messages API, which describe its content blocks.
 //!
-//! Thinking blocks must be sent back to the model, so each is kept in full in an opaque part.
+//! Thinking and the blocks of the server's own tools must be sent back to the model, so each is kept
+//! in full in an opaque part.
 
 use serde_json::{Value, json};
 
 use crate::{
-    model::{
-        Deltas,
-        provider::stream::{
-            ReplyReader, ReplyStatus, arguments_text,
-            json::{Json, JsonExt},
-            restart::OpeningTracker,
-        },
+    model::provider::stream::{
+        ReplyReader, ReplyStatus, arguments_text,
+        json::{Json, JsonExt},
+        restart::OpeningTracker,
+        sink::ReplySink,
     },
     protocol::{Opaque, Part, ToolCall},
 };
@@ -49,20 +48,23 @@ impl ReplyReader for MessagesReader {
         starts_reply && !self.blocks.is_empty()
     }
 
-    fn read_event(&mut self, event: &Json<'_>, status: &mut ReplyStatus, deltas: &mut Deltas<'_>) {
+    fn read_event(
+        &mut self,
+        event: &Json<'_>,
+        status: &mut ReplyStatus,
+        sink: &mut ReplySink<'_, '_>,
+    ) {
         let index = event.field("index").whole_number();
         match event.field("type").as_str() {
-            Some("message_start") => self.read_message(event.field("message"), status, deltas),
+            Some("message_start") => self.read_message(event.field("message"), status, sink),
             // The server ignored `stream: true`, and sent the whole message.
-            Some("message") => self.read_message(event, status, deltas),
+            Some("message") => self.read_message(event, status, sink),
             Some("content_block_start") => {
-                self.start_block(index, event.field("content_block"), deltas)
+                self.start_block(index, event.field("content_block"), sink)
             }
-            Some("content_block_delta") => self.read_delta(index, event.field("delta"), deltas),
+            Some("content_block_delta") => self.read_delta(index, event.field("delta"), sink),
             Some("message_delta") => {
-                status.update_finish_reason(
-                    event.field("delta").field("stop_reason").non_empty_str(),
-                );
+                read_stop(event.field("delta"), status);
                 status.tokens.update(event.field("usage"));
             }
             Some("message_stop") => status.saw_final_event = true,
@@ -95,7 +97,14 @@ impl ReplyReader for MessagesReader {
                 Some("redacted_thinking") => {
                     parts.push(Part::Opaque(opaque(json).bound_to_history()));
                 }
-                _ => {}
+                Some(_) => {
+                    let input = if text.is_empty() { initial_input } else { text };
+                    if let Ok(input) = serde_json::from_str(&input) {
+                        json["input"] = input;
+                    }
+                    parts.push(Part::Opaque(opaque(json)));
+                }
+                None => {}
             }
         }
         parts
@@ -107,56 +116,74 @@ impl MessagesReader {
         &mut self,
         message: &Json<'_>,
         status: &mut ReplyStatus,
-        deltas: &mut Deltas<'_>,
+        sink: &mut ReplySink<'_, '_>,
     ) {
         status.format_recognised = true;
         status.tokens.update(message.field("usage"));
-        status.update_finish_reason(message.field("stop_reason").non_empty_str());
+        read_stop(message, status);
 
         for block in message.field("content").items() {
-            self.start_block(None, block, deltas);
+            self.start_block(None, block, sink);
         }
     }
 
-    fn start_block(&mut self, index: Option<u64>, json: &Json<'_>, deltas: &mut Deltas<'_>) {
-        deltas.keep_alive();
+    fn start_block(&mut self, index: Option<u64>, json: &Json<'_>, sink: &mut ReplySink<'_, '_>) {
+        sink.keep_alive();
         let block = self.blocks.push_mut(PartialBlock {
             index,
             json: json.into(),
             initial_input: arguments_text(json.field("input")).into(),
             ..PartialBlock::default()
         });
-        block.append(json, deltas);
+        block.append(json, sink);
     }
 
-    fn read_delta(&mut self, index: Option<u64>, delta: &Json<'_>, deltas: &mut Deltas<'_>) {
+    fn read_delta(&mut self, index: Option<u64>, delta: &Json<'_>, sink: &mut ReplySink<'_, '_>) {
         let block_type = match delta.field("type").as_str() {
             Some("input_json_delta") => "tool_use",
+            Some("compaction_delta") => "compaction",
             Some("thinking_delta" | "signature_delta") => "thinking",
             _ => "text",
         };
         let block = self.blocks.iter_mut().rfind(|block| {
-            block.json["type"] == block_type && (index.is_none() || block.index == index)
+            // The calls of the server's own tools have types such as `server_tool_use`.
+            let has_type = block.json["type"].as_str().is_some_and(|name| {
+                name == block_type || (block_type == "tool_use" && name.ends_with("_tool_use"))
+            });
+            has_type && (index.is_none() || block.index == index)
         });
 
         match block {
-            Some(block) => block.append(delta, deltas),
-            // A call that was never started has no name, so its arguments are of no use.
-            None if block_type == "tool_use" => {}
+            Some(block) if block_type == "compaction" => block.append_summary(delta, sink),
+            Some(block) => block.append(delta, sink),
+            // A call that was never started has no name, and a compaction may lack its start.
+            None if matches!(block_type, "tool_use" | "compaction") => {}
             // Text and thinking are usable even if their block was never started.
             None => {
                 let json = json!({"type": block_type});
                 let block =
                     self.blocks.push_mut(PartialBlock { index, json, ..PartialBlock::default() });
-                block.append(delta, deltas);
+                block.append(delta, sink);
             }
         }
     }
 }
 
 impl PartialBlock {
+    /// Appends a piece of the summary with which the server has compacted the conversation.
+    fn append_summary(&mut self, delta: &Json<'_>, sink: &mut ReplySink<'_, '_>) {
+        sink.keep_alive();
+        for name in ["content", "encrypted_content"] {
+            let Some(more) = delta.field(name).as_str() else { continue };
+            match &mut self.json[name] {
+                Value::String(text) => text.push_str(more),
+                field => *field = more.into(),
+            }
+        }
+    }
+
     /// Appends the content of a delta, or of the block's start, which has the same fields.
-    fn append(&mut self, delta: &Json<'_>, deltas: &mut Deltas<'_>) {
+    fn append(&mut self, delta: &Json<'_>, sink: &mut ReplySink<'_, '_>) {
         let field = match self.json["type"].as_str() {
             Some("text") => "text",
             Some("thinking") => "thinking",
@@ -164,9 +191,9 @@ impl PartialBlock {
         };
         if let Some(text) = delta.field(field).non_empty_str() {
             match field {
-                "text" => deltas.text(text),
-                "thinking" => deltas.reasoning(text),
-                _ => deltas.keep_alive(),
+                "text" => sink.text(text),
+                "thinking" => sink.reasoning(text),
+                _ => sink.keep_alive(),
             }
             self.text.push_str(text);
         }
@@ -174,6 +201,19 @@ impl PartialBlock {
         if let Some(signature) = delta.field("signature").as_str() {
             self.signature.push_str(signature);
         }
+    }
+}
+
+/// Reads why a message has stopped.
+fn read_stop(message: &Json<'_>, status: &mut ReplyStatus) {
+    status.update_finish_reason(message.field("stop_reason").non_empty_str());
+
+    let details = message.field("stop_details");
+    let category = details.field("category").non_empty_str();
+    match (details.field("explanation").non_empty_str(), category) {
+        (Some(text), Some(category)) => status.refusal = format!("{text} (category: {category})"),
+        (Some(text), None) | (None, Some(text)) => status.refusal = text.into(),
+        (None, None) => {}
     }
 }
 

@@ -1,6 +1,6 @@
 //! Encodes a request as a body for the Messages API, which borrows from the transcript.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, iter};
 
 use serde::Serialize;
 use serde_json::{Map, Value, json, value::RawValue};
@@ -10,13 +10,14 @@ use crate::{
         Request, ToolChoice,
         provider::{
             encode::{
-                self, ToolDeclaration, ToolOffer, WireId,
+                self, ToolDeclaration, ToolOffer,
                 cache::{self, Encoded},
+                ids::{WireId, WireIds},
             },
             endpoint::Endpoint,
         },
     },
-    protocol::{CallStatus, Message, Part, Role},
+    protocol::{CallStatus, Image, Message, Part, Role},
 };
 
 #[derive(Serialize)]
@@ -45,7 +46,7 @@ struct WithCacheControl<'a, T> {
 
 #[derive(Serialize)]
 struct AnthropicTool<'a> {
-    name: &'a str,
+    name: Cow<'a, str>,
     description: &'a str,
     input_schema: &'a RawValue,
 }
@@ -60,24 +61,24 @@ struct AnthropicMessage<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum ContentBlock<'a> {
     Text {
-        text: &'a str,
+        text: Cow<'a, str>,
     },
     Image {
         source: ImageSource<'a>,
     },
     ToolUse {
-        id: WireId,
+        id: WireId<'a>,
         name: &'a str,
         input: Cow<'a, Value>,
     },
     ToolResult {
-        tool_use_id: WireId,
+        tool_use_id: WireId<'a>,
         content: Vec<ContentBlock<'a>>,
         is_error: bool,
     },
-    /// A thinking block, exactly as the model sent it.
+    /// Thinking, or a block of one of the server's own tools, exactly as the model sent it.
     #[serde(untagged)]
-    Thinking(&'a Value),
+    Verbatim(&'a Value),
 }
 
 #[derive(Serialize)]
@@ -100,24 +101,33 @@ pub(crate) fn body<'a>(request: Request<'a>, endpoint: &'a Endpoint) -> impl Ser
         system: text_block(request.instructions)
             .map(|item| [WithCacheControl { item, cache_control }]),
         messages: encode_messages(request.messages, endpoint),
-        tool_choice: tool_choice(choice),
+        tool_choice: tool_choice(&choice),
     }
 }
 
 /// Returns whether the request must go without its thinking budget.
 ///
 /// With a budget, the provider refuses to continue an assistant turn that began without thinking.
-/// Such a turn is left by a compaction, or by a change of model.
+/// Such a turn is left by a compaction, or by a change of model, instructions or tools.
 fn must_omit_thinking(messages: &[Message], endpoint: &Endpoint) -> bool {
-    let thinking = endpoint.body_fields.get("thinking");
-    let has_budget = thinking.is_some_and(|thinking| thinking["type"] == "enabled");
-    if !has_budget {
+    if endpoint.thinking_budget.is_none() {
         return false;
     }
 
     let current_turn = messages.rsplit(|message| message.role() == Role::User).next();
     let Some([first, ..]) = current_turn else { return false };
-    first.parts().iter().all(|part| encode::own_opaque_data(part, endpoint).is_none())
+    !verbatim_blocks(first, endpoint).any(is_thinking)
+}
+
+fn verbatim_blocks<'a>(
+    message: &'a Message,
+    endpoint: &Endpoint,
+) -> impl Iterator<Item = &'a Value> {
+    message.parts().iter().filter_map(move |part| encode::own_opaque_data(part, endpoint))
+}
+
+fn is_thinking(block: &Value) -> bool {
+    matches!(block["type"].as_str(), Some("thinking" | "redacted_thinking"))
 }
 
 fn encode_tools<'a>(
@@ -125,7 +135,7 @@ fn encode_tools<'a>(
     cache_control: Option<&'a Value>,
 ) -> Vec<WithCacheControl<'a, AnthropicTool<'a>>> {
     let mut tools = Vec::with_capacity(declarations.len());
-    for ToolDeclaration { name, description, parameters } in declarations {
+    for ToolDeclaration { name, description, parameters, .. } in declarations {
         let item = AnthropicTool { name, description, input_schema: parameters };
         tools.push(WithCacheControl { item, cache_control: None });
     }
@@ -151,51 +161,84 @@ fn encode_messages<'a>(
     transcript: &'a [Message],
     endpoint: &Endpoint,
 ) -> Vec<AnthropicMessage<'a>> {
+    let ids = WireIds::new(transcript, endpoint);
     let mut messages: Vec<AnthropicMessage<'a>> = Vec::new();
-    for message in transcript {
-        if message.role() == Role::Assistant && !encode::has_text_or_calls(message) {
-            continue;
+    for group in transcript.chunk_by(|earlier, later| earlier.role() == later.role()) {
+        for message in group.iter().filter(|message| !is_only_thinking(message, endpoint)) {
+            let role = if message.result().is_some() { Role::User } else { message.role() };
+            let merged = match messages.last_mut() {
+                Some(last) if last.role == role => last,
+                _ => messages.push_mut(AnthropicMessage { role, content: Vec::new() }),
+            };
+            cache::append(&mut merged.content, message, endpoint, || {
+                message_blocks(message, &ids, endpoint)
+            });
         }
 
-        let role = if message.result().is_some() { Role::User } else { message.role() };
-        let merged = match messages.last_mut() {
-            Some(last) if last.role == role => last,
-            _ => messages.push_mut(AnthropicMessage { role, content: Vec::new() }),
-        };
-        cache::append(&mut merged.content, message, endpoint, || message_blocks(message, endpoint));
+        // Nothing may come between the results of a batch.
+        if let Some(last) = messages.last_mut() {
+            let blocks = group.iter().flat_map(|message| error_images(message, &ids));
+            last.content.extend(blocks.map(Encoded::Fresh));
+        }
     }
     messages
 }
 
-fn message_blocks<'a>(message: &'a Message, endpoint: &Endpoint) -> Vec<ContentBlock<'a>> {
-    let blocks = message.parts().iter().filter_map(|part| part_block(part, endpoint)).collect();
-    match message.result() {
-        Some(result) => vec![ContentBlock::ToolResult {
-            tool_use_id: WireId(result.call),
-            content: blocks,
-            is_error: result.status != CallStatus::Ok,
-        }],
-        None => blocks,
-    }
+fn is_only_thinking(message: &Message, endpoint: &Endpoint) -> bool {
+    message.role() == Role::Assistant
+        && !encode::has_text_or_calls(message)
+        && verbatim_blocks(message, endpoint).all(is_thinking)
 }
 
-fn part_block<'a>(part: &'a Part, endpoint: &Endpoint) -> Option<ContentBlock<'a>> {
+fn message_blocks<'a>(
+    message: &'a Message,
+    ids: &WireIds<'a>,
+    endpoint: &Endpoint,
+) -> Vec<ContentBlock<'a>> {
+    let blocks = message.parts().iter().filter_map(|part| part_block(part, ids, endpoint));
+    let Some(result) = message.result() else { return blocks.collect() };
+
+    let is_error = result.status != CallStatus::Ok;
+    let content =
+        blocks.filter(|block| !is_error || matches!(block, ContentBlock::Text { .. })).collect();
+    vec![ContentBlock::ToolResult { tool_use_id: ids.get(result.call), content, is_error }]
+}
+
+/// Returns the images of a failed call, with a caption. The provider takes only text in its result.
+fn error_images<'a>(message: &'a Message, ids: &WireIds<'a>) -> Vec<ContentBlock<'a>> {
+    let failure = message.result().filter(|result| result.status != CallStatus::Ok);
+    let Some(result) = failure.filter(|_| message.images().next().is_some()) else {
+        return Vec::new();
+    };
+
+    let text = format!("From the result of the call {}:", json!(ids.get(result.call))).into();
+    iter::once(ContentBlock::Text { text }).chain(message.images().map(image_block)).collect()
+}
+
+fn image_block(image: &Image) -> ContentBlock<'_> {
+    let source = ImageSource { media_type: image.media_type(), data: image.base64() };
+    ContentBlock::Image { source }
+}
+
+fn part_block<'a>(
+    part: &'a Part,
+    ids: &WireIds<'a>,
+    endpoint: &Endpoint,
+) -> Option<ContentBlock<'a>> {
     match part {
         Part::Text(text) => text_block(text),
         Part::Result(result) => text_block(&result.output),
-        Part::Image(image) => Some(ContentBlock::Image {
-            source: ImageSource { media_type: image.media_type(), data: image.base64() },
-        }),
+        Part::Image(image) => Some(image_block(image)),
         Part::Call(call) => Some(ContentBlock::ToolUse {
-            id: WireId(call.id),
+            id: ids.get(call.id),
             name: encode::tool_name(call),
             input: encode::arguments_object(call),
         }),
-        _ => encode::own_opaque_data(part, endpoint).map(ContentBlock::Thinking),
+        _ => encode::own_opaque_data(part, endpoint).map(ContentBlock::Verbatim),
     }
 }
 
 /// Makes a text block unless the text is blank, which the provider refuses.
 fn text_block(text: &str) -> Option<ContentBlock<'_>> {
-    (!text.trim().is_empty()).then_some(ContentBlock::Text { text })
+    (!text.trim().is_empty()).then(|| ContentBlock::Text { text: text.into() })
 }

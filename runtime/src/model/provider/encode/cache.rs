@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::ids;
 use crate::{
     model::provider::endpoint::Endpoint,
     protocol::{Encoding, Message},
@@ -18,14 +19,22 @@ pub(crate) enum Encoded<'a, T> {
 
 /// Appends the items that `encode` makes of `message`, taking them from the cache if possible.
 ///
-/// The result of `encode` must depend only on the message and on the endpoint's `encoding_key`. A
-/// message caches only the first encoding that it is sent in.
+/// The result of `encode` must depend only on the message and on the endpoint's `encoding_key`,
+/// apart from numbered ids, which are never cached. A message caches only the first encoding that
+/// it is sent in.
 pub(crate) fn append<'a, T: Serialize, I: IntoIterator<Item = T>>(
     list: &mut Vec<Encoded<'a, T>>,
     message: &'a Message,
     endpoint: &Endpoint,
     encode: impl Fn() -> I,
 ) {
+    if ids::are_numbered(endpoint)
+        && (message.result().is_some() || message.calls().next().is_some())
+    {
+        list.extend(encode().into_iter().map(Encoded::Fresh));
+        return;
+    }
+
     let encoding = message.encoding(|| {
         // A second copy of an image would cost more than it saves.
         if message.images().next().is_some() {

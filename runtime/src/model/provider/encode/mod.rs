@@ -1,40 +1,22 @@
 //! What the three request encoders share: making past messages valid, and choosing tools to offer.
 
+pub(super) mod binding;
 pub(super) mod cache;
+pub(super) mod ids;
+pub(super) mod names;
 
 use std::borrow::Cow;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{dialect::ToolChoiceSupport, endpoint::Endpoint};
 use crate::{
     model::{Request, ToolChoice},
-    protocol::{CallId, Message, Part, ToolCall},
+    protocol::{Message, Part, ToolCall},
     text::number::quote_inexact_numbers,
     tool::is_legal_name,
 };
-
-/// A call's id as it is sent. It replaces the provider's id, which may be empty or used twice.
-///
-/// It is written as nine letters and digits, the only form that Mistral accepts. They hold 53 of
-/// the id's random bits.
-#[derive(Clone, Copy)]
-pub(super) struct WireId(pub CallId);
-
-impl Serialize for WireId {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        const BASE_62: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-
-        let (_, mut bits) = self.0.uuid().as_u64_pair();
-        let mut id = [0; 9];
-        for digit in &mut id {
-            *digit = BASE_62[(bits % 62) as usize];
-            bits /= 62;
-        }
-        serializer.serialize_str(str::from_utf8(&id).unwrap_or_default())
-    }
-}
 
 /// Returns a legal tool name for a call, even if the model garbled it. The call's result tells the
 /// model what was wrong.
@@ -78,7 +60,10 @@ pub(super) fn own_opaque_data<'a>(part: &'a Part, endpoint: &Endpoint) -> Option
 /// A tool as a model is told of it.
 #[derive(Serialize)]
 pub(super) struct ToolDeclaration<'a> {
-    pub name: &'a str,
+    /// The name on the wire.
+    pub name: Cow<'a, str>,
+    #[serde(skip)]
+    pub own_name: &'a str,
     pub description: &'a str,
     pub parameters: &'a RawValue,
 }
@@ -86,7 +71,7 @@ pub(super) struct ToolDeclaration<'a> {
 /// The tools that a request offers, and the tool choice that it sends.
 pub(super) struct ToolOffer<'a> {
     pub tools: Vec<ToolDeclaration<'a>>,
-    pub choice: &'a ToolChoice,
+    pub choice: ToolChoice,
 }
 
 impl<'a> ToolOffer<'a> {
@@ -102,17 +87,24 @@ impl<'a> ToolOffer<'a> {
         });
         let tools: Vec<_> = offered
             .map(|tool| ToolDeclaration {
-                name: tool.name(),
+                name: names::wire_name(tool.name(), request.tools, endpoint),
+                own_name: tool.name(),
                 description: tool.description(),
-                parameters: tool.adapted_parameters(endpoint.quirks.schema_flavor),
+                parameters: match names::renamed_parameters(tool, endpoint) {
+                    Some(renamed) => &renamed.json,
+                    None => tool.adapted_parameters(endpoint.quirks.schema_flavor),
+                },
             })
             .collect();
 
         let choice = match (request.tool_choice, support) {
-            _ if tools.is_empty() => &ToolChoice::Auto,
-            (_, ToolChoiceSupport::Unsupported) => &ToolChoice::Auto,
-            (ToolChoice::Tool(_), ToolChoiceSupport::WithoutNames) => &ToolChoice::Required,
-            (choice, _) => choice,
+            _ if tools.is_empty() => ToolChoice::Auto,
+            (_, ToolChoiceSupport::Unsupported) => ToolChoice::Auto,
+            (ToolChoice::Tool(_), ToolChoiceSupport::WithoutNames) => ToolChoice::Required,
+            (ToolChoice::Tool(name), _) => {
+                ToolChoice::Tool(names::wire_name(name, request.tools, endpoint).into())
+            }
+            (choice, _) => choice.clone(),
         };
         Self { tools, choice }
     }

@@ -1,9 +1,10 @@
 //! Assembles a reply from Chat Completions chunks.
 //!
-//! Data that must be sent back to the model is kept in opaque parts, of two shapes:
+//! Data that must be sent back to the model is kept in opaque parts, of three shapes:
 //!
 //! - `{"reasoning": FIELD, "signature": .., "fields": {..}}` describes the whole message.
 //! - `{"call": {..}, "id": ..}` precedes a call, and holds that call's extra fields.
+//! - `{"tags": [OPENING, CLOSING]}` says that the reasoning came between these tags in the text.
 
 use std::collections::HashMap;
 
@@ -14,12 +15,10 @@ use super::{
     restart::{ChunkContent, RestartDetector},
 };
 use crate::{
-    model::{
-        Deltas,
-        provider::stream::{
-            MAX_PARTS, ReplyReader, ReplyStatus, content_text,
-            json::{Json, JsonExt},
-        },
+    model::provider::stream::{
+        MAX_PARTS, ReplyReader, ReplyStatus, content_text,
+        json::{Json, JsonExt},
+        sink::ReplySink,
     },
     protocol::{Opaque, Part, ToolCall},
 };
@@ -50,6 +49,8 @@ pub(crate) struct ChatReader {
 }
 
 impl ReplyReader for ChatReader {
+    const KEEPS_TAGS: bool = true;
+
     fn detect_restart(&mut self, event: &Json<'_>) -> bool {
         let Some(choice) = first_choice_entries(event).next() else { return false };
         let delta = choice.field("delta");
@@ -60,7 +61,12 @@ impl ReplyReader for ChatReader {
         self.restarts.on_chunk(id, role, content)
     }
 
-    fn read_event(&mut self, event: &Json<'_>, status: &mut ReplyStatus, deltas: &mut Deltas<'_>) {
+    fn read_event(
+        &mut self,
+        event: &Json<'_>,
+        status: &mut ReplyStatus,
+        sink: &mut ReplySink<'_, '_>,
+    ) {
         status.tokens.update(event.field("x_groq").field("usage"));
         status.tokens.update(event.field("usage"));
 
@@ -72,11 +78,10 @@ impl ReplyReader for ChatReader {
             // A server that does not stream sends `message` in place of `delta`. Others send it as
             // well as their deltas, so it is read only if nothing has been streamed.
             let delta = choice.field("delta");
-            if delta.is_null() && self.text.is_empty() && self.calls.is_empty() {
-                self.read_delta(choice.field("message"), deltas);
-            } else {
-                self.read_delta(delta, deltas);
-            }
+            let is_whole = delta.is_null() && self.text.is_empty() && self.calls.is_empty();
+            let delta = if is_whole { choice.field("message") } else { delta };
+            status.refusal.push_str(delta.field("refusal").as_str().unwrap_or_default());
+            self.read_delta(delta, sink);
         }
     }
 
@@ -161,30 +166,30 @@ impl ChatReader {
         has_name && self.calls.first().is_some_and(|first| first.index == index)
     }
 
-    fn read_delta(&mut self, delta: &Json<'_>, deltas: &mut Deltas<'_>) {
+    fn read_delta(&mut self, delta: &Json<'_>, sink: &mut ReplySink<'_, '_>) {
         if let Some((field, text)) = find_reasoning(delta) {
-            self.push_reasoning(field, text, deltas);
+            self.push_reasoning(field, text, sink);
         }
 
         for (key, value) in delta.fields() {
             match (key, value) {
-                ("content" | "refusal", Json::Str(text)) => self.push_text(text, deltas),
+                ("content" | "refusal", Json::Str(text)) => self.push_text(text, sink),
                 ("content", Json::Array(parts)) => {
                     for part in parts {
-                        self.read_content_part(part, deltas);
+                        self.read_content_part(part, sink);
                     }
                 }
                 ("tool_calls", Json::Array(fragments)) => {
                     for fragment in fragments {
                         // One call over the limit is enough for the reply to be refused.
                         if self.calls.len() <= MAX_PARTS {
-                            self.read_call_fragment(&CallFragment::new(fragment), deltas);
+                            self.read_call_fragment(&CallFragment::new(fragment), sink);
                         }
                     }
                 }
                 ("reasoning_details", Json::Array(details)) => {
                     for detail in details.iter().filter_map(Json::as_object) {
-                        deltas.keep_alive();
+                        sink.keep_alive();
                         self.push_reasoning_detail(detail.into());
                     }
                 }
@@ -196,22 +201,22 @@ impl ChatReader {
         }
     }
 
-    fn read_content_part(&mut self, part: &Json<'_>, deltas: &mut Deltas<'_>) {
+    fn read_content_part(&mut self, part: &Json<'_>, sink: &mut ReplySink<'_, '_>) {
         match part.field("type").as_str() {
             Some("thinking") => {
-                self.push_reasoning("content", &content_text(part.field("thinking")), deltas);
+                self.push_reasoning("content", &content_text(part.field("thinking")), sink);
                 if let Some(signature) = part.field("signature").non_empty_str() {
                     self.signature = Some(signature.into());
                 }
             }
             Some("text" | "output_text") | None => {
-                self.push_text(part.field("text").as_str().unwrap_or_default(), deltas);
+                self.push_text(part.field("text").as_str().unwrap_or_default(), sink);
             }
             Some(_) => {}
         }
     }
 
-    fn read_call_fragment(&mut self, fragment: &CallFragment<'_>, deltas: &mut Deltas<'_>) {
+    fn read_call_fragment(&mut self, fragment: &CallFragment<'_>, sink: &mut ReplySink<'_, '_>) {
         let call = match fragment.find_call(&self.calls) {
             Some(position) => &mut self.calls[position],
             None if fragment.is_empty() => return,
@@ -220,7 +225,7 @@ impl ChatReader {
 
         let names_call = call.name.is_empty() && fragment.name.is_some();
         if names_call || !fragment.arguments.is_empty() {
-            deltas.keep_alive();
+            sink.keep_alive();
         }
         call.append(fragment);
     }
@@ -236,13 +241,13 @@ impl ChatReader {
         self.calls.push_mut(PartialCall { index, restart_signals, ..PartialCall::default() })
     }
 
-    fn push_text(&mut self, text: &str, deltas: &mut Deltas<'_>) {
-        deltas.text(text);
+    fn push_text(&mut self, text: &str, sink: &mut ReplySink<'_, '_>) {
+        sink.text(text);
         self.text.push_str(text);
     }
 
-    fn push_reasoning(&mut self, field: &'static str, text: &str, deltas: &mut Deltas<'_>) {
-        deltas.reasoning(text);
+    fn push_reasoning(&mut self, field: &'static str, text: &str, sink: &mut ReplySink<'_, '_>) {
+        sink.reasoning(text);
         self.reasoning.push_str(text);
         self.reasoning_field.get_or_insert(field);
     }

@@ -18,10 +18,12 @@ use crate::{
         provider::{
             dialect::ReasoningReplay,
             encode::{
-                self, ToolDeclaration, ToolOffer, WireId,
+                self, ToolDeclaration, ToolOffer,
                 cache::{self, Encoded},
+                ids::{self, WireId, WireIds},
             },
             endpoint::Endpoint,
+            family::Family,
         },
     },
     protocol::{CallId, Message, Part, Role, ToolCall, ToolResult},
@@ -29,8 +31,6 @@ use crate::{
 
 /// The signature that Gemini documents for calls that another model made.
 const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
-/// The part that the names of Mistral's models share: Mistral, Codestral, Devstral and so on.
-const MISTRAL_NAME_PART: &str = "stral";
 
 // async-openai's types for messages are not used, because they would copy the whole transcript for
 // every request, and have no place for the fields that other providers add.
@@ -122,7 +122,7 @@ struct FunctionCall<'a> {
 #[derive(Clone, Copy, Serialize)]
 #[serde(untagged)]
 enum ChatCallId<'a> {
-    Own(WireId),
+    Own(WireId<'a>),
     /// The provider's id, which is sent back only if reasoning details may refer to it.
     Provider(&'a str),
 }
@@ -136,7 +136,7 @@ pub(crate) fn body<'a>(request: Request<'a>, endpoint: &'a Endpoint) -> impl Ser
         fields: endpoint.body_fields_for(request, omitted_field),
         tools: tools.into_iter().map(|function| ChatTool { function }).collect(),
         messages: TranscriptEncoder::encode(request, endpoint),
-        tool_choice: tool_choice(choice),
+        tool_choice: tool_choice(&choice),
     }
 }
 
@@ -158,6 +158,7 @@ fn tool_choice(choice: &ToolChoice) -> Option<ChatCompletionToolChoiceOption> {
 /// be joined, and messages are inserted where a provider needs them.
 struct TranscriptEncoder<'a> {
     endpoint: &'a Endpoint,
+    ids: WireIds<'a>,
     messages: Vec<Encoded<'a, ChatMessage<'a>>>,
     /// The latest user message, which is held back in case the next one must be joined to it.
     pending_user: Option<PendingUser<'a>>,
@@ -189,6 +190,7 @@ impl<'a> TranscriptEncoder<'a> {
     fn encode(request: Request<'a>, endpoint: &'a Endpoint) -> Vec<Encoded<'a, ChatMessage<'a>>> {
         let mut encoder = Self {
             endpoint,
+            ids: WireIds::new(request.messages, endpoint),
             messages: Vec::with_capacity(request.messages.len() + 1),
             pending_user: None,
             pending_images: Vec::new(),
@@ -225,7 +227,7 @@ impl<'a> TranscriptEncoder<'a> {
 
     fn add_result(&mut self, message: &'a Message, result: &'a ToolResult) {
         self.flush_user();
-        let unknown_call = SentCall { id: ChatCallId::Own(WireId(result.call)), name: "" };
+        let unknown_call = SentCall { id: ChatCallId::Own(self.ids.get(result.call)), name: "" };
         let call = self.open_calls.pop_front().unwrap_or(unknown_call);
 
         if message.images().next().is_some() {
@@ -235,7 +237,8 @@ impl<'a> TranscriptEncoder<'a> {
         }
 
         let name = self.endpoint.quirks.needs_signatures.then_some(call.name);
-        let is_cacheable = matches!(call.id, ChatCallId::Own(WireId(id)) if id == result.call);
+        let is_cacheable =
+            matches!(call.id, ChatCallId::Own(WireId::Short(id)) if id == result.call);
         push(&mut self.messages, is_cacheable.then_some(message), self.endpoint, || {
             ChatMessage::Tool { tool_call_id: call.id, name, content: &result.output }
         });
@@ -278,13 +281,15 @@ impl<'a> TranscriptEncoder<'a> {
     }
 
     fn choose_id(&mut self, call: &ToolCall, provider_id: Option<&'a str>) -> ChatCallId<'a> {
-        if let Some(provider_id) = provider_id {
+        if let Some(provider_id) = provider_id
+            && !ids::are_numbered(self.endpoint)
+        {
             let first_call = *self.provider_ids.entry(provider_id).or_insert(call.id);
             if first_call == call.id {
                 return ChatCallId::Provider(provider_id);
             }
         }
-        ChatCallId::Own(WireId(call.id))
+        ChatCallId::Own(self.ids.get(call.id))
     }
 
     fn flush_images(&mut self) {
@@ -318,20 +323,12 @@ fn push<'a>(
 }
 
 fn needs_assistant_after_results(endpoint: &Endpoint) -> bool {
-    endpoint.quirks.needs_assistant_after_results
-        || model_name_contains(endpoint, MISTRAL_NAME_PART)
+    endpoint.quirks.needs_assistant_after_results || endpoint.family == Family::Mistral
 }
 
 fn joins_user_messages(endpoint: &Endpoint) -> bool {
     endpoint.quirks.joins_user_messages
-        || model_name_contains(endpoint, MISTRAL_NAME_PART)
-        || model_name_contains(endpoint, "gemma")
-}
-
-/// Recognises a family of models. Some restrictions come from a model's chat template, and so apply
-/// on any server.
-fn model_name_contains(endpoint: &Endpoint, part: &str) -> bool {
-    endpoint.model.to_lowercase().contains(part)
+        || matches!(endpoint.family, Family::Mistral | Family::Gemma)
 }
 
 fn image_parts(message: &Message) -> impl Iterator<Item = ChatPart<'_>> {
@@ -379,9 +376,12 @@ fn assistant_message<'a>(
     sent_calls: &VecDeque<SentCall<'a>>,
     endpoint: &Endpoint,
 ) -> ChatMessage<'a> {
-    let mut own_data =
-        message.parts().iter().filter_map(|part| encode::own_opaque_data(part, endpoint));
-    let data = own_data.rfind(|data| !is_call_data(data)).unwrap_or(&Value::Null);
+    let own_data = |key: &str| {
+        let parts = message.parts().iter();
+        let mut all = parts.filter_map(|part| encode::own_opaque_data(part, endpoint));
+        all.rfind(|data| data.get(key).is_some()).unwrap_or(&Value::Null)
+    };
+    let data = own_data("fields");
 
     let mut content = encode::non_blank_text(message).map(ChatContent::Text);
     let mut extra_fields = clone_object(&data["fields"]);
@@ -404,6 +404,14 @@ fn assistant_message<'a>(
         }
         Some(field) => {
             extra_fields.insert(field.into(), reasoning_text(message).into());
+        }
+        None if endpoint.quirks.reasoning_replay == ReasoningReplay::AsReceived => {
+            let tags = &own_data("tags")["tags"];
+            if let Some((opening, closing)) = tags[0].as_str().zip(tags[1].as_str()) {
+                let text =
+                    format!("{opening}{}{closing}\n\n{}", reasoning_text(message), message.text());
+                content = Some(ChatContent::Text(text.into()));
+            }
         }
         None => {}
     }

@@ -1,18 +1,17 @@
 //! Assembles a reply from the events of the Responses API, which describe its output items.
 //!
 //! Data that must be sent back to the model is kept in opaque parts: each reasoning item in full,
-//! and `{"phase": ..}` before the text that it belongs to.
+//! and `{"phase": ..}` before the text that it belongs to. Commentary is not part of the answer, so
+//! it becomes reasoning, and `{"phase": .., "text": ..}` keeps it as a message.
 
 use serde_json::{Value, json};
 
 use crate::{
-    model::{
-        Deltas,
-        provider::stream::{
-            MAX_PARTS, ReplyReader, ReplyStatus, arguments_text, content_text,
-            json::{Json, JsonExt},
-            restart::OpeningTracker,
-        },
+    model::provider::stream::{
+        MAX_PARTS, ReplyReader, ReplyStatus, arguments_text, content_text,
+        json::{Json, JsonExt},
+        restart::OpeningTracker,
+        sink::ReplySink,
     },
     protocol::{Opaque, Part, ToolCall},
 };
@@ -63,12 +62,17 @@ impl ReplyReader for ResponsesReader {
         starts_reply && !self.items.is_empty()
     }
 
-    fn read_event(&mut self, event: &Json<'_>, status: &mut ReplyStatus, deltas: &mut Deltas<'_>) {
+    fn read_event(
+        &mut self,
+        event: &Json<'_>,
+        status: &mut ReplyStatus,
+        sink: &mut ReplySink<'_, '_>,
+    ) {
         let event_type = event.field("type").as_str().unwrap_or_default();
         let Some(name) = event_type.strip_prefix("response.") else {
             if event.field("output").is_array() {
                 // The server ignored `stream: true`, and sent the whole response.
-                self.read_final_response(event, "completed", status, deltas);
+                self.read_final_response(event, "completed", status, sink);
             }
             return;
         };
@@ -82,29 +86,32 @@ impl ReplyReader for ResponsesReader {
 
         let id = event.field("item_id").as_str();
         let delta = event.field("delta").as_str().unwrap_or_default();
+        if name == "refusal.delta" {
+            status.refusal.push_str(delta);
+        }
         match name {
-            "output_item.added" => self.add_item(index, event.field("item"), deltas),
-            "output_item.done" => self.complete_item(index, event.field("item"), deltas),
+            "output_item.added" => self.add_item(index, event.field("item"), sink),
+            "output_item.done" => self.complete_item(index, event.field("item"), sink),
             "output_text.delta" | "refusal.delta" => {
-                self.open_item(OutputKind::Message, index, id).append(delta, deltas);
+                self.open_item(OutputKind::Message, index, id).append(delta, sink);
             }
             "reasoning_text.delta" | "reasoning_summary_text.delta" | "reasoning.delta" => {
-                self.open_item(OutputKind::Reasoning, index, id).append(delta, deltas);
+                self.open_item(OutputKind::Reasoning, index, id).append(delta, sink);
             }
             "reasoning_summary_part.added"
                 if event.field("summary_index").whole_number() > Some(0) =>
             {
-                self.open_item(OutputKind::Reasoning, index, id).append("\n\n", deltas);
+                self.open_item(OutputKind::Reasoning, index, id).append("\n\n", sink);
             }
             "function_call_arguments.delta" => {
-                self.open_item(OutputKind::Call, index, id).append(delta, deltas);
+                self.open_item(OutputKind::Call, index, id).append(delta, sink);
             }
             "function_call_arguments.done" => {
                 let arguments = arguments_text(event.field("arguments"));
-                self.open_item(OutputKind::Call, index, id).set_full_text(&arguments, deltas);
+                self.open_item(OutputKind::Call, index, id).set_full_text(&arguments, sink);
             }
             "completed" | "done" | "incomplete" | "failed" => {
-                self.read_final_response(event.field("response"), name, status, deltas);
+                self.read_final_response(event.field("response"), name, status, sink);
             }
             _ => {}
         }
@@ -115,9 +122,24 @@ impl ReplyReader for ResponsesReader {
     }
 
     fn into_parts(self, opaque: impl Fn(Value) -> Opaque) -> Vec<Part> {
+        // If a reply has nothing but commentary, that is all the answer there is.
+        let has_more_than_commentary = self.items.iter().any(|item| match item.kind {
+            OutputKind::Message => !item.is_commentary() && !item.text.trim().is_empty(),
+            OutputKind::Reasoning => false,
+            OutputKind::Call => true,
+        });
+
         let mut parts = Vec::new();
-        for OutputItem { kind, json, text, .. } in self.items {
+        for item in self.items {
+            let is_aside = has_more_than_commentary && item.is_commentary();
+            let OutputItem { kind, json, text, .. } = item;
             match kind {
+                OutputKind::Message if is_aside => {
+                    if !text.trim().is_empty() {
+                        let message = json!({"phase": json["phase"], "text": text});
+                        parts.extend([Part::Reasoning(text), Part::Opaque(opaque(message))]);
+                    }
+                }
                 OutputKind::Call => {
                     let name = json["name"].as_str().unwrap_or_default();
                     parts.push(Part::Call(ToolCall::parse(name, &text)));
@@ -125,6 +147,7 @@ impl ReplyReader for ResponsesReader {
                 OutputKind::Message => {
                     if let Some(phase) = json["phase"].as_str()
                         && !phase.is_empty()
+                        && !text.trim().is_empty()
                     {
                         parts.push(Part::Opaque(opaque(json!({"phase": phase}))));
                     }
@@ -150,14 +173,14 @@ impl ResponsesReader {
             && self.items.iter().rfind(|item| item.index == index).is_some_and(|item| item.is_done)
     }
 
-    fn add_item(&mut self, index: Option<u64>, json: &Json<'_>, deltas: &mut Deltas<'_>) {
-        deltas.keep_alive();
+    fn add_item(&mut self, index: Option<u64>, json: &Json<'_>, sink: &mut ReplySink<'_, '_>) {
+        sink.keep_alive();
         if let Some(kind) = OutputKind::of(json) {
             self.items.push(OutputItem::new(kind, index, json.into()));
         }
     }
 
-    fn complete_item(&mut self, index: Option<u64>, json: &Json<'_>, deltas: &mut Deltas<'_>) {
+    fn complete_item(&mut self, index: Option<u64>, json: &Json<'_>, sink: &mut ReplySink<'_, '_>) {
         let Some(kind) = OutputKind::of(json) else { return };
         let id = json.field("call_id").as_str().or(json.field("id").as_str());
         let item = self.open_item(kind, index, id);
@@ -170,12 +193,12 @@ impl ResponsesReader {
             OutputKind::Reasoning => String::new(),
             OutputKind::Call => arguments_text(json.field("arguments")).into(),
         };
-        item.set_full_text(&full_text, deltas);
 
         // If a call's name came only when it was added, that description is kept.
         if kind != OutputKind::Call || json.field("name").non_empty_str().is_some() {
             item.json = json.into();
         }
+        item.set_full_text(&full_text, sink);
         item.is_done = true;
     }
 
@@ -184,10 +207,16 @@ impl ResponsesReader {
         response: &Json<'_>,
         event_name: &str,
         status: &mut ReplyStatus,
-        deltas: &mut Deltas<'_>,
+        sink: &mut ReplySink<'_, '_>,
     ) {
-        self.complete_remaining_items(response.field("output").items(), deltas);
+        self.complete_remaining_items(response.field("output").items(), sink);
         status.tokens.update(response.field("usage"));
+
+        let output = response.field("output").items().iter();
+        let mut contents = output.flat_map(|item| item.field("content").items());
+        if let Some(refusal) = contents.find_map(|part| part.field("refusal").non_empty_str()) {
+            status.refusal = refusal.into();
+        }
 
         // For any other detailed reason, the status `incomplete` is kept. It counts as truncation,
         // because the last call may be incomplete.
@@ -202,7 +231,7 @@ impl ResponsesReader {
 
     /// Reads the items in the final event's list that are not done yet. Some servers send an item
     /// only there. Ids are unreliable, so each done item cancels out one listed item of its kind.
-    fn complete_remaining_items(&mut self, output: &[Json<'_>], deltas: &mut Deltas<'_>) {
+    fn complete_remaining_items(&mut self, output: &[Json<'_>], sink: &mut ReplySink<'_, '_>) {
         let mut done_kinds: Vec<_> =
             self.items.iter().filter(|item| item.is_done).map(|item| item.kind).collect();
 
@@ -212,7 +241,7 @@ impl ResponsesReader {
             if let Some(position) = done_kinds.iter().position(|done| *done == kind) {
                 done_kinds.swap_remove(position);
             } else {
-                self.complete_item(None, json, deltas);
+                self.complete_item(None, json, sink);
             }
         }
     }
@@ -258,24 +287,29 @@ impl OutputItem {
         Self { kind, index, json, text: String::new(), is_done: false }
     }
 
-    fn append(&mut self, text: &str, deltas: &mut Deltas<'_>) {
+    fn is_commentary(&self) -> bool {
+        self.json["phase"] == "commentary"
+    }
+
+    fn append(&mut self, text: &str, sink: &mut ReplySink<'_, '_>) {
         if text.is_empty() {
             return;
         }
 
         match self.kind {
-            OutputKind::Message => deltas.text(text),
-            OutputKind::Reasoning => deltas.reasoning(text),
-            OutputKind::Call => deltas.keep_alive(),
+            OutputKind::Message if self.is_commentary() => sink.reasoning(text),
+            OutputKind::Message => sink.text(text),
+            OutputKind::Reasoning => sink.reasoning(text),
+            OutputKind::Call => sink.keep_alive(),
         }
         self.text.push_str(text);
     }
 
     /// Sets the item's complete text, and publishes the end of it if that was not streamed. An
     /// empty text leaves the streamed one in place.
-    fn set_full_text(&mut self, full_text: &str, deltas: &mut Deltas<'_>) {
+    fn set_full_text(&mut self, full_text: &str, sink: &mut ReplySink<'_, '_>) {
         if let Some(rest) = full_text.strip_prefix(&self.text) {
-            self.append(rest, deltas);
+            self.append(rest, sink);
         } else if !full_text.is_empty() {
             self.text = full_text.into();
         }

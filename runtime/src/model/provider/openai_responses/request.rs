@@ -10,8 +10,9 @@ use crate::{
         Request, ToolChoice,
         provider::{
             encode::{
-                self, ToolDeclaration, ToolOffer, WireId,
+                self, ToolDeclaration, ToolOffer,
                 cache::{self, Encoded},
+                ids::{WireId, WireIds},
             },
             endpoint::Endpoint,
         },
@@ -53,12 +54,12 @@ enum InputItem<'a> {
         phase: Option<&'a str>,
     },
     FunctionCall {
-        call_id: WireId,
+        call_id: WireId<'a>,
         name: &'a str,
         arguments: String,
     },
     FunctionCallOutput {
-        call_id: WireId,
+        call_id: WireId<'a>,
         output: FunctionOutput<'a>,
     },
     /// A reasoning item, exactly as the model sent it.
@@ -86,9 +87,10 @@ pub(crate) fn body<'a>(request: Request<'a>, endpoint: &'a Endpoint) -> impl Ser
     // Providers refuse this field in a request without tools.
     let omitted_field = tools.is_empty().then_some("parallel_tool_calls");
 
+    let ids = WireIds::new(request.messages, endpoint);
     let mut input = Vec::with_capacity(request.messages.len());
     for message in request.messages {
-        cache::append(&mut input, message, endpoint, || input_items(message, endpoint));
+        cache::append(&mut input, message, endpoint, || input_items(message, &ids, endpoint));
     }
 
     ResponsesRequest {
@@ -99,7 +101,7 @@ pub(crate) fn body<'a>(request: Request<'a>, endpoint: &'a Endpoint) -> impl Ser
             .map(|function| ResponsesTool { function, strict: false })
             .collect(),
         input,
-        tool_choice: tool_choice(choice),
+        tool_choice: tool_choice(&choice),
     }
 }
 
@@ -112,18 +114,22 @@ fn tool_choice(choice: &ToolChoice) -> Option<Value> {
     }
 }
 
-fn input_items<'a>(message: &'a Message, endpoint: &Endpoint) -> Vec<InputItem<'a>> {
+fn input_items<'a>(
+    message: &'a Message,
+    ids: &WireIds<'a>,
+    endpoint: &Endpoint,
+) -> Vec<InputItem<'a>> {
     if let Some(result) = message.result() {
         let output = if message.parts().len() == 1 {
             FunctionOutput::Text(&result.output)
         } else {
             FunctionOutput::Parts(input_content(message))
         };
-        return vec![InputItem::FunctionCallOutput { call_id: WireId(result.call), output }];
+        return vec![InputItem::FunctionCallOutput { call_id: ids.get(result.call), output }];
     }
 
     match message.role() {
-        Role::Assistant => assistant_items(message, endpoint),
+        Role::Assistant => assistant_items(message, ids, endpoint),
         role => vec![InputItem::Message { role, content: input_content(message), phase: None }],
     }
 }
@@ -140,25 +146,28 @@ fn input_content(message: &Message) -> Vec<ItemContent<'_>> {
     content.collect()
 }
 
-fn assistant_items<'a>(message: &'a Message, endpoint: &Endpoint) -> Vec<InputItem<'a>> {
+fn assistant_items<'a>(
+    message: &'a Message,
+    ids: &WireIds<'a>,
+    endpoint: &Endpoint,
+) -> Vec<InputItem<'a>> {
     let mut items = Vec::new();
     let mut next_phase = None;
     for part in message.parts() {
         match part {
-            Part::Text(text) => items.push(InputItem::Message {
-                role: Role::Assistant,
-                content: vec![ItemContent::OutputText { text }],
-                phase: next_phase.take(),
-            }),
+            Part::Text(text) => items.push(assistant_message(text, next_phase.take())),
             Part::Call(call) => items.push(InputItem::FunctionCall {
-                call_id: WireId(call.id),
+                call_id: ids.get(call.id),
                 name: encode::tool_name(call),
                 arguments: encode::arguments_object(call).to_string(),
             }),
             _ => match encode::own_opaque_data(part, endpoint) {
                 Some(data) if data["type"] == "reasoning" => items.push(InputItem::Reasoning(data)),
-                Some(data) => next_phase = data["phase"].as_str(),
-                None => next_phase = None,
+                Some(data) => match data["text"].as_str() {
+                    Some(text) => items.push(assistant_message(text, data["phase"].as_str())),
+                    None => next_phase = data["phase"].as_str(),
+                },
+                None => {}
             },
         }
     }
@@ -168,4 +177,12 @@ fn assistant_items<'a>(message: &'a Message, endpoint: &Endpoint) -> Vec<InputIt
         items.pop();
     }
     items
+}
+
+fn assistant_message<'a>(text: &'a str, phase: Option<&'a str>) -> InputItem<'a> {
+    InputItem::Message {
+        role: Role::Assistant,
+        content: vec![ItemContent::OutputText { text }],
+        phase,
+    }
 }

@@ -10,35 +10,52 @@
 pub(super) mod fuzz;
 pub(super) mod json;
 pub(super) mod restart;
+pub(super) mod sink;
 pub(super) mod sse;
+mod tags;
 mod usage;
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, mem, sync::Arc, time::Duration};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::errors;
 use crate::{
     error::{ModelError, ModelErrorKind, Refusal},
     model::{Deltas, Reply},
     protocol::{Opaque, Part},
-    text::{truncate::truncate_for_message, unicode::repair_unicode},
+    text::{
+        truncate::{cut, truncate_for_message},
+        unicode::repair_unicode,
+    },
 };
 use json::{Json, JsonExt, quote_inexact_arguments};
+use sink::{ReplySink, StreamedText};
 use sse::{BodyEnd, SseDecoder};
+use tags::OpenBlock;
 use usage::TokenCounts;
 
 /// The maximum number of calls, blocks or items in one reply.
 pub(super) const MAX_PARTS: usize = 2048;
+/// The most bytes of a refusal's explanation that an error repeats.
+const MAX_REFUSAL_BYTES: usize = 1000;
 
 /// Assembles the parts of a reply from the events of one wire format.
 pub(super) trait ReplyReader: Default {
+    /// Whether reasoning that came between tags in the text can be sent back in the same way.
+    const KEEPS_TAGS: bool = false;
+
     /// Returns whether this event starts the reply again, as happens when a gateway retries in
     /// mid-stream. It is called before `read_event`. After a restart, the event goes to a new
     /// reader.
     fn detect_restart(&mut self, event: &Json<'_>) -> bool;
 
-    fn read_event(&mut self, event: &Json<'_>, status: &mut ReplyStatus, deltas: &mut Deltas<'_>);
+    fn read_event(
+        &mut self,
+        event: &Json<'_>,
+        status: &mut ReplyStatus,
+        sink: &mut ReplySink<'_, '_>,
+    );
 
     /// Returns how many calls, blocks or items the reader holds.
     fn part_count(&self) -> usize;
@@ -55,6 +72,8 @@ pub(super) struct ReplyStatus {
     /// Whether the wire format's final event has arrived.
     pub saw_final_event: bool,
     pub tokens: TokenCounts,
+    /// How the model or the provider has explained a refusal, if at all.
+    pub refusal: String,
     finish_reason: Option<String>,
 }
 
@@ -100,21 +119,22 @@ impl<R: ReplyReader> StreamParser<R> {
         origin: &Arc<str>,
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
-        let PartialReply { reader, status, error } = self.partial;
+        let PartialReply { reader, status, streamed, error } = self.partial;
         if let Some(error) = error {
             return Err(error);
         }
         check_complete(&status, self.decoder.end().unwrap_or(&BodyEnd::Closed))?;
 
         let reason = truncate_for_message(status.finish_reason.as_deref().unwrap_or_default());
-        let finish = classify_finish(&reason)?;
+        let finish = classify_finish(&reason, &status.refusal)?;
         if finish == Finish::Unexplained {
             deltas.warning("The server gave no finish reason, so its reply may be incomplete.");
         }
 
         let truncated = finish == Finish::Truncated;
         let paused = finish == Finish::Paused;
-        let parts = reader.into_parts(|data| Opaque::new(origin.clone(), data));
+        let parts = assemble_parts(reader, &finish, origin);
+        streamed.reconcile(&parts, deltas);
         let is_empty = !parts.iter().any(|part| matches!(part, Part::Call(_) | Part::Text(_)));
         if is_empty && !truncated && !paused {
             deltas
@@ -122,7 +142,46 @@ impl<R: ReplyReader> StreamParser<R> {
         }
 
         let usage = status.tokens.to_usage();
-        Ok(Reply { parts, usage, truncated, paused, finish_reason: status.finish_reason })
+        let context_tokens = status.tokens.context_tokens();
+        let finish_reason = status.finish_reason;
+        Ok(Reply { parts, usage, context_tokens, truncated, paused, finish_reason })
+    }
+}
+
+/// Returns a reply's parts, whose texts together are exactly the answer.
+fn assemble_parts<R: ReplyReader>(reader: R, finish: &Finish, origin: &Arc<str>) -> Vec<Part> {
+    let opaque = |data| Opaque::new(origin.clone(), data);
+    let mut parts = reader.into_parts(opaque);
+
+    let has_calls = parts.iter().any(|part| matches!(part, Part::Call(_)));
+    let is_unfinished = has_calls || *finish == Finish::Truncated;
+    let open_block = if is_unfinished { OpenBlock::Reasoning } else { OpenBlock::Answer };
+    // A model goes on from the reasoning behind its calls, but is done with that behind an answer.
+    if let Some(tags) = tags::extract_reasoning(&mut parts, open_block)
+        && has_calls
+        && R::KEEPS_TAGS
+    {
+        parts.insert(0, Part::Opaque(opaque(json!({"tags": tags}))));
+    }
+
+    join_blank_texts(&mut parts);
+    parts
+}
+
+/// Moves the white space of each blank text to a neighbour, because a transcript keeps no blank
+/// parts.
+fn join_blank_texts(parts: &mut [Part]) {
+    let mut previous: Option<&mut String> = None;
+    for part in parts {
+        let Part::Text(text) = part else { continue };
+        match &mut previous {
+            Some(earlier) if text.trim().is_empty() => earlier.push_str(&mem::take(text)),
+            Some(earlier) if earlier.trim().is_empty() => {
+                text.insert_str(0, &mem::take(*earlier));
+                previous = Some(text);
+            }
+            _ => previous = Some(text),
+        }
     }
 }
 
@@ -131,6 +190,7 @@ impl<R: ReplyReader> StreamParser<R> {
 struct PartialReply<R> {
     reader: R,
     status: ReplyStatus,
+    streamed: StreamedText,
     error: Option<ModelError>,
 }
 
@@ -174,12 +234,14 @@ impl<R: ReplyReader> PartialReply<R> {
         if self.reader.detect_restart(event) {
             deltas.discard("the server started its reply again".into(), Duration::ZERO);
             self.status.finish_reason = None;
+            self.status.refusal.clear();
+            self.streamed = StreamedText::default();
             self.reader = R::default();
             // The new reader must see how its reply began, to detect a further restart.
             self.reader.detect_restart(event);
         }
 
-        self.reader.read_event(event, &mut self.status, deltas);
+        self.reader.read_event(event, &mut self.status, &mut self.streamed.sink(deltas));
         if self.reader.part_count() > MAX_PARTS {
             return Err(malformed(&format!("it has more than {MAX_PARTS} parts")));
         }
@@ -215,9 +277,14 @@ enum Finish {
 }
 
 /// Interprets any provider's finish reason, and fails if it means that the reply must not be used.
-fn classify_finish(reason: &str) -> Result<Finish, ModelError> {
-    let stopped =
-        |kind, cause| ModelError::new(kind, format!("the reply was stopped by {cause} ({reason})"));
+fn classify_finish(reason: &str, refusal: &str) -> Result<Finish, ModelError> {
+    let stopped = |kind, cause| {
+        let mut message = format!("the reply was stopped by {cause} ({reason})");
+        if !refusal.is_empty() {
+            message = format!("{message}: {}", cut(refusal, MAX_REFUSAL_BYTES));
+        }
+        ModelError::new(kind, message)
+    };
 
     // Gemini appends its native reason after a colon.
     match reason.to_lowercase().split(':').next().unwrap_or_default() {
