@@ -12,6 +12,7 @@ use super::{
     graph::{Graph, Role},
     meter::{Rates, copying_steps},
     pattern::{NameCost, PatternPlan},
+    upgrade::upgrade_undeclared,
 };
 
 /// The memory that one compiled schema may take. The time to compile it is in proportion.
@@ -86,11 +87,25 @@ pub(super) struct Analysis {
 }
 
 /// Checks a schema against the limits, and adds the memory that it would take to `memory`.
+///
+/// If the schema must be upgraded to be compiled, the analysis is that of the upgraded schema,
+/// which is returned with it.
 pub(super) fn analyse(
     schema: &Value,
     memory: &mut MemoryEstimate,
-) -> Result<Analysis, SchemaError> {
+) -> Result<(Analysis, Option<Value>), SchemaError> {
+    // This comes first, because it bounds the depth to which the other steps recurse.
     let longest_path = memory.charge_json(schema, 0, 0)?;
+    let upgraded = upgrade_undeclared(schema);
+    let analysis = analyse_graph(upgraded.as_ref().unwrap_or(schema), longest_path, memory)?;
+    Ok((analysis, upgraded))
+}
+
+fn analyse_graph(
+    schema: &Value,
+    longest_path: usize,
+    memory: &mut MemoryEstimate,
+) -> Result<Analysis, SchemaError> {
     Graph::with(schema, MAX_BYTES / SUBSCHEMA_BYTES, |graph| {
         let graph = graph.ok_or(TOO_LARGE)?;
         memory.charge(graph.len() * SUBSCHEMA_BYTES)?;

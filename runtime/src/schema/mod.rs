@@ -87,12 +87,9 @@ pub(crate) struct ValidationErrors {
 
 impl Schema {
     /// Compiles a schema. Fails if it exceeds a limit or refers to anything outside itself.
-    pub fn new(mut json: Value) -> Result<Self, SchemaError> {
-        let analysis = limits::analyse(&json, &mut MemoryEstimate::default())?;
-        // A schema that names no draft is compiled as 2020-12, though it may have older forms.
-        if json.get("$schema").is_none() {
-            upgrade::upgrade(&mut json);
-        }
+    pub fn new(json: Value) -> Result<Self, SchemaError> {
+        let (analysis, upgraded) = limits::analyse(&json, &mut MemoryEstimate::default())?;
+        let mut json = upgraded.unwrap_or(json);
         let actions = Actions::extract(&mut json).unwrap_or_default();
 
         let build = || compile(&json, analysis.patterns);

@@ -4,6 +4,18 @@ use serde_json::{Map, Value};
 
 use super::{pointer, subschema::visit_schemas};
 
+/// Returns the upgrade of a schema that has older forms but names no draft, and that would
+/// therefore fail to compile as 2020-12.
+pub(super) fn upgrade_undeclared(schema: &Value) -> Option<Value> {
+    if schema.get("$schema").is_some() {
+        return None;
+    }
+
+    let mut upgraded = schema.clone();
+    upgrade(&mut upgraded);
+    (upgraded != *schema).then_some(upgraded)
+}
+
 /// Rewrites a schema so that it means in draft 2020-12 what it meant in its own draft.
 pub(super) fn upgrade(root: &mut Value) {
     let mut has_old_tuples = false;
