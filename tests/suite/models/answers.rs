@@ -49,6 +49,7 @@ async fn a_leading_block_in_tags_is_reasoning() {
 async fn an_answer_that_mentions_a_tag_stays_whole() {
     for text in [
         "<think> opens a block.",
+        "<think> and </think> are tags.",
         "<thin",
         " <b>Bold</b>",
         "It writes <think>this.</think>\nThen it answers.",

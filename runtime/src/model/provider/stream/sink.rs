@@ -52,7 +52,13 @@ impl StreamedText {
     }
 
     /// Brings subscribers in line with the whole reply, which alone shows what some text was.
-    pub fn reconcile(self, parts: &[Part], deltas: &mut Deltas<'_>) {
+    pub fn reconcile(mut self, parts: &[Part], deltas: &mut Deltas<'_>) {
+        self.splitter.finish(&mut |piece| {
+            if let Piece::Reasoning(text) = piece {
+                deltas.reasoning(text);
+            }
+        });
+
         let answer: String = parts.iter().filter_map(text_of).collect();
         if let Some(rest) = answer.strip_prefix(&self.answer) {
             deltas.text(rest);

@@ -62,7 +62,7 @@ impl TagSplitter {
     }
 
     /// Emits the text that is still held back.
-    fn finish(&mut self, emit: &mut impl FnMut(Piece<'_>)) {
+    pub fn finish(&mut self, emit: &mut impl FnMut(Piece<'_>)) {
         let held = mem::take(&mut self.held);
         match self.state {
             State::InBlock { .. } => emit(Piece::Reasoning(&held)),
@@ -151,7 +151,9 @@ pub(super) fn extract_reasoning(parts: &mut Vec<Part>, open_block: OpenBlock) ->
     }
 
     let Some(tags) = splitter.tags else { return extract_unopened_block(parts, first) };
-    if matches!(splitter.state, State::InBlock { .. }) && open_block == OpenBlock::Answer {
+    let is_open = matches!(splitter.state, State::InBlock { .. });
+    let is_answer = is_open && open_block == OpenBlock::Answer;
+    if is_answer || starts_with_mention(text_of(&parts[first])?, tags) {
         return None;
     }
 
@@ -162,6 +164,17 @@ pub(super) fn extract_reasoning(parts: &mut Vec<Part>, open_block: OpenBlock) ->
         !text.is_empty()
     });
     insert_reasoning(parts, first, reasoning).then_some(tags)
+}
+
+/// Returns whether a text starts with a sentence about the tags, as `<think> and </think> are` does.
+fn starts_with_mention(text: &str, [opening_tag, closing_tag]: Tags) -> bool {
+    let block = text.trim_start().strip_prefix(opening_tag);
+    let Some((inside, after)) = block.and_then(|block| block.split_once(closing_tag)) else {
+        return false;
+    };
+    let is_placeholder = matches!(inside.trim_matches(' '), "" | "and" | "/" | "..." | "…");
+    is_placeholder
+        && after.strip_prefix(' ').is_some_and(|word| word.starts_with(char::is_lowercase))
 }
 
 /// Extracts a block whose opening tag the chat template has put in the prompt.
