@@ -37,6 +37,9 @@ mod service_router {}
 #[doc = include_str!("../docs/sessions.md")]
 mod sessions {}
 
+#[doc = include_str!("../docs/undo.md")]
+mod undo {}
+
 #[doc = include_str!("../docs/teams.md")]
 mod teams {}
 

@@ -50,6 +50,8 @@ mod machine;
 pub mod process;
 pub mod store;
 
+mod checkpoint;
+
 pub mod tool;
 
 pub mod model;
@@ -70,9 +72,10 @@ pub use error::{BuildError, Error, Halt};
 pub use machine::{CallStage, OpenCall};
 pub use policy::{Approver, Quota, QuotaError, Rule};
 pub use protocol::{
-    ApprovalRequest, CallError, CallId, CallResult, CallStatus, Command, Decision, Event,
-    EventKind, Image, InvalidImage, Limit, NewSchedule, Outcome, Question, RunCause, RunId,
-    RunStatus, Schedule, Sender, SessionId, SessionStatus, UnscheduleReason, Usage,
+    ApprovalRequest, CallError, CallId, CallResult, CallStatus, ChangeKind, Command, Decision,
+    Event, EventKind, FileChange, FileDiff, Image, InvalidImage, Limit, NewSchedule, Outcome,
+    Question, RunCause, RunId, RunStatus, RunSummary, Schedule, Sender, SessionId, SessionStatus,
+    SkipReason, SkippedFile, Undo, Undone, UnscheduleReason, Usage,
 };
 pub use runtime::Runtime;
 pub use session::{Events, Run, Session};
@@ -97,6 +100,7 @@ pub mod __private {
         context::CancelWatch,
         error::root_cause,
         journal::{Delivery, Envelope},
+        policy::secret_files::{PRIVATE_KEY_HEAD_BYTES, holds_private_key, is_secret_file},
         process::{
             lease::Lease,
             notice::ReaperNotice,
@@ -105,6 +109,7 @@ pub mod __private {
         protocol::format_time,
         runtime::Courier,
         schema::SchemaBudget,
+        store::SQLITE_SIDECAR_SUFFIXES,
         text::{
             digest::{FNV_OFFSET_BASIS, fnv1a},
             number::require_exact_arguments,
@@ -115,7 +120,4 @@ pub mod __private {
         },
         tool::registry::LinkedTool,
     };
-
-    /// The suffixes of the files that SQLite and the session store keep beside a database.
-    pub const SQLITE_SIDECAR_SUFFIXES: [&str; 4] = ["-journal", "-owners", "-shm", "-wal"];
 }

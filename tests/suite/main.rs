@@ -89,6 +89,13 @@ mod tools {
     mod standing;
 }
 
+mod undo {
+    mod changes;
+    mod copies;
+    mod restoring;
+    mod rewind;
+}
+
 mod service;
 
 mod program {
@@ -112,5 +119,6 @@ mod program {
     mod terminal;
     mod tools;
     mod tutorial;
+    mod undo;
     mod usage;
 }

@@ -24,8 +24,6 @@ mod command_output;
     feature = "schedule"
 ))]
 mod operation_log;
-#[cfg(feature = "disk")]
-mod secret_names;
 
 #[cfg(feature = "disk")]
 pub mod disk;

@@ -14,7 +14,7 @@ use crate::{
     policy::{Fingerprints, Footprint, Nature, RememberedApproval},
     protocol::{
         CallId, CallResult, Message, MessageId, Outcome, RunCause, RunId, RunStatus, SessionId,
-        ToolCall, UnscheduleReason, Usage,
+        ToolCall, Undone, UnscheduleReason, Usage,
     },
     transcript::{Compaction, Repairs},
 };
@@ -224,6 +224,8 @@ pub(crate) enum EntryKind {
     TimeLimit { ends: u64, limit: Duration },
 
     // Only a root session has the entries below. Times are milliseconds since the Unix epoch.
+    /// Files were brought back to how they were before the entry's run.
+    Undone(Box<Undone>),
     /// The time at which the session next has something to do has changed. Stores index it.
     WakeAt(Option<u64>),
     /// A run starts without a prompt, for the schedule or the inbox items in the entries after it.
@@ -264,6 +266,11 @@ pub(crate) enum EntryKind {
 }
 
 impl EntryKind {
+    /// Whether this fact starts its run, or continues one that was interrupted.
+    pub fn starts_run(&self) -> bool {
+        matches!(self, Self::RunStarted | Self::Resumed | Self::Woken | Self::WokenBy { .. })
+    }
+
     /// Returns the call that this fact moves from one stage to the next, if there is one.
     pub fn advanced_call(&self) -> Option<CallId> {
         match self {

@@ -92,6 +92,7 @@ impl Event {
                 EventKind::CallFinished { call: call.clone(), result: CallResult::clone(result) }
             }
             EntryKind::RunFinished(outcome) => EventKind::RunFinished(Outcome::clone(outcome)),
+            EntryKind::Undone(undone) => EventKind::Undone(undone.clone()),
             fact => standing_event(fact)?,
         };
         Some(Self::from_entry(entry, kind))

@@ -10,7 +10,7 @@ use crate::{
     policy::{ExpectedFingerprints, Fingerprints, Footprint, Nature},
     protocol::{
         CallId, CallResult, CancelReason, Charge, Decision, Limit, Message, MessageId, NewSchedule,
-        Outcome, Question, RequestId, RunId, RunStatus, Sender, SessionId, ToolCall,
+        Outcome, Question, RequestId, RunId, RunStatus, Sender, SessionId, ToolCall, Undone,
     },
     transcript::{Compaction, Repairs},
 };
@@ -89,6 +89,9 @@ pub(crate) enum Input {
     CancelAll,
     /// Cancels every background call that needs this process, because the session is ending.
     CancelAllBackground,
+
+    /// Files have been brought back to how they were before a run.
+    Undone(Box<Undone>),
 
     /// The session is being closed while its run only waits.
     Suspend,

@@ -46,7 +46,7 @@
 //! - `io.rs` has the inputs and effects, and `error.rs` the reasons to refuse an input.
 //! - `agent_view.rs` has what the machine asks of the agent.
 //! - `state/` has the state, and how each entry changes it.
-//! - `transitions/` also has budgets, sub-agents, handoffs, recovery, messages to other sessions,
+//! - `transitions/` also has budgets, sub-agents, handoffs, recovery, undo, messages to other sessions,
 //!   and nested, background, deferred and waiting calls.
 
 mod agent_view;
@@ -65,7 +65,7 @@ use crate::{
     sys::clock::to_millis,
 };
 use agent_view::NoAgent;
-use state::AllowRules;
+use state::{AllowRules, RecoveredChanges};
 use transitions::Budget;
 
 pub(crate) use agent_view::{
@@ -211,6 +211,8 @@ struct Machine<'a> {
     is_paused: bool,
     /// Whether the background calls that are being ended were cut off by a crash.
     is_recovering: bool,
+    /// The root session's [`State::recovered_changes`], which has its sub-agents' calls too.
+    recovered_changes: RecoveredChanges,
     /// The entries and effects so far.
     transition: Transition,
 }
@@ -220,6 +222,7 @@ impl<'a> Machine<'a> {
         Self {
             allow_rules: state.allow_rules.clone(),
             is_paused: state.paused,
+            recovered_changes: state.recovered_changes.clone(),
             state,
             initial_agent,
             now,
@@ -312,6 +315,9 @@ impl<'a> Machine<'a> {
             Input::CancelRun(run) => self.cancel_run(run),
             Input::CancelAll => self.cancel_all(),
             Input::CancelAllBackground => self.cancel_live_background_calls(),
+
+            // Undo.
+            Input::Undone(undone) => self.on_undone(undone),
 
             // Leaving memory, and coming back.
             Input::Suspend => self.suspend(),

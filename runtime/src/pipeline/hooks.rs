@@ -108,7 +108,9 @@ impl Policy {
                 on_halt(message);
             }
             let (Veto::Refuse(reason) | Veto::Halt(reason)) = veto;
-            result = CallResult::withheld(status, &reason);
+            let CallResult { changes, unlisted_changes, overlapped, .. } = result;
+            let withheld = CallResult::withheld(status, &reason);
+            result = CallResult { changes, unlisted_changes, overlapped, ..withheld };
         }
 
         result.status = status;

@@ -55,6 +55,12 @@ impl Footprint {
         !self.links.is_empty() || !self.matched.is_empty() || self.is_incomplete
     }
 
+    /// Returns where the call's paths lead, if the tool has named a root.
+    pub fn absolute_targets(&self) -> Vec<PathBuf> {
+        let Some(root) = &self.root else { return Vec::new() };
+        self.targets.iter().map(|target| root.join(target)).collect()
+    }
+
     pub fn is_of(&self, call: &ToolCall) -> bool {
         self.arguments == call.arguments
     }

@@ -12,6 +12,7 @@ mod protected;
 mod quota;
 mod remembered;
 mod rule;
+pub(crate) mod secret_files;
 mod shell;
 
 pub use approver::Approver;

@@ -19,6 +19,7 @@ use tokio::{
 
 use super::{
     capture::Capture,
+    end_note::EndNote,
     exit::{Exit, ProcessError},
     reaper::Reaper,
     schedule::KillSchedule,
@@ -124,8 +125,11 @@ impl Command {
     ///
     /// When the call is cancelled or this future is dropped, the tree gets SIGTERM, and SIGKILL
     /// after the grace period. So does whatever the command leaves running when it exits.
-    pub async fn run(self, cx: &ExecuteContext) -> Result<Exit, ProcessError> {
+    pub async fn run(mut self, cx: &ExecuteContext) -> Result<Exit, ProcessError> {
         let scope_guard = enter_scope(cx)?;
+        if let Some(EndNote(path)) = cx.value::<EndNote>() {
+            self = self.env("HALTABLE_END_NOTE", path);
+        }
         let reaper = self.spawn(KillSchedule::of(cx))?;
         let cancel_scope = cx.env.cancel_scope.child();
         let _cancel_on_drop = cancel_scope.cancel_on_drop();

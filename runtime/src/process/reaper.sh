@@ -14,13 +14,18 @@
 #   expired SIGNAL       The watcher is about to send a scheduled signal.
 #   exited CODE          The command has exited.
 #
+# If HALTABLE_END_NOTE names a file, the reaper appends "started" to it, and "ended" once the tree has
+# ended. After the host's death, the file's time tells the command's changes from later ones.
+#
 # The script and the command are passed in the environment, where no `pkill -f` matches them.
 
 trap '' HUP INT QUIT PIPE ALRM TERM USR1 USR2 TSTP
 eval "set -- $HALTABLE_COMMAND"
-unset HALTABLE_REAPER HALTABLE_COMMAND
+haltable_note=${HALTABLE_END_NOTE:-/dev/null}
+unset HALTABLE_REAPER HALTABLE_COMMAND HALTABLE_END_NOTE
 # The command's streams are kept as descriptors 4 to 6, so that the shell itself never uses them.
 exec 4<&0 5>&1 6>&2 </dev/null >/dev/null 2>&1
+echo started >>"$haltable_note"
 
 # The watcher. The host relies on its being the first child.
 (
@@ -122,7 +127,9 @@ exec 4<&0 5>&1 6>&2 </dev/null >/dev/null 2>&1
     done
     # A reaper that stayed stopped would never exit.
     kill -CONT $$
-    kill_tree
+    kill_tree || exit
+    echo ended >>"$haltable_note"
+    exit 0
 ) 4<&- 5>&- 6>&- &
 
 # The command runs in the foreground, because `&` would make it ignore SIGINT for good. The outer

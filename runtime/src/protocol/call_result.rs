@@ -6,7 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{display_by_name, image::Image};
+use super::{
+    display_by_name,
+    image::Image,
+    undo::{CallChanges, FileChange, is_zero},
+};
 use crate::{
     error::Halt,
     text::{
@@ -65,6 +69,16 @@ pub struct CallResult {
     /// `rolled_back`, and whatever the tool added.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub metadata: Map<String, Value>,
+    /// The first 200 of the files that changed while the call ran. It is absent if the call had no
+    /// checkpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Arc<[FileChange]>>,
+    /// How many more files changed than `changes` lists.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unlisted_changes: u32,
+    /// Whether another call worked in the same root meanwhile, so that some changes may be its.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overlapped: bool,
 }
 
 impl CallResult {
@@ -112,7 +126,21 @@ impl CallResult {
             data: Value::Null,
             images: Vec::new(),
             metadata: Map::new(),
+            changes: None,
+            unlisted_changes: 0,
+            overlapped: false,
         }
+    }
+
+    /// Records what the call has changed. If it did not reach its end, the model is told too.
+    pub(crate) fn set_changes(&mut self, changes: CallChanges) {
+        if matches!(self.status, CallStatus::Cancelled | CallStatus::TimedOut | CallStatus::Unknown)
+        {
+            self.output = format!("{}\n{}", self.output.trim_end(), changes.describe()).into();
+        }
+        self.changes = Some(changes.files);
+        self.unlisted_changes = changes.unlisted;
+        self.overlapped = changes.overlapped;
     }
 
     /// Whether the result comes from a tool that ran, since only such a result has a duration.

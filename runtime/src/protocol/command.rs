@@ -9,6 +9,7 @@ use super::{
     id::{CallId, RunId},
     image::Image,
     schedule::NewSchedule,
+    undo::Undo,
 };
 use crate::text::digest::{FNV_OFFSET_BASIS, fnv1a};
 
@@ -119,6 +120,8 @@ pub enum Command {
         #[serde(default, skip_serializing_if = "Value::is_null")]
         data: Value,
     },
+    /// Brings the files back to how they were before a run. The event `undone` reports on it.
+    Undo(Undo),
 }
 
 impl Command {

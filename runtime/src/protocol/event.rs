@@ -14,6 +14,7 @@ use super::{
     outcome::{Outcome, RunCause},
     question::Question,
     schedule::{Schedule, UnscheduleReason},
+    undo::Undone,
 };
 
 /// Something that happened in a session. Its JSON is what `haltable --json` prints.
@@ -248,6 +249,8 @@ pub enum EventKind {
         /// Whether it waits for the answer.
         waits: bool,
     },
+    /// Files were brought back to how they were before this run.
+    Undone(Box<Undone>),
     /// This subscriber was too slow for some deltas or call output.
     #[non_exhaustive]
     Lagged {

@@ -14,6 +14,7 @@ mod outcome;
 mod question;
 mod schedule;
 mod sender;
+mod undo;
 mod usage;
 
 pub use approval::{ApprovalRequest, Decision};
@@ -31,6 +32,10 @@ pub use outcome::{Limit, Outcome, RunCause, RunStatus, SessionStatus};
 pub use question::Question;
 pub use schedule::{NewSchedule, Schedule, UnscheduleReason, format_time};
 pub use sender::Sender;
+pub(crate) use undo::CallChanges;
+pub use undo::{
+    ChangeKind, FileChange, FileDiff, RunSummary, SkipReason, SkippedFile, Undo, Undone,
+};
 pub(crate) use usage::Charge;
 pub use usage::Usage;
 

@@ -42,6 +42,7 @@ impl Hub {
                 store: store.unwrap_or_else(|| Arc::new(MemoryStore::default())),
                 draining: CancellationToken::new(),
                 are_wakeups_paused: AtomicBool::new(false),
+                checkpoints: Mutex::new(None),
                 router: hub.clone(),
             }),
             clock: Mutex::new(Clock::system()),

@@ -5,6 +5,7 @@ mod hub;
 mod locks;
 mod offline;
 mod stored;
+mod undo;
 mod waker;
 
 use std::{

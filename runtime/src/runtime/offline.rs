@@ -3,6 +3,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{
+    FutureExt,
+    future::{self, BoxFuture},
+};
+
 use super::{Runtime, hub::Hub};
 use crate::{
     error::{Error, StoreError},
@@ -110,6 +115,9 @@ impl Runtime {
     }
 }
 
+/// Yields a session's new state, the entries that have led to it, and a value for the caller.
+type Amendment<T> = BoxFuture<'static, Result<(State, Vec<Entry>, T), Error>>;
+
 /// What has come of an attempt to deliver a session's envelopes.
 #[derive(Default)]
 pub(super) struct Sent {
@@ -193,6 +201,20 @@ impl Hub {
         id: SessionId,
         change: impl FnOnce(&mut State, Duration) -> Result<(Vec<Entry>, T), Error> + Send + 'static,
     ) -> Result<Option<T>, Error> {
+        let clock = self.clock();
+        self.amend_with(id, move |mut state| {
+            let changed = change(&mut state, clock.since_epoch());
+            future::ready(changed.map(|(entries, value)| (state, entries, value))).boxed()
+        })
+        .await
+    }
+
+    /// Like [`amend`](Self::amend), for a change that has to wait. It gives the state back.
+    pub async fn amend_with<T: Send + 'static>(
+        self: &Arc<Self>,
+        id: SessionId,
+        change: impl FnOnce(State) -> Amendment<T> + Send + 'static,
+    ) -> Result<Option<T>, Error> {
         let hub = self.clone();
         // The write has a task of its own, because dropping it halfway would leave a claim.
         let task = tokio::spawn(async move {
@@ -208,7 +230,7 @@ impl Hub {
             let write = async {
                 let (mut state, length) = read_state(&**store, id).await?;
                 state.interrupt();
-                let (entries, value) = change(&mut state, hub.clock().since_epoch())?;
+                let (state, entries, value) = change(state).await?;
                 if entries.is_empty() {
                     return Ok((value, None));
                 }

@@ -96,6 +96,7 @@ impl Runtime {
             let _ = store.delete(info.id, epoch).await;
             return Err(error.into());
         }
+        self.copy_checkpoints(contents.info.id, &info).await;
         store.release(info.id, epoch).await?;
         Ok(info.id)
     }
@@ -106,10 +107,14 @@ impl Runtime {
     /// process has the session open.
     pub async fn transfer(&self, id: SessionId, to: &Self) -> Result<(), Error> {
         self.close(id).await;
-        transfer(&**self.store()?, &**to.store()?, self.info(id).await?.id).await
+        let info = self.info(id).await?;
+        transfer(&**self.store()?, &**to.store()?, id).await?;
+        self.move_checkpoints(info, to).await;
+        Ok(())
     }
 
-    /// Closes a session and deletes it permanently. This fails while another process has it open.
+    /// Closes a session and deletes it permanently, with its checkpoints. This fails while another
+    /// process has it open.
     ///
     /// A session that waits for this one's answer gets an error, and a run that this one waits for
     /// is cancelled. If such a session cannot be reached, this one is stopped but kept. The error,
@@ -157,6 +162,8 @@ impl Runtime {
         let entries = machine::wind_up(&mut state, self.hub.clock().since_epoch());
         let envelopes: Vec<_> = state.outbox.envelopes().cloned().collect();
         if envelopes.is_empty() {
+            // The copies go first, so that a crash cannot leave them without their session.
+            self.remove_checkpoints(id).await?;
             store.delete(id, epoch).await?;
         } else if !entries.is_empty() {
             store.append(id, epoch, length, &entries, state.listed_status()).await?;

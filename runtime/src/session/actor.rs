@@ -189,8 +189,8 @@ impl Recipient for SessionShared {
 
 /// The actor that passes a session's messages to its driver, one at a time.
 ///
-/// A handler awaits only the session's loading and unloading, during which there is no work to
-/// cancel. A busy session therefore always responds.
+/// A handler awaits only the session's loading, its unloading and an undo, during which there is no
+/// work to cancel. A busy session therefore always responds.
 struct SessionActor {
     shared: Arc<SessionShared>,
     /// This is `None` once the session has been passivated.

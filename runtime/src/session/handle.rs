@@ -16,7 +16,9 @@ use crate::{
     journal::{Delivery, Envelope},
     machine::{CallStage, OpenCall},
     model::DynModel,
-    protocol::{CallId, Command, Message, RunId, Schedule, Sender, SessionId, SessionStatus},
+    protocol::{
+        CallId, Command, Message, RunId, Schedule, Sender, SessionId, SessionStatus, Undo, Undone,
+    },
 };
 
 /// One conversation with an agent. Clones are handles to the same conversation.
@@ -153,6 +155,15 @@ impl Session {
     pub async fn import(&self, messages: impl IntoIterator<Item = Message>) -> Result<(), Error> {
         let messages = messages.into_iter().collect();
         self.ask(|reply| HandleMsg::Import(messages, reply)).await
+    }
+
+    /// Brings the files back to how they were before a run, and tells the model with its next
+    /// request. The runtime needs [checkpoints](crate::Runtime::checkpoints).
+    ///
+    /// A file that somebody else has changed since is kept. This is refused while a run or a
+    /// background call is at work, and it cancels a run that was interrupted.
+    pub async fn undo(&self, request: Undo) -> Result<Undone, Error> {
+        self.ask(|reply| HandleMsg::Undo(request, reply)).await
     }
 
     /// Returns the session's current status.

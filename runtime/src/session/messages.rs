@@ -21,7 +21,7 @@ use crate::{
     pipeline::NestedRequest,
     protocol::{
         CallId, CallResult, Charge, Command, Decision, Message, Outcome, RequestId, RunId,
-        Schedule, Sender, SessionId, SessionStatus,
+        Schedule, Sender, SessionId, SessionStatus, Undo, Undone,
     },
 };
 
@@ -116,6 +116,7 @@ pub(super) enum HandleMsg {
     },
     Resume(Extensions, ReplyTx<Option<RunParts>>),
     Import(Vec<Message>, ReplyTx<()>),
+    Undo(Undo, ReplyTx<Undone>),
     SetModel(DynModel, ReplyTx<()>),
     Transcript(ReplyTx<Arc<Vec<Message>>>),
     Status(ReplyTx<SessionStatus>),
@@ -172,6 +173,7 @@ impl HandleMsg {
             Self::Import(_, reply) | Self::SetModel(_, reply) | Self::Wake(reply) => {
                 _ = reply.send(Err(error))
             }
+            Self::Undo(_, reply) => _ = reply.send(Err(error)),
             Self::Schedules(reply) => _ = reply.send(Err(error)),
             Self::Plan(_, _, reply) => _ = reply.send(Err(error)),
             Self::Deliver(_, reply) => _ = reply.send(Err(error)),

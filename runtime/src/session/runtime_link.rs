@@ -3,9 +3,11 @@
 use std::sync::{Arc, Weak, atomic::AtomicBool};
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    checkpoint::CheckpointFolder,
     error::Error,
     journal::{Delivery, Envelope},
     store::DynStore,
@@ -18,6 +20,8 @@ pub(crate) struct RuntimeLink {
     /// Cancelled when the runtime starts to drain.
     pub draining: CancellationToken,
     pub are_wakeups_paused: AtomicBool,
+    /// Where the sessions keep their checkpoints, if they take any.
+    pub checkpoints: Mutex<Option<Arc<CheckpointFolder>>>,
     /// This is weak because the router holds the sessions. Their handles keep it alive.
     pub router: Weak<dyn Router>,
 }

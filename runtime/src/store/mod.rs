@@ -62,6 +62,11 @@ pub(crate) use transfer::transfer;
 
 pub use crate::{error::StoreError, journal::Entry};
 
+/// The suffixes of the files that SQLite, the session store and the `haltable` command keep beside a
+/// database.
+#[doc(hidden)]
+pub const SQLITE_SIDECAR_SUFFIXES: [&str; 5] = ["-journal", "-owners", "-shm", "-undo", "-wal"];
+
 /// Stores sessions. Each session has an append-only journal and a [`SessionInfo`].
 ///
 /// A session has one writer at a time. The writer [claims](Self::claim) the session and gets an

@@ -7,10 +7,10 @@ use super::{
     info::SessionInfo,
 };
 use crate::{
-    error::StoreError,
-    journal::Entry,
+    error::{Error, StoreError},
+    journal::{Entry, EntryKind},
     machine::{self, CallStage, OpenCall, State},
-    protocol::{Message, Schedule, Sender, SessionStatus, Usage},
+    protocol::{Message, RunId, Schedule, Sender, SessionStatus, Usage},
     sys::clock,
     text::secret::masked,
 };
@@ -139,6 +139,31 @@ impl Snapshot {
         let closing = machine::fork(&mut self.fold(), clock::now());
         self.contents.entries.extend(closing);
         self
+    }
+
+    /// Like [`fork`](Self::fork), but the copy ends just before this run, with the agent that was in
+    /// charge then. It has neither the run's prompt nor any other that was queued at the time.
+    ///
+    /// This changes no files. To rewind those too, [undo](crate::Runtime::undo) the run.
+    pub fn fork_before(mut self, run: RunId) -> Result<Self, Error> {
+        let entries = &mut self.contents.entries;
+        let has_started =
+            entries.iter().any(|entry| entry.run() == run && entry.kind().starts_run());
+        let is_queued = |entry: &Entry| matches!(entry.kind(), EntryKind::Queued(_));
+        let start = entries.iter().position(|entry| entry.run() == run && !is_queued(entry));
+        entries.truncate(start.filter(|_| has_started).ok_or_else(|| {
+            Error::Refused(format!(
+                "this session has no run {run}; copy `run` from a `run_started` event"
+            ))
+        })?);
+
+        let queued: Vec<_> = self.fold().runs().collect();
+        self.contents.entries.retain(|entry| match entry.kind() {
+            EntryKind::Queued(_) => !queued.contains(&entry.run()),
+            EntryKind::Received(receipt) => receipt.run.is_none_or(|run| !queued.contains(&run)),
+            _ => true,
+        });
+        Ok(self.fork())
     }
 
     /// Replays the journal, as a load after a crash would.

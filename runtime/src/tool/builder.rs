@@ -1,6 +1,6 @@
 //! The builder that declares a tool, either from its argument type or at run time.
 
-use std::{fmt, io, mem, panic::Location, sync::Arc, time::Duration};
+use std::{fmt, io, mem, panic::Location, path::PathBuf, sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
 use serde_json::{Map, Value, json};
@@ -8,8 +8,8 @@ use tokio::sync::Semaphore;
 
 use super::{
     definition::{
-        BACKGROUND_PARAMETERS, FingerprintFn, InspectError, PreviewFn, ResolveFn, SessionEndFn,
-        ToolDefinition,
+        BACKGROUND_PARAMETERS, FingerprintFn, InspectError, PreviewFn, ResolveFn, RootFn,
+        SessionEndFn, ToolDefinition,
     },
     dyn_tool::DynTool,
     handler::{Args, Factory, Handler, HandlerKind},
@@ -54,6 +54,7 @@ pub struct ToolBuilder<A> {
     fingerprint: Option<FingerprintFn>,
     path_arguments: PathArguments,
     resolve_paths: Option<ResolveFn>,
+    root: Option<RootFn>,
     declared_at: &'static Location<'static>,
 }
 
@@ -141,6 +142,7 @@ impl<A: Args> ToolBuilder<A> {
             fingerprint: None,
             path_arguments: PathArguments::default(),
             resolve_paths: None,
+            root: None,
             declared_at: Location::caller(),
         }
     }
@@ -357,6 +359,30 @@ impl<A: Args> ToolBuilder<A> {
         Self { resolve_paths: Some(Arc::new(erased)), ..self }
     }
 
+    /// Names the local folder in which a call can change files, or `None` if it changes none.
+    ///
+    /// In a runtime with [checkpoints](crate::Runtime::checkpoints), the call's result then lists
+    /// what it has changed there, and that can be undone. The checkpoint covers what `.gitignore`
+    /// does not exclude, and the targets from [`resolve_paths`](Self::resolve_paths). A call whose
+    /// nature is [`reads`](Nature::reads) gets no checkpoint.
+    ///
+    /// ```
+    /// use haltable::{DynTool, tool::{Arguments, Nature}};
+    ///
+    /// let format = DynTool::declare("format", async |_: Arguments| Ok("Formatted."))
+    ///     .nature(|_| Nature::changes())
+    ///     .changes_files(|_| Some("project".into()))
+    ///     .build()?;
+    /// # Ok::<(), haltable::BuildError>(())
+    /// ```
+    pub fn changes_files(
+        self,
+        root: impl Fn(&A) -> Option<PathBuf> + Send + Sync + 'static,
+    ) -> Self {
+        let erased = move |json: &Value| root(&A::deserialize(json).ok()?);
+        Self { root: Some(Box::new(erased)), ..self }
+    }
+
     /// Checks the declaration, compiles the schema, and builds the tool.
     pub fn build(mut self) -> Result<DynTool, BuildError> {
         self.check()?;
@@ -396,6 +422,7 @@ impl<A: Args> ToolBuilder<A> {
             fingerprint: self.fingerprint,
             path_arguments: self.path_arguments,
             resolve_paths: self.resolve_paths,
+            root: self.root,
             declared_at: self.declared_at,
         }))
     }
@@ -421,6 +448,11 @@ impl<A: Args> ToolBuilder<A> {
         if self.is_client_tool && self.resolve_paths.is_some() {
             return Err(
                 self.error("is run by a client, so `resolve_paths` cannot apply; remove it")
+            );
+        }
+        if self.is_client_tool && self.root.is_some() {
+            return Err(
+                self.error("is run by a client, so `changes_files` cannot apply; remove it")
             );
         }
         if self.is_client_tool && (self.concurrency.is_some() || self.fingerprint.is_some()) {

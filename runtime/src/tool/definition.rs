@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     io,
     panic::{AssertUnwindSafe, Location, catch_unwind},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -59,6 +60,9 @@ pub(super) type FingerprintFn =
 /// Reports what a call would touch. It blocks.
 pub(super) type ResolveFn = Arc<dyn Fn(&Value, &mut PathReport) -> io::Result<()> + Send + Sync>;
 
+/// Returns the folder whose files a call can change, if there is one.
+pub(super) type RootFn = Box<dyn Fn(&Value) -> Option<PathBuf> + Send + Sync>;
+
 /// Returns the future that releases what the tool holds for a session.
 pub(super) type SessionEndFn = Box<dyn Fn(SessionId) -> BoxFuture<'static, ()> + Send + Sync>;
 
@@ -85,6 +89,7 @@ pub(super) struct ToolDefinition {
     pub fingerprint: Option<FingerprintFn>,
     pub path_arguments: PathArguments,
     pub resolve_paths: Option<ResolveFn>,
+    pub root: Option<RootFn>,
     pub declared_at: &'static Location<'static>,
 }
 
@@ -194,6 +199,13 @@ impl ToolDefinition {
             }
         }
         arguments
+    }
+
+    /// Returns the folder whose files a call can change. A panic in the tool's code counts as none.
+    pub fn root_of(&self, call: &ToolCall) -> Option<PathBuf> {
+        let root = self.root.as_ref()?;
+        let arguments = self.without_runtime_parameters(&call.arguments);
+        catch_unwind(AssertUnwindSafe(|| root(&arguments))).ok()?
     }
 
     /// Takes a call's fingerprints. If the tool's code panics or times out, the result marks them

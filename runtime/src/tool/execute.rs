@@ -10,12 +10,14 @@ use tokio::{
 };
 
 use super::{
+    checkpoint::take_checkpoint,
     definition::ToolDefinition,
     dyn_tool::DynTool,
     handler::{HandlerKind, HandlerResult, Instance},
     output::{Output, ToolError},
 };
 use crate::{
+    checkpoint::CallCheckpoints,
     context::{CLEANUP_TIMEOUT, CallEnv, CancelScope, ExecuteContext, Scope},
     policy::{ExpectedFingerprints, Fingerprints, Nature, fingerprint::are_unavailable},
     protocol::{
@@ -189,6 +191,14 @@ async fn run(
             }
         }
     }
+    // The checkpoint's futures are boxed, to keep the task of a call without one small.
+    let mut checkpoint = None;
+    if tool.root.is_some()
+        && !nature.only_reads()
+        && env.extensions.get::<CallCheckpoints>().is_some()
+    {
+        checkpoint = Box::pin(take_checkpoint(tool, &call, &mut env)).await;
+    }
     if let Some(cause) = env.cancel_scope.cause() {
         return CallResult::never_started(cause.reason).into();
     }
@@ -236,6 +246,11 @@ async fn run(
     }
     let grace_end = Instant::now().max(cause.at + grace);
     let survivors = scope.close(grace_end + CLEANUP_TIMEOUT / 2, grace_end + CLEANUP_TIMEOUT).await;
+    let duration = started.elapsed();
+    let changes = match checkpoint {
+        Some(checkpoint) => Box::pin(checkpoint.compare()).await,
+        None => None,
+    };
 
     let mut builder = ResultBuilder::new(exit, cause.reason, timeout);
     if is_instance_lost {
@@ -248,8 +263,13 @@ async fn run(
     if !survivors.is_empty() {
         builder.note_survivors(&survivors);
     }
+    let mut result = builder.finish(&cx, duration);
+    if let Some(changes) = changes {
+        result.set_changes(changes);
+        result.output = cut(&result.output, cx.max_output_bytes()).into();
+    }
     FinishedCall {
-        result: builder.finish(&cx, started.elapsed()),
+        result,
         surviving_scope: (!survivors.is_empty()).then(|| scope.clone()),
         changed_fingerprints: Fingerprints::new(),
     }

@@ -23,6 +23,7 @@
 
 mod actor;
 mod builder;
+mod checkpoint;
 mod definition;
 mod dyn_tool;
 mod execute;

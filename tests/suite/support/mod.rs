@@ -5,6 +5,7 @@ pub mod mcp;
 pub mod postgres;
 pub mod probe;
 pub mod program;
+pub mod project;
 pub mod pty;
 pub mod server;
 pub mod site;

@@ -54,6 +54,12 @@ pub trait DiskDriver: Send + Sync + 'static {
     fn details(&self, _path: &Path) -> io::Result<Option<FileDetails>> {
         Ok(None)
     }
+
+    /// Returns the folder on this machine that holds the files, if there is one. Only then can the
+    /// tool's changes be [undone](haltable::Runtime::checkpoints). This must be quick.
+    fn local_root(&self) -> Option<PathBuf> {
+        None
+    }
 }
 
 /// A file that is open for reading: anything that can read and seek, such as an [`io::Cursor`].

@@ -74,6 +74,7 @@ impl IntoTool for DiskTool {
         let for_preview = runner.clone();
         let for_fingerprints = runner.clone();
         let disk = runner.driver.clone();
+        let for_root = runner.driver.clone();
         let root = reach::root_name(&*disk);
 
         DynTool::builder(move |args, cx| runner.clone().call(args, cx))
@@ -86,6 +87,7 @@ impl IntoTool for DiskTool {
             .fingerprints(move |args| for_fingerprints.clone().fingerprints(args))
             .paths(["path", "destination"])
             .resolve_paths(move |args, report| reach::report(&*disk, args, report))
+            .changes_files(move |args| args.action.is_mutating().then(|| for_root.local_root())?)
             .build()
             .map(|tool| tool.with_resource(root))
     }

@@ -4,33 +4,25 @@ use std::{
     collections::{HashMap, VecDeque},
     io::{self, Read},
     path::{Path, PathBuf},
-    sync::{Arc, LazyLock, OnceLock},
+    sync::{Arc, OnceLock},
 };
 
-use haltable::{ExecuteContext, ToolError, tool::Nature};
-use regex::bytes::Regex;
+use haltable::{
+    __private::{PRIVATE_KEY_HEAD_BYTES, holds_private_key, is_secret_file},
+    ExecuteContext, ToolError,
+    tool::Nature,
+};
 
 use super::driver::{DiskDriver, EntryKind, FileDetails};
-use crate::secret_names::is_secret;
 
 /// How many entries under the root are scanned for the other names of a hard-linked file.
 const MAX_SCANNED_ENTRIES: usize = 100_000;
 
-/// How much of the start of a file is searched for a private key.
-const HEAD_BYTES: u64 = 8192;
-/// Matches a PEM or PGP private key, even inside a JSON string. Requiring a line of Base64 excludes
-/// source code that only mentions the format.
-static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern =
-        r"(?-u)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(\\[rn]|\s|[\w-]+: .*)+[A-Za-z0-9+/]{40}";
-    Regex::new(pattern).expect("the pattern is valid")
-});
-
 /// Reads the start of a file, or returns `None` if it holds a private key.
 pub(super) fn read_head_unless_private_key(file: impl Read) -> io::Result<Option<Vec<u8>>> {
     let mut head = Vec::new();
-    file.take(HEAD_BYTES).read_to_end(&mut head)?;
-    Ok((!PRIVATE_KEY.is_match(&head)).then_some(head))
+    file.take(PRIVATE_KEY_HEAD_BYTES as u64).read_to_end(&mut head)?;
+    Ok((!holds_private_key(&head)).then_some(head))
 }
 
 /// Returns the nature of a call that reads `path`. Reading a secret file is declared as a change,
@@ -97,10 +89,10 @@ impl SecretFiles {
 
 /// Returns `path`, or else the path that it resolves to, if that has the name of a secret file.
 fn secret_path(disk: &dyn DiskDriver, path: &Path) -> Option<PathBuf> {
-    if is_secret(path) {
+    if is_secret_file(path) {
         return Some(path.to_owned());
     }
-    disk.resolve(path).ok().filter(|resolved| is_secret(resolved))
+    disk.resolve(path).ok().filter(|resolved| is_secret_file(resolved))
 }
 
 /// Scans the root for secret files that have hard links. The scan is breadth first, because secrets
@@ -117,7 +109,7 @@ fn hard_linked_secrets(disk: &dyn DiskDriver) -> HashMap<u128, PathBuf> {
             let path = directory.join(entry.name);
             if entry.kind == EntryKind::Directory {
                 pending.push_back(path);
-            } else if is_secret(&path)
+            } else if is_secret_file(&path)
                 && let Ok(Some(file)) = disk.details(&path)
                 && file.hard_links > 1
             {

@@ -1,5 +1,7 @@
 //! The trait for an environment that runs code, and the languages that it runs.
 
+use std::path::PathBuf;
+
 use haltable::{
     ExecuteContext, SessionId,
     process::{Exit, ProcessError},
@@ -37,6 +39,12 @@ pub trait EvalDriver: Send + Sync + 'static {
     /// can both read such data and send it out.
     fn exposures(&self) -> Vec<Exposure> {
         vec![Exposure::PrivateData, Exposure::WayOutIfApproved]
+    }
+
+    /// Returns the folder on this machine that the code works in, if there is one. Only then can
+    /// what the code changes be [undone](haltable::Runtime::checkpoints).
+    fn local_root(&self) -> Option<PathBuf> {
+        None
     }
 
     /// Whether the driver keeps state for each session. Only then is

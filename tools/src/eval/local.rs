@@ -65,4 +65,8 @@ impl EvalDriver for LocalEval {
         }
         result
     }
+
+    fn local_root(&self) -> Option<PathBuf> {
+        Some(self.folder.clone())
+    }
 }

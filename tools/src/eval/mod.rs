@@ -68,6 +68,9 @@ impl<D: EvalDriver> IntoTool for EvalTool<D> {
             .exposes(driver.exposures())
             .background();
 
+        if let Some(root) = driver.local_root() {
+            tool = tool.changes_files(move |_| Some(root.clone()));
+        }
         if driver.has_session_state() {
             tool = tool.on_session_end(move |session| {
                 let driver = driver.clone();

@@ -28,6 +28,7 @@ impl State {
         self.receipts.apply(entry, &self.queue);
         self.add_usage(entry);
         self.apply_to_transactions(entry);
+        self.apply_to_undo_notes(entry.kind());
         self.apply_to_session(entry);
         self.apply_to_standing(entry);
         self.apply_to_run(entry.kind());
@@ -146,6 +147,16 @@ impl State {
             }
             EntryKind::RunStarted | EntryKind::Requested => {
                 self.history.extend(self.transactions.take_notes())
+            }
+            _ => {}
+        }
+    }
+
+    fn apply_to_undo_notes(&mut self, kind: &EntryKind) {
+        match kind {
+            EntryKind::Undone(undone) => self.undo_notes.push(Message::user(undone.note())),
+            EntryKind::RunStarted | EntryKind::Requested => {
+                self.history.extend(mem::take(&mut self.undo_notes))
             }
             _ => {}
         }

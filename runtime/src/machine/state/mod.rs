@@ -22,7 +22,11 @@ mod transactions;
 mod tree;
 mod unchecked;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -30,7 +34,9 @@ use crate::{
     journal::{Chain, ModifiedBy, Wait},
     machine::{Approval, io::ActiveAgent},
     policy::{Fingerprints, Footprint, Nature},
-    protocol::{CallId, Message, RunId, RunStatus, Schedule, SessionId, ToolCall, Usage},
+    protocol::{
+        CallChanges, CallId, Message, RunId, RunStatus, Schedule, SessionId, ToolCall, Usage,
+    },
     transcript::{
         History, ModelRecords,
         pairing::{self, PairingError},
@@ -60,6 +66,9 @@ pub use queries::{CallStage, OpenCall};
 pub(super) use repeats::SAME_RESULT_WARNING;
 pub(super) use spent::{InProgress, Spent, ToolRequest};
 pub(super) use unchecked::UncheckedResult;
+
+/// What each call that a crash cut off had changed in files.
+pub(crate) type RecoveredChanges = Option<Arc<HashMap<CallId, CallChanges>>>;
 
 /// All that a session knows. A sub-agent has a `State` of its own, inside its parent's.
 #[derive(Debug, Default)]
@@ -108,6 +117,10 @@ pub(crate) struct State {
     pub(in crate::machine) postponements: Vec<Postponement>,
     /// The next deadline, as the store has it in its index.
     pub wake_at: Option<u64>,
+    /// What the checkpoints showed when the session was loaded. This is not journalled.
+    pub recovered_changes: RecoveredChanges,
+    /// Notes on undos, which the model gets with its next request.
+    undo_notes: Vec<Message>,
 }
 
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use crate::{
     journal::Wait,
     machine::{AgentView, ToolRoute},
     policy::RememberedApproval,
-    protocol::{RunId, SessionStatus, ToolCall, display_by_name},
+    protocol::{CallId, RunId, SessionStatus, ToolCall, display_by_name},
 };
 
 /// A call that has no result yet, or whose work goes on in the background.
@@ -148,6 +148,20 @@ impl State {
             .iter()
             .filter_map(|pending| self.open_pending_call(pending, self.current_run()?));
         in_background.chain(in_batch).collect()
+    }
+
+    /// Returns the calls whose work has started and not ended, at any depth.
+    pub fn running_call_ids(&self) -> Vec<CallId> {
+        let mut open = self.open_calls();
+        let mut ids = Vec::new();
+        while let Some(call) = open.pop() {
+            let asks_midway = call.stage == CallStage::Waiting && call.question.is_some();
+            if asks_midway || matches!(call.stage, CallStage::Running | CallStage::Background) {
+                ids.push(call.call.id);
+            }
+            open.extend(call.calls);
+        }
+        ids
     }
 
     fn open_pending_call(&self, pending: &PendingCall, run: RunId) -> Option<OpenCall> {

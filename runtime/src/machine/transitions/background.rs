@@ -84,6 +84,7 @@ impl Machine<'_> {
         if was_cut_off {
             result = CallResult::interrupted();
         }
+        self.add_recovered_changes(call, &mut result);
         result.output = cut(&result.output, self.agent().limits().call.output_bytes).into();
         let halt_message = result.halt_message();
 

@@ -307,6 +307,7 @@ impl Machine<'_> {
         if pending.has_earlier_start() && !result.has_started() && result.status != CallStatus::Ok {
             result = CallResult::interrupted();
         }
+        self.add_recovered_changes(id, &mut result);
         if pending.is_asking() || pending.awaits_hooks {
             self.emit(Effect::ResolveApproval {
                 call: id,

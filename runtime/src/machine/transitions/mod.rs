@@ -23,6 +23,7 @@ mod rollback;
 mod run;
 mod schedules;
 mod sub_agent;
+mod undo;
 mod waits;
 mod wakeups;
 

@@ -79,8 +79,9 @@ impl Machine<'_> {
     }
 
     /// Records a nested call's result.
-    pub fn finish_nested_call(&mut self, id: CallId, result: CallResult) {
+    pub fn finish_nested_call(&mut self, id: CallId, mut result: CallResult) {
         self.close_nested_calls(id);
+        self.add_recovered_changes(id, &mut result);
         let Some(nested) = self.state.nested.get(id) else { return };
         let pending = nested.pending.clone();
 

@@ -184,6 +184,7 @@ impl Machine<'_> {
         let mut machine = Machine {
             ancestors,
             is_paused: self.is_paused,
+            recovered_changes: self.recovered_changes.clone(),
             allow_rules: self.allow_rules.clone(),
             ..Machine::new(&mut child.state, agent, self.now)
         };

@@ -8,6 +8,7 @@ use super::{
     Driver,
     effects::LiveRun,
     hook_queue::{Destination, IncomingPrompt, Origin},
+    undo::UndoOrigin,
 };
 use crate::{
     context::Extensions,
@@ -17,7 +18,7 @@ use crate::{
     model::DynModel,
     policy::APPROVAL_EXPIRED,
     protocol::{
-        CallId, CallResult, Command, Decision, Message, Part, Role, RunId, Schedule, Sender,
+        CallId, CallResult, Command, Decision, Message, Part, Role, RunId, Schedule, Sender, Undo,
     },
     session::{
         messages::{HandleMsg, ReplyTx, RunParts},
@@ -36,7 +37,7 @@ pub(super) struct Requester {
     /// The sender, or `None` for the host.
     pub sender: Option<Sender>,
     /// The record of the command's idempotency key, if it has one.
-    receipt: Option<Receipt>,
+    pub receipt: Option<Receipt>,
     pub reply: ReplyTx<Option<RunId>>,
 }
 
@@ -66,6 +67,9 @@ impl Driver {
             HandleMsg::Import(messages, reply) => {
                 let result = self.import(&messages);
                 self.reply_when_written(reply, result);
+            }
+            HandleMsg::Undo(request, reply) => {
+                self.receive_undo(request, UndoOrigin::Handle(reply))
             }
             HandleMsg::Resume(values, reply) => {
                 let _ = reply.send(self.resume(&values));
@@ -158,12 +162,16 @@ impl Driver {
                 self.hold_client_result(call, input, requester);
             }
             Ok(Action::Submit(input)) => self.submit_for(requester, input, &values),
+            Ok(Action::Undo(request)) => self.receive_undo(request, UndoOrigin::Command(requester)),
             Err(error) => _ = requester.reply.send(Err(error)),
         }
     }
 
     /// Returns the answer to a command whose idempotency key has been used or cannot be.
-    fn answer_to_retry(&self, requester: &Requester) -> Option<Result<Option<RunId>, Error>> {
+    pub(super) fn answer_to_retry(
+        &self,
+        requester: &Requester,
+    ) -> Option<Result<Option<RunId>, Error>> {
         let new = requester.receipt.as_ref()?;
         let refuse =
             |error: &str| Some(Err(Error::Refused(format!("the idempotency key {error}"))));
@@ -358,6 +366,7 @@ enum Action {
     /// Text for the model, which the hooks see before the machine does.
     Say(Message, Destination),
     Submit(Input),
+    Undo(Undo),
 }
 
 fn interpret(command: Command, sender: Option<Sender>) -> Result<Action, Error> {
@@ -382,6 +391,7 @@ fn interpret(command: Command, sender: Option<Sender>) -> Result<Action, Error> 
         Command::Event { name, data } => {
             return Ok(Action::Say(data.to_string().into(), Destination::Event { name }));
         }
+        Command::Undo(request) => return Ok(Action::Undo(request)),
         Command::Unschedule { id } => Input::Unschedule(id),
         Command::Resume {} => Input::Resume(RunId::new()),
 

@@ -105,6 +105,10 @@ impl Driver {
             state.interrupt();
         }
 
+        if let Some(checkpoints) = &self.effects.checkpoints {
+            state.recovered_changes = checkpoints.recover(state.running_call_ids()).await;
+        }
+
         self.journal.set_length(length);
         self.wakeups.announced = state.wake_at;
         self.state = state;
@@ -153,6 +157,7 @@ impl Driver {
         self.effects.forget_all_calls();
         self.held_replies.clear();
         self.close_tools().await;
+        self.close_checkpoints().await;
 
         self.state = State::default();
         self.load_state.is_loaded = false;
@@ -168,8 +173,20 @@ impl Driver {
     pub async fn end(mut self: Box<Self>) {
         self.cancel_scope.cancel(CancelReason::Cancelled);
         self.close_tools().await;
+        self.close_checkpoints().await;
         self.journal.release().await;
         self.effects.event_bus.close();
+    }
+
+    /// Frees the checkpoints' memory. Those of a session that no store keeps are removed.
+    async fn close_checkpoints(&mut self) {
+        match self.effects.checkpoints.clone() {
+            Some(checkpoints) if self.load_state.is_persistent() => {
+                Box::pin(checkpoints.unload()).await
+            }
+            Some(checkpoints) => Box::pin(checkpoints.discard()).await,
+            None => {}
+        }
     }
 
     /// Closes the tools' instances, and records the transactions that this has rolled back.

@@ -55,8 +55,9 @@ pub(super) fn mask_secrets(input: &mut Input) {
             mask_text(name);
             mask_json(data);
         }
-        // An envelope comes from its sender's journal, so it has been masked.
+        // An envelope comes from its sender's journal, and the paths of an undo come masked too.
         Input::Receive(_)
+        | Input::Undone(_)
         | Input::Resume(_)
         | Input::Suspend
         | Input::CancelAllBackground

@@ -14,6 +14,7 @@ mod loading;
 mod masking;
 mod outage;
 mod release;
+mod undo;
 mod wakeups;
 mod writer;
 
@@ -48,6 +49,7 @@ use effects::Effects;
 use hook_queue::HookQueue;
 use loading::LoadState;
 use masking::mask_secrets;
+use undo::PendingUndo;
 use wakeups::Wakeups;
 use writer::{Flush, JournalWriter};
 
@@ -64,6 +66,7 @@ pub(super) struct Driver {
     deliveries: Deliveries,
     /// The replies to clients whose results wait for the hooks.
     held_replies: Vec<HeldReply>,
+    pending_undos: Vec<PendingUndo>,
     /// The model for new runs, if the host has replaced the agent's own.
     model_override: Option<DynModel>,
     cancel_scope: CancelScope,
@@ -96,6 +99,7 @@ impl Driver {
             wakeups: Wakeups::default(),
             deliveries: Deliveries::default(),
             held_replies: Vec::new(),
+            pending_undos: Vec::new(),
             model_override: None,
             cancel_scope: config.cancel_scope,
             span: telemetry::session_span(config.id),
@@ -149,6 +153,9 @@ impl Driver {
         self.start_due_wakeup();
 
         self.flush_journal();
+        if self.has_undo_to_run() {
+            Box::pin(self.run_undos()).await;
+        }
         self.start_deliveries();
         self.set_wake_timer();
         self.on_quiescent(is_idle_timeout).await;
@@ -267,6 +274,12 @@ impl Driver {
         let agent = &*self.effects.agent.config;
         let mut transition = machine::decide(&mut self.state, agent, now, input, receipt)
             .map_err(|error| Error::Refused(error.to_string()))?;
+
+        if let Some(checkpoints) = &self.effects.checkpoints
+            && previous_run.is_some_and(|run| self.state.current_run() != Some(run))
+        {
+            checkpoints.on_run_ended();
+        }
 
         // A run that was resumed, or has started by itself, has had no prompt to create its
         // `LiveRun`. It needs one even if it has ended in this very step, for the sake of the calls

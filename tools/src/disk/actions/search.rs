@@ -8,22 +8,23 @@ use std::{
     rc::Rc,
 };
 
-use haltable::{__private::masked, ExecuteContext, ToolError, tool::Output};
+use haltable::{
+    __private::{is_secret_file, masked},
+    ExecuteContext, ToolError,
+    tool::Output,
+};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use regex::Regex;
 use serde::Serialize;
 use serde_json::json;
 
 use super::list_sorted;
-use crate::{
-    disk::{
-        driver::{DiskDriver, EntryKind},
-        error::path_error,
-        reach::Restrictions,
-        secrets::{self, SecretFiles},
-        text::lines::{ScanEnd, scan_lines},
-    },
-    secret_names::is_secret,
+use crate::disk::{
+    driver::{DiskDriver, EntryKind},
+    error::path_error,
+    reach::Restrictions,
+    secrets::{self, SecretFiles},
+    text::lines::{ScanEnd, scan_lines},
 };
 
 /// A line longer than this is searched in pieces.
@@ -167,8 +168,8 @@ impl Searcher<'_> {
         if details.is_some_and(|file| file.size == 0) {
             return Ok(());
         }
-        if is_secret(path)
-            || is_secret(resolved)
+        if is_secret_file(path)
+            || is_secret_file(resolved)
             || details.is_some_and(|file| self.secrets.find_hard_link(self.disk, &file).is_some())
         {
             self.skipped.secret += 1;

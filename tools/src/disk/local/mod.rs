@@ -136,6 +136,10 @@ impl DiskDriver for LocalDisk {
         Ok(self.root.real_path()?.join(inside))
     }
 
+    fn local_root(&self) -> Option<PathBuf> {
+        self.root.real_path().ok()
+    }
+
     fn details(&self, path: &Path) -> io::Result<Option<FileDetails>> {
         let file = self.root.beneath(path, |root, path| root.metadata(path))?;
         let id = file_id(file.dev(), file.ino());

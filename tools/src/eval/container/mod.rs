@@ -143,6 +143,10 @@ impl EvalDriver for ContainerEval {
         vec![Exposure::PrivateData]
     }
 
+    fn local_root(&self) -> Option<PathBuf> {
+        Some(self.settings.folder.clone())
+    }
+
     fn has_session_state(&self) -> bool {
         true
     }

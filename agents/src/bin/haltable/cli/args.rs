@@ -40,6 +40,9 @@ pub struct SessionArgs {
     /// Keep nothing of this conversation
     #[arg(long, conflicts_with_all = ["session", "store"])]
     pub no_store: bool,
+    /// Take no checkpoints, so that what the tools change in files cannot be undone
+    #[arg(long)]
+    pub no_undo: bool,
     /// Drop the rules, variables, hosts and MCP files that the session had, where otherwise new ones add to them
     #[arg(long)]
     pub reset_rules: bool,

@@ -56,6 +56,7 @@ pub(super) async fn run(
         };
     };
 
+    let runtime = store::with_checkpoints(runtime, location);
     let sessions = Sessions { runtime, format, console };
     match action {
         SessionAction::List { limit } => sessions.list(limit.unwrap_or(DEFAULT_LIST_LIMIT)).await?,
@@ -186,7 +187,7 @@ impl Sessions<'_> {
         for key in keys {
             ids.push(self.id(key).await?);
         }
-        let target = store::open_or_create(Some(to)).await?;
+        let target = store::with_checkpoints(store::open_or_create(Some(to)).await?, Some(to));
 
         let mut exit = Exit::Success;
         // The oldest session goes first, so that the target lists them in the same order.

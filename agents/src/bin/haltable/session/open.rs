@@ -166,6 +166,9 @@ async fn choose_runtime(
             }
         },
     };
+    let runtime = runtime.map(|runtime| {
+        if which.no_undo { runtime } else { store::with_checkpoints(runtime, location) }
+    });
     // A person who comes back to a chat expects its tools as they left them.
     Ok(runtime.map(|runtime| runtime.idle_timeout(Duration::MAX)))
 }

@@ -44,6 +44,19 @@ pub async fn open_read_only(location: Option<&Path>) -> Result<Option<Runtime>, 
     Ok(Some(runtime_or_empty(store)))
 }
 
+/// Turns a runtime's checkpoints on. They are kept beside a SQLite store, and in the state folder for
+/// a PostgreSQL store. Without such a place, there are none.
+pub fn with_checkpoints(runtime: Runtime, location: Option<&Path>) -> Runtime {
+    let store = match location.and_then(postgres_url) {
+        Some(_) => state_folder().map(|folder| folder.join("postgres")),
+        // A store that is reached through a link has the same checkpoints.
+        None => sqlite_path(location).ok().and_then(|path| path.canonicalize().ok()),
+    };
+    let Some(mut folder) = store.map(PathBuf::into_os_string) else { return runtime };
+    folder.push("-undo");
+    runtime.checkpoints(folder)
+}
+
 /// Returns a runtime on the store. A database without the store's tables counts as an empty store.
 fn runtime_or_empty(store: Option<impl Store>) -> Runtime {
     match store {

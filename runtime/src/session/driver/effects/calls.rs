@@ -8,12 +8,13 @@ use tracing::Span;
 
 use super::{Effects, Workplace};
 use crate::{
+    checkpoint::CallCheckpoints,
     context::{CallEnv, CancelScope},
     machine::{Input, State, Target, VerdictBasis},
     model::DynModel,
     pipeline::Caller,
     policy::{CallLimits, ExpectedFingerprints, MIN_OUTPUT_BYTES, Nature},
-    protocol::{CallId, CallResult, CallStatus, CancelReason, RunId, ToolCall},
+    protocol::{CallId, CallResult, CallStatus, CancelReason, EventKind, RunId, ToolCall},
     session::{
         driver::call::{CallBridge, ResultSender},
         messages::SessionMsg,
@@ -93,6 +94,17 @@ impl Effects {
         ));
         if let Some(chain_budget) = chain_budget {
             env.extensions.insert(chain_budget);
+        }
+        if let Some(session) = self.checkpoints.clone() {
+            let event_bus = self.event_bus.clone();
+            let warn = Arc::new(move |message: String| {
+                event_bus.publish(address.root, address.event(EventKind::Warning { message }));
+            });
+            env.extensions.insert(CallCheckpoints {
+                session,
+                is_background: nature.background,
+                warn,
+            });
         }
         let sender = ResultSender {
             bridge,

@@ -18,6 +18,7 @@ use tracing::{Instrument, Span};
 
 use crate::{
     agent::Agent,
+    checkpoint::SessionCheckpoints,
     context::{CallEnv, CancelScope, Extensions},
     error::Error,
     hook::HookContext,
@@ -52,6 +53,8 @@ pub(super) struct Effects {
     pub event_bus: Arc<EventBus>,
     pub runtime: Option<Arc<RuntimeLink>>,
     pub clock: Clock,
+    /// This is `None` unless the runtime takes checkpoints.
+    pub checkpoints: Option<Arc<SessionCheckpoints>>,
     /// The runs of the root session and of its sub-agents.
     pub runs: Vec<LiveRun>,
     /// The values that handles have given to runs, by [`RunAddress::root`].
@@ -126,7 +129,10 @@ impl Effects {
         recipient: Weak<dyn Recipient>,
         event_bus: Arc<EventBus>,
     ) -> Self {
+        let folder = config.runtime.as_ref().and_then(|runtime| runtime.checkpoints.lock().clone());
         Self {
+            checkpoints: folder
+                .map(|folder| SessionCheckpoints::new(folder, config.id, config.store.clone())),
             agent: config.agent.clone(),
             recipient,
             event_bus,

@@ -1,6 +1,11 @@
-//! Recognises the files that usually hold secrets, by their names.
+//! Recognises the files that usually hold secrets, by their names or their contents.
 
-use std::path::{Component, Path};
+use std::{
+    path::{Component, Path},
+    sync::LazyLock,
+};
+
+use regex::bytes::Regex;
 
 /// Exact file names, some of them with their parent folder.
 const NAMES: &[&str] = &[
@@ -45,9 +50,24 @@ const TEMPLATE_WORDS: &[&str] =
 /// The suffixes that editors and people add to the name of a backup.
 const BACKUP_SUFFIXES: &[&str] = &["~", ".backup", ".bak", ".old", ".orig"];
 
+/// How much of the start of a file is searched for a private key.
+pub const PRIVATE_KEY_HEAD_BYTES: usize = 8192;
+/// Matches a PEM or PGP private key, even inside a JSON string. Requiring a line of Base64 excludes
+/// source code that only mentions the format.
+static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern =
+        r"(?-u)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(\\[rn]|\s|[\w-]+: .*)+[A-Za-z0-9+/]{40}";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+/// Whether a file that starts with these bytes holds a private key.
+pub fn holds_private_key(contents: &[u8]) -> bool {
+    PRIVATE_KEY.is_match(&contents[..contents.len().min(PRIVATE_KEY_HEAD_BYTES)])
+}
+
 /// Whether a file at this path usually holds secrets. Letter case is ignored, as some file systems
 /// ignore it.
-pub(crate) fn is_secret(path: &Path) -> bool {
+pub fn is_secret_file(path: &Path) -> bool {
     let path = path.to_string_lossy().to_ascii_lowercase();
     let original = BACKUP_SUFFIXES.iter().find_map(|suffix| path.strip_suffix(suffix));
     let path = Path::new(original.unwrap_or(&path));

@@ -1,0 +1,168 @@
+//! Decides what an undo takes back, has each root restored, and builds the report.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    fs, io,
+};
+
+use super::{
+    history::RunHistory,
+    log::Timeline,
+    net::{net_changes, path_text, shown_changes, without_implied_folders},
+    node::{Author, Change},
+    restore::restore,
+    root::Folder,
+    tracker::Tracker,
+};
+use crate::{
+    error::Error,
+    protocol::{RunId, SkipReason, SkippedFile, Undo, Undone},
+};
+
+/// How many paths each list of a report holds.
+const MAX_LISTED_PATHS: usize = 1000;
+
+/// Why nothing was undone.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UndoError {
+    #[error(
+        "there are no checkpoints to undo with; they need a stored session without `--no-undo`, or `Runtime::checkpoints`"
+    )]
+    Off,
+    #[error(
+        "work that could change files is under way; wait for its end or cancel it, and undo then"
+    )]
+    Busy,
+    #[error("a background call is running, and could change files; cancel it, and undo then")]
+    BackgroundCall,
+    #[error("there is nothing to undo: no run that is still in effect has changed files")]
+    Nothing,
+    #[error("this session has no run {0}; copy `run` from a `run_started` event")]
+    UnknownRun(RunId),
+    #[error("`confirm` needs `run`; give the run of the undo that listed the unconfirmed files")]
+    ConfirmWithoutRun,
+    #[error("the checkpoints no longer reach back to that run; undo a later one")]
+    Expired,
+    #[error("the checkpoints or the root cannot be used, so nothing was undone: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl From<UndoError> for Error {
+    fn from(error: UndoError) -> Self {
+        Self::Refused(error.to_string())
+    }
+}
+
+pub(super) fn undo(
+    trackers: &mut [Tracker],
+    history: &RunHistory,
+    request: Undo,
+) -> Result<Undone, UndoError> {
+    let start = match request.run {
+        Some(run) => history.position(run).ok_or(UndoError::UnknownRun(run))?,
+        None if request.confirm => return Err(UndoError::ConfirmWithoutRun),
+        None => last_with_changes(trackers, history).ok_or(UndoError::Nothing)?,
+    };
+
+    let steps = trackers.iter().flat_map(|tracker| &tracker.timeline().steps);
+    let tracked: HashSet<_> = steps.flat_map(|step| &step.calls).collect();
+    let mut untracked_tools = BTreeSet::new();
+    for (id, call) in &history.calls {
+        if call.position >= start && call.has_started && !tracked.contains(id) {
+            if call.has_changes {
+                return Err(UndoError::Expired);
+            }
+            untracked_tools.extend(call.may_change.then(|| call.tool.clone()));
+        }
+    }
+
+    let mut report = Undone {
+        id: RunId::new(),
+        before: history.items[start].id,
+        restored: Vec::new(),
+        kept: Vec::new(),
+        unconfirmed: Vec::new(),
+        skipped: Vec::new(),
+        unlisted: 0,
+        untracked_tools: untracked_tools.into_iter().collect(),
+    };
+
+    // Every root is opened first, so that one which is gone leaves the others as they are.
+    let roots = trackers.len();
+    let mut plans = Vec::new();
+    for tracker in trackers {
+        let steps = tracker.timeline().steps.iter();
+        let steps = steps.filter(|step| history.position_of(step).is_some_and(|at| at >= start));
+        let changes = net_changes(steps);
+        if !changes.is_empty() {
+            plans.push((open_root(tracker.timeline())?, changes, tracker));
+        }
+    }
+
+    let trusted = if request.confirm { Author::Unknown } else { Author::Call };
+    for (root, changes, tracker) in plans {
+        let outcome = restore(&root, changes, trusted, &mut tracker.copies, tracker.session);
+        if let Err(error) = tracker.add_undo(report.id.uuid(), reversed(&outcome.restored)) {
+            tracing::warn!(%error, "an undo could not be recorded, so it cannot be undone");
+        }
+
+        let text = |change: &Change| path_text(tracker.timeline(), &change.path, roots);
+        let texts = |changes| without_implied_folders(changes).iter().map(text).collect::<Vec<_>>();
+        let unconfirmed = texts(outcome.unconfirmed);
+        report.restored.extend(texts(outcome.restored));
+        report.kept.extend(texts(outcome.kept).into_iter().chain(unconfirmed.clone()));
+        report.unconfirmed.extend(unconfirmed);
+        let skipped = |(change, reason): &(Change, SkipReason)| SkippedFile {
+            path: text(change),
+            reason: *reason,
+        };
+        report.skipped.extend(outcome.skipped.iter().map(skipped));
+    }
+
+    report.kept.sort_unstable();
+    report.unlisted =
+        shorten(&mut report.restored) + shorten(&mut report.kept) + shorten(&mut report.skipped);
+    shorten(&mut report.unconfirmed);
+    Ok(report)
+}
+
+/// Opens a root. One that a call has removed is made again.
+fn open_root(timeline: &Timeline) -> io::Result<Folder> {
+    let root = timeline.root.as_path();
+    if timeline.index.is_empty() && !root.exists() {
+        fs::create_dir(root)?;
+    }
+    Folder::open_root(root)
+}
+
+/// Returns the position of the last run that has changed files and is not undone.
+fn last_with_changes(trackers: &[Tracker], history: &RunHistory) -> Option<usize> {
+    let steps: Vec<_> =
+        trackers.iter().map(|tracker| history.steps_by_position(tracker.timeline())).collect();
+    history.runs_in_effect().into_iter().find(|position| {
+        steps.iter().any(|steps| {
+            // After a crash, a run's only change may be one that somebody has edited since.
+            let steps = &steps[*position];
+            net_changes(steps.iter().copied()).iter().any(|change| change.author == Author::Other)
+                || !shown_changes(steps.iter().copied()).is_empty()
+        })
+    })
+}
+
+/// Returns the changes that an undo has made by restoring these.
+fn reversed(restored: &[Change]) -> Vec<Change> {
+    let reverse = |Change { path, before, after, .. }| Change {
+        path,
+        before: after,
+        after: before,
+        author: Author::Call,
+    };
+    restored.iter().cloned().map(reverse).collect()
+}
+
+/// Cuts a list to its limit, and returns how many items it has lost.
+fn shorten<T>(list: &mut Vec<T>) -> u32 {
+    let excess = list.len().saturating_sub(MAX_LISTED_PATHS);
+    list.truncate(MAX_LISTED_PATHS);
+    excess as u32
+}
