@@ -101,7 +101,9 @@ impl CheckpointFolder {
             for file in children(&source.copies())? {
                 let name = file.file_name().unwrap_or_default();
                 let link = target.copies().join(name);
-                if name != "tmp" && !link.exists() && fs::hard_link(&file, &link).is_err() {
+                // A link from another folder would keep this one's shared copy from being removed.
+                let is_linked = || to == self && fs::hard_link(&file, &link).is_ok();
+                if name != "tmp" && !link.exists() && !is_linked() {
                     fs::copy(&file, &link)?;
                 }
             }

@@ -84,7 +84,12 @@ impl Scan<'_> {
             }
             root => root?,
         };
+        // What was moved in during a run is covered from the next run on.
+        let entries = self.timeline.index.values().filter(|_| self.purpose != Purpose::PrepareRun);
+        let moved_in = entries.filter(|old| old.node.skip_reason() == Some(SkipReason::MovedIn));
+        let moved_in = moved_in.map(|old| old.stamp.inode).collect();
         let mut walk = Walk {
+            moved_in,
             scan: self,
             entries: 0,
             bytes: 0,
@@ -146,6 +151,8 @@ struct Walk<'a> {
     unread: Vec<(RawPath, Stat)>,
     /// The inode and the mtime of each file that must not be opened under any name.
     private: HashSet<(u64, FileTime)>,
+    /// The inodes of what was moved in earlier in this run.
+    moved_in: HashSet<u64>,
     /// The inodes that the last scan covered. They are collected when a new path first needs them.
     covered_inodes: Option<HashSet<u64>>,
 }
@@ -331,13 +338,10 @@ impl Walk<'_> {
         }
     }
 
-    /// Whether an entry was moved in during this run. From the next run on, it is covered.
+    /// Whether this very entry was moved in earlier in this run.
     fn stays_moved_in(&self, path: &RawPath, stamp: Stamp) -> bool {
-        self.scan.purpose != Purpose::PrepareRun
-            && self.scan.timeline.index.get(path).is_some_and(|old| {
-                old.node.skip_reason() == Some(SkipReason::MovedIn)
-                    && old.stamp.inode == stamp.inode
-            })
+        self.moved_in.contains(&stamp.inode)
+            && self.scan.timeline.index.get(path).is_some_and(|old| old.stamp.inode == stamp.inode)
     }
 
     /// Whether a new path holds something that existed before, where no checkpoint covered it. An

@@ -55,8 +55,8 @@ async fn each_undo_goes_one_run_further_back_and_the_model_is_told() {
     }
 
     assert_eq!(project.home.read("a").unwrap(), "0");
-    let request = project.model.requests().pop().unwrap();
-    assert_has(&request[request.len() - 2].text(), r#"read them again: "a"."#);
+    let transcript = session.transcript().await.unwrap();
+    assert_has(&transcript[transcript.len() - 3].text(), r#"read them again: "a"."#);
     assert_has(&session.undo(Undo::last()).await.unwrap_err().to_string(), "nothing to undo");
 }
 
