@@ -3,7 +3,10 @@
 //! In bashkit only `read` consumes what it reads. After any other command, the next reader gets
 //! the same input again, so that `{ head -1; sort; }` would print the first line twice.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    ptr,
+};
 
 use bashkit::parser::{
     Command, CommandList, CompoundCommand, IfCommand, ListOperator, Redirect, RedirectKind,
@@ -168,12 +171,20 @@ struct FlowAnalysis<'a> {
     function_bodies: HashMap<&'a str, &'a Command>,
     /// The cached usage of each function that has been called.
     function_usages: HashMap<&'a str, StdinUsage<'a>>,
+    /// The functions whose bodies are being analysed. A call to one of them is not followed.
+    open_functions: HashSet<&'a str>,
 }
 
 impl<'a> FlowAnalysis<'a> {
     fn new(scope: &'a Scope<'a>, assumed: Option<Fact>) -> Self {
         let function_bodies = scope.functions.clone();
-        Self { scope, assumed, function_bodies, function_usages: HashMap::new() }
+        Self {
+            scope,
+            assumed,
+            function_bodies,
+            function_usages: HashMap::new(),
+            open_functions: HashSet::new(),
+        }
     }
 
     fn sequence(
@@ -209,8 +220,10 @@ impl<'a> FlowAnalysis<'a> {
             }
             Command::Pipeline(pipeline) => self.sequence(&pipeline.commands)?,
             Command::Function(function) => {
-                self.function_bodies.insert(&function.name, &function.body);
-                self.function_usages.clear();
+                let previous = self.function_bodies.insert(&function.name, &function.body);
+                if previous.is_none_or(|body| !ptr::eq(body, &*function.body)) {
+                    self.function_usages.clear();
+                }
                 StdinUsage::default()
             }
         };
@@ -281,9 +294,11 @@ impl<'a> FlowAnalysis<'a> {
         let Some((&name, &body)) = self.function_bodies.get_key_value(name) else {
             return Ok(None);
         };
-        // A recursive call finds this entry, which ends the recursion.
-        self.function_usages.insert(name, StdinUsage::default());
+        if !self.open_functions.insert(name) {
+            return Ok(Some(StdinUsage::default()));
+        }
         let usage = self.command(body)?.on_copy();
+        self.open_functions.remove(name);
         self.function_usages.insert(name, usage);
         Ok(Some(usage))
     }
