@@ -91,7 +91,9 @@ pub mod __private {
     pub use inventory;
 
     #[cfg(target_os = "linux")]
-    pub use crate::process::sys::{hide_environment, map_ids, unshare_users};
+    pub use crate::process::sys::{
+        hide_environment, map_ids, sandbox::SandboxSetup, unshare_users,
+    };
     #[cfg(feature = "postgres")]
     pub use crate::store::postgres::connection::{
         ListenEvent, PostgresPool, PostgresServer, PostgresTarget, column,
@@ -100,7 +102,11 @@ pub mod __private {
         context::CancelWatch,
         error::root_cause,
         journal::{Delivery, Envelope},
-        policy::secret_files::{PRIVATE_KEY_HEAD_BYTES, holds_private_key, is_secret_file},
+        pipeline::protected_paths,
+        policy::{
+            PROTECTED_NAMES,
+            secret_files::{PRIVATE_KEY_HEAD_BYTES, holds_private_key, is_secret_file},
+        },
         process::{
             lease::Lease,
             notice::ReaperNotice,

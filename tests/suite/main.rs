@@ -79,6 +79,7 @@ mod tools {
     mod bash;
     mod browser;
     mod computer;
+    mod confine;
     mod database;
     mod disk;
     mod doc;
@@ -101,6 +102,7 @@ mod service;
 mod program {
     mod agent_files;
     mod browsing;
+    mod confine;
     mod examples;
     mod frozen;
     mod library;

@@ -24,6 +24,8 @@ mod command_output;
     feature = "schedule"
 ))]
 mod operation_log;
+#[cfg(feature = "confine")]
+mod resolution;
 
 #[cfg(feature = "disk")]
 pub mod disk;
@@ -56,4 +58,6 @@ pub mod schedule;
 pub mod __private {
     #[cfg(feature = "browser")]
     pub use crate::browser::policy::address::narrow_hosts;
+    #[cfg(feature = "confine")]
+    pub use crate::resolution::Resolution;
 }

@@ -23,17 +23,19 @@ use haltable_tools::{
     eval::ContainerEval,
 };
 
-use crate::spec::{
-    connection_string::is_connection_string, error::ConfigError, settings::ToolSettings,
-};
 #[cfg(feature = "all-tools")]
 use crate::{catalog::browser::Browsers, spec::settings::DatabaseAccess};
+use crate::{
+    catalog::confine::Confinement,
+    spec::{connection_string::is_connection_string, error::ConfigError, settings::ToolSettings},
+};
 
 /// Makes a model on demand, so that only a tool that needs one fails for the lack of it.
 pub type ModelSource<'a> = &'a dyn Fn() -> Result<DynModel, ConfigError>;
 
 /// Makes a team's tools, and holds what all its agents share.
 pub struct ToolFactory {
+    pub confinement: Confinement,
     #[cfg(feature = "all-tools")]
     browsers: Browsers,
     /// The one computer tool, whose clones take turns at the screen.
@@ -44,6 +46,7 @@ pub struct ToolFactory {
 impl ToolFactory {
     pub fn new(lead: &ToolSettings) -> Self {
         Self {
+            confinement: Confinement::default(),
             #[cfg(feature = "all-tools")]
             browsers: Browsers::new(lead),
             #[cfg(feature = "all-tools")]
@@ -60,6 +63,9 @@ impl ToolFactory {
     ) -> Result<DynTool, ConfigError> {
         let tool = match name {
             "disk_tool" => DiskTool::new(settings.root()).into_tool(),
+            "eval_tool" if settings.per_tool.is_confined() => {
+                Ok(self.confinement.tool(settings)?)
+            }
             "eval_tool" if settings.per_tool.sandbox.is_none() => {
                 EvalTool::with_driver(local_eval(settings)).into_tool()
             }
@@ -98,6 +104,9 @@ impl ToolFactory {
     /// Fails if this machine lacks something that the tool needs.
     pub async fn check(&self, name: &str, settings: &ToolSettings) -> Result<(), ConfigError> {
         match name {
+            "eval_tool" if settings.per_tool.is_confined() => {
+                self.confinement.check(settings).await
+            }
             #[cfg(feature = "all-tools")]
             "eval_tool" if settings.per_tool.sandbox.is_some() => {
                 container_eval(settings).check().await.map_err(ConfigError::new)
@@ -126,7 +135,8 @@ fn resource(tool: &str, settings: &ToolSettings) -> Option<String> {
     let per_tool = &settings.per_tool;
     match tool {
         "eval_tool" => {
-            let place = per_tool.sandbox.as_deref().unwrap_or("the host");
+            let host = if per_tool.is_confined() { "the host, confined" } else { "the host" };
+            let place = per_tool.sandbox.as_deref().unwrap_or(host);
             Some(format!("{} on {place}", settings.root().display()))
         }
         "database_tool" => per_tool.database.as_deref().map(database_name),

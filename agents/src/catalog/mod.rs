@@ -2,6 +2,7 @@
 
 #[cfg(feature = "all-tools")]
 pub mod browser;
+pub mod confine;
 pub mod factory;
 pub mod mcp;
 pub mod rules;
@@ -105,6 +106,9 @@ pub fn require_settings(name: &str, settings: &ToolSettings) -> Result<(), Confi
         // Whoever limits a container does not expect the code to run on the host.
         "eval_tool" if limits_sandbox && per_tool.sandbox.is_none() => {
             "--sandbox IMAGE for a container's limits to hold"
+        }
+        "eval_tool" if !per_tool.read.is_empty() && !per_tool.is_confined() => {
+            "--confine for --read to hold"
         }
         "database_tool" if per_tool.database.is_none() => "--database",
         "extract_tool" if per_tool.extract_schema.is_none() => "--extract-schema",

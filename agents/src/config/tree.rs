@@ -7,7 +7,18 @@ use crate::{
 
 /// The keys that are only for some tools, with those tools.
 const TOOL_KEYS: [(&[&str], &[&str]); 4] = [
-    (&["env", "sandbox", "sandbox_memory", "sandbox_cpus", "sandbox_processes"], &["eval_tool"]),
+    (
+        &[
+            "env",
+            "confine",
+            "read",
+            "sandbox",
+            "sandbox_memory",
+            "sandbox_cpus",
+            "sandbox_processes",
+        ],
+        &["eval_tool"],
+    ),
     (&["database", "database_access"], &["database_tool"]),
     (
         &["allow_host", "redact", "browser_run_bytes"],

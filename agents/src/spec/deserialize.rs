@@ -50,6 +50,7 @@ impl Settings {
             budgets: group(keys)?,
             tools: ToolSettings {
                 has_host_list: keys.contains_key("allow_host"),
+                has_read_list: keys.contains_key("read"),
                 per_tool: group(keys)?,
                 ..group(keys)?
             },
@@ -148,6 +149,11 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         visitor.visit_some(self)
     }
 
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
+        visitor
+            .visit_bool(self.0.as_bool().ok_or_else(|| ValueError::custom("give true or false"))?)
+    }
+
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
         visitor.visit_string(self.text()?)
     }
@@ -187,7 +193,7 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 f32 char str bytes byte_buf unit unit_struct newtype_struct
+        i8 i16 i32 i64 u8 u16 f32 char str bytes byte_buf unit unit_struct newtype_struct
         tuple tuple_struct map struct identifier ignored_any
     }
 }

@@ -53,9 +53,13 @@ impl Settings {
         child.model.fill_from(&parent.model);
         child.budgets.fill_from(&parent.budgets);
 
-        // A child's own list of hosts replaces its parent's, where other lists add up.
+        // A child's own list of hosts or folders replaces its parent's, where other lists add up.
         let own_hosts = child.tools.limits_hosts().then(|| child.tools.per_tool.allow_host.clone());
+        let own_folders = child.tools.has_read_list.then(|| child.tools.per_tool.read.clone());
         child.tools.inherit_from(&parent.tools);
+        if let Some(folders) = own_folders {
+            child.tools.per_tool.read = folders;
+        }
         if let Some(hosts) = own_hosts {
             child.tools.per_tool.allow_host = hosts;
         }
@@ -138,6 +142,8 @@ impl PerToolSettings {
     /// Takes the settings that it lacks, but not `mcp_config`: an MCP server is only for the agent
     /// that names it.
     pub fn inherit_from(&mut self, base: &Self) {
+        self.confine.fill_from(&base.confine);
+        self.read.fill_from(&base.read);
         self.sandbox.fill_from(&base.sandbox);
         self.sandbox_memory.fill_from(&base.sandbox_memory);
         self.sandbox_cpus.fill_from(&base.sandbox_cpus);

@@ -94,11 +94,12 @@ impl AgentSpec {
         agents
     }
 
-    /// Removes the models, databases and MCP servers of an agent from an untrusted source. They
-    /// could be sent the user's keys, or start a program.
+    /// Removes the models, databases, readable folders and MCP servers of an agent from an untrusted
+    /// source. They could be sent the user's keys, show the user's files, or start a program.
     pub fn sanitize(&mut self) {
         self.settings.model = ModelSettings::default();
         self.settings.tools.per_tool.database = None;
+        self.settings.tools.per_tool.read.clear();
         self.mcp_servers.clear();
         for child in &mut self.children {
             child.sanitize();

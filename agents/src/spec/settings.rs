@@ -192,6 +192,10 @@ pub struct ToolSettings {
     #[arg(skip)]
     #[serde(skip)]
     pub has_host_list: bool,
+    /// Whether `read` is set even if it is empty, in which case no further folder is readable.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub has_read_list: bool,
     /// The settings of single tools.
     #[command(flatten)]
     #[serde(skip)]
@@ -209,6 +213,15 @@ impl ToolSettings {
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PerToolSettings {
+    /// Run eval's code unasked, in a sandbox that can change only the root and has no network
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confine: Option<bool>,
+    /// Let confined code read this folder too
+    #[arg(long, value_name = "DIR")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub read: Vec<PathBuf>,
     /// Run eval's code in a container of this image
     #[arg(long, value_name = "IMAGE")]
     pub sandbox: Option<String>,
@@ -243,6 +256,13 @@ pub struct PerToolSettings {
     /// Offer the tools of the servers in this file's `mcpServers`
     #[arg(long, value_name = "FILE.json")]
     pub mcp_config: Vec<PathBuf>,
+}
+
+impl PerToolSettings {
+    /// Whether `eval_tool` runs its code in bubblewrap's sandbox.
+    pub fn is_confined(&self) -> bool {
+        self.confine == Some(true)
+    }
 }
 
 /// Whether the database tool may change its database.

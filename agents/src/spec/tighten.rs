@@ -1,7 +1,12 @@
 //! The settings that are policy. An agent can tighten those of the agent above it, but not loosen
 //! them.
 
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf, absolute},
+    time::Duration,
+};
+
+use haltable_tools::__private::Resolution;
 
 use crate::spec::settings::{DatabaseAccess, Settings, ToolSettings};
 
@@ -27,6 +32,7 @@ impl Settings {
     pub(crate) fn tighten_under(&mut self, parent: &Self) -> Vec<Excess> {
         let mut excesses = self.lower_limits_to(&parent.with_default_limits());
         excesses.extend(self.tools.narrow_hosts_to(&parent.tools));
+        excesses.extend(self.tools.narrow_folders_to(&parent.tools));
         excesses
     }
 
@@ -48,6 +54,7 @@ impl Settings {
 
         let own = &mut self.tools.per_tool;
         let bound = &bounds.tools.per_tool;
+        lowered.switch_on("confine", &mut own.confine, bound.confine);
         lowered.number("sandbox_memory", &mut own.sandbox_memory, bound.sandbox_memory);
         lowered.number("sandbox_cpus", &mut own.sandbox_cpus, bound.sandbox_cpus);
         lowered.number("sandbox_processes", &mut own.sandbox_processes, bound.sandbox_processes);
@@ -96,6 +103,25 @@ impl ToolSettings {
 
         has_lost_some.then(|| Excess { key: "allow_host", bound: format!("{allowed:?}") })
     }
+
+    /// Keeps only the folders that the parent can read too, if the parent is confined.
+    fn narrow_folders_to(&mut self, parent: &Self) -> Option<Excess> {
+        if !parent.per_tool.is_confined() {
+            return None;
+        }
+        let allowed = &parent.per_tool.read;
+        let own = &mut self.per_tool.read;
+        let count = own.len();
+        own.retain(|folder| allowed.iter().any(|outer| is_within(folder, outer)));
+        (own.len() < count).then(|| Excess { key: "read", bound: format!("{allowed:?}") })
+    }
+}
+
+/// Whether `folder` leads to a place within `outer`. Neither needs to exist.
+fn is_within(folder: &Path, outer: &Path) -> bool {
+    let resolve =
+        |path: &Path| -> Option<PathBuf> { Some(Resolution::of(&absolute(path).ok()?).end) };
+    resolve(folder).zip(resolve(outer)).is_some_and(|(folder, outer)| folder.starts_with(outer))
 }
 
 /// Lowers limits, and notes which of them were too high.
@@ -117,6 +143,13 @@ impl Lowered {
     fn time(&mut self, key: &'static str, own: &mut Option<Duration>, bound: Option<Duration>) {
         if let Some(bound) = lower(own, bound) {
             self.excesses.push(Excess { key, bound: bound.as_secs_f64().to_string() });
+        }
+    }
+
+    fn switch_on(&mut self, key: &'static str, own: &mut Option<bool>, bound: Option<bool>) {
+        if *own == Some(false) && bound == Some(true) {
+            *own = bound;
+            self.excesses.push(Excess { key, bound: "`true`".into() });
         }
     }
 

@@ -55,17 +55,7 @@ impl Team {
             agent = agent.rule(resolved.rule);
         }
 
-        // A resumed session knows its agent file only by the name that it was given.
-        if let Some(file) = &spec.file {
-            agent = agent.protect(file).protect(settings.tools.root().join(file));
-        }
-        for file in &settings.tools.per_tool.mcp_config {
-            agent = agent.protect(file);
-        }
-        for file in settings.model.api_key_command.iter().flat_map(|line| named_files(line)) {
-            agent = agent.protect(file);
-        }
-
+        agent = with_protected_settings(agent, spec, settings);
         if let Some(instructions) = &spec.instructions {
             agent = agent.instructions(instructions);
         }
@@ -155,6 +145,25 @@ impl Team {
         }
         Ok(names)
     }
+}
+
+/// Protects the files that describe an agent.
+pub(super) fn with_protected_settings(
+    mut agent: AgentBuilder,
+    spec: &AgentSpec,
+    settings: &Settings,
+) -> AgentBuilder {
+    // A resumed session knows its agent file only by the name that it was given.
+    if let Some(file) = &spec.file {
+        agent = agent.protect(file).protect(settings.tools.root().join(file));
+    }
+    for file in &settings.tools.per_tool.mcp_config {
+        agent = agent.protect(file);
+    }
+    for file in settings.model.api_key_command.iter().flat_map(|line| named_files(line)) {
+        agent = agent.protect(file);
+    }
+    agent
 }
 
 pub(super) fn with_timeouts(mut agent: AgentBuilder, settings: &Settings) -> AgentBuilder {

@@ -1,6 +1,9 @@
 //! The methods of a team that the `haltable` command needs, and that are not public API.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use haltable::{
     Agent, AgentBuilder, DynTool,
@@ -10,7 +13,7 @@ use haltable::{
 
 use super::{
     Purpose, Team,
-    build::{with_budgets, with_timeouts},
+    build::{with_budgets, with_protected_settings, with_timeouts},
     key_command::KeyCommands,
 };
 use crate::{
@@ -23,7 +26,7 @@ use crate::{
     spec::{
         AgentSpec,
         error::ConfigError,
-        settings::{Budgets, Settings},
+        settings::{Budgets, Settings, ToolSettings},
     },
 };
 
@@ -125,6 +128,7 @@ impl Team {
         let Budgets { max_time, max_parallel_calls, .. } = settings.budgets;
         let budgets = Budgets { max_time, max_parallel_calls, ..Budgets::default() };
         let mut agent = with_budgets(with_timeouts(Agent::builder(model), settings), &budgets);
+        agent = with_protected_settings(agent, &self.lead, settings);
         for resolved in names.rules(&settings.approval)? {
             if tools.iter().any(|tool| tool.name() == resolved.tool) {
                 agent = agent.rule(resolved.rule);
@@ -145,7 +149,29 @@ impl Team {
 
     /// Whether any agent has `eval_tool` without a sandbox.
     pub fn runs_code_on_host(&self) -> bool {
-        runs_code_on_host(&self.lead, &self.lead.settings)
+        let all = eval_settings(&self.lead, &self.lead.settings);
+        all.iter().any(|tools| tools.per_tool.sandbox.is_none() && !tools.per_tool.is_confined())
+    }
+
+    /// Hides paths from confined code, in the agents that are built from now on.
+    pub fn hide(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.tools.confinement.hidden.extend(paths);
+    }
+
+    /// Keeps confined code from asking to leave its sandbox, in the agents that are built from now on.
+    pub fn forbid_unconfined(&mut self) {
+        self.tools.confinement.forbids_unconfined = true;
+    }
+
+    /// Fails if an agent is confined, and its sandbox cannot be built around `root`.
+    pub async fn check_confinement(&self, root: &Path) -> Result<(), ConfigError> {
+        for mut tools in eval_settings(&self.lead, &self.lead.settings) {
+            if tools.per_tool.is_confined() {
+                tools.root = Some(root.into());
+                self.tools.confinement.check(&tools).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns the roles whose approval the rules ask for.
@@ -170,12 +196,14 @@ impl Team {
     }
 }
 
-fn runs_code_on_host(agent: &AgentSpec, settings: &Settings) -> bool {
+/// Returns the settings of each agent, from this one down, that has `eval_tool`.
+fn eval_settings(agent: &AgentSpec, settings: &Settings) -> Vec<ToolSettings> {
     let has_eval = offered_tools(&settings.tools).is_ok_and(|tools| tools.contains(&"eval_tool"));
-    if has_eval && settings.tools.per_tool.sandbox.is_none() {
-        return true;
+    let mut all = Vec::from_iter(has_eval.then(|| settings.tools.clone()));
+    for child in &agent.children {
+        all.extend(eval_settings(child, &child.settings.under(settings)));
     }
-    agent.children.iter().any(|child| runs_code_on_host(child, &child.settings.under(settings)))
+    all
 }
 
 /// Returns a warning for each agent below the lead that has allow rules. They are no error, so that

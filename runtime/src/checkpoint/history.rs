@@ -119,7 +119,7 @@ impl RunHistory {
                 self.add_fact(position, fact)
             }
             EntryKind::Allowed { call, nature, .. } => {
-                self.call(position, call).may_change = nature.needs_approval()
+                self.call(position, call).may_change = nature.may_change()
             }
             EntryKind::ApprovalRequested { call, question: Some(_), .. } => {
                 self.call(position, call).may_change = true

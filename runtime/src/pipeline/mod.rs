@@ -28,5 +28,6 @@ mod review;
 mod standing;
 
 pub(crate) use caller::{Admission, Caller, NestedRequest, SessionCall, ToolboxLink};
+pub use paths::protected_paths;
 pub(crate) use policy::{ApprovalMode, Policy, PolicyLink};
 pub(crate) use review::DirectReviewer;

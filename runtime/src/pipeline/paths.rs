@@ -1,6 +1,9 @@
 //! Looks at what a call really touches: before its verdict, and again just before it runs.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -127,4 +130,10 @@ impl ExecuteContext {
             .filter_map(|rule| rule.restriction_within(self.call(), root, folder, other_actions));
         RestrictedPaths::new(root, patterns.cloned().collect())
     }
+}
+
+/// Returns the absolute paths that a call's agent and its ancestors [protect](crate::AgentBuilder::protect).
+pub fn protected_paths(cx: &ExecuteContext) -> Vec<PathBuf> {
+    let caller = cx.value::<Caller>();
+    caller.map(|caller| caller.policy.protected_paths().into_paths()).unwrap_or_default()
 }

@@ -31,8 +31,12 @@ impl Policy {
             let rules = facts.remembered.iter();
             remembered.extend(rules.filter(|known| known.applies_to(&valid_call, &instance)));
         }
+        // Whoever allowed a kind of call may have counted on the sandbox around it.
+        let leaves_sandbox = nature.leaves_sandbox();
+        remembered.retain(|known| !leaves_sandbox || known.is_exact());
+        let rules = self.rules().filter(|rule| !leaves_sandbox || rule.verdict != Verdict::Allow);
         let remembered = remembered.into_iter().map(|known| &known.rule);
-        let rule = Rule::strictest(self.rules().chain(remembered), &subject);
+        let rule = Rule::strictest(rules.chain(remembered), &subject);
         // An approval covers these exact arguments, and not what a changed tool coerces them into.
         let is_granted = approval == Approval::Granted && valid_call == *call;
         let approves_all = matches!(self.approvals(), ApprovalMode::AllApproved);

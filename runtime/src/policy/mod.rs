@@ -26,6 +26,7 @@ pub use footprint::{PathReport, RestrictedPaths};
 pub(crate) use limits::{CallLimits, LimitSettings, Limits, MIN_OUTPUT_BYTES};
 pub use nature::{Exposure, Nature};
 pub(crate) use path_arguments::PathArguments;
+pub use protected::PROTECTED_NAMES;
 pub(crate) use protected::ProtectedPaths;
 pub(crate) use quota::Quotas;
 pub use quota::{Quota, QuotaError};

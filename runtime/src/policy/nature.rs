@@ -35,6 +35,16 @@ pub struct Nature {
     /// The rule that asks about the call lets it wait for its approval in the background.
     #[serde(skip)]
     pub(crate) may_defer: bool,
+    /// Only a review reads this, and each review asks the tool anew.
+    #[serde(skip)]
+    confinement: Option<Confinement>,
+}
+
+/// Where a call of a tool that has a sandbox runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Confinement {
+    Inside,
+    Outside,
 }
 
 /// Whether a call only reads, or changes something.
@@ -54,6 +64,17 @@ impl Nature {
     /// The call changes something or runs code, so it needs approval.
     pub fn changes() -> Self {
         Self { access: Some(Access::Changes), ..Self::default() }
+    }
+
+    /// The call's changes stay inside a sandbox, so it needs approval only if a rule asks for that.
+    pub fn confined(self) -> Self {
+        Self { confinement: Some(Confinement::Inside), ..self }
+    }
+
+    /// The call leaves the sandbox that its tool's other calls run in, so it needs approval. No allow
+    /// rule covers it, and a remembered approval does only if it was for these very arguments.
+    pub fn unconfined(self) -> Self {
+        Self { confinement: Some(Confinement::Outside), ..self }
     }
 
     /// The call waits for those before it in its batch, and those after it wait for it.
@@ -85,8 +106,19 @@ impl Nature {
         self.access == Some(Access::Reads)
     }
 
-    pub(crate) fn needs_approval(self) -> bool {
+    pub(crate) fn may_change(self) -> bool {
         self.access == Some(Access::Changes)
+    }
+
+    pub(crate) fn needs_approval(self) -> bool {
+        match self.confinement {
+            Some(confinement) => confinement == Confinement::Outside,
+            None => self.may_change(),
+        }
+    }
+
+    pub(crate) fn leaves_sandbox(self) -> bool {
+        self.confinement == Some(Confinement::Outside)
     }
 }
 

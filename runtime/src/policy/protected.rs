@@ -9,11 +9,11 @@ use super::{
 };
 
 /// The names that are protected in any folder. Git runs what its hooks and its settings name.
-const NAMES: [&str; 3] = [".git", ".mcp.json", "AGENTS.md"];
+pub const PROTECTED_NAMES: [&str; 3] = [".git", ".mcp.json", "AGENTS.md"];
 /// The protected paths in a root that are often links to other files of the project.
 const OFTEN_LINKED: [&str; 4] = [".git/config", ".git/hooks", ".mcp.json", "AGENTS.md"];
 
-/// The absolute paths that the host has protected, beside those that [`NAMES`] protects.
+/// The absolute paths that the host has protected, beside those that [`PROTECTED_NAMES`] protects.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ProtectedPaths(Vec<PathBuf>);
 
@@ -24,6 +24,10 @@ impl FromIterator<PathBuf> for ProtectedPaths {
 }
 
 impl ProtectedPaths {
+    pub fn into_paths(self) -> Vec<PathBuf> {
+        self.0
+    }
+
     /// Adds the places that the paths, and those of a tool's `root`, lead to. This blocks.
     pub(super) fn follow_links(&mut self, root: &Path) {
         let in_root = OFTEN_LINKED.iter().filter_map(|path| root.join(path).canonicalize().ok());
@@ -80,7 +84,7 @@ impl ProtectedPaths {
                 && name.starts_with('.') == start.starts_with('.')
         };
         let mut own_names = self.0.iter().filter_map(|known| known.file_name()?.to_str());
-        NAMES.into_iter().any(fits) || own_names.any(fits)
+        PROTECTED_NAMES.into_iter().any(fits) || own_names.any(fits)
     }
 
     /// Whether `path` may be a protected one, when the folder that it starts in is not known.
@@ -93,5 +97,5 @@ impl ProtectedPaths {
 
 /// Compares without regard to case, as some file systems do.
 fn has_protected_name(path: &Path) -> bool {
-    path.iter().any(|part| NAMES.iter().any(|name| part.eq_ignore_ascii_case(name)))
+    path.iter().any(|part| PROTECTED_NAMES.iter().any(|name| part.eq_ignore_ascii_case(name)))
 }

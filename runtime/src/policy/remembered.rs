@@ -84,6 +84,11 @@ impl From<RememberedApproval> for RememberedRule {
 }
 
 impl RememberedRule {
+    /// Whether the approval is for one exact call.
+    pub fn is_exact(&self) -> bool {
+        self.approval.arguments.is_some()
+    }
+
     /// Whether the rule counts for a call of this instance. The rule must still match the call.
     pub fn applies_to(&self, call: &ToolCall, instance: &ToolInstance) -> bool {
         let RememberedApproval { arguments, instance: approved, .. } = &self.approval;

@@ -73,6 +73,8 @@ pub struct Command {
     folder: Option<PathBuf>,
     env: BTreeMap<OsString, OsString>,
     stdin: Vec<u8>,
+    #[cfg(target_os = "linux")]
+    sandbox: Option<std::sync::Arc<sys::sandbox::SandboxSetup>>,
 }
 
 impl Command {
@@ -84,6 +86,8 @@ impl Command {
             folder: None,
             env: BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]),
             stdin: Vec::new(),
+            #[cfg(target_os = "linux")]
+            sandbox: None,
         };
         for name in INHERITED_VARIABLES {
             command = command.inherit_env(name);
@@ -175,12 +179,24 @@ impl Command {
         Reaper::spawn(&argv, schedule, |shell| {
             shell.current_dir(folder).env_clear().envs(&self.env);
             shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            #[cfg(target_os = "linux")]
+            if let Some(sandbox) = &self.sandbox {
+                sandbox.apply(shell)?;
+            }
             adjust(shell)
         })
     }
 
     fn folder(&self) -> &Path {
         self.folder.as_deref().unwrap_or(Path::new("."))
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl sys::sandbox::SandboxSetup {
+    /// Makes `command` start with this setup.
+    pub fn attach_to(self, command: Command) -> Command {
+        Command { sandbox: Some(self.into()), ..command }
     }
 }
 

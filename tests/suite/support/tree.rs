@@ -15,6 +15,12 @@ use super::TEST_TIMEOUT;
 pub const TREE_SCRIPT: &str = r#"s='echo "pid=$$;"; exec sleep 600'
 sh -c "$s" & setsid sh -c "$s" & (setsid env -i sh -c "$s" &); wait"#;
 
+/// A shell script that has four processes and the sandbox's init, once it prints its namespace. One
+/// is in a session of its own, and one is an orphan.
+pub const CONFINED_TREE_SCRIPT: &str = r#"namespace=$(readlink /proc/self/ns/pid)
+sleep 600 & setsid sleep 600 & (setsid sleep 600 &)
+echo "$namespace"; wait"#;
+
 /// A set of tracked processes. Any that are still alive are killed on drop.
 #[derive(Default)]
 pub struct ProcessTree {
@@ -27,6 +33,16 @@ impl ProcessTree {
     pub fn of(pids: impl IntoIterator<Item = i32>) -> Self {
         let open = |pid| pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok();
         Self { output: String::new(), processes: pids.into_iter().filter_map(open).collect() }
+    }
+
+    /// Tracks the processes of a sandbox, given what `readlink /proc/self/ns/pid` prints in it.
+    pub fn in_namespace(namespace: &str) -> Self {
+        let is_inside = |pid: &i32| {
+            let link = fs::read_link(format!("/proc/{pid}/ns/pid"));
+            link.is_ok_and(|link| link.as_os_str() == namespace.trim())
+        };
+        let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+        Self::of(names.filter_map(|name| name.to_str()?.parse().ok()).filter(is_inside))
     }
 
     pub fn kill(&self) {

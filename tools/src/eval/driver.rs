@@ -10,6 +10,8 @@ use haltable::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::local::LocalEval;
+
 /// The languages of [`EvalTool`](super::EvalTool).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -44,6 +46,18 @@ pub trait EvalDriver: Send + Sync + 'static {
     /// Returns the folder on this machine that the code works in, if there is one. Only then can
     /// what the code changes be [undone](haltable::Runtime::checkpoints).
     fn local_root(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// Describes to the model a sandbox that makes approval needless. By default there is none, and
+    /// every call needs approval.
+    fn confinement(&self) -> Option<String> {
+        None
+    }
+
+    /// Returns the driver for a call that asks to leave that sandbox, which always needs approval.
+    /// By default there is none, and the tool has no argument `unconfined`.
+    fn unconfined(&self) -> Option<LocalEval> {
         None
     }
 

@@ -11,6 +11,8 @@
 #![allow(unsafe_code)]
 
 pub(super) mod reexec;
+#[cfg(target_os = "linux")]
+pub(crate) mod sandbox;
 
 use std::{
     collections::HashSet,

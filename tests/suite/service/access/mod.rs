@@ -1,5 +1,6 @@
 //! Tokens, users and roles.
 
+mod confine;
 mod mcp;
 mod settings;
 

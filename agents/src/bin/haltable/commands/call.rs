@@ -13,7 +13,10 @@ use crate::{
     cli::AgentArgs,
     commands::run::send_and_show,
     exit::{CliError, Exit},
-    session::setup::{refuse_model_budgets, refuse_session_tools, with_approval},
+    session::setup::{
+        check_confinement, refuse_model_budgets, refuse_session_tools, with_approval,
+        with_protection,
+    },
     stdio::{console::Console, escape::one_line, signals::Signals},
     ui::{
         context::{Mode, UiContext, WhenUnattended},
@@ -33,10 +36,13 @@ pub async fn run(
     refuse_model_budgets(args)?;
     let tool = team.tool(tool)?;
     refuse_session_tools(&[tool.name()], "call")?;
+    if tool.name() == "eval_tool" {
+        check_confinement(team).await?;
+    }
     let call = Reply::new().with_part(Part::Call(ToolCall::parse(tool.name(), arguments)));
     let model = ScriptedModel::new([call.into(), Reply::new().into()]);
     let when_unattended = WhenUnattended::Deny;
-    let builder = team.builder_with_only(vec![tool], model)?;
+    let builder = with_protection(team.builder_with_only(vec![tool], model)?, args, None);
     let agent = with_approval(builder, args, when_unattended).build()?;
 
     let runtime = Runtime::new();

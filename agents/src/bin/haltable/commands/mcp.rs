@@ -11,7 +11,8 @@ use crate::{
     cli::AgentArgs,
     exit::{CliError, Exit},
     session::setup::{
-        build_and_warn, refuse_model_budgets, refuse_session_tools, session_tools, with_approval,
+        build_and_warn, check_confinement, refuse_model_budgets, refuse_session_tools,
+        session_tools, with_approval, with_protection,
     },
     stdio::signals::Signals,
     ui::context::WhenUnattended,
@@ -26,7 +27,11 @@ pub async fn run(
     name: Option<String>,
     signals: &Signals,
 ) -> Result<Exit, CliError> {
-    let build = |builder| build_and_warn(with_approval(builder, args, WhenUnattended::Deny));
+    check_confinement(team).await?;
+    let build = |builder| {
+        let builder = with_protection(builder, args, None);
+        build_and_warn(with_approval(builder, args, WhenUnattended::Deny))
+    };
     let server = match name.or_else(|| name_from_file(args)) {
         Some(name) => {
             refuse_session_tools(&session_tools(team.lead())?, "mcp")?;

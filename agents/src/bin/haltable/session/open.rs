@@ -68,7 +68,8 @@ impl OpenSession {
         if which.reset_rules {
             saved.reset_rules();
         }
-        let team = setup::start_team(args, &mut saved).await?;
+        let mut team = setup::start_team(args, &mut saved).await?;
+        setup::confine(&mut team, which.store.as_deref()).await?;
 
         // A request is left pending only in a session that the user knows how to come back to.
         let name = which.session.clone().or(info.name.clone());

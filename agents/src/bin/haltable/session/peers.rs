@@ -192,7 +192,12 @@ impl<'a> Peers<'a> {
         let args = AgentArgs::default();
         let team = match self.peers.remove(name) {
             Some(Peer::Busy(team)) => *team,
-            _ => setup::start_team(&args, &mut SavedSettings::require(&info.metadata)?).await?,
+            _ => {
+                let mut saved = SavedSettings::require(&info.metadata)?;
+                let mut team = setup::start_team(&args, &mut saved).await?;
+                setup::confine(&mut team, self.store).await?;
+                team
+            }
         };
         if team.lead().settings.model.model.is_none() {
             team.close().await;

@@ -114,6 +114,7 @@ impl SavedSettings {
             file.is_untrusted = true;
         }
         saved.per_tool.database = None;
+        saved.per_tool.read.clear();
         saved.per_tool.mcp_config.clear();
         saved.forget_model();
         saved.write(metadata)
@@ -128,6 +129,7 @@ impl SavedSettings {
         self.halt_on.clear();
         self.env.clear();
         self.per_tool.allow_host.clear();
+        self.per_tool.read.clear();
         self.per_tool.redact.clear();
         self.per_tool.mcp_config.clear();
     }
@@ -234,6 +236,7 @@ impl SavedSettings {
         let saved = &mut self.per_tool;
         merge_list(&mut given.mcp_config, &mut saved.mcp_config);
         saved.allow_host.retain(|host| !given.allow_host.contains(host));
+        saved.read.retain(|folder| !given.read.contains(folder));
         saved.redact.retain(|pattern| !given.redact.contains(pattern));
         given.inherit_from(saved);
 
@@ -318,7 +321,7 @@ fn merge_list<T: Clone + PartialEq>(given: &mut Vec<T>, saved: &mut Vec<T>) {
 
 /// Makes the paths in the settings absolute, since the next process may start in another folder.
 fn make_paths_absolute(settings: &mut PerToolSettings) -> Result<(), CliError> {
-    for path in &mut settings.mcp_config {
+    for path in settings.mcp_config.iter_mut().chain(&mut settings.read) {
         *path = absolute(&*path).unwrap_or_default();
     }
     if let Some(database) = &mut settings.database

@@ -1,6 +1,6 @@
 //! Sets a team up from the command line, its agent file and a session's saved settings.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use haltable::{__private::SQLITE_SIDECAR_SUFFIXES, Agent, AgentBuilder};
 use haltable_agents::{
@@ -69,14 +69,32 @@ pub fn with_protection(
     for path in [&args.instructions, &args.output_schema, &state_folder()].into_iter().flatten() {
         agent = agent.protect(path);
     }
-    if let Some(store) = store.filter(|store| postgres_url(store).is_none()) {
-        for suffix in [""].into_iter().chain(SQLITE_SIDECAR_SUFFIXES) {
-            let mut file = store.as_os_str().to_owned();
-            file.push(suffix);
-            agent = agent.protect(file);
-        }
-    }
-    agent
+    store_files(store).into_iter().fold(agent, AgentBuilder::protect)
+}
+
+/// Returns the paths at which a store keeps anything. They need not exist.
+pub fn store_files(store: Option<&Path>) -> Vec<PathBuf> {
+    let Some(store) = store.filter(|store| postgres_url(store).is_none()) else {
+        return Vec::new();
+    };
+    // The sidecars are beside the file that a link leads to.
+    let file = store.canonicalize().unwrap_or(store.into());
+    let sidecars = SQLITE_SIDECAR_SUFFIXES.map(|suffix| {
+        let mut sidecar = file.clone().into_os_string();
+        sidecar.push(suffix);
+        PathBuf::from(sidecar)
+    });
+    [store.into()].into_iter().chain(sidecars).collect()
+}
+
+/// Hides the store from a team's confined code, and fails if its sandbox cannot be built.
+pub async fn confine(team: &mut Team, store: Option<&Path>) -> Result<(), CliError> {
+    team.hide(store_files(store));
+    check_confinement(team).await
+}
+
+pub async fn check_confinement(team: &Team) -> Result<(), CliError> {
+    Ok(team.check_confinement(team.lead().settings.tools.root()).await?)
 }
 
 /// Fails if an option limits a model's requests, for a command that calls tools without an agent.

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     env, io,
     os::unix::fs::MetadataExt,
-    path::{Component, Path, PathBuf, absolute},
+    path::{Path, PathBuf, absolute},
 };
 
 use haltable::__private::SQLITE_SIDECAR_SUFFIXES;
@@ -13,11 +13,10 @@ use haltable_agents::{
     config::Login,
     team::Team,
 };
+use haltable_tools::__private::Resolution;
 
 use crate::exit::CliError;
 
-/// How many symbolic links are followed in one path, which is as many as Linux follows.
-const MAX_LINKS: usize = 40;
 /// The variables that name certificates, a program, or the folders in which programs are looked for.
 const PATH_VARIABLES: [&str; 5] =
     ["PATH", "HALTABLE_CHROMIUM", "SSL_CERT_FILE", "SSL_CERT_DIR", "PGSSLROOTCERT"];
@@ -138,47 +137,6 @@ impl FileId {
     fn of(path: &Path) -> Option<Self> {
         let metadata = path.metadata().ok()?;
         Some(Self { device: metadata.dev(), inode: metadata.ino() })
-    }
-}
-
-/// The steps by which the system resolves a path. The canonical path would not be enough, because a
-/// link on the way can be replaced too, and the file may not exist yet.
-#[derive(Default)]
-struct Resolution {
-    /// Each folder in which a name is looked up.
-    folders: Vec<PathBuf>,
-    /// Where the path leads.
-    end: PathBuf,
-    links_followed: usize,
-}
-
-impl Resolution {
-    fn of(absolute_path: &Path) -> Self {
-        let mut resolution = Self::default();
-        resolution.follow(absolute_path);
-        resolution
-    }
-
-    fn follow(&mut self, path: &Path) {
-        for component in path.components() {
-            match component {
-                Component::CurDir => {}
-                Component::ParentDir => {
-                    self.end.pop();
-                }
-                Component::RootDir | Component::Prefix(_) => self.end.push(component),
-                Component::Normal(name) => {
-                    self.folders.push(self.end.clone());
-                    match self.end.join(name).read_link() {
-                        Ok(target) if self.links_followed < MAX_LINKS => {
-                            self.links_followed += 1;
-                            self.follow(&target);
-                        }
-                        _ => self.end.push(name),
-                    }
-                }
-            }
-        }
     }
 }
 

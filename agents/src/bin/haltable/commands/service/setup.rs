@@ -28,7 +28,7 @@ use crate::{
     exit::CliError,
     session::{
         saved::SavedSettings,
-        setup::{print_warnings, read_team, with_approval},
+        setup::{print_warnings, read_team, store_files, with_approval, with_protection},
         store,
     },
     ui::context::WhenUnattended,
@@ -77,13 +77,14 @@ impl ServiceSetup {
                 .ensure_outside_user_folders(&logins)?;
         }
 
+        teams.confine(&logins, service_args, store.as_deref()).await?;
         teams.connect_servers(service_args).await?;
         let mut agents = Vec::new();
         let mut standing = Vec::new();
         for (name, team) in &teams.by_name {
             print_warnings(team.warnings());
             check_team_for_users(team, &logins, service_args)?;
-            agents.push(OfferedAgent::new(name, team, &logins, args)?);
+            agents.push(OfferedAgent::new(name, team, &logins, args, service_args)?);
             standing.extend(standing_agents(name, team, &logins)?);
         }
 
@@ -117,6 +118,28 @@ impl Teams {
         Ok(Self { by_name })
     }
 
+    /// Keeps confined code from the store, the tokens and the other users, and fails if a sandbox
+    /// cannot be built.
+    async fn confine(
+        &mut self,
+        logins: &[Login],
+        service_args: &ServiceArgs,
+        store: Option<&Path>,
+    ) -> Result<(), CliError> {
+        for (_, team) in &mut self.by_name {
+            team.hide(store_files(store));
+            team.hide(service_args.users.clone());
+            if logins.len() > 1 {
+                team.hide(logins.iter().map(|login| login.folder.clone()));
+                team.forbid_unconfined();
+            }
+            if let Some(login) = logins.first() {
+                team.check_confinement(&login.folder).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Starts each distinct MCP server once, so that a user has the same one with every agent.
     async fn connect_servers(&mut self, service_args: &ServiceArgs) -> Result<(), CliError> {
         let mut entries = Vec::new();
@@ -145,10 +168,18 @@ impl Teams {
 }
 
 impl OfferedAgent {
-    fn new(name: &str, team: &Team, logins: &[Login], args: &AgentArgs) -> Result<Self, CliError> {
+    fn new(
+        name: &str,
+        team: &Team,
+        logins: &[Login],
+        args: &AgentArgs,
+        service_args: &ServiceArgs,
+    ) -> Result<Self, CliError> {
         let mut by_user = HashMap::new();
         for Login { user, folder, .. } in logins {
             let builder = team.builder_for(TeamUser { name: &user.name, folder })?;
+            let builder = with_protection(builder, args, service_args.store.as_deref());
+            let builder = service_args.agents.iter().fold(builder, AgentBuilder::protect);
             let builder = with_approval(builder, args, WhenUnattended::Wait);
             // An agent that cannot be built stops the service now, rather than failing a request.
             builder.clone().build()?;
@@ -277,7 +308,7 @@ fn check_team_for_users(
     service_args: &ServiceArgs,
 ) -> Result<(), CliError> {
     if logins.len() > 1 && !service_args.unconfined_eval && team.runs_code_on_host() {
-        let message = "a folder does not confine eval_tool, so each user could reach the others' files and tokens; pass --sandbox IMAGE, leave it out of --tools, or pass --unconfined-eval";
+        let message = "a folder does not confine eval_tool, so each user could reach the others' files and tokens; pass --confine or --sandbox IMAGE, leave it out of --tools, or pass --unconfined-eval";
         return Err(team.lead().error(message).into());
     }
     for role in team.required_roles() {

@@ -1,0 +1,58 @@
+//! Makes the `eval_tool` of `--confine`.
+
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, unused_imports, reason = "only Linux has the sandbox")
+)]
+
+use std::path::PathBuf;
+
+use haltable::{DynTool, tool::IntoTool};
+#[cfg(target_os = "linux")]
+use haltable_tools::eval::{ConfinedEval, EvalTool};
+
+use crate::spec::{error::ConfigError, files::state_folder, settings::ToolSettings};
+
+/// What the host demands of the sandbox of every agent in a team.
+#[derive(Default)]
+pub struct Confinement {
+    /// The paths that no code may read, beside the state folder. An agent's own root is exempt.
+    pub hidden: Vec<PathBuf>,
+    pub forbids_unconfined: bool,
+}
+
+#[cfg(target_os = "linux")]
+impl Confinement {
+    pub fn tool(&self, settings: &ToolSettings) -> Result<DynTool, ConfigError> {
+        Ok(EvalTool::with_driver(self.driver(settings)?).into_tool()?)
+    }
+
+    /// Fails if the sandbox cannot be built on this machine.
+    pub async fn check(&self, settings: &ToolSettings) -> Result<(), ConfigError> {
+        self.driver(settings)?.check().await.map_err(ConfigError::new)
+    }
+
+    fn driver(&self, settings: &ToolSettings) -> Result<ConfinedEval, ConfigError> {
+        if settings.per_tool.sandbox.is_some() {
+            return Err(ConfigError::new(
+                "--confine and --sandbox are different sandboxes, and no agent can leave the one that holds above it; use one of them",
+            ));
+        }
+        let mut driver = ConfinedEval::new(settings.root());
+        driver = settings.env.iter().fold(driver, ConfinedEval::inherit_env);
+        driver = settings.per_tool.read.iter().fold(driver, ConfinedEval::read);
+        driver = self.hidden.iter().chain(&state_folder()).fold(driver, ConfinedEval::hide);
+        Ok(if self.forbids_unconfined { driver.forbid_unconfined() } else { driver })
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Confinement {
+    pub fn tool(&self, _: &ToolSettings) -> Result<DynTool, ConfigError> {
+        Err(ConfigError::new("--confine works only on Linux; pass --sandbox IMAGE instead"))
+    }
+
+    pub async fn check(&self, settings: &ToolSettings) -> Result<(), ConfigError> {
+        self.tool(settings).map(drop)
+    }
+}
