@@ -1,7 +1,7 @@
 //! Finds what the programs on `PATH` need in order to run, and leaves their credentials out.
 //!
-//! A toolchain's folder is never taken whole. Only the parts that are known to hold programs and
-//! libraries are, because the rest may hold tokens.
+//! A toolchain's folder is taken whole only if it is known to hold no credentials. Otherwise only the
+//! parts that hold programs and libraries are, because the rest may hold tokens.
 
 use std::{
     collections::BTreeSet,
@@ -23,11 +23,10 @@ const PREFIX_PARTS: &[&str] = &["include", "lib", "lib64", "libexec", "share"];
 /// The further parts of an installation, by the file or folder that shows its kind.
 const PARTS_BY_MARKER: &[(&str, &[&str])] = &[
     ("pyvenv.cfg", &["pyvenv.cfg"]),
-    // pyenv, rbenv, asdf and mise.
-    (
-        "shims",
-        &["bin", "installs", "plugins", "pyenv.d", "rbenv.d", "shims", "version", "versions"],
-    ),
+    ("pyenv.d", &["."]),
+    ("rbenv.d", &["."]),
+    // Other version managers, such as asdf and mise.
+    ("shims", &["bin", "installs", "plugins", "shims", "version", "versions"]),
     // Go, and its cache of modules.
     ("pkg/tool", &["VERSION", "go.env", "pkg", "src"]),
     ("pkg/mod", &["pkg/mod"]),
@@ -39,7 +38,6 @@ const PARTS_BY_MARKER: &[(&str, &[&str])] = &[
 /// The parts of `~/.local`, whose `share` holds the private data of all kinds of programs.
 const LOCAL_PARTS: &[&str] = &["lib", "share/uv/python"];
 const CARGO_PARTS: &[&str] = &["git", "registry"];
-const RUSTUP_PARTS: &[&str] = &["settings.toml", "toolchains"];
 /// Cargo's settings say where its cached crates are from. They are left out if they have one of these.
 const CREDENTIAL_SIGNS: [&str; 5] = ["token", "password", "secret", "key", "@"];
 /// The most folders of programs that are followed.
@@ -172,7 +170,7 @@ impl Search<'_> {
     /// Adds rustup's toolchains and the crates that Cargo has downloaded.
     fn add_rust(&mut self) {
         if let Some(rustup) = self.tool_home("RUSTUP_HOME", ".rustup") {
-            self.add_parts(&rustup, RUSTUP_PARTS);
+            self.add(&rustup);
         }
         let Some(cargo) = self.tool_home("CARGO_HOME", ".cargo") else { return };
         self.add_parts(&cargo, CARGO_PARTS);
