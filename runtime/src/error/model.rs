@@ -107,6 +107,13 @@ impl ModelError {
         self.refusal.as_ref()
     }
 
+    /// Returns whether the request is too long for the model itself, and so needs a compaction
+    /// rather than a fallback.
+    pub(crate) fn is_overflow(&self) -> bool {
+        self.kind == ModelErrorKind::ContextExceeded
+            && self.refusal != Some(Refusal::OverMinuteBudget)
+    }
+
     /// Returns what the error blames, if the request was refused as invalid.
     pub(crate) fn culprit(&self) -> Option<&Culprit> {
         match (&self.refusal, self.kind, self.http_status) {

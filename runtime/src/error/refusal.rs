@@ -7,6 +7,8 @@ pub(crate) enum Refusal {
     Undiagnosed(Box<str>),
     /// The request is invalid, and a repair may help.
     Invalid(Culprit),
+    /// The request is above the tokens that the account may use in a minute.
+    OverMinuteBudget,
     /// The provider would not pass on a call that the model wrote. The model should try again.
     MalformedCall,
     /// The provider's usage policy forbids the request or its reply. No other model is asked.
@@ -30,6 +32,8 @@ pub(crate) enum Culprit {
     Size,
     /// A body field that haltable added. A dot leads to a nested field.
     Field(&'static str),
+    /// The limit on output tokens that haltable picked. The model allows this many.
+    OutputLimit(u64),
     /// A tool choice that forces a call.
     ForcedCall,
     /// The declaration of the tool with this name.

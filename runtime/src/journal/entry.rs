@@ -115,6 +115,8 @@ pub(crate) enum EntryKind {
     },
     /// A hook kept the user's latest messages from the model.
     Withheld,
+    /// The provider's usage policy blocked the request. What was new in it is not sent again.
+    Blocked,
     /// The model's answer is not acceptable, so it must try again.
     #[serde(rename = "corrected")]
     AnswerRejected {

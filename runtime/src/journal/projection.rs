@@ -9,6 +9,9 @@ use crate::{
     protocol::{CallId, CallResult, Event, EventKind, Outcome, RunCause, SessionId},
 };
 
+const BLOCKED_WARNING: &str = "The provider's usage policy blocked a request, so the prompts and \
+    results since the model's last reply are left out of later requests.";
+
 impl Event {
     /// Returns all of a reply's text as one delta, for a subscriber that missed the live deltas.
     pub(crate) fn replay(entry: &Entry) -> Option<Self> {
@@ -83,6 +86,7 @@ impl Event {
             }
             EntryKind::Deferred(fact) => return Self::project_fact(session, entry, fact),
             EntryKind::HandedOff(agent) => EventKind::HandedOff { agent: agent.clone() },
+            EntryKind::Blocked => EventKind::Warning { message: BLOCKED_WARNING.into() },
             EntryKind::Repaired { warning, .. } => EventKind::Warning { message: warning.clone()? },
             EntryKind::RolledBack { message, .. } => {
                 EventKind::Warning { message: message.clone() }

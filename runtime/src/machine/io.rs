@@ -235,6 +235,8 @@ pub(crate) enum ReplyEnd {
     MalformedCall(String),
     Cancelled,
     Failed(String),
+    /// The provider's usage policy blocked the request or its reply, with this error.
+    Blocked(String),
     /// A quota kept the request from being made.
     OverQuota(Limit, String),
     /// A hook kept the request from being made, which either halts the run or fails it.

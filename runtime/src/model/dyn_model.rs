@@ -73,9 +73,13 @@ impl<M: Model> From<M> for DynModel {
 impl DynModel {
     /// Wraps a model, with the default settings.
     pub fn new(model: impl Model) -> Self {
+        let id = match client_of(&model) {
+            Some(client) => client.id(),
+            None => format!("{} {}", Model::provider(&model), Model::name(&model)),
+        };
         Self {
             inner: Arc::new(ModelInner {
-                id: format!("{} {}", Model::provider(&model), Model::name(&model)).into(),
+                id: id.into(),
                 table_query: client_of(&model).and_then(ModelClient::table_query),
                 model: Arc::new(model),
                 max_retries: DEFAULT_MAX_RETRIES,
@@ -150,7 +154,7 @@ impl DynModel {
         self.inner.model.provider()
     }
 
-    /// Returns the provider and the name, under which a session keeps the model's repairs.
+    /// Returns the name under which a session keeps the model's repairs.
     pub(crate) fn id(&self) -> &Arc<str> {
         &self.inner.id
     }
@@ -225,9 +229,7 @@ impl DynModel {
         error: ModelError,
         deltas: &mut Deltas<'_>,
     ) -> Result<&Self, ModelError> {
-        // A request that is too long needs compaction, and not another model.
-        let is_final = error.kind() == ModelErrorKind::ContextExceeded
-            || error.refusal() == Some(&Refusal::PolicyBlock);
+        let is_final = error.is_overflow() || error.refusal() == Some(&Refusal::PolicyBlock);
         match &self.inner.fallback {
             Some(fallback) if !is_final => {
                 let reason = format!("{error}; falling back to {}", fallback.name());

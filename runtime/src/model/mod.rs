@@ -102,6 +102,8 @@ pub struct Request<'a> {
     pub tool_choice: &'a ToolChoice,
     /// The body fields of haltable's own that the provider has refused.
     pub(crate) omitted_fields: &'a [String],
+    /// The limit on output tokens that the provider has named, if it refused haltable's default.
+    pub(crate) max_output_tokens: Option<u64>,
 }
 
 impl<'a> Request<'a> {
@@ -114,6 +116,7 @@ impl<'a> Request<'a> {
             tools: &[],
             tool_choice: &ToolChoice::Auto,
             omitted_fields: &[],
+            max_output_tokens: None,
         }
     }
 

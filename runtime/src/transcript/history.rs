@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{compaction::Compaction, tokens};
-use crate::protocol::{Message, Role};
+use crate::protocol::{Message, Role, ToolResult};
+
+const BLOCKED_NOTE: &str = "[This is left out, because the provider's usage policy blocked it.]";
 
 /// A session's messages.
 ///
@@ -122,6 +124,27 @@ impl History {
 
         self.task.clear();
         self.set_view(self.view().iter().take(kept_count).cloned().collect());
+    }
+
+    /// Replaces each message since the latest reply with a note in the view, because a provider
+    /// that has blocked one of them would block every later request too.
+    pub fn replace_blocked_input(&mut self) {
+        let mut view = self.view().to_vec();
+        let latest_reply = view.iter().rposition(|message| message.role() == Role::Assistant);
+        let kept_count =
+            latest_reply.map_or(usize::from(self.view_starts_with_summary), |last| last + 1);
+
+        for message in view.iter_mut().skip(kept_count) {
+            self.task.retain(|task| task != message);
+            *message = match message.result() {
+                Some(result) => {
+                    let result = ToolResult { output: BLOCKED_NOTE.into(), ..result.clone() };
+                    Message::tool_result(result, [])
+                }
+                None => Message::user(BLOCKED_NOTE),
+            };
+        }
+        self.set_view(view);
     }
 
     fn set_view(&mut self, view: Vec<Message>) {

@@ -14,6 +14,8 @@ const MAX_MODELS: usize = 8;
 pub(crate) struct Repairs {
     /// The body fields that haltable would have added.
     pub fields: Vec<String>,
+    /// The limit on output tokens that replaces haltable's default.
+    pub max_output_tokens: Option<u64>,
     pub tools: Vec<OmittedTool>,
     /// Whether the model is left to decide where the agent would force a call.
     pub without_forced_call: bool,
@@ -92,6 +94,14 @@ impl ModelRecords {
     pub fn record_accepted(&mut self, estimated_tokens: usize) {
         if let Some(record) = Arc::make_mut(&mut self.0).first_mut() {
             record.largest_accepted = record.largest_accepted.max(estimated_tokens);
+        }
+    }
+
+    /// Forgets the accepted sizes after a request has failed. They are only estimates, and a server
+    /// may since have been given a smaller context, so they must not rule out a compaction for good.
+    pub fn forget_accepted(&mut self) {
+        for record in Arc::make_mut(&mut self.0) {
+            record.largest_accepted = 0;
         }
     }
 

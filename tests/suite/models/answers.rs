@@ -239,3 +239,11 @@ async fn a_compaction_at_the_server_is_billed_and_sent_back_but_fills_no_window(
         json!([{"type": "compaction", "content": "Gist."}, {"type": "text", "text": answer}])
     );
 }
+
+#[tokio::test]
+async fn a_block_that_the_instructions_ask_for_is_part_of_the_answer() {
+    let answer = "<reasoning>Row 4 is wrong.</reasoning>\n<score>3</score>";
+    let server = Server::new([text_reply(answer)]);
+    let agent = agent_on(server.openai()).instructions("Give <reasoning>, and then <score>.");
+    assert_eq!(start_run(agent).await.unwrap().text, answer);
+}

@@ -269,6 +269,8 @@ impl State {
                 if *size > 0 {
                     self.models.record_accepted(self.history.estimated_tokens());
                     run.malformed_calls = 0;
+                } else if message.is_none() {
+                    self.models.forget_accepted();
                 }
 
                 if let Some(message) = message {
@@ -290,6 +292,7 @@ impl State {
                 run.phase = Phase::RequestNeeded;
                 run.malformed_calls += 1;
             }
+            EntryKind::Blocked => self.history.replace_blocked_input(),
             EntryKind::Withheld => {
                 self.history.withhold_latest_input();
                 run.is_prompt_withheld = true;

@@ -151,6 +151,9 @@ impl Machine<'_> {
         if matches!(end, ReplyEnd::Vetoed { .. }) {
             self.record(EntryKind::Withheld);
         }
+        if matches!(end, ReplyEnd::Blocked(_)) {
+            self.record(EntryKind::Blocked);
+        }
 
         // The reply can cross a cancel. Its calls still need their results.
         if self.state.active_run().is_none() {
@@ -192,7 +195,9 @@ impl Machine<'_> {
             ReplyEnd::Halted(text) | ReplyEnd::Vetoed { halts: true, text } => {
                 self.stop_run(RunStatus::Halted, text)
             }
-            ReplyEnd::Failed(text) | ReplyEnd::Vetoed { halts: false, text } => {
+            ReplyEnd::Failed(text)
+            | ReplyEnd::Blocked(text)
+            | ReplyEnd::Vetoed { halts: false, text } => {
                 self.finish_run(Outcome::new(RunStatus::Failed, text))
             }
         }

@@ -15,7 +15,7 @@ use super::{
     openai_chat::{self, ChatReader},
     openai_responses::{self, ResponsesReader},
     settings::{EndpointSettings, WireFormat},
-    stream::{ReplyReader, StreamParser, sse::BodyEnd},
+    stream::{ReplyReader, RequestedTags, StreamParser, sse::BodyEnd},
     table_query::table_query,
     transport, truncation,
 };
@@ -44,6 +44,10 @@ impl ModelClient {
         let endpoint = Endpoint::new(settings)?;
         let connections = Connections::new(endpoint.server.base_url(), http_client)?;
         Ok(Self { endpoint, connections })
+    }
+
+    pub fn id(&self) -> String {
+        self.endpoint.id()
     }
 
     /// Returns what to look the model up by, if the table of public models may list it.
@@ -102,9 +106,13 @@ impl ModelClient {
         let response = self.send(post?, sent).await?;
 
         match endpoint.format {
-            WireFormat::Chat => self.read_reply::<ChatReader>(response, deltas).await,
-            WireFormat::Responses => self.read_reply::<ResponsesReader>(response, deltas).await,
-            WireFormat::Messages => self.read_reply::<MessagesReader>(response, deltas).await,
+            WireFormat::Chat => self.read_reply::<ChatReader>(request, response, deltas).await,
+            WireFormat::Responses => {
+                self.read_reply::<ResponsesReader>(request, response, deltas).await
+            }
+            WireFormat::Messages => {
+                self.read_reply::<MessagesReader>(request, response, deltas).await
+            }
         }
     }
 
@@ -136,10 +144,11 @@ impl ModelClient {
 
     async fn read_reply<R: ReplyReader>(
         &self,
+        request: Request<'_>,
         mut response: Response,
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
-        let mut parser = StreamParser::<R>::default();
+        let mut parser = StreamParser::<R>::new(RequestedTags::of(request));
         let mut read_error = None;
         while !parser.is_done() {
             let chunk = if parser.has_finish_reason() {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use fancy_regex::Regex;
 
-use super::{encode::ToolOffer, endpoint::Endpoint};
+use super::{encode::ToolOffer, endpoint::Endpoint, errors::DECLARATION_PHRASES};
 use crate::{
     error::{Culprit, ModelError, ModelErrorKind, Refusal},
     model::{Request, ToolChoice},
@@ -24,6 +24,8 @@ const NO_VISION_PHRASES: &[&str] = &[
     "not a multimodal model",
     "not support vision",
 ];
+/// The words which show that an error is about a kind of image, and not about all of them.
+const IMAGE_KIND_PHRASES: &[&str] = &["larger", "pixel", "size", "dimension", "format", "image/"];
 /// The ways in which providers name reasoning that they cannot verify or do not take back.
 const REASONING_PHRASES: &[&str] = &[
     "invalid_encrypted_content",
@@ -76,13 +78,23 @@ static TOOL_POSITION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("the pattern is valid")
 });
 
+/// Matches the limit on output tokens in Anthropic's error about a higher one.
+static OUTPUT_LIMIT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("max_tokens: [0-9]+ > ([1-9][0-9]*)").expect("the pattern is valid")
+});
+
 /// Replaces the words that `errors.rs` has left in an error with what they mean for this request.
 pub(super) fn diagnose(error: ModelError, request: Request<'_>, endpoint: &Endpoint) -> ModelError {
     let Some(Refusal::Undiagnosed(words)) = error.refusal() else { return error };
     let diagnosis = Diagnosis { words, request, endpoint };
 
     let has_images = request.messages.iter().any(|message| message.images().next().is_some());
-    if has_images && diagnosis.mentions(NO_VISION_PHRASES) {
+    let is_busy = matches!(error.http_status(), Some(429 | 503));
+    if has_images
+        && !is_busy
+        && diagnosis.mentions(NO_VISION_PHRASES)
+        && !diagnosis.mentions(IMAGE_KIND_PHRASES)
+    {
         let refusal = Refusal::Invalid(Culprit::AllImages);
         return error.with_kind(ModelErrorKind::Rejected).with_refusal(Some(refusal));
     }
@@ -97,6 +109,10 @@ pub(super) fn diagnose(error: ModelError, request: Request<'_>, endpoint: &Endpo
             None if has_images && words.contains("image") => Refusal::Invalid(Culprit::SomeImages),
             None => Refusal::Invalid(Culprit::Unknown),
         },
+        // The error stays retryable, so the repair comes only when the retries are used up.
+        (ModelErrorKind::Unavailable, Some(500)) if has_images && words.contains("image") => {
+            Refusal::Invalid(Culprit::SomeImages)
+        }
         _ => Refusal::Unrepairable,
     };
     error.with_refusal(Some(refusal))
@@ -114,6 +130,13 @@ impl Diagnosis<'_> {
     }
 
     fn culprit(&self) -> Option<Culprit> {
+        // An error about a tool may quote any name in its schema, such as `store`. Only the marker
+        // for the cache is a field of haltable's inside a tool.
+        let is_about_a_tool = self.mentions(DECLARATION_PHRASES) || self.tool_position().is_some();
+        if is_about_a_tool && !self.mentions(&["cache_control"]) {
+            return self.blamed_tool().map(Culprit::Tool);
+        }
+
         let has_reasoning = self.request.messages.iter().any(Message::has_opaque_parts);
         if has_reasoning && self.mentions(REASONING_PHRASES) {
             return Some(Culprit::Reasoning);
@@ -125,8 +148,15 @@ impl Diagnosis<'_> {
             return Some(Culprit::ForcedCall);
         }
 
-        // A field comes before a tool, because `tools.2.cache_control` names both.
-        self.blamed_field().map(Culprit::Field).or_else(|| self.blamed_tool().map(Culprit::Tool))
+        let output_limit = self.lower_output_limit().map(Culprit::OutputLimit);
+        output_limit.or_else(|| self.blamed_field().map(Culprit::Field))
+    }
+
+    fn lower_output_limit(&self) -> Option<u64> {
+        let captures = OUTPUT_LIMIT.captures(self.words).ok()??;
+        let limit = captures.get(1)?.as_str().parse().ok()?;
+        let sent = self.request.max_output_tokens.or(self.endpoint.max_output_tokens)?;
+        (self.endpoint.picks_output_limit && limit < sent).then_some(limit)
     }
 
     fn blamed_field(&self) -> Option<&'static str> {

@@ -42,6 +42,8 @@ pub(super) struct Endpoint {
     /// The body fields that the user has set.
     user_fields: Vec<String>,
     pub max_output_tokens: Option<u64>,
+    /// Whether that limit is a default of haltable's, and not the user's setting.
+    pub picks_output_limit: bool,
     /// The label on this model's opaque data, which is never sent to another model.
     pub origin: Arc<str>,
     /// The key of cached encodings. Two endpoints share it only if they encode every message alike.
@@ -70,6 +72,9 @@ impl Endpoint {
         // The limit is read back from the fields, because the user may have set it there.
         let max_output_tokens =
             MAX_TOKENS_FIELDS.iter().find_map(|name| body_fields.get(*name)?.as_u64());
+        let picks_output_limit = settings.format == WireFormat::Messages
+            && settings.max_output_tokens.is_none()
+            && !settings.body_fields.contains_key("max_tokens");
         let thinking_budget = thinking_budget(&settings);
         check_thinking_budget(&settings, thinking_budget, max_output_tokens)?;
 
@@ -101,6 +106,7 @@ impl Endpoint {
             body_fields,
             user_fields: settings.body_fields.keys().cloned().collect(),
             max_output_tokens,
+            picks_output_limit,
             origin: origin.into(),
             encoding_key: encoding_key.into(),
         })
@@ -111,6 +117,14 @@ impl Endpoint {
         match (self.format, self.quirks.dialect) {
             (WireFormat::Messages, Dialect::Generic) => Dialect::Anthropic.quirks().trace_name(),
             _ => self.quirks.trace_name(),
+        }
+    }
+
+    /// Returns a name that tells this model from the same one on another server.
+    pub fn id(&self) -> String {
+        match self.server.base_url().port() {
+            Some(port) => format!("{} {port}", self.origin),
+            None => self.origin.to_string(),
         }
     }
 
@@ -140,6 +154,9 @@ impl Endpoint {
         // A repair may be older than the user's setting of its field.
         for path in request.omitted_fields.iter().filter(|path| self.has_added(path)) {
             remove_field(fields.to_mut(), path);
+        }
+        if let Some(limit) = request.max_output_tokens.filter(|_| self.picks_output_limit) {
+            fields.to_mut().insert("max_tokens".into(), limit.into());
         }
         fields
     }

@@ -29,9 +29,9 @@ const CONTEXT_EXCEEDED_PHRASES: &[&str] = &[
     "prompt token count",
     "model token limit",
 ];
-/// The way in which OpenAI and Groq say that one request is above the tokens allowed in a minute.
-/// It has the status of a rate limit, but only a smaller request helps.
-const OVER_MINUTE_BUDGET_PHRASES: &[&str] = &["request too large"];
+/// How OpenAI and Groq begin the error for a request that is above the tokens allowed in a minute.
+/// It may have the status of a rate limit, but only a smaller request helps.
+const TOO_LARGE_PHRASE: &str = "request too large";
 /// Errors about billing or a day's quota have the status of a rate limit, but a short wait does not
 /// help. `perday` is part of the ids of Gemini's daily quotas.
 const SPENT_QUOTA_PHRASES: &[&str] = &[
@@ -42,6 +42,13 @@ const SPENT_QUOTA_PHRASES: &[&str] = &[
     "billing_error",
     "usage_limit_reached",
     "usage_not_included",
+    "api usage limits",
+    "billing_hard_limit",
+    "billing_not_active",
+    "exceeded_current_quota",
+    "insufficient balance",
+    "arrearage",
+    "per-day",
     "perday",
 ];
 /// The ways in which providers say that their usage policy forbids a request.
@@ -57,7 +64,18 @@ const POLICY_PHRASES: &[&str] = &[
     "data_inspection_failed",
     "content exists risk",
     "requires moderation",
+    "moderation_blocked",
+    "prohibited_content",
+    "safety reasons",
+    "safety system",
+    "usage guidelines",
 ];
+/// The ways in which providers say that the key is bad, without the status 401.
+const BAD_KEY_PHRASES: &[&str] =
+    &["invalid_api_key", "incorrect api key", "api key not valid", "api key expired"];
+/// The ways in which an error about a tool's declaration begins. The rest may quote any name.
+pub(super) const DECLARATION_PHRASES: &[&str] =
+    &["schema for function", "input_schema", "function_declarations["];
 /// The ways in which Groq, Ollama and llama.cpp say that they cannot parse a call of the model's.
 const MALFORMED_CALL_PHRASES: &[&str] =
     &["tool_use_failed", "error parsing tool call", "failed to parse tool call"];
@@ -73,6 +91,8 @@ const INVALID_REQUEST_PHRASES: &[&str] = &[
     "unsupported_",
     "data_residency_mismatch",
 ];
+/// A wait in a body is rounded down, even to 0, and assumes that no other request comes first.
+const MIN_WAIT_IN_BODY: Duration = Duration::from_secs(1);
 /// The status with which Groq's flex tier says that it has no capacity at the moment.
 const NO_CAPACITY_STATUS: u16 = 498;
 
@@ -133,7 +153,8 @@ pub(super) fn from_event(event: &Value) -> ModelError {
 
 fn wait_in(error: &Value) -> Option<Duration> {
     let in_field = error_objects(error).into_iter().find_map(retry_after::from_fields);
-    in_field.or_else(|| retry_after::from_message(&provider_message(error)))
+    let wait = in_field.max(retry_after::from_message(&provider_message(error)))?;
+    Some(wait.max(MIN_WAIT_IN_BODY))
 }
 
 fn remedy(status: StatusCode) -> &'static str {
@@ -163,12 +184,17 @@ fn classify(status: Option<u16>, error: &Value) -> (ModelErrorKind, Refusal) {
         _ if mentions(MALFORMED_CALL_PHRASES) => {
             return (ModelErrorKind::Malformed, Refusal::MalformedCall);
         }
+        None | Some(400 | 422) if mentions(DECLARATION_PHRASES) => ModelErrorKind::Rejected,
+        _ if mentions(BAD_KEY_PHRASES) => ModelErrorKind::Unauthorized,
         _ if mentions(POLICY_PHRASES) => return (ModelErrorKind::Rejected, Refusal::PolicyBlock),
         Some(403) => ModelErrorKind::Unauthorized,
         _ if mentions(SPENT_QUOTA_PHRASES) => {
             return (ModelErrorKind::Rejected, Refusal::Unrepairable);
         }
-        _ if mentions(OVER_MINUTE_BUDGET_PHRASES) => ModelErrorKind::ContextExceeded,
+        _ if words.contains(TOO_LARGE_PHRASE) && words.contains("per min") => {
+            return (ModelErrorKind::ContextExceeded, Refusal::OverMinuteBudget);
+        }
+        _ if words.contains(TOO_LARGE_PHRASE) => ModelErrorKind::ContextExceeded,
         Some(429 | NO_CAPACITY_STATUS) => ModelErrorKind::Unavailable,
         Some(413) => ModelErrorKind::ContextExceeded,
         _ if mentions(CONTEXT_EXCEEDED_PHRASES) => ModelErrorKind::ContextExceeded,

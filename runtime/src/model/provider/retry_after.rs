@@ -13,7 +13,8 @@ use serde_json::Value;
 /// Matches a wait in an error's message, such as "try again in 1m2.5s" or "retry after 8 seconds".
 static WAIT_IN_MESSAGE: LazyLock<Regex> = LazyLock::new(|| {
     let unit = "milliseconds?|minutes?|seconds?|hours?|ms|[hms]";
-    let pattern = format!("(?:try again|retry) (?:in|after) ((?:[0-9.]+ ?(?:{unit}) ?)+)");
+    let pattern =
+        format!("(?:(?:try again|retry) (?:in|after)|wait(?: for)?) ((?:[0-9.]+ ?(?:{unit}) ?)+)");
     Regex::new(&pattern).expect("the pattern is valid")
 });
 

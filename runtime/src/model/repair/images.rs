@@ -7,6 +7,7 @@ use image::{DynamicImage, GenericImageView, ImageFormat, ImageReader, Limits, Rg
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use crate::{
+    error::Culprit,
     protocol::{Image, Message, Opaque, Part, Role, Shrunk},
     text::digest::{FNV_OFFSET_BASIS, fnv1a},
     transcript::{ImageRepair, Repairs},
@@ -52,14 +53,16 @@ pub(super) async fn repair(messages: &[Message], repairs: &Repairs) -> Vec<Messa
     repaired
 }
 
-/// Adds the repair that leaves out the images since the latest reply. It adds nothing if there are
-/// no others, because the model may then take no images at all.
-pub(super) fn refuse_new(repairs: &mut Repairs, messages: &[Message]) {
+/// Adds the repair that leaves out the images since the latest reply, if the model seems to take
+/// others: it has accepted one, or this is its first error about some image.
+pub(super) fn refuse_new(repairs: &mut Repairs, culprit: &Culprit, messages: &[Message]) {
     let latest_reply = messages.iter().rposition(|message| message.role() == Role::Assistant);
     let (old, new) = messages.split_at(latest_reply.unwrap_or(0));
     let refused = &mut repairs.refused_images;
     let mut old_images = old.iter().flat_map(Message::images);
-    if old_images.all(|image| refused.contains(&digest(image))) {
+    let has_accepted_one = old_images.any(|image| !refused.contains(&digest(image)));
+    let is_first_error = *culprit == Culprit::SomeImages && refused.is_empty();
+    if !(has_accepted_one || is_first_error) {
         return;
     }
 

@@ -41,7 +41,7 @@ pub(crate) struct RepairLadder<'a> {
 enum Guess {
     NoReasoning,
     Images(ImageRepair),
-    /// The images since the latest reply go. The model has taken the earlier ones.
+    /// The images since the latest reply go.
     NoNewImages,
     NoReasoningOrImages,
 }
@@ -173,6 +173,7 @@ impl<'a> RepairLadder<'a> {
             Culprit::AllImages => repairs.images = ImageRepair::NoImages,
             Culprit::Size => repairs.images = repairs.images.max(ImageRepair::Smaller),
             Culprit::Field(field) => repairs.fields.push((*field).into()),
+            Culprit::OutputLimit(limit) => repairs.max_output_tokens = Some(*limit),
             Culprit::ForcedCall => repairs.without_forced_call = true,
             Culprit::Tool(name) => request::omit_tool(repairs, request, name),
             Culprit::SomeImages | Culprit::Unknown => {}
@@ -193,7 +194,7 @@ impl<'a> RepairLadder<'a> {
             _ => &GUESSES[..],
         };
         let guessed: Vec<_> =
-            guesses.iter().map(|guess| guess.added_to(&self.repairs, request)).collect();
+            guesses.iter().map(|guess| guess.added_to(&self.repairs, culprit, request)).collect();
 
         for repairs in [self.repairs.clone()].into_iter().chain(guessed) {
             let candidate = RepairedRequest::new(request, repairs).await;
@@ -206,12 +207,12 @@ impl<'a> RepairLadder<'a> {
 }
 
 impl Guess {
-    fn added_to(self, repairs: &Repairs, request: Request<'_>) -> Repairs {
+    fn added_to(self, repairs: &Repairs, culprit: &Culprit, request: Request<'_>) -> Repairs {
         let mut repairs = repairs.clone();
         match self {
             Self::NoReasoning => repairs.without_reasoning = true,
             Self::Images(repair) => repairs.images = repairs.images.max(repair),
-            Self::NoNewImages => images::refuse_new(&mut repairs, request.messages),
+            Self::NoNewImages => images::refuse_new(&mut repairs, culprit, request.messages),
             Self::NoReasoningOrImages => {
                 repairs.without_reasoning = true;
                 repairs.images = ImageRepair::NoImages;

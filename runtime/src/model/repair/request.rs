@@ -3,7 +3,7 @@
 use super::images;
 use crate::{
     model::{Request, ToolChoice},
-    protocol::Message,
+    protocol::{Message, Opaque, Role},
     schema::Flavor,
     text::digest::{FNV_OFFSET_BASIS, fnv1a},
     tool::DynTool,
@@ -23,9 +23,7 @@ impl<'a> RepairedRequest<'a> {
     pub async fn new(request: Request<'a>, repairs: Repairs) -> Self {
         let mut messages = images::repair(request.messages, &repairs).await;
         if repairs.without_reasoning {
-            for message in &mut messages {
-                *message = message.without_opaque_parts(|_| true);
-            }
+            remove_reasoning(&mut messages);
         }
 
         let tools: Vec<_> =
@@ -49,15 +47,30 @@ impl<'a> RepairedRequest<'a> {
             tools: &self.tools,
             tool_choice: self.tool_choice,
             omitted_fields: &self.repairs.fields,
+            max_output_tokens: self.repairs.max_output_tokens,
         }
     }
 
     /// Returns whether a provider could not tell this from another repair of the same request.
     pub fn sends_the_same_as(&self, other: &Self) -> bool {
         self.repairs.fields == other.repairs.fields
+            && self.repairs.max_output_tokens == other.repairs.max_output_tokens
             && self.tools.len() == other.tools.len()
             && self.tool_choice == other.tool_choice
             && self.messages == other.messages
+    }
+}
+
+/// Removes the provider's own data. A paused turn at the end loses only its thinking, because the
+/// model could not go on without the calls of the server's own tools.
+fn remove_reasoning(messages: &mut [Message]) {
+    let last_input = messages.iter().rposition(|message| message.role() != Role::Assistant);
+    let (earlier, paused_turn) = messages.split_at_mut(last_input.map_or(0, |last| last + 1));
+    for message in earlier {
+        *message = message.without_opaque_parts(|_| true);
+    }
+    for message in paused_turn {
+        *message = message.without_opaque_parts(Opaque::is_bound_to_history);
     }
 }
 

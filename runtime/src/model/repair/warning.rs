@@ -16,6 +16,11 @@ pub(super) fn describe(
     for field in repairs.fields.iter().filter(|field| !earlier.fields.contains(field)) {
         changes.push(format!("without the field `{field}`"));
     }
+    if let Some(limit) = repairs.max_output_tokens
+        && repairs.max_output_tokens != earlier.max_output_tokens
+    {
+        changes.push(format!("with a limit of {limit} output tokens"));
+    }
     for tool in repairs.tools.iter().filter(|tool| !earlier.tools.contains(tool)) {
         changes.push(format!("without the tool `{}`", tool.name));
     }

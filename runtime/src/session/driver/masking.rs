@@ -94,6 +94,7 @@ fn mask_response(response: &mut ModelResponse) {
 
     match &mut response.end {
         ReplyEnd::Failed(text)
+        | ReplyEnd::Blocked(text)
         | ReplyEnd::Vetoed { text, .. }
         | ReplyEnd::OverQuota(_, text)
         | ReplyEnd::Refused(text)

@@ -14,7 +14,7 @@ use super::{event_bus::EventBus, run_address::RunAddress};
 use crate::{
     agent::Agent,
     context::CancelScope,
-    error::{Error, ModelError, ModelErrorKind},
+    error::{Error, ModelError, ModelErrorKind, Refusal},
     hook::{HookContext, HookPoint, Veto},
     machine::{Acceptance, HookResult, Input, ModelResponse, ReplyEnd, RunProgress},
     model::{Deltas, DynModel, ModelState, Reply},
@@ -132,7 +132,10 @@ impl ModelTurn {
             // The user has seen the text so far, so the model should know that it said it.
             None => response.message = assistant_message(vec![Part::Text(deltas.text)]),
             Some(Err(TurnError::Model(model_error))) => {
-                response.end = ReplyEnd::Failed(model_error.to_string());
+                response.end = match model_error.refusal() {
+                    Some(Refusal::PolicyBlock) => ReplyEnd::Blocked(model_error.to_string()),
+                    _ => ReplyEnd::Failed(model_error.to_string()),
+                };
                 error = Some(model_error.into());
             }
             Some(Err(TurnError::MalformedCall(model_error))) => {
@@ -200,7 +203,7 @@ impl ModelTurn {
                 *acceptance = Some(accepted);
                 self.process_reply(reply, deltas).await
             }
-            Err(TurnError::Model(error)) if error.kind() == ModelErrorKind::ContextExceeded => {
+            Err(TurnError::Model(error)) if error.is_overflow() => {
                 Box::pin(self.compact_after_overflow(error, deltas)).await
             }
             Err(error) => Err(error),

@@ -8,7 +8,6 @@ use crate::{
     hook::{Draft, HookPoint},
     machine::Acceptance,
     model::{Deltas, DynModel, RepairLadder, Reply, Request, RequestError, ToolChoice},
-    protocol::Role,
     transcript::{Compaction, pairing, tokens},
 };
 
@@ -47,7 +46,10 @@ impl ModelTurn {
 
             let result = match ladder.respond(as_sent(request, draft.as_ref()), deltas).await {
                 Ok(reply) => Ok((reply, None)),
-                Err(RequestError::Model(error)) if may_be_too_long && is_unexplained(&error) => {
+                Err(RequestError::Model(error))
+                    if error.refusal() == Some(&Refusal::OverMinuteBudget)
+                        || (may_be_too_long && is_unexplained(&error)) =>
+                {
                     Box::pin(self.request_compacted(&mut ladder, request, error, deltas)).await
                 }
                 Err(error) => Err(error.into()),
@@ -89,7 +91,7 @@ impl ModelTurn {
         size > self.models.largest_accepted(model.id())
             && size + self.agent.config.overhead_tokens > ALWAYS_FITS_TOKENS
             && !has_fallen_back
-            && self.history.view().iter().any(|message| message.role() == Role::Assistant)
+            && self.history.view().len() > 1
     }
 
     /// Takes the ladder's last step, and tries the request with ever stronger compactions.

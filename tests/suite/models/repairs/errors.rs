@@ -22,6 +22,8 @@ async fn the_wait_is_read_from_the_errors_body() {
         (json!({"metadata": {"retry_after_seconds": 70}}), 70_000),
         (message("Rate limit reached. Please try again in 1m2.5s. Need more?"), 62_500),
         (message("Please try again in 60020ms."), 60_020),
+        (message("Please wait 66 seconds before retrying."), 66_000),
+        (json!({"message": "Please retry in 90ms.", "details": [{"retryDelay": "0s"}]}), 1000),
         (message("Please retry after 80 seconds. Go to the portal."), 80_000),
     ] {
         let in_stream = Response::events([json!({"error": error})]);
@@ -43,6 +45,8 @@ async fn a_bad_key_or_a_spent_quota_goes_straight_to_the_fallback() {
     let daily = json!([{"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}]);
     for refusal in [
         error_reply(401, "Who are you?"),
+        error_reply(400, "API key not valid. Please pass a valid API key."),
+        error_reply(400, "You have reached your specified API usage limits."),
         error_reply(400, "Your credit balance is too low."),
         error_object(429, json!({"message": "Over the quota.", "details": daily})),
     ] {
@@ -69,6 +73,24 @@ async fn a_policy_block_is_neither_tried_again_nor_given_to_a_fallback() {
 }
 
 #[tokio::test]
+async fn what_a_policy_has_blocked_is_not_sent_again() {
+    let mut replies = vec![call_reply(&[("probe", json!({"name": "Taboo"}))])];
+    let server = refusing(move |body| {
+        let is_taboo = |message: &Value| message["content"] == "Taboo";
+        let is_blocked = body["messages"].as_array().unwrap().iter().any(is_taboo);
+        is_blocked.then(|| error_reply(400, "Content Exists Risk")).or_else(|| replies.pop())
+    });
+    let session = agent_on(server.openai()).build().unwrap().spawn();
+    for blocked in ["Call the tool.", "Taboo"] {
+        let prompted = prompt(&server, &session, blocked).await;
+        assert!(prompted.end.is_err());
+        assert_has(&prompted.warnings(), "left out of later requests");
+        assert_eq!(prompt(&server, &session, "Never mind.").await.end.unwrap().text, "Done.");
+    }
+    assert_eq!(results(&session).await.1, ["Taboo"]);
+}
+
+#[tokio::test]
 async fn a_request_above_the_minutes_budget_is_compacted() {
     let words = "Request too large for m on tokens per min (TPM): Limit 9000, Requested 12000.";
     let server =
@@ -77,6 +99,9 @@ async fn a_request_above_the_minutes_budget_is_compacted() {
     prompt(&server, &session, "a ".repeat(7000)).await.accepted();
     let prompted = prompt(&server, &session, "b ".repeat(4000)).await;
     assert_eq!((prompted.tries.len(), prompted.end.is_ok()), (2, true));
+
+    let too_long = prompt(&server, &with_fallback(&server), "c ".repeat(11_000)).await;
+    assert_eq!(too_long.end.unwrap().text, "From the fallback.");
 }
 
 #[tokio::test]

@@ -129,3 +129,57 @@ async fn a_request_that_is_too_large_has_its_images_scaled_down_first() {
     let session = agent_on(server.openai()).build().unwrap().spawn();
     assert_eq!(image_widths(prompt(&server, &session, with_image(3000)).await.accepted()), [1568]);
 }
+
+#[tokio::test]
+async fn a_name_in_a_refused_schema_is_not_taken_for_a_field_or_a_quota() {
+    for name in ["store", "usage_limit_reached", "content_filter"] {
+        let words =
+            format!("Invalid schema for function 'probe': In context=('{name}'), no items.");
+        let server = refusing(move |body| body.get("tools").map(|_| error_reply(400, &words)));
+        let session = agent_on(server.openai().responses()).build().unwrap().spawn();
+        let prompted = prompt(&server, &session, "Go.").await;
+        assert_eq!((prompted.tries.len(), &prompted.accepted()["store"]), (2, &json!(false)));
+    }
+}
+
+#[tokio::test]
+async fn only_haltables_own_limit_on_output_is_lowered() {
+    let server = refusing(|body| {
+        let words = format!("max_tokens: {} > 8192, which is the maximum", body["max_tokens"]);
+        (body["max_tokens"].as_u64() > Some(8192)).then(|| error_reply(400, &words))
+    });
+    let session = agent_on(server.anthropic()).build().unwrap().spawn();
+    assert_eq!(prompt(&server, &session, "Go.").await.accepted()["max_tokens"], 8192);
+
+    let session = agent_on(server.anthropic().max_output_tokens(9000)).build().unwrap().spawn();
+    assert!(prompt(&server, &session, "Go.").await.end.is_err());
+}
+
+#[tokio::test]
+async fn an_error_about_one_image_does_not_blind_the_model() {
+    for (status, words) in [
+        (400, "This model does not support images of this size."),
+        (500, "Failed to load image or audio file"),
+    ] {
+        let server = refusing(move |body| {
+            image_widths(body).contains(&1).then(|| error_reply(status, words))
+        });
+        let session = agent_on(server.openai()).build().unwrap().spawn();
+        prompt(&server, &session, with_image(1)).await.accepted();
+        assert_eq!(image_widths(prompt(&server, &session, with_image(64)).await.accepted()), [64]);
+    }
+}
+
+#[tokio::test]
+async fn a_paused_turn_keeps_the_servers_call_when_reasoning_is_left_out() {
+    let search = json!({"type": "server_tool_use", "id": "srv_1", "name": "search", "input": {}});
+    let server = Server::new([
+        signed_reply(&json!({"max_tokens": 1})),
+        error_reply(400, "Invalid `signature` in `thinking` block"),
+        claude_reply([search], "pause_turn"),
+        claude_reply([json!({"type": "text", "text": "Found."})], "end_turn"),
+    ]);
+    let session = agent_on(server.anthropic()).build().unwrap().spawn();
+    prompt(&server, &session, "One.").await.accepted();
+    assert_has(&prompt(&server, &session, "Two.").await.accepted().to_string(), "srv_1");
+}

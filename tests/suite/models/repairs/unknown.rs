@@ -7,7 +7,7 @@ use std::sync::{
 
 use haltable::{
     Agent, Runtime,
-    model::{DynModel, OpenAi, ScriptedModel, Turn},
+    model::{DynModel, ScriptedModel, Turn},
     store::MemoryStore,
 };
 
@@ -85,7 +85,7 @@ async fn a_repair_outlasts_a_restart_and_holds_for_its_model_alone() {
     assert_eq!((later.tries.len(), later.end.is_ok(), &*later.warnings()), (1, true, "[]"));
 
     let seeing = refusing(|_| None);
-    let other = OpenAi::builder("other").base_url(&seeing.url).build().unwrap();
+    let other = seeing.openai().build().unwrap();
     session.set_model(other).await.unwrap();
     assert_eq!(image_widths(prompt(&seeing, &session, "Now?").await.accepted()), [5, 6]);
 }
@@ -122,10 +122,11 @@ async fn a_refusal_that_no_repair_mends_leaves_the_session_as_it_was() {
 }
 
 #[tokio::test]
-async fn a_request_no_larger_than_an_accepted_one_is_not_compacted() {
+async fn a_request_no_larger_than_an_accepted_one_is_compacted_only_after_a_failure() {
     let server = refusing(|body| {
         let text = body.to_string();
-        (text.len() > 30_000 || text.contains("Shibboleth")).then(unknown)
+        let has_word = text.contains("Shibboleth") && !is_summary(body);
+        (text.len() > 30_000 || has_word).then(unknown)
     });
     let session = spawn(&server);
     prompt(&server, &session, long_prompt("first")).await.accepted();
@@ -135,8 +136,17 @@ async fn a_request_no_larger_than_an_accepted_one_is_not_compacted() {
     assert_has(&compacted.warnings(), "Set its context window");
 
     let earlier = server.requests().len();
-    assert!(prompt(&server, &session, "Shibboleth").await.end.is_err());
+    assert!(prompt(&server, &session, "Shibboleth ".repeat(700)).await.end.is_err());
     assert!(!server.requests()[earlier..].iter().any(|request| is_summary(&request.body)));
+    prompt(&server, &session, "Never mind.").await.accepted();
+}
+
+#[tokio::test]
+async fn a_first_prompt_that_is_too_long_does_not_fail_the_next() {
+    let server = refusing(|body| (body.to_string().len() > 10_000).then(unknown));
+    let session = spawn(&server);
+    assert!(prompt(&server, &session, long_prompt("first")).await.end.is_err());
+    prompt(&server, &session, "Never mind.").await.accepted();
 }
 
 #[tokio::test]

@@ -42,7 +42,7 @@ fn parse<R: ReplyReader>(chunks: &[&[u8]]) -> String {
     let publish = |event| events.lock().push(event);
     let mut deltas = Deltas::new(&publish);
 
-    let mut parser = StreamParser::<R>::default();
+    let mut parser = StreamParser::<R>::new(Default::default());
     for chunk in chunks {
         parser.push(chunk, &mut deltas);
     }

@@ -33,6 +33,7 @@ use json::{Json, JsonExt, quote_inexact_arguments};
 use sink::{ReplySink, StreamedText};
 use sse::{BodyEnd, SseDecoder};
 use tags::OpenBlock;
+pub(super) use tags::RequestedTags;
 use usage::TokenCounts;
 
 /// The maximum number of calls, blocks or items in one reply.
@@ -87,13 +88,18 @@ impl ReplyStatus {
 }
 
 /// Turns the bytes of a response's body into a [`Reply`].
-#[derive(Default)]
 pub(super) struct StreamParser<R> {
     decoder: SseDecoder,
     partial: PartialReply<R>,
 }
 
 impl<R: ReplyReader> StreamParser<R> {
+    pub fn new(requested_tags: RequestedTags) -> Self {
+        let streamed = StreamedText::new(requested_tags);
+        let partial = PartialReply { requested_tags, streamed, ..PartialReply::default() };
+        Self { decoder: SseDecoder::default(), partial }
+    }
+
     /// Parses the next bytes of the body.
     pub fn push(&mut self, bytes: &[u8], deltas: &mut Deltas<'_>) {
         self.decoder.push(bytes, &mut |event| self.partial.add_event(event, deltas));
@@ -119,7 +125,7 @@ impl<R: ReplyReader> StreamParser<R> {
         origin: &Arc<str>,
         deltas: &mut Deltas<'_>,
     ) -> Result<Reply, ModelError> {
-        let PartialReply { reader, status, streamed, error } = self.partial;
+        let PartialReply { reader, status, requested_tags, streamed, error } = self.partial;
         if let Some(error) = error {
             return Err(error);
         }
@@ -133,7 +139,7 @@ impl<R: ReplyReader> StreamParser<R> {
 
         let truncated = finish == Finish::Truncated;
         let paused = finish == Finish::Paused;
-        let parts = assemble_parts(reader, &finish, origin);
+        let parts = assemble_parts(reader, &finish, requested_tags, origin);
         streamed.reconcile(&parts, deltas);
         let is_empty = !parts.iter().any(|part| matches!(part, Part::Call(_) | Part::Text(_)));
         if is_empty && !truncated && !paused {
@@ -149,7 +155,12 @@ impl<R: ReplyReader> StreamParser<R> {
 }
 
 /// Returns a reply's parts, whose texts together are exactly the answer.
-fn assemble_parts<R: ReplyReader>(reader: R, finish: &Finish, origin: &Arc<str>) -> Vec<Part> {
+fn assemble_parts<R: ReplyReader>(
+    reader: R,
+    finish: &Finish,
+    requested_tags: RequestedTags,
+    origin: &Arc<str>,
+) -> Vec<Part> {
     let opaque = |data| Opaque::new(origin.clone(), data);
     let mut parts = reader.into_parts(opaque);
 
@@ -157,7 +168,7 @@ fn assemble_parts<R: ReplyReader>(reader: R, finish: &Finish, origin: &Arc<str>)
     let is_unfinished = has_calls || *finish == Finish::Truncated;
     let open_block = if is_unfinished { OpenBlock::Reasoning } else { OpenBlock::Answer };
     // A model goes on from the reasoning behind its calls, but is done with that behind an answer.
-    if let Some(tags) = tags::extract_reasoning(&mut parts, open_block)
+    if let Some(tags) = tags::extract_reasoning(&mut parts, open_block, requested_tags)
         && has_calls
         && R::KEEPS_TAGS
     {
@@ -190,6 +201,7 @@ fn join_blank_texts(parts: &mut [Part]) {
 struct PartialReply<R> {
     reader: R,
     status: ReplyStatus,
+    requested_tags: RequestedTags,
     streamed: StreamedText,
     error: Option<ModelError>,
 }
@@ -235,7 +247,7 @@ impl<R: ReplyReader> PartialReply<R> {
             deltas.discard("the server started its reply again".into(), Duration::ZERO);
             self.status.finish_reason = None;
             self.status.refusal.clear();
-            self.streamed = StreamedText::default();
+            self.streamed = StreamedText::new(self.requested_tags);
             self.reader = R::default();
             // The new reader must see how its reply began, to detect a further restart.
             self.reader.detect_restart(event);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::tags::{Piece, TagSplitter, text_of};
+use super::tags::{Piece, RequestedTags, TagSplitter, text_of};
 use crate::{model::Deltas, protocol::Part};
 
 /// What a reader streams a reply into.
@@ -47,6 +47,10 @@ pub(super) struct StreamedText {
 }
 
 impl StreamedText {
+    pub fn new(requested: RequestedTags) -> Self {
+        Self { splitter: TagSplitter::new(requested), answer: String::new() }
+    }
+
     pub fn sink<'a, 'b>(&'a mut self, deltas: &'a mut Deltas<'b>) -> ReplySink<'a, 'b> {
         ReplySink { deltas, streamed: self }
     }

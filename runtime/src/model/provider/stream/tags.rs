@@ -4,7 +4,10 @@
 
 use std::mem;
 
-use crate::protocol::Part;
+use crate::{
+    model::Request,
+    protocol::{Part, Role},
+};
 
 /// An opening tag and its closing tag.
 pub(super) type Tags = [&'static str; 2];
@@ -22,6 +25,33 @@ const KNOWN_TAGS: [Tags; 7] = [
 /// The most bytes of white space that are held back in case a tag follows them.
 const MAX_LEADING_SPACE: usize = 256;
 
+/// Which of [`KNOWN_TAGS`] a request asks for. A block in such tags is part of the answer.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RequestedTags([bool; KNOWN_TAGS.len()]);
+
+impl RequestedTags {
+    /// Finds the tags that the instructions or a prompt name. `<think>` never counts, because many
+    /// models write it unasked.
+    pub fn of(request: Request<'_>) -> Self {
+        let prompts = request.messages.iter().filter(|message| message.role() == Role::User);
+        let texts = prompts.flat_map(|message| message.parts()).filter_map(text_of);
+
+        let mut requested = Self::default();
+        for text in texts.chain([request.instructions]).filter(|text| text.contains('<')) {
+            for (is_requested, tags @ [opening_tag, _]) in requested.0.iter_mut().zip(KNOWN_TAGS) {
+                *is_requested |= tags != THINK && text.contains(opening_tag);
+            }
+        }
+        requested
+    }
+
+    /// Returns the other tags, which mark reasoning.
+    fn others(self) -> impl Iterator<Item = Tags> {
+        let all = KNOWN_TAGS.into_iter().zip(self.0);
+        all.filter_map(|(tags, is_requested)| (!is_requested).then_some(tags))
+    }
+}
+
 pub(super) enum Piece<'a> {
     Reasoning(&'a str),
     Answer(&'a str),
@@ -30,6 +60,7 @@ pub(super) enum Piece<'a> {
 /// Splits a reply's text as it arrives. How the text is cut into chunks makes no difference.
 #[derive(Default)]
 pub(super) struct TagSplitter {
+    requested: RequestedTags,
     state: State,
     /// The text that may turn out to belong to a tag.
     held: String,
@@ -48,6 +79,10 @@ enum State {
 }
 
 impl TagSplitter {
+    pub fn new(requested: RequestedTags) -> Self {
+        Self { requested, ..Self::default() }
+    }
+
     pub fn push(&mut self, text: &str, emit: &mut impl FnMut(Piece<'_>)) {
         if self.state == State::InAnswer {
             emit(Piece::Answer(text));
@@ -86,7 +121,7 @@ impl TagSplitter {
 
         let trimmed = text.trim_start();
         if text.len() - trimmed.len() <= MAX_LEADING_SPACE {
-            for tags @ [opening_tag, closing_tag] in KNOWN_TAGS {
+            for tags @ [opening_tag, closing_tag] in self.requested.others() {
                 if let Some(rest) = trimmed.strip_prefix(opening_tag) {
                     self.state = State::InBlock { closing_tag };
                     self.tags = Some(tags);
@@ -131,9 +166,13 @@ pub(super) enum OpenBlock {
 }
 
 /// Turns the tagged reasoning in a whole reply's text into parts of its own, and returns its tags.
-pub(super) fn extract_reasoning(parts: &mut Vec<Part>, open_block: OpenBlock) -> Option<Tags> {
+pub(super) fn extract_reasoning(
+    parts: &mut Vec<Part>,
+    open_block: OpenBlock,
+    requested: RequestedTags,
+) -> Option<Tags> {
     let first = parts.iter().position(|part| matches!(part, Part::Text(_)))?;
-    let mut splitter = TagSplitter::default();
+    let mut splitter = TagSplitter::new(requested);
     let mut reasoning = String::new();
     let mut answers = Vec::new();
 
