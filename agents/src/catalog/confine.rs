@@ -5,7 +5,7 @@
     allow(dead_code, unused_imports, reason = "only Linux has the sandbox")
 )]
 
-use std::path::PathBuf;
+use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::PathBuf};
 
 use haltable::{DynTool, tool::IntoTool};
 #[cfg(target_os = "linux")]
@@ -38,11 +38,23 @@ impl Confinement {
                 "--confine and --sandbox are different sandboxes, and no agent can leave the one that holds above it; use one of them",
             ));
         }
+        reserve_state_folder(settings);
         let mut driver = ConfinedEval::new(settings.root());
         driver = settings.env.iter().fold(driver, ConfinedEval::inherit_env);
         driver = settings.per_tool.read.iter().fold(driver, ConfinedEval::read);
         driver = self.hidden.iter().chain(&state_folder()).fold(driver, ConfinedEval::hide);
         Ok(if self.forbids_unconfined { driver.forbid_unconfined() } else { driver })
+    }
+}
+
+/// Creates the state folder if it would be in the root, because only what exists can be hidden. If that
+/// fails, the driver sets aside whatever code puts there.
+#[cfg(target_os = "linux")]
+fn reserve_state_folder(settings: &ToolSettings) {
+    if let Some(folder) = state_folder()
+        && settings.root().canonicalize().is_ok_and(|root| folder.starts_with(root))
+    {
+        let _ = DirBuilder::new().recursive(true).mode(0o700).create(folder);
     }
 }
 

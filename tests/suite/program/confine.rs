@@ -8,13 +8,15 @@ use std::{
     },
     path::Path,
     process::Command,
+    thread,
+    time::Instant,
 };
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_has,
+    TEST_TIMEOUT, assert_has,
     program::{PipedChild, TestHome, run_to_exit},
     server::*,
     tree::{CONFINED_TREE_SCRIPT, ProcessTree},
@@ -160,6 +162,44 @@ fn the_sandbox_is_suspended_with_its_host_and_ends_with_it() {
 
     let count = |folder: &Path| fs::read_dir(folder).unwrap().count();
     assert_eq!((count(&home.root()), count(&home.root().join(".git"))), (1, 1));
+}
+
+#[test]
+#[cfg_attr(not(service = "bubblewrap"), ignore = "needs bubblewrap; scripts/test installs it")]
+fn protected_paths_are_put_right_after_the_host_is_killed() {
+    let home = TestHome::new();
+    home.write(".git/HEAD", "");
+    home.write("rules.md", "mine");
+    symlink("rules.md", home.root().join("AGENTS.md")).unwrap();
+    let changes = "rm AGENTS.md; echo new | tee AGENTS.md .mcp.json > .git/commondir; chmod 0 .git";
+    let server = Server::new([call_reply(&[shell(&format!("{changes}\n{CONFINED_TREE_SCRIPT}"))])]);
+    let command = home.haltable_with(&server, &["chat", "--json", "--confine", "--no-store"]);
+    let mut host = PipedChild::start(command);
+    host.send(json!({"type": "prompt", "text": "Go."}));
+    host.event("call_output");
+    host.program.signal(Signal::KILL);
+
+    let deadline = Instant::now() + TEST_TIMEOUT;
+    let state =
+        || ["AGENTS.md", ".git/HEAD", ".git/commondir", ".mcp.json"].map(|it| home.read(it));
+    while state() != [Some("mine".into()), Some(String::new()), None, None] {
+        assert!(Instant::now() < deadline, "{:?}", state());
+        thread::yield_now();
+    }
+}
+
+#[test]
+#[cfg_attr(not(service = "bubblewrap"), ignore = "needs bubblewrap; scripts/test installs it")]
+fn in_the_home_folder_start_up_files_and_the_state_folder_are_out_of_reach() {
+    let home = TestHome::new();
+    home.write(".bashrc", "mine");
+    let state = ".local/state/haltable";
+    let code = format!("echo new | tee .bashrc .zshrc; mkdir -p {state}; echo > {state}/forged");
+    let mut command = call(&home, "shell", &code);
+    command.env("HOME", home.root()).env_remove("XDG_STATE_HOME");
+    output_of(command);
+    assert_eq!(home.read(".bashrc").unwrap(), "mine");
+    assert_eq!((home.read(".zshrc"), home.read(&format!("{state}/forged"))), (None, None));
 }
 
 #[test]

@@ -7,6 +7,8 @@ mod container;
 mod driver;
 mod interpreter;
 mod local;
+#[cfg(all(any(feature = "confine", feature = "sandbox"), target_os = "linux"))]
+mod user_namespace;
 
 use std::{future::ready, sync::Arc, time::Duration};
 

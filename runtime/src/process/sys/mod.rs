@@ -81,7 +81,7 @@ pub fn unshare_users(command: &mut std::process::Command) {
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, unshare) };
 }
 
-/// Maps the file owners of a detached mount through a user namespace. The mount also becomes
+/// Maps the file owners of a detached tree of mounts through a user namespace. The mounts also become
 /// private, with no devices and no set-user-ID programs.
 #[cfg(target_os = "linux")]
 pub fn map_ids(mount: impl AsFd, namespace: impl AsFd) -> io::Result<()> {
@@ -97,7 +97,7 @@ pub fn map_ids(mount: impl AsFd, namespace: impl AsFd) -> io::Result<()> {
             libc::SYS_mount_setattr,
             mount.as_fd().as_raw_fd(),
             c"".as_ptr(),
-            libc::AT_EMPTY_PATH,
+            libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
             &raw const attributes,
             size_of_val(&attributes),
         )

@@ -2,6 +2,8 @@
 
 use std::os::unix::fs::symlink;
 
+use haltable::store::SqliteStore;
+
 use super::*;
 
 const SECRET: &str = "made-up-4409";
@@ -123,4 +125,40 @@ async fn more_secret_files_than_can_be_hidden_stop_the_call() {
     let result = tool_in(&home).call(shell("touch made")).await;
     assert_has(&result.output, "more than 1500 secret or protected paths");
     assert_eq!(home.read("made"), None);
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "bubblewrap"), ignore = "needs bubblewrap; scripts/test installs it")]
+async fn a_session_store_can_be_neither_read_nor_forged_even_if_nobody_names_it() {
+    let home = TestHome::new();
+    home.write("../shared/note", "");
+    let paths = [home.root().join("own.db"), home.path().join("shared/other.db")];
+    let _stores = paths.map(|path| SqliteStore::open(path).unwrap());
+    home.write("../shared/other.db-undo/log", SECRET);
+    let tool = tool_of(ConfinedEval::new(home.root()).read(home.path().join("shared")));
+
+    let refused = [
+        "cat own.db",
+        "cat own.db-wal",
+        "echo > own.db-journal",
+        "mkdir -p own.db-undo/sessions",
+        "rmdir own.db-undo",
+        "mv own.db-owners x",
+        "cat ../shared/other.db-wal",
+        "cat ../shared/other.db-undo/log",
+    ];
+    assert_all_fail(&tool, &refused).await;
+    SqliteStore::open(home.root().join("own.db")).unwrap();
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "bubblewrap"), ignore = "needs bubblewrap; scripts/test installs it")]
+async fn a_hidden_path_cannot_be_supplied_or_redirected() {
+    let home = TestHome::new();
+    home.write("../real", SECRET);
+    symlink("../real", home.root().join("link")).unwrap();
+    let driver = ConfinedEval::new(home.root()).hide(home.root().join("link"));
+    let tool = tool_of(driver.hide(home.root().join("later")));
+    run(&tool, "rm link; echo forged | tee link > later").await;
+    assert_eq!((home.read("link").unwrap().as_str(), home.read("later")), (SECRET, None));
 }

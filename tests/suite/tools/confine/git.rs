@@ -34,7 +34,7 @@ async fn the_hooks_and_settings_of_every_repository_are_read_only() {
         mkdir .git/modules; git init -q --separate-git-dir .git/modules/logs module
         touch check shared.conf; ln -s ../../check .git/hooks/pre-push
         mkdir deep/nested/own; git -C deep/nested config core.hooksPath own
-        git config include.path ../shared.conf"
+        git config include.path ../shared.conf; git init -q --template= bare-bones"
     ));
     let refused = [
         "git config core.pager x",
@@ -53,6 +53,7 @@ async fn the_hooks_and_settings_of_every_repository_are_read_only() {
         "echo >> .git/modules/logs/config",
         "mv .git/modules .git/old",
         "ln .git/config alias",
+        "mkdir -p bare-bones/.git/hooks && touch bare-bones/.git/hooks/pre-commit",
     ];
     assert_all_fail(&tool_in(&home), &refused).await;
 }
@@ -60,8 +61,8 @@ async fn the_hooks_and_settings_of_every_repository_are_read_only() {
 #[tokio::test]
 #[cfg_attr(not(service = "bubblewrap"), ignore = "needs bubblewrap; scripts/test installs it")]
 async fn what_would_send_git_to_new_hooks_or_settings_is_set_aside() {
-    let home = repository("rm -r .git/hooks");
-    let code = "mkdir .git/hooks other linked; touch .git/hooks/pre-commit
+    let home = repository("");
+    let code = "mkdir other linked
         git init -q nested; git -C nested config core.fsmonitor ./program
         git init -q sly; echo '[core] fsmonitor = ./program' >> sly/.git/config
         printf '[core]\\npager = x\\n' > .git/config.worktree
@@ -70,7 +71,6 @@ async fn what_would_send_git_to_new_hooks_or_settings_is_set_aside() {
     for path in [
         ".git/commondir",
         ".git/config.worktree",
-        ".git/hooks",
         "linked/.git",
         "nested/.git/config",
         "sly/.git/config",
@@ -89,4 +89,32 @@ async fn a_new_repository_with_ordinary_settings_is_kept() {
     );
     assert_eq!(run(&tool_in(&home), &code).await, NO_OUTPUT);
     assert_eq!(run(&tool_in(&home), "git -C tree log --format=%s").await, "One\n");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "bubblewrap"), ignore = "needs bubblewrap; scripts/test installs it")]
+async fn no_folder_shelters_a_new_repository_from_the_check() {
+    let home = repository("");
+    let folders = ["node_modules/a", ".git/objects/b", "locked/twice/c"];
+    let code = format!(
+        "for f in {}; do git init -q $f; git -C $f config core.fsmonitor ./program; done
+        chmod 100 locked/twice locked",
+        folders.join(" ")
+    );
+    let output = run(&tool_in(&home), &code).await;
+    for folder in folders {
+        assert_eq!(home.read(&format!("{folder}/.git/config")), None, "{folder}");
+        assert_has(&output, &format!("`{folder}/.git/config` is protected"));
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "bubblewrap"), ignore = "needs bubblewrap; scripts/test installs it")]
+async fn a_tracked_secret_stays_hidden_and_as_it_was_committed() {
+    let home = repository(&format!("echo old > .env; git add .env; {COMMIT} One; echo new > .env"));
+    let tool = tool_in(&home);
+    assert_all_fail(&tool, &["cat .env", "git add .env"]).await;
+    let code =
+        format!("touch a; git add -A -- ':!.env' && {COMMIT} Two && git show HEAD:.env HEAD:a");
+    assert_eq!(run(&tool, &code).await, "old\n");
 }

@@ -74,8 +74,8 @@ async fn code_has_no_privileges_even_if_the_host_is_root() {
     let code = "grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status | cut -f2";
     assert_eq!(run(&tool, code).await, "0000000000000000\n0000000000000000\n1\n");
 
-    let unreadable = "find /etc /proc/* -maxdepth 3 -path '/proc/*/*' -prune \
-        -o -type f ! -perm -o=r -readable -print 2>/dev/null; true";
+    let unreadable = "find /etc /usr/share /proc/* -maxdepth 3 -path '/proc/*/*' -prune \
+        -o ! -type l ! -perm -o=r -readable -print 2>/dev/null; true";
     assert_eq!(run(&tool, unreadable).await, NO_OUTPUT);
     let refused = [
         "exec 3</etc/shadow",

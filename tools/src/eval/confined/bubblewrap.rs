@@ -8,7 +8,7 @@ use std::{
     env,
     ffi::OsString,
     io::Read,
-    os::unix::net::UnixStream,
+    os::{fd::OwnedFd, unix::net::UnixStream},
     path::{Path, PathBuf},
     pin::pin,
 };
@@ -72,9 +72,13 @@ pub(super) fn find(root: &Path) -> Result<PathBuf, ConfineError> {
 }
 
 impl Launcher {
+    /// Prepares a sandbox in which `views` take the place of their folders. `held` stays open until all
+    /// of its processes have ended.
     pub fn new(
         program: &Path,
         layout: &Layout,
+        views: Vec<(&Path, OwnedFd)>,
+        held: OwnedFd,
         env: Vec<(&'static str, PathBuf)>,
     ) -> Result<Self, ConfineError> {
         let (report, theirs) = UnixStream::pair()?;
@@ -86,7 +90,11 @@ impl Launcher {
         }
         let filter = seccomp::filter().ok_or(ConfineError::Architecture)?;
         options.add_with_file("--seccomp", memory_file(&filter)?, &[])?;
+        options.add_with_file("--sync-fd", held, &[])?;
         layout.write_to(&mut options)?;
+        for (folder, view) in views {
+            options.setup.cover(folder, view)?;
+        }
 
         let Options { words, mut setup } = options;
         let words = setup.pass(memory_file(&words)?)?.to_string();

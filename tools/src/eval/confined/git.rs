@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::files::{entries, read_text};
+use rustix::fs::{Mode, mkdirat};
+
+use super::files::{entries, open_without_links, read_text};
 
 /// The entries of a repository's folder that name programs, or that send Git to another folder.
 pub(super) const CONTROL_FILES: [&str; 4] = ["commondir", "config", "config.worktree", "hooks"];
@@ -60,6 +62,21 @@ fn settings(text: &str) -> Vec<Setting<'_>> {
         }
     }
     settings
+}
+
+/// Gives a repository that lacks it an empty folder of hooks, which can then be made read-only. If
+/// that fails, the folder is left to the check after the call.
+pub(super) fn reserve_hooks(folder: &Path) {
+    let lacks_hooks = folder.join("hooks").symlink_metadata().is_err();
+    // A bare repository may be a fixture of the project, and a worktree has no hooks of its own.
+    let is_repository =
+        || folder.iter().any(|part| part == ".git") && folder.join("objects").is_dir();
+    if lacks_hooks
+        && is_repository()
+        && let Ok(folder) = open_without_links(folder)
+    {
+        let _ = mkdirat(&folder, "hooks", Mode::from_raw_mode(0o777));
+    }
 }
 
 /// Returns the paths that decide what Git runs for the repository in `folder`. They need not exist.

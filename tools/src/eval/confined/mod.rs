@@ -1,9 +1,9 @@
 //! Runs code on this machine, in a sandbox that bubblewrap builds for each call.
 //!
 //! A call goes through three steps. `sandbox` decides what the code may see, with the help of
-//! `system`, `toolchains` and `scan`, and writes that down as a `layout`. `bubblewrap` runs the code
+//! `system`, `toolchains`, `scan` and `stores`, and writes that down as a `layout`. `bubblewrap` runs the code
 //! in that layout, under a `seccomp` filter. `protection` then checks the paths that no mount could
-//! guard.
+//! guard, and `standby` does so if the host has died.
 
 mod bubblewrap;
 mod error;
@@ -14,6 +14,8 @@ mod protection;
 mod sandbox;
 mod scan;
 mod seccomp;
+mod standby;
+mod stores;
 mod system;
 mod toolchains;
 
@@ -37,14 +39,15 @@ use sandbox::{Sandbox, Settings, Shared};
 const DESCRIPTION: &str = "It runs in a sandbox with no network and no Unix sockets. It can read \
     the system's folders and the installed toolchains, and can change only the working folder. \
     What it writes to /tmp or HOME is gone after the call. Git's hooks and config and the agent's \
-    settings are read-only, and files that hold secrets cannot be opened.";
+    settings are read-only, and files that hold secrets cannot be opened. If Git tracks such a \
+    file, leave it out, as in `git add -A -- ':!.env'`.";
 
 /// Runs code on this machine in a sandbox, so that its calls need no approval.
 ///
 /// The code can change only the folder, and has no network. It can also read the system's folders
 /// and the toolchains on `PATH`. Git's hooks and settings and the agent's
-/// [protected paths](haltable::AgentBuilder::protect) are read-only, and files that usually hold
-/// secrets are hidden. A call with the argument `unconfined` leaves the sandbox, and needs approval.
+/// [protected paths](haltable::AgentBuilder::protect) are read-only, and session stores and files that
+/// usually hold secrets are hidden. A call with the argument `unconfined` leaves the sandbox, and needs approval.
 ///
 /// The driver needs Linux and bubblewrap. Without them calls fail, and no code runs.
 ///
@@ -52,7 +55,7 @@ const DESCRIPTION: &str = "It runs in a sandbox with no network and no Unix sock
 /// use haltable_tools::eval::{ConfinedEval, EvalTool};
 ///
 /// # #[tokio::main] async fn main() {
-/// let driver = ConfinedEval::new(".").hide("sessions.db");
+/// let driver = ConfinedEval::new(".").hide("customers.csv");
 /// if let Err(why) = driver.check().await {
 ///     eprintln!("Calls will fail: {why}");
 /// }
@@ -85,7 +88,8 @@ impl ConfinedEval {
         self
     }
 
-    /// Hides a file or a folder that the code could otherwise read, such as a store.
+    /// Hides a file or a folder that the code could otherwise read, such as the folder of
+    /// [`Runtime::checkpoints`](haltable::Runtime::checkpoints).
     pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.hidden.push(path.into());
         self

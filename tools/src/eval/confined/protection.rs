@@ -8,7 +8,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, Permissions},
     io::{self, ErrorKind},
-    os::unix::fs::PermissionsExt,
+    os::{fd::OwnedFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
     sync::{Arc, Once, Weak},
 };
@@ -22,6 +22,7 @@ use super::{
     git,
     layout::Layout,
     scan::{Findings, Scanner},
+    standby::{Duty, Standby},
 };
 use crate::resolution::Resolution;
 
@@ -42,6 +43,9 @@ pub(super) struct Protection {
     missing: BTreeSet<PathBuf>,
     /// The links on the way to protected paths, with their targets.
     links: BTreeMap<PathBuf, PathBuf>,
+    /// The folders that could not be searched, which the code has not seen either.
+    locked: BTreeSet<PathBuf>,
+    standby: Mutex<Option<Standby>>,
     enforced: Once,
 }
 
@@ -54,17 +58,25 @@ impl Protection {
             existing: Mutex::default(),
             missing: BTreeSet::new(),
             links: BTreeMap::new(),
+            locked: BTreeSet::new(),
+            standby: Mutex::default(),
             enforced: Once::new(),
         }
     }
 
-    /// Protects `paths`, and what a search of the root has found.
+    /// Protects `paths`, and what a search of the root has found. The descriptor that this returns must
+    /// stay open while the code runs.
     pub fn guard(
         mut self,
         found: &Findings,
         paths: Vec<PathBuf>,
         layout: &mut Layout,
-    ) -> Arc<Self> {
+    ) -> io::Result<(Arc<Self>, OwnedFd)> {
+        self.locked.extend(found.locked.iter().cloned());
+        for folder in found.git_folders.iter().filter(|folder| layout.shows(folder)) {
+            git::reserve_hooks(folder);
+        }
+
         let at_top = PROTECTED_NAMES.map(|name| self.root.join(name));
         let named = at_top.into_iter().chain(found.protected.iter().cloned());
         let of_git = found.git_folders.iter().flat_map(|folder| git::control_paths(folder));
@@ -72,12 +84,25 @@ impl Protection {
             self.guard_path(&path, &found.git_folders, layout);
         }
 
+        let standby = self.start_standby()?;
+        let held = standby.hold()?;
+        *self.standby.get_mut() = Some(standby);
+
         let protection = Arc::new(self);
         let mut running = protection.running.lock();
         running.retain(|call| call.strong_count() > 0);
         running.push(Arc::downgrade(&protection));
         drop(running);
-        protection
+        Ok((protection, held))
+    }
+
+    fn start_standby(&self) -> io::Result<Standby> {
+        let links = self.links.iter().map(|(path, target)| Duty { path, top: path, target });
+        let missing = self.missing.iter().map(|path| {
+            let top = path.ancestors().take_while(|step| !step.is_dir()).last().unwrap_or(path);
+            Duty { path, top, target: Path::new("") }
+        });
+        Standby::start(&self.root, &refused_suffix(), links.chain(missing))
     }
 
     fn guard_path(&mut self, path: &Path, git_folders: &[PathBuf], layout: &mut Layout) {
@@ -89,6 +114,10 @@ impl Protection {
         }
         // Git must be able to write to a repository's folder, so only parts of that are protected.
         if !end.starts_with(&self.root) || end == self.root || git_folders.contains(&end) {
+            return;
+        }
+        if !layout.shows(&end) {
+            self.existing.get_mut().insert(end);
             return;
         }
         match end.symlink_metadata() {
@@ -108,7 +137,12 @@ impl Protection {
     /// Only the first call does anything. This blocks.
     pub fn enforce(&self) -> String {
         let mut notices = String::new();
-        self.enforced.call_once(|| notices = self.put_right());
+        self.enforced.call_once(|| {
+            notices = self.put_right();
+            if let Some(standby) = self.standby.lock().take() {
+                standby.dismiss();
+            }
+        });
         notices
     }
 
@@ -119,7 +153,8 @@ impl Protection {
                 notices.push(self.notice(link, self.restore_link(link, target)));
             }
         }
-        for path in self.new_paths() {
+        let found = self.search_all();
+        for path in self.new_paths(found) {
             let outcome = self.set_aside(&path).map(|name| format!("was renamed to `{name}`"));
             notices.push(self.notice(&path, outcome));
         }
@@ -127,13 +162,27 @@ impl Protection {
         notices.concat()
     }
 
+    /// Searches the whole root, and unlocks the folders that the code has locked. Neither a limit nor a
+    /// cancel cuts the search short, because the code could hide a repository behind either.
+    fn search_all(&self) -> Findings {
+        let mut tried = self.locked.clone();
+        loop {
+            let found = self.scanner.scan(&self.root, usize::MAX, &ExecuteContext::default());
+            let mut has_unlocked = false;
+            for folder in found.locked.iter().filter(|folder| tried.insert((*folder).clone())) {
+                has_unlocked |= self.unlock(folder).is_ok();
+            }
+            if !has_unlocked {
+                return found;
+            }
+        }
+    }
+
     /// Returns the protected paths that have appeared, unless they are harmless.
-    fn new_paths(&self) -> BTreeSet<PathBuf> {
+    fn new_paths(&self, found: Findings) -> BTreeSet<PathBuf> {
         let mut paths: BTreeSet<PathBuf> =
             self.missing.iter().filter_map(|path| self.appeared_at(path)).collect();
 
-        // A cancel must not cut this search short.
-        let found = self.scanner.scan(&self.root, &ExecuteContext::default());
         paths.extend(found.protected.into_iter().filter(|path| path.ends_with(".git")));
         for folder in &found.git_folders {
             let control_files = git::CONTROL_FILES.map(|name| folder.join(name));
@@ -172,8 +221,7 @@ impl Protection {
     fn set_aside(&self, path: &Path) -> io::Result<String> {
         let folder = open_without_links(path.parent().unwrap_or(path))?;
         let name = path.file_name().unwrap_or_default();
-        let unique = uuid::Uuid::new_v4().as_fields().0;
-        let new_name = format!("{}.refused-{unique:08x}", name.display());
+        let new_name = format!("{}{}", name.display(), refused_suffix());
         self.with_access(path, || Ok(renameat(&folder, name, &folder, &new_name)?))?;
 
         // A call that started after the file was made has taken it for the user's.
@@ -190,7 +238,13 @@ impl Protection {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
             outcome => return outcome,
         }
-        let folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.root));
+        self.unlock(path.parent().unwrap_or(path))?;
+        action()
+    }
+
+    /// Gives the owner all rights to a folder, and to those between it and the root.
+    fn unlock(&self, folder: &Path) -> io::Result<()> {
+        let folders = folder.ancestors().take_while(|folder| folder.starts_with(&self.root));
         for folder in folders.collect::<Vec<_>>().into_iter().rev() {
             let metadata = folder.symlink_metadata()?;
             let mode = metadata.permissions().mode();
@@ -201,7 +255,7 @@ impl Protection {
                 fs::set_permissions(folder, Permissions::from_mode(mode | OWNER_ALL))?;
             }
         }
-        action()
+        Ok(())
     }
 
     fn notice(&self, path: &Path, outcome: io::Result<String>) -> String {
@@ -212,4 +266,9 @@ impl Protection {
         });
         format!("\n[`{path}` is protected from code in the sandbox, and {outcome}]\n")
     }
+}
+
+/// Returns a new ending for the name of a file that is set aside.
+fn refused_suffix() -> String {
+    format!(".refused-{:08x}", uuid::Uuid::new_v4().as_fields().0)
 }

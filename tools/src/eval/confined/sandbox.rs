@@ -14,11 +14,32 @@ use super::{
     git,
     layout::{Layout, check_mount_count},
     protection::{Protection, RunningCalls},
-    scan::{Findings, MAX_FOLDERS, Scanner},
-    system,
+    scan::{Findings, Scanner},
+    stores,
+    system::{self, RootOnly},
     toolchains::Toolchains,
 };
 use crate::resolution::Resolution;
+
+/// The most folders that the root, or a readable folder, can have below it when a call starts.
+const MAX_FOLDERS: usize = 200_000;
+/// What runs whenever the user opens a terminal, logs in or uses Git, by its path in the home folder.
+const START_UP_FILES: [&str; 14] = [
+    ".bash_login",
+    ".bash_logout",
+    ".bash_profile",
+    ".bashrc",
+    ".config/autostart",
+    ".config/fish",
+    ".config/git",
+    ".config/systemd",
+    ".gitconfig",
+    ".profile",
+    ".ssh",
+    ".zprofile",
+    ".zshenv",
+    ".zshrc",
+];
 
 /// The paths that the host has named.
 #[derive(Clone, Debug)]
@@ -54,21 +75,29 @@ impl Sandbox {
         }
         let program = bubblewrap::find(&root)?;
         let home = host_home();
-        let hidden = hidden_paths(&settings.hidden)?;
+        let named = settings.hidden.iter().map(absolute).collect::<io::Result<Vec<_>>>()?;
+        let hidden: Vec<_> = named.iter().map(|path| Resolution::of(path).end).collect();
         let is_hidden = |path: &Path| {
             hidden.iter().any(|hidden| path.starts_with(hidden) && !root.starts_with(hidden))
         };
 
         let mut readable = readable_folders(&settings.readable, &root)?;
         let in_root = scan(&shared.scanner, &root, cx)?;
-        let mut secrets = in_root.secrets.clone();
+        let mut secrets = [in_root.secrets.as_slice(), &in_root.locked].concat();
+        let mut found_stores = in_root.stores.clone();
         for folder in readable.iter().filter(|folder| !folder.end.starts_with(&root)) {
-            let found = scan(&shared.scanner, &folder.end, cx)?.secrets;
-            secrets.extend(
-                found.into_iter().filter(|path| !path.starts_with(&root) && !is_hidden(path)),
-            );
+            let found = scan(&shared.scanner, &folder.end, cx)?;
+            let is_new = |path: &PathBuf| !path.starts_with(&root) && !is_hidden(path);
+            secrets.extend(found.secrets.into_iter().chain(found.locked).filter(is_new));
+            found_stores.extend(found.stores.into_iter().filter(is_new));
         }
-        check_mount_count(secrets.len())?;
+        check_mount_count(secrets.len() + found_stores.len())?;
+
+        let mut store_paths = Vec::new();
+        for store in found_stores.iter().filter(|store| !is_hidden(store.parent().unwrap_or(store)))
+        {
+            store_paths.extend(stores::reserve(store, &root)?);
+        }
 
         let toolchains = Toolchains::find(&root, &home);
         secrets.extend(toolchains.hidden);
@@ -80,11 +109,11 @@ impl Sandbox {
         layout.add_readable(&readable);
         let private = PrivateFolders::add_to(&mut layout, &home);
 
-        let root_only =
-            system::root_only_paths().into_iter().filter(|path| !path.starts_with(&root));
-        let secrets = secrets.iter().filter_map(|secret| place_of_secret(secret));
-        for path in root_only.chain(secrets).chain(hidden.iter().cloned()) {
-            layout.hide(&path);
+        let root_only = RootOnly::find(&root);
+        let secrets = secrets.iter().chain(&store_paths);
+        let secrets: Vec<_> = secrets.filter_map(|secret| place_of_secret(secret)).collect();
+        for path in [&root_only.hidden, &secrets, &hidden].into_iter().flatten() {
+            layout.hide(root_only.cover_for(path));
         }
 
         let mut git_files = git::UserFiles::read(&home);
@@ -96,17 +125,14 @@ impl Sandbox {
         let mut env = toolchains.env;
         env.extend([("TMPDIR", private.temporary), ("HOME", private.home)]);
 
-        // The host itself may create a hidden file during the call, such as a store's journal.
-        let mut protected = protected_paths(cx);
-        protected.retain(|path| !is_hidden(&Resolution::of(path).end));
-        let protection = Protection::new(root, shared.scanner.clone(), shared.running.clone())
-            .guard(&in_root, protected, &mut layout);
-        Ok(Self { launcher: Launcher::new(&program, &layout, env)?, protection })
+        // A hidden path needs protection too, if it is missing or if a link leads to it.
+        let start_up = START_UP_FILES.map(|name| home.join(name)).into();
+        let protected = [protected_paths(cx), start_up, named, store_paths].concat();
+        let protection = Protection::new(root, shared.scanner.clone(), shared.running.clone());
+        let (protection, held) = protection.guard(&in_root, protected, &mut layout)?;
+        let launcher = Launcher::new(&program, &layout, root_only.views, held, env)?;
+        Ok(Self { launcher, protection })
     }
-}
-
-fn hidden_paths(paths: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
-    paths.iter().map(|path| Ok(Resolution::of(&absolute(path)?).end)).collect()
 }
 
 /// Returns where a secret is kept. A link with a secret's name, such as `.env`, holds none if it leads
@@ -140,7 +166,7 @@ fn readable_folders(folders: &[PathBuf], root: &Path) -> Result<Vec<Resolution>,
 
 /// Searches a folder, and fails unless all of it has been searched.
 fn scan(scanner: &Scanner, folder: &Path, cx: &ExecuteContext) -> Result<Findings, ConfineError> {
-    let findings = scanner.scan(folder, cx);
+    let findings = scanner.scan(folder, MAX_FOLDERS, cx);
     cx.check()?;
     if findings.is_incomplete {
         return Err(ConfineError::TooMany { limit: MAX_FOLDERS, what: "folders" });

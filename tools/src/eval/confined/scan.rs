@@ -1,8 +1,8 @@
 //! Searches a folder for secret files, protected files and Git repositories.
 //!
-//! The search runs before and after each call, so it lists only the folders that have changed. What
-//! it skips depends on names alone. If a marker file could make it skip a folder, code could create
-//! that file, and its next call would see the folder's secrets.
+//! The search runs before and after each call, so it lists only the folders that have changed. Where
+//! it looks for secrets depends on names alone. If a marker file could make it pass a folder over, code
+//! could create that file, and its next call would see the folder's secrets.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -21,10 +21,11 @@ use haltable::{
 };
 use parking_lot::Mutex;
 
-use super::files::{entries, open_regular};
+use super::{
+    files::{entries, open_regular},
+    stores,
+};
 
-/// The most folders that are searched below one top folder.
-pub(super) const MAX_FOLDERS: usize = 200_000;
 /// The folders of installed packages. Their keys are public, and programs need their certificates.
 const PACKAGE_FOLDERS: [&str; 2] = ["node_modules", "site-packages"];
 /// The large parts of a `.git` folder, in which a name such as `fix.env` is that of a branch.
@@ -41,13 +42,16 @@ const SQLITE_PAGE_BYTES: u64 = 512;
 /// What a search has found, by absolute paths.
 #[derive(Default)]
 pub(super) struct Findings {
-    /// The secret files, and the folders that could not be searched.
     pub secrets: Vec<PathBuf>,
+    /// The folders that could not be searched.
+    pub locked: Vec<PathBuf>,
+    /// The database files of session stores.
+    pub stores: Vec<PathBuf>,
     /// What has a protected name, apart from `.git` folders.
     pub protected: Vec<PathBuf>,
     /// The folders that Git could take for a repository's own.
     pub git_folders: Vec<PathBuf>,
-    /// The search stopped early, at [`MAX_FOLDERS`] or because of a cancel.
+    /// The search stopped early, at its limit or because of a cancel.
     pub is_incomplete: bool,
 }
 
@@ -60,12 +64,23 @@ pub(super) struct Scanner {
 
 type Listings = HashMap<PathBuf, Arc<Listing>>;
 
+/// What is looked for in a folder and below it.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Scope {
+    #[default]
+    Everything,
+    /// Only what is named `.git`. The user's Git enters any folder that the index names as a submodule.
+    Repositories,
+}
+
 /// The entries of one folder that matter.
 #[derive(Default)]
 struct Listing {
     /// The folder's version, unless it may have changed again without getting a new one.
     version: Option<Version>,
-    folders: Vec<PathBuf>,
+    scope: Scope,
+    folders: Vec<(PathBuf, Scope)>,
+    stores: Vec<PathBuf>,
     secrets: Vec<PathBuf>,
     protected: Vec<PathBuf>,
     is_git_folder: bool,
@@ -79,19 +94,19 @@ struct Version {
 }
 
 impl Scanner {
-    /// Searches `top`, which has no link in it, from the top down.
-    pub fn scan(&self, top: &Path, cx: &ExecuteContext) -> Findings {
+    /// Searches `top`, which has no link in it, from the top down, and stops after `max_folders`.
+    pub fn scan(&self, top: &Path, max_folders: usize, cx: &ExecuteContext) -> Findings {
         let known = self.searches.lock().get(top).cloned().unwrap_or_default();
         let mut listings = Listings::with_capacity(known.len());
         let mut findings = Findings::default();
 
-        let mut pending = VecDeque::from([top.to_owned()]);
-        while let Some(folder) = pending.pop_front() {
-            if listings.len() == MAX_FOLDERS || cx.check().is_err() {
+        let mut pending = VecDeque::from([(top.to_owned(), Scope::Everything)]);
+        while let Some((folder, scope)) = pending.pop_front() {
+            if listings.len() == max_folders || cx.check().is_err() {
                 findings.is_incomplete = true;
                 break;
             }
-            let listing = match Listing::of(&folder, known.get(&folder)) {
+            let listing = match Listing::of(&folder, scope, known.get(&folder)) {
                 Ok(listing) => listing,
                 Err(error)
                     if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
@@ -100,12 +115,13 @@ impl Scanner {
                 }
                 // Code could have locked the folder, in order to unlock it in its next call.
                 Err(_) => {
-                    findings.secrets.push(folder);
+                    findings.locked.push(folder);
                     continue;
                 }
             };
             pending.extend(listing.folders.iter().cloned());
             findings.secrets.extend_from_slice(&listing.secrets);
+            findings.stores.extend_from_slice(&listing.stores);
             findings.protected.extend_from_slice(&listing.protected);
             findings.git_folders.extend(listing.is_git_folder.then(|| folder.clone()));
             listings.insert(folder, listing);
@@ -119,28 +135,43 @@ impl Scanner {
 
 impl Listing {
     /// Lists a folder, unless it has not changed since the `known` listing was made.
-    fn of(folder: &Path, known: Option<&Arc<Self>>) -> io::Result<Arc<Self>> {
+    fn of(folder: &Path, scope: Scope, known: Option<&Arc<Self>>) -> io::Result<Arc<Self>> {
         let metadata = folder.symlink_metadata()?;
         if !metadata.is_dir() {
             return Err(ErrorKind::NotADirectory.into());
         }
         let version = Version::of(&metadata);
-        if let Some(known) = known.filter(|known| known.version.as_ref() == Some(&version)) {
+        if let Some(known) = known
+            && known.scope == scope
+            && known.version.as_ref() == Some(&version)
+        {
             return Ok(known.clone());
         }
 
-        let mut listing = Self { version: version.settled(), ..Self::default() };
+        let mut listing = Self { version: version.settled(), scope, ..Self::default() };
         let mut has_head = false;
+        let mut has_refs = false;
         let mut opened = 0;
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
-            let path = entry.path();
             let name = entry.file_name();
-            has_head |= name == "HEAD";
-            if entry.file_type()?.is_dir() {
-                if !is_one_of(&name, &PACKAGE_FOLDERS) {
-                    listing.folders.push(path);
+            let is_folder = entry.file_type()?.is_dir();
+            if scope == Scope::Repositories {
+                if is_folder {
+                    listing.folders.push((entry.path(), scope));
+                } else if name == ".git" {
+                    listing.protected.push(entry.path());
                 }
+                continue;
+            }
+
+            let path = entry.path();
+            has_head |= name == "HEAD";
+            has_refs |= name == "refs" || name == "commondir";
+            if is_folder {
+                let is_packages = is_one_of(&name, &PACKAGE_FOLDERS);
+                listing.stores.extend(stores::beside(&path));
+                listing.folders.push((path, if is_packages { Scope::Repositories } else { scope }));
             } else if PROTECTED_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known)) {
                 listing.protected.push(path);
             } else if is_secret_file(&path) {
@@ -151,13 +182,13 @@ impl Listing {
             }
         }
 
-        let has = |name| folder.join(name).exists();
-        listing.is_git_folder =
-            folder.ends_with(".git") || (has_head && (has("refs") || has("commondir")));
+        listing.is_git_folder = folder.ends_with(".git") || (has_head && has_refs);
         if listing.is_git_folder && folder.iter().any(|part| part == ".git") {
-            listing
-                .folders
-                .retain(|path| !is_one_of(path.file_name().unwrap_or_default(), &GIT_DATA));
+            for (path, scope) in &mut listing.folders {
+                if is_one_of(path.file_name().unwrap_or_default(), &GIT_DATA) {
+                    *scope = Scope::Repositories;
+                }
+            }
         }
         Ok(Arc::new(listing))
     }

@@ -6,18 +6,17 @@
 use std::{
     fs::{self, DirBuilder, File},
     io,
-    os::unix::{fs::DirBuilderExt, process::CommandExt},
+    os::unix::fs::DirBuilderExt,
     path::PathBuf,
-    process::{Command, Stdio},
 };
 
-use haltable::__private::{map_ids, unshare_users};
+use haltable::__private::map_ids;
 use rustix::{
     fs::CWD,
     mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags, move_mount, open_tree, unmount},
 };
 
-use crate::claim::Claim;
+use crate::{claim::Claim, eval::user_namespace};
 
 /// The ID of the user and the group that stand in for root. Neither Debian nor systemd assigns it
 /// to an account by default, which matters because that account could reach into the container.
@@ -77,22 +76,11 @@ impl Drop for IdMappedMount {
 
 /// Creates a user namespace that maps root to the stand-in, and every other ID to itself.
 fn namespace() -> io::Result<File> {
-    // Only a single-threaded process can create one. This helper lives until its stdin closes.
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", "read -r _"]).env_clear().stdin(Stdio::piped()).process_group(0);
-    unshare_users(&mut command);
-    let mut holder = command.spawn()?;
-
-    let process = format!("/proc/{}", holder.id());
     let above = ROOT_STAND_IN + 1;
     let map = format!(
         "0 {ROOT_STAND_IN} 1\n1 1 {}\n{above} {above} {}",
         ROOT_STAND_IN - 1,
         u32::MAX - above
     );
-    let namespace = fs::write(format!("{process}/uid_map"), &map)
-        .and_then(|()| fs::write(format!("{process}/gid_map"), &map))
-        .and_then(|()| File::open(format!("{process}/ns/user")));
-    holder.wait()?;
-    namespace
+    user_namespace::with_map(&map)
 }
