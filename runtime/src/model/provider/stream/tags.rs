@@ -22,6 +22,8 @@ const KNOWN_TAGS: [Tags; 7] = [
     ["◁think▷", "◁/think▷"],
     ["[THINK]", "[/THINK]"],
 ];
+/// The tags that people also ask a model to use. The others are special tokens of some model.
+const REQUESTABLE_TAGS: [&str; 3] = ["<thought>", "<thinking>", "<reasoning>"];
 /// The most bytes of white space that are held back in case a tag follows them.
 const MAX_LEADING_SPACE: usize = 256;
 
@@ -30,16 +32,16 @@ const MAX_LEADING_SPACE: usize = 256;
 pub(crate) struct RequestedTags([bool; KNOWN_TAGS.len()]);
 
 impl RequestedTags {
-    /// Finds the tags that the instructions or a prompt name. `<think>` never counts, because many
-    /// models write it unasked.
+    /// Finds the tags that the instructions or a prompt name.
     pub fn of(request: Request<'_>) -> Self {
         let prompts = request.messages.iter().filter(|message| message.role() == Role::User);
         let texts = prompts.flat_map(|message| message.parts()).filter_map(text_of);
 
         let mut requested = Self::default();
         for text in texts.chain([request.instructions]).filter(|text| text.contains('<')) {
-            for (is_requested, tags @ [opening_tag, _]) in requested.0.iter_mut().zip(KNOWN_TAGS) {
-                *is_requested |= tags != THINK && text.contains(opening_tag);
+            for (is_requested, [opening_tag, _]) in requested.0.iter_mut().zip(KNOWN_TAGS) {
+                *is_requested |=
+                    REQUESTABLE_TAGS.contains(&opening_tag) && text.contains(opening_tag);
             }
         }
         requested
