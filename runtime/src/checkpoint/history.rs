@@ -1,6 +1,9 @@
 //! What undo needs from a session's journal: the order of its runs and undos, and each call's run.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use uuid::Uuid;
 
@@ -83,6 +86,17 @@ impl RunHistory {
             end = went_back_to.unwrap_or(last);
         }
         positions
+    }
+
+    /// Returns the positions of the runs that have changed files in a call which no timeline has.
+    pub(super) fn lost_runs<'a>(
+        &self,
+        timelines: impl Iterator<Item = &'a Timeline>,
+    ) -> HashSet<usize> {
+        let steps = timelines.flat_map(|timeline| &timeline.steps);
+        let tracked: HashSet<_> = steps.flat_map(|step| &step.calls).collect();
+        let lost = self.calls.iter().filter(|(id, call)| call.has_changes && !tracked.contains(id));
+        lost.map(|(_, call)| call.position).collect()
     }
 
     fn add(&mut self, entry: &Entry) {

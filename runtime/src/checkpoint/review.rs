@@ -54,6 +54,11 @@ pub(crate) fn diff_run(
     let position = history.position(run).ok_or(UndoError::UnknownRun(run))?;
     let roots = read_roots(folder, session)?;
 
+    // A diff without some of the run's calls would pass for the whole.
+    if history.lost_runs(roots.iter().map(|(_, timeline)| timeline)).contains(&position) {
+        return Err(UndoError::Expired);
+    }
+
     let mut room = MAX_DIFF_BYTES;
     let mut diffs = Vec::new();
     for (copies, timeline) in &roots {

@@ -37,11 +37,15 @@ pub(crate) enum UndoError {
     BackgroundCall,
     #[error("there is nothing to undo: no run that is still in effect has changed files")]
     Nothing,
-    #[error("this session has no run {0}; copy `run` from a `run_started` event")]
+    #[error(
+        "this session has no run {0}; copy its id from a list of runs or a `run_started` event"
+    )]
     UnknownRun(RunId),
     #[error("`confirm` needs `run`; give the run of the undo that listed the unconfirmed files")]
     ConfirmWithoutRun,
-    #[error("the checkpoints no longer reach back to that run; undo a later one")]
+    #[error(
+        "the checkpoints no longer reach back to that run, or another machine has them; choose a later run"
+    )]
     Expired,
     #[error("the checkpoints or the root cannot be used, so nothing was undone: {0}")]
     Io(#[from] io::Error),
@@ -139,13 +143,18 @@ fn open_root(timeline: &Timeline) -> io::Result<Folder> {
 fn last_with_changes(trackers: &[Tracker], history: &RunHistory) -> Option<usize> {
     let steps: Vec<_> =
         trackers.iter().map(|tracker| history.steps_by_position(tracker.timeline())).collect();
+    // A run whose checkpoints are missing counts too, so that its undo is refused and not passed over.
+    let lost = history.lost_runs(trackers.iter().map(Tracker::timeline));
     history.runs_in_effect().into_iter().find(|position| {
-        steps.iter().any(|steps| {
-            // After a crash, a run's only change may be one that somebody has edited since.
-            let steps = &steps[*position];
-            net_changes(steps.iter().copied()).iter().any(|change| change.author == Author::Other)
-                || !shown_changes(steps.iter().copied()).is_empty()
-        })
+        lost.contains(position)
+            || steps.iter().any(|steps| {
+                // After a crash, a run's only change may be one that somebody has edited since.
+                let steps = &steps[*position];
+                net_changes(steps.iter().copied())
+                    .iter()
+                    .any(|change| change.author == Author::Other)
+                    || !shown_changes(steps.iter().copied()).is_empty()
+            })
     })
 }
 

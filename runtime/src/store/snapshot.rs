@@ -153,7 +153,7 @@ impl Snapshot {
         let start = entries.iter().position(|entry| entry.run() == run && !is_queued(entry));
         entries.truncate(start.filter(|_| has_started).ok_or_else(|| {
             Error::Refused(format!(
-                "this session has no run {run}; copy `run` from a `run_started` event"
+                "this session has no run {run}; copy its id from a list of runs or a `run_started` event"
             ))
         })?);
 

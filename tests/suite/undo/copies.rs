@@ -99,6 +99,8 @@ async fn the_checkpoints_of_a_session_that_is_not_used_expire() {
     assert!(!project.has_copy("old text"));
     let error = project.runtime.undo(old.id(), Undo::run(run)).await.unwrap_err();
     assert_has(&error.to_string(), "no longer reach back");
+    let error = project.runtime.diff(old.id(), run).await.unwrap_err();
+    assert_has(&error.to_string(), "no longer reach back");
 }
 
 #[tokio::test]
