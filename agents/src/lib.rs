@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 // Each module imports only from those declared above it.
+mod patch;
+
 #[cfg(feature = "service")]
 mod host;
 
@@ -38,6 +40,7 @@ pub mod __private {
             offered_tools, sample_tool,
         },
         config::mcp_config::McpConfigFiles,
+        patch::{FilePatch, Patch},
         spec::{
             AgentSpec,
             connection_string::is_connection_string,

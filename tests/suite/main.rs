@@ -114,6 +114,7 @@ mod program {
     mod pipes;
     mod policy;
     mod providers;
+    mod rewind;
     mod secrets;
     mod sessions;
     mod standing;

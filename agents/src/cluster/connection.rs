@@ -1,6 +1,6 @@
 //! Connects to the two servers of a cluster, PostgreSQL and Temporal.
 
-use std::{fmt, time::Duration};
+use std::{fmt, path::PathBuf, time::Duration};
 
 use haltable::{
     __private::{PostgresPool, root_cause},
@@ -52,6 +52,7 @@ pub struct Cluster {
     pub(super) sessions: SessionTable,
     pub(super) temporal: Client,
     pub(super) task_queue: String,
+    checkpoints: Option<PathBuf>,
 }
 
 impl Cluster {
@@ -70,6 +71,7 @@ impl Cluster {
             database,
             temporal,
             task_queue: "haltable".into(),
+            checkpoints: None,
         })
     }
 
@@ -79,8 +81,20 @@ impl Cluster {
         Self { task_queue: name.into(), ..self }
     }
 
+    /// Takes [checkpoints](Runtime::checkpoints), and keeps the copies in `folder`. All frontends
+    /// and workers need the same folder. One that lacks a run's copies refuses to undo or show it.
+    #[must_use]
+    pub fn checkpoints(self, folder: impl Into<PathBuf>) -> Self {
+        Self { checkpoints: Some(folder.into()), ..self }
+    }
+
     pub(crate) fn new_runtime(&self) -> Runtime {
-        Runtime::with_store(self.store.clone())
+        self.runtime_on(self.store.clone())
+    }
+
+    /// Makes a runtime on a handle to the cluster's store, such as one with a fencing token.
+    pub(super) fn runtime_on(&self, store: PostgresStore) -> Runtime {
+        self.checkpoints.iter().fold(Runtime::with_store(store), Runtime::checkpoints)
     }
 
     /// Asks Temporal to give the session to a worker. If one has it now, that one finishes first.

@@ -1,12 +1,12 @@
 //! The axum extractors that the handlers take. Each rejects a request with an [`ApiError`].
 
-use std::collections::HashMap;
+use std::{collections::HashMap, str::FromStr};
 
 use axum::{
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::{HeaderMap, HeaderName, header, request::Parts},
 };
-use haltable::{SessionId, store::SessionInfo};
+use haltable::{RunId, SessionId, store::SessionInfo};
 use serde::de::DeserializeOwned;
 
 use super::state::AppState;
@@ -44,9 +44,7 @@ impl FromRequestParts<AppState> for AnySession {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, ApiError> {
-        // The parameter is read by name, because the router may be nested under others.
-        let path = Path::<HashMap<String, String>>::from_request_parts(parts, state).await;
-        let id = path.ok().and_then(|parameters| parameters.get("id")?.parse().ok());
+        let id = path_parameter(parts, "id").await;
         Self::load(&state.host, id.ok_or_else(ApiError::session_not_found)?).await
     }
 }
@@ -67,6 +65,24 @@ impl FromRequestParts<AppState> for OwnedSession {
         }
         Ok(Self { info: session.info, meta: session.meta })
     }
+}
+
+/// The run that the path names. The session may have no such run.
+pub struct PathRun(pub RunId);
+
+impl<S: Sync> FromRequestParts<S> for PathRun {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let run = path_parameter(parts, "run").await;
+        run.map(Self).ok_or_else(|| ApiError::new(ErrorCode::NotFound, "there is no such run"))
+    }
+}
+
+/// Reads a parameter by its name, because the router may be nested under others.
+async fn path_parameter<T: FromStr>(parts: &mut Parts, name: &str) -> Option<T> {
+    let path = Path::<HashMap<String, String>>::from_request_parts(parts, &()).await;
+    path.ok()?.get(name)?.parse().ok()
 }
 
 /// A body that holds a JSON object. An empty body counts as `{}`.

@@ -11,13 +11,13 @@ use aide::{
     transform::{TransformOpenApi, TransformOperation},
 };
 use axum::{Json, Router};
-use haltable::SessionId;
+use haltable::{RunId, SessionId};
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, json_schema};
 use serde_json::json;
 
 use super::{
     extract::{
-        AnySession, IdempotencyKey, JsonBody, LastEventId, MAX_HEADER_BYTES, OwnedSession,
+        AnySession, IdempotencyKey, JsonBody, LastEventId, MAX_HEADER_BYTES, OwnedSession, PathRun,
         QueryParams,
     },
     response::JsonResponse,
@@ -84,6 +84,14 @@ impl OperationInput for AnySession {
 impl OperationInput for OwnedSession {
     fn operation_input(context: &mut GenContext, operation: &mut Operation) {
         AnySession::operation_input(context, operation);
+    }
+}
+
+impl OperationInput for PathRun {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        let run = context.schema.subschema_for::<RunId>();
+        let schema = json_schema!({"properties": {"run": run}, "required": ["run"]});
+        add_properties(context, operation, ParamLocation::Path, schema);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Pages through lists. A cursor is `NANOS.ID`: when a session was last written, and its id.
+//! Pages through lists. A session's cursor is `NANOS.ID`: when it was last written, and its id.
 
 use std::time::{Duration, SystemTime};
 
@@ -33,14 +33,14 @@ impl PageQuery {
         Ok(limit)
     }
 
+    pub fn cursor(&self) -> Option<&str> {
+        self.after.as_deref().filter(|cursor| !cursor.is_empty())
+    }
+
     /// Returns a filter that skips the sessions of the earlier pages.
     pub fn filter(&self) -> Result<Filter, ApiError> {
-        let Some(cursor) = self.after.as_deref().filter(|cursor| !cursor.is_empty()) else {
-            return Ok(Filter::new());
-        };
-        let (updated, id) = parse_cursor(cursor).ok_or_else(|| {
-            ApiError::invalid_request("`after` must be the `next` of an earlier page")
-        })?;
+        let Some(cursor) = self.cursor() else { return Ok(Filter::new()) };
+        let (updated, id) = parse_cursor(cursor).ok_or_else(unknown_cursor)?;
         Ok(Filter::new().before(updated, id))
     }
 }
@@ -48,6 +48,10 @@ impl PageQuery {
 /// Returns the cursor of the page that follows the session `last`.
 pub fn cursor_after(last: &SessionInfo) -> String {
     format!("{}.{}", since_epoch(last.updated).as_nanos(), last.id)
+}
+
+pub fn unknown_cursor() -> ApiError {
+    ApiError::invalid_request("`after` must be the `next` of an earlier page")
 }
 
 fn parse_cursor(cursor: &str) -> Option<(SystemTime, SessionId)> {

@@ -15,6 +15,7 @@ use crate::support::{
     TEST_TIMEOUT, assert_has,
     program::{PipedChild, TestHome, run_to_exit},
     project::tree,
+    pty::Pty,
     server::{Server, call_reply, shell, text_reply},
 };
 
@@ -117,6 +118,25 @@ async fn without_an_end_time_an_undo_lists_the_files_and_asks() {
     assert_eq!((undone.unconfirmed, home.read("a").unwrap()), (vec!["a".into()], "new\n".into()));
     undo(&home, Undo::confirmed(undone.before)).await.unwrap();
     assert_eq!(home.read("a").unwrap(), "old a");
+}
+
+#[test]
+fn the_command_names_the_option_that_confirms_or_asks_on_a_terminal() {
+    let home = home_with_files();
+    kill(start(&home, "echo new > a; echo ready; sleep 600", &[]).0);
+    fs::remove_file(wait_for_end_note(&home)).unwrap();
+    let command = ["sessions", "undo", "work", "--store", "../s.db"];
+
+    let (code, report, advice) = run_to_exit(home.haltable(&command));
+    assert_eq!((code, &*home.read("a").unwrap()), (0, "new\n"));
+    assert_has(&report, "it is not known who changed them:\n  a\n");
+    let options: Vec<_> = advice.split_whitespace().skip_while(|word| *word != "--run").collect();
+    assert_has(&advice, &format!("haltable {} --run {} --confirm", command.join(" "), options[1]));
+
+    let mut terminal = Pty::start(&home.haltable(&[&command[..], &options[..2]].concat()));
+    terminal.wait_for("[y/N]");
+    terminal.press("y\r");
+    assert_eq!((terminal.finish(), &*home.read("a").unwrap()), (Some(0), "old a"));
 }
 
 #[test]

@@ -158,6 +158,41 @@ async fn a_person_answers_questions_stops_a_schedule_and_sees_why_runs_start() {
 
 #[tokio::test]
 #[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
+async fn a_person_reads_a_diff_undoes_it_and_runs_an_edited_message() {
+    let home = TestHome::new();
+    home.write("a", "old\n");
+    home.write("markup", MARKUP);
+    let server = Server::from_fn(obey);
+    let mut command = home.haltable_with(&server, &["serve", "--yes"]);
+    command.env("HALTABLE_TOKEN", token("ann"));
+    let served = Served::start(command);
+
+    let mut ann = Visitor::at(&format!("http://{}/#token={}", served.address, token("ann"))).await;
+    ann.write("#message", "$ cp markup a; touch '<b id=planted>'").await;
+    ann.click("#send").await;
+    ann.click(".changes summary").await;
+    ann.sees(&format!("-old\n+{MARKUP}")).await;
+
+    home.write("<b id=planted>", "mine");
+    ann.click(".changes .undo").await;
+    ann.sees("somebody else has changed them\n<b id=planted>").await;
+    assert_eq!((ann.count("#planted").await, &*home.read("a").unwrap()), (0, "old\n"));
+    ann.click(".take-back").await;
+    ann.sees("The undo was taken back").await;
+    assert_eq!(home.read("a").unwrap(), MARKUP);
+
+    ann.click(".prompt .edit").await;
+    ann.write("dialog[open] textarea", "$ cp a copy").await;
+    ann.click("dialog[open] .primary").await;
+    // The fork opens once the user has seen what the undo has kept.
+    ann.click("dialog[open] .go-on").await;
+    ann.sees("Changed copy").await;
+    assert_eq!(home.read("copy").unwrap(), "old\n");
+    assert_eq!(server.last_messages("user"), ["$ cp a copy"]);
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
 async fn it_works_in_a_nested_router_and_takes_a_token_out_of_the_address() {
     let service = builder(&MemoryStore::default(), prober()).build().unwrap();
     let url = host(axum::Router::new().nest("/blue/agents", service.router())).await.url;

@@ -11,6 +11,7 @@ mod policy;
 mod routes;
 mod standing;
 mod streams;
+mod undo;
 
 use std::{
     io::{BufRead, BufReader},

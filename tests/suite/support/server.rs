@@ -107,6 +107,15 @@ pub fn shell(code: &str) -> (&'static str, Value) {
     ("eval_tool", json!({"action": "shell", "code": code}))
 }
 
+/// Runs a prompt that starts with `$ `, and otherwise says "Done.".
+pub fn obey(request: &Value) -> Option<Response> {
+    let last = request["messages"].as_array()?.last()?;
+    Some(match last["content"].as_str()?.strip_prefix("$ ").filter(|_| last["role"] == "user") {
+        Some(code) => call_reply(&[shell(code)]),
+        None => text_reply("Done."),
+    })
+}
+
 /// A request that the [`Server`] has received.
 #[derive(Clone)]
 pub struct Request {

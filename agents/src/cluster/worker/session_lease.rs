@@ -78,7 +78,9 @@ impl<'a> SessionLease<'a> {
         let sender =
             CommandSender { cluster: worker.cluster.clone(), pubsub: worker.pubsub.clone() };
         let courier = QueueCourier::new(sender);
-        let runtime = Runtime::with_store(store)
+        let runtime = worker
+            .cluster
+            .runtime_on(store)
             .idle_timeout(worker.idle_timeout)
             .with_courier(courier.clone());
         Self { worker, id, fencing_token, runtime, courier, ending: CancellationToken::new() }

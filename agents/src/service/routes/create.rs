@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::sessions::Session;
 use crate::{
     host::{
+        backend::Backend,
         client_tool::{ClientTool, OversizedSchema},
         digest::{sha256_hex, uuid_from},
         error::{ApiError, ErrorCode},
@@ -99,20 +100,7 @@ pub async fn create_session(
     {
         return Ok(JsonResponse(session));
     }
-    if host.draining.is_cancelled() {
-        return Err(ApiError::draining());
-    }
-
-    let count = match *session_count {
-        Some(count) if !backend.is_shared() => count,
-        _ => host.runtime.count(&Filter::new().user(&user.name)).await?,
-    };
-    *session_count = Some(count);
-    if count >= host.limits.sessions {
-        let message = format!("you have {count} sessions already; delete one");
-        let error = ApiError::new(ErrorCode::TooManySessions, message);
-        return Err(error.retry_after(TOO_MANY_SESSIONS_RETRY_DELAY));
-    }
+    let count = admit_session(&host, &*backend, &user, &mut session_count).await?;
 
     match host.runtime.save(info.clone()).await {
         Ok(_) => {}
@@ -127,6 +115,31 @@ pub async fn create_session(
     }
     *session_count = Some(count + 1);
     Ok(JsonResponse(Session::new(&info, meta)))
+}
+
+/// Checks that the service is not draining, and that the user may have another session. Returns how
+/// many the user has. `session_count` is the locked count in the user's account.
+pub(super) async fn admit_session(
+    host: &SessionHost,
+    backend: &dyn Backend,
+    user: &User,
+    session_count: &mut Option<usize>,
+) -> Result<usize, ApiError> {
+    if host.draining.is_cancelled() {
+        return Err(ApiError::draining());
+    }
+
+    let count = match *session_count {
+        Some(count) if !backend.is_shared() => count,
+        _ => host.runtime.count(&Filter::new().user(&user.name)).await?,
+    };
+    *session_count = Some(count);
+    if count >= host.limits.sessions {
+        let message = format!("you have {count} sessions already; delete one");
+        let error = ApiError::new(ErrorCode::TooManySessions, message);
+        return Err(error.retry_after(TOO_MANY_SESSIONS_RETRY_DELAY));
+    }
+    Ok(count)
 }
 
 fn invalid_agent(error: BuildError) -> ApiError {

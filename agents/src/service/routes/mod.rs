@@ -6,12 +6,15 @@
 // Each module imports only from the groups above its own.
 mod approvals;
 mod event_id;
+mod runs;
 mod sessions;
 mod status;
 
 mod commands;
 mod create;
 mod events;
+
+mod fork;
 
 #[cfg(feature = "cluster")]
 use std::sync::Arc;
@@ -94,6 +97,18 @@ fn api_routes() -> ApiRouter<AppState> {
         .api_route(
             "/v1/sessions/{id}/schedules",
             get_with(sessions::get_schedules, describe("get_schedules", "Its schedules")),
+        )
+        .api_route(
+            "/v1/sessions/{id}/runs",
+            get_with(runs::list_runs, describe("list_runs", "Its runs")),
+        )
+        .api_route(
+            "/v1/sessions/{id}/runs/{run}/diff",
+            get_with(runs::get_diff, describe("get_diff", "What a run has changed in files")),
+        )
+        .api_route(
+            "/v1/sessions/{id}/fork",
+            post_with(fork::fork_session, describe("fork_session", "Copies it up to a run")),
         )
         .api_route(
             "/v1/sessions/{id}/commands",

@@ -3,6 +3,7 @@
 mod behaviour;
 mod failures;
 mod standing;
+mod undo;
 
 use std::process::Command;
 
@@ -12,7 +13,7 @@ use super::{Client, Served, Stream, token};
 use crate::support::{
     postgres::Postgres,
     program::TestHome,
-    server::{Response, Server, call_reply, shell, text_reply},
+    server::{Response, Server, call_reply, obey, shell, text_reply},
     temporal::Temporal,
     tree::{ProcessTree, TREE_SCRIPT},
 };
@@ -25,15 +26,6 @@ struct Cluster {
     home: TestHome,
     postgres: Postgres,
     temporal: Temporal,
-}
-
-/// Runs a prompt that starts with `$ `, and otherwise says "Done.".
-fn obey(request: &Value) -> Option<Response> {
-    let last = request["messages"].as_array()?.last()?;
-    Some(match last["content"].as_str()?.strip_prefix("$ ").filter(|_| last["role"] == "user") {
-        Some(code) => call_reply(&[shell(code)]),
-        None => text_reply("Done."),
-    })
 }
 
 impl Cluster {

@@ -28,7 +28,7 @@ pub struct AgentArgs {
 }
 
 /// The options that choose a stored session.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Session")]
 pub struct SessionArgs {
     /// Keep the session under this name, or go on with the one of this name or id

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use clap_complete::Shell;
+use haltable::RunId;
 
 use crate::exit::CliError;
 pub use args::{AgentArgs, ScheduleArgs, SessionArgs};
@@ -78,14 +79,14 @@ pub enum Command {
         #[command(flatten)]
         worker: WorkerArgs,
     },
-    /// Lists, shows, copies and deletes stored sessions, and gives them schedules and events
+    /// Lists, shows, undoes, copies and deletes stored sessions, and gives them schedules and events
     Sessions {
         #[command(subcommand)]
         action: Option<SessionAction>,
         /// The store [default: sessions.db in $XDG_STATE_HOME/haltable]
         #[arg(long, value_name = "FILE|postgres://…", global = true)]
         store: Option<PathBuf>,
-        /// Print one JSON object for each session or message
+        /// Print one JSON object for each session, message, run or undo
         #[arg(long, global = true)]
         json: bool,
     },
@@ -142,8 +143,29 @@ pub enum SessionAction {
     },
     /// Prints a session's conversation, its schedules and what it waits for
     Show { session: String },
+    /// Lists a session's runs, each with its id and how many files it has changed
+    Runs { session: String },
+    /// Brings the files back to how they were before a run, and keeps what others have changed since
+    Undo {
+        session: String,
+        /// The run or an earlier undo, and so all after it [default: the last run that changed files]
+        #[arg(long, value_name = "RUN", value_parser = parse_run)]
+        run: Option<RunId>,
+        /// Also restore the files for which it is not known who changed them
+        #[arg(long, requires = "run")]
+        confirm: bool,
+    },
     /// Copies a session's conversation and settings, but not its open run
-    Fork { session: String, name: String },
+    Fork {
+        session: String,
+        name: String,
+        /// End the copy just before this run
+        #[arg(long, value_name = "RUN", value_parser = parse_run)]
+        before: Option<RunId>,
+        /// Also bring the files back to how they were before that run
+        #[arg(long, requires = "before")]
+        undo: bool,
+    },
     /// Prints all of a session as JSON
     Export { session: String },
     /// Stores an export as a new session. Its rules and approvals come with it
@@ -205,6 +227,10 @@ pub fn completions(shell: Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "haltable", &mut script);
     String::from_utf8_lossy(&script).into_owned()
+}
+
+fn parse_run(text: &str) -> Result<RunId, &'static str> {
+    text.parse().map_err(|_| "it is no run's id; `haltable sessions runs SESSION` lists them")
 }
 
 fn parse_prompt(text: &str) -> Result<String, &'static str> {

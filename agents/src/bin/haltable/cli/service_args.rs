@@ -34,6 +34,9 @@ pub struct ServiceArgs {
     /// Let several users run code outside a sandbox, where each can reach all that the service can
     #[arg(long)]
     pub unconfined_eval: bool,
+    /// Take no checkpoints, so that what the tools change in files cannot be undone
+    #[arg(long)]
+    pub no_undo: bool,
     /// How long calls get to finish after SIGTERM [default: 7]
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     drain_timeout: Option<Duration>,

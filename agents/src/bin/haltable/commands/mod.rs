@@ -11,6 +11,7 @@ mod run;
 mod service;
 mod sessions;
 mod tools;
+mod undo;
 mod wakeups;
 
 use haltable_agents::team::Team;
@@ -53,7 +54,7 @@ pub async fn dispatch(
         }
         Command::Sessions { action, store, json } => {
             let format = OutputFormat::from_json_flag(json);
-            sessions::run(action, store.as_deref(), format, console).await
+            sessions::run(action, store.as_deref(), format, console, signals).await
         }
         Command::Call { tool, arguments, args } => {
             let call = async |team: &Team| {

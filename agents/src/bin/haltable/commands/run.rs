@@ -16,11 +16,12 @@ use crate::{
         closing::describe_unreached,
         context::{Ending, Mode, UiContext},
         json,
-        terminal::Terminal,
+        terminal::{ChatEnd, Terminal},
     },
 };
 
-/// Opens the session, and shows the run that `command` starts. With no command, it holds a chat.
+/// Opens the session, and shows the run that `command` starts. With no command, it holds a chat,
+/// which goes on in a fork whenever the user rewinds.
 pub async fn run_session(
     args: &AgentArgs,
     which: &SessionArgs,
@@ -29,9 +30,31 @@ pub async fn run_session(
     console: &Console,
     signals: &Signals,
 ) -> Result<Exit, CliError> {
+    let mut end = open_and_show(args, which, purpose, command, "", console, signals).await?;
+    loop {
+        let rewind = match end {
+            ChatEnd::Exit(exit) => return Ok(exit),
+            ChatEnd::Rewind(rewind) => rewind,
+        };
+        let fork = SessionArgs { session: Some(rewind.fork.to_string()), ..which.clone() };
+        let draft = &rewind.prompt;
+        end = open_and_show(args, &fork, Purpose::Chat, None, draft, console, signals).await?;
+    }
+}
+
+/// Works on one session, and closes it. A chat's first prompt starts out as `draft`.
+async fn open_and_show(
+    args: &AgentArgs,
+    which: &SessionArgs,
+    purpose: Purpose,
+    command: Option<Command>,
+    draft: &str,
+    console: &Console,
+    signals: &Signals,
+) -> Result<ChatEnd, CliError> {
     let open = match signals.unless_raised(OpenSession::open(args, which, purpose)).await {
         Ok(open) => open?,
-        Err(exit) => return Ok(exit),
+        Err(exit) => return Ok(ChatEnd::Exit(exit)),
     };
     let OpenSession { session, runtime, .. } = &open;
     let mut peers = Peers::new(runtime, session, which.store.as_deref(), purpose == Purpose::Run);
@@ -49,18 +72,18 @@ pub async fn run_session(
 
     let show = async {
         match command {
-            Some(command) => send_and_show(context, command, args).await,
+            Some(command) => send_and_show(context, command, args).await.map(ChatEnd::Exit),
             None if args.json => {
                 let events = session.subscribe();
                 runtime.resume_wakeups();
                 json::serve(context, events, None).await;
-                Ok(signals.current().unwrap_or(Exit::Success))
+                Ok(ChatEnd::Exit(signals.current().unwrap_or(Exit::Success)))
             }
-            None => Terminal::new(context).chat().await,
+            None => Terminal::new(context).chat(draft).await,
         }
     };
-    let exit = tokio::select! {
-        exit = show => exit,
+    let end = tokio::select! {
+        end = show => end,
         never = peers.serve() => match never {},
     };
 
@@ -70,11 +93,15 @@ pub async fn run_session(
     session.close().await;
     let unreached = runtime.unreached_sessions(session.id()).await.unwrap_or_default();
     lines.extend(unreached.iter().map(|name| describe_unreached(name)));
+    if let (Ok(ChatEnd::Rewind(rewind)), Some(key)) = (&end, &open.key) {
+        lines.push(format!("The chat goes on in the fork {}.", rewind.fork));
+        lines.push(format!("`haltable chat --session {key}` has all that came after."));
+    }
     for line in lines {
         let _ = signals.run_or_abandon(console.err(one_line(&line) + "\n"), async {}).await;
     }
     open.close().await;
-    exit
+    end
 }
 
 /// Sends a command that starts a run, and shows that run to its end. After the command `resume`, it

@@ -1,11 +1,14 @@
-//! `haltable sessions`, which lists, shows, copies and deletes stored sessions.
+//! `haltable sessions`, which lists, shows, undoes, copies and deletes stored sessions.
 //!
 //! A session's *key* is its name or its id.
 
-use std::{path::Path, time::SystemTime};
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use haltable::{
-    CallStage, Error, Runtime, SessionId, SessionStatus,
+    CallStage, Error, RunId, Runtime, SessionId, SessionStatus, Undo,
     model::{Message, Part, Role},
     store::{Filter, SessionInfo, Snapshot, StoreError},
     visible,
@@ -14,7 +17,11 @@ use serde_json::json;
 
 use crate::{
     cli::{ScheduleArgs, SessionAction},
-    commands::{OutputFormat, wakeups},
+    commands::{
+        OutputFormat,
+        undo::{Stream, Undoer},
+        wakeups,
+    },
     exit::{CliError, Exit},
     files,
     session::{
@@ -25,8 +32,9 @@ use crate::{
     stdio::{
         console::{Console, print_error},
         escape::one_line,
+        signals::Signals,
     },
-    ui::{closing::flatten, wording},
+    ui::{changes, closing::flatten, wording},
 };
 
 const DEFAULT_LIST_LIMIT: usize = 50;
@@ -37,12 +45,14 @@ pub(super) async fn run(
     location: Option<&Path>,
     format: OutputFormat,
     console: &Console,
+    signals: &Signals,
 ) -> Result<Exit, CliError> {
     let action = action.unwrap_or(SessionAction::List { limit: None });
     let runtime = match action {
-        SessionAction::List { .. } | SessionAction::Show { .. } | SessionAction::Export { .. } => {
-            store::open_read_only(location).await?
-        }
+        SessionAction::List { .. }
+        | SessionAction::Show { .. }
+        | SessionAction::Runs { .. }
+        | SessionAction::Export { .. } => store::open_read_only(location).await?,
         SessionAction::Import { .. } => Some(store::open_or_create(location).await?),
         _ => store::open_existing(location).await?,
     };
@@ -57,12 +67,24 @@ pub(super) async fn run(
     };
 
     let runtime = store::with_checkpoints(runtime, location);
-    let sessions = Sessions { runtime, format, console };
+    let sessions = Sessions { runtime, store: location, format, console, signals };
     match action {
         SessionAction::List { limit } => sessions.list(limit.unwrap_or(DEFAULT_LIST_LIMIT)).await?,
         SessionAction::Show { session } => sessions.show(&session).await?,
         SessionAction::Export { session } => sessions.export(&session).await?,
-        SessionAction::Fork { session, name } => sessions.fork(&session, name).await?,
+        SessionAction::Runs { session } => sessions.list_runs(&session).await?,
+        SessionAction::Undo { session, run, confirm } => {
+            let request = if confirm { Undo::confirmed } else { Undo::run };
+            sessions.undo(&session, run.map_or_else(Undo::last, request), Stream::Stdout).await?;
+        }
+        SessionAction::Fork { session, name, before, undo } => {
+            let snapshot = sessions.fork(&session, &name, before).await?;
+            // The undo comes before the copy, whose checkpoints then know the files as they are.
+            if let Some(run) = before.filter(|_| undo) {
+                sessions.undo(&session, Undo::run(run), Stream::Stderr).await?;
+            }
+            sessions.restore(snapshot, Some(name)).await?;
+        }
         SessionAction::Import { file, name } => sessions.import(&file, name).await?,
         SessionAction::Move { to, sessions: keys } => return sessions.transfer(&keys, &to).await,
         SessionAction::Schedule(args) => sessions.schedule(args).await?,
@@ -79,8 +101,11 @@ pub(super) async fn run(
 
 struct Sessions<'a> {
     runtime: Runtime,
+    /// The value of `--store`.
+    store: Option<&'a Path>,
     format: OutputFormat,
     console: &'a Console,
+    signals: &'a Signals,
 }
 
 impl Sessions<'_> {
@@ -169,8 +194,43 @@ impl Sessions<'_> {
         Ok(())
     }
 
-    async fn fork(&self, key: &str, name: String) -> Result<(), CliError> {
-        self.restore(self.snapshot(key).await?.fork(), Some(name)).await
+    async fn list_runs(&self, key: &str) -> Result<(), CliError> {
+        for run in self.runtime.runs(self.id(key).await?).await.map_err(session_error(key))? {
+            let started = SystemTime::UNIX_EPOCH + Duration::from_millis(run.time);
+            let line = match self.format {
+                OutputFormat::Json => json!(run).to_string(),
+                OutputFormat::Text => {
+                    format!("{}  {:>8}  {}", run.run, age(started), changes::run(&run))
+                }
+            };
+            self.console.out(line + "\n").await;
+        }
+        Ok(())
+    }
+
+    async fn undo(&self, key: &str, request: Undo, stream: Stream) -> Result<(), CliError> {
+        let Self { ref runtime, store, format, console, signals } = *self;
+        let id = self.id(key).await?;
+        Undoer { runtime, id, key, store, format, stream, console, signals }.run(request).await
+    }
+
+    /// Returns a fork that is yet to be stored. The name is checked now, so that no file is touched
+    /// for a fork that would be refused.
+    async fn fork(
+        &self,
+        key: &str,
+        name: &str,
+        before: Option<RunId>,
+    ) -> Result<Snapshot, CliError> {
+        let snapshot = self.snapshot(key).await?;
+        let fork = match before {
+            Some(run) => snapshot.fork_before(run).map_err(session_error(key))?,
+            None => snapshot.fork(),
+        };
+        if self.runtime.find(name).await?.is_some_and(|info| info.name.as_deref() == Some(name)) {
+            return Err(session_error(name)(StoreError::NameTaken.into()));
+        }
+        Ok(fork)
     }
 
     async fn import(&self, file: &Path, name: Option<String>) -> Result<(), CliError> {

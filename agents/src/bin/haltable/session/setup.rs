@@ -12,7 +12,10 @@ use crate::{
     cli::AgentArgs,
     exit::CliError,
     files,
-    session::{saved::SavedSettings, store::postgres_url},
+    session::{
+        saved::SavedSettings,
+        store::{checkpoint_folder, postgres_url},
+    },
     stdio::{console::print_error, tty},
     ui::context::WhenUnattended,
 };
@@ -74,8 +77,9 @@ pub fn with_protection(
 
 /// Returns the paths at which a store keeps anything. They need not exist.
 pub fn store_files(store: Option<&Path>) -> Vec<PathBuf> {
+    let checkpoints = checkpoint_folder(store);
     let Some(store) = store.filter(|store| postgres_url(store).is_none()) else {
-        return Vec::new();
+        return checkpoints.into_iter().collect();
     };
     // The sidecars are beside the file that a link leads to.
     let file = store.canonicalize().unwrap_or(store.into());
@@ -84,7 +88,7 @@ pub fn store_files(store: Option<&Path>) -> Vec<PathBuf> {
         sidecar.push(suffix);
         PathBuf::from(sidecar)
     });
-    [store.into()].into_iter().chain(sidecars).collect()
+    [store.into()].into_iter().chain(sidecars).chain(checkpoints).collect()
 }
 
 /// Hides the store from a team's confined code, and fails if its sandbox cannot be built.

@@ -44,17 +44,24 @@ pub async fn open_read_only(location: Option<&Path>) -> Result<Option<Runtime>, 
     Ok(Some(runtime_or_empty(store)))
 }
 
-/// Turns a runtime's checkpoints on. They are kept beside a SQLite store, and in the state folder for
-/// a PostgreSQL store. Without such a place, there are none.
+/// Turns a runtime's checkpoints on, if its store has a [place](checkpoint_folder) for them.
 pub fn with_checkpoints(runtime: Runtime, location: Option<&Path>) -> Runtime {
-    let store = match location.and_then(postgres_url) {
-        Some(_) => state_folder().map(|folder| folder.join("postgres")),
+    checkpoint_folder(location).into_iter().fold(runtime, Runtime::checkpoints)
+}
+
+/// Returns where a store's checkpoints are kept: beside a SQLite file, and in the state folder for
+/// PostgreSQL. Neither the store nor the folder need exist yet.
+pub fn checkpoint_folder(location: Option<&Path>) -> Option<PathBuf> {
+    let store = if location.and_then(postgres_url).is_some() {
+        state_folder()?.join("postgres")
+    } else {
+        let path = sqlite_path(location).ok().filter(|path| path.as_os_str() != ":memory:")?;
         // A store that is reached through a link has the same checkpoints.
-        None => sqlite_path(location).ok().and_then(|path| path.canonicalize().ok()),
+        path.canonicalize().unwrap_or(path)
     };
-    let Some(mut folder) = store.map(PathBuf::into_os_string) else { return runtime };
+    let mut folder = store.into_os_string();
     folder.push("-undo");
-    runtime.checkpoints(folder)
+    Some(folder.into())
 }
 
 /// Returns a runtime on the store. A database without the store's tables counts as an empty store.

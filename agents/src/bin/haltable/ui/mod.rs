@@ -1,5 +1,6 @@
 //! The two user interfaces of a session: a terminal for people, and JSON lines for programs.
 
+pub mod changes;
 pub mod closing;
 pub mod context;
 pub mod json;

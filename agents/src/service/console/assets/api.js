@@ -64,15 +64,18 @@ export const sessions = (query) => get("sessions", query);
 export const session = (id) => get(sessionPath(id));
 export const calls = (id) => get(`${sessionPath(id)}/calls`);
 export const schedules = async (id) => (await get(`${sessionPath(id)}/schedules`)).schedules;
+export const diff = (id, run) => get(`${sessionPath(id)}/runs/${encodeURIComponent(run)}/diff`);
 export const create = async (agent) => (await send("POST", "sessions", { body: { agent } })).json();
 export const remove = (id) => send("DELETE", sessionPath(id));
+export const command = (id, body) => post(`${sessionPath(id)}/commands`, body);
+export const fork = async (id, body) => (await post(`${sessionPath(id)}/fork`, body)).json();
 
-/** Sends a command, and retries with the same idempotency key if there is no response. */
-export async function command(id, body) {
+/** Sends a request, and retries with the same idempotency key if there is no response. */
+async function post(path, body) {
   const headers = { "idempotency-key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
   for (let attempt = 1; ; attempt++) {
     try {
-      return await send("POST", `${sessionPath(id)}/commands`, { body, headers });
+      return await send("POST", path, { body, headers });
     } catch (error) {
       if (error.status !== 0 || attempt === ATTEMPTS) throw error;
       await sleep(400 * attempt);

@@ -19,6 +19,7 @@ import {
 } from "./dom.js";
 import { describe, oneLine, until } from "./format.js";
 import { icon } from "./icons.js";
+import { editAndRun } from "./rewind.js";
 import { ScheduleList } from "./schedules.js";
 import { SessionState, markChanged, stateOf } from "./state.js";
 import { ThreadView } from "./thread.js";
@@ -46,7 +47,12 @@ export class SessionPage {
   #toggle = iconButton("bars", "Timeline and usage", () =>
     this.#showActivity(this.#activity.hidden),
   );
-  #thread = new ThreadView(this.#session.thread, (call) => this.#stop(call));
+  #thread = new ThreadView(this.#session.thread, {
+    stop: (call) => this.#stop(call),
+    edit: (prompt) => editAndRun(this.#id, prompt, this.#session.hasChangesSince(prompt.run)),
+    diff: (run) => api.diff(this.#id, run),
+    undo: (request) => this.#undo(request),
+  });
   #blank = empty("up", "No messages yet", "Send a prompt to start the first run.");
   #working = h("p.working", { "aria-hidden": true }, h("i"), h("i"), h("i"));
   #queue = h("div.queue");
@@ -311,6 +317,11 @@ export class SessionPage {
       () => true,
       (error) => toast(error.message),
     );
+  }
+
+  /** The report comes as an event, at the end of the conversation. */
+  async #undo(request) {
+    if (await this.#command({ type: "undo", ...request })) this.#follow(true);
   }
 
   /** A call or a run is `stopping` until the service says that its work is over. */

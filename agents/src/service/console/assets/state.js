@@ -1,8 +1,8 @@
 // Builds a session's state from its events. Nothing here touches the page.
 //
 // The session, each sub-agent's call and each call that makes nested calls have a thread: a list of
-// items, each of which is a prompt, text, reasoning, a call or a notice. An item's `version` grows
-// when it or a child changes.
+// items, each of which is a prompt, text, reasoning, a call, a notice, a run's changes to files or
+// an undo. An item's `version` grows when it or a child changes.
 
 import { counted, duration, oneLine } from "./format.js";
 
@@ -47,6 +47,11 @@ export class SessionState {
   queued = new Map();
   /** How often a schedule has been made, has fired or has ended. */
   scheduleChanges = 0;
+  /**
+   * The runs and undos in order, each with its `id` and any `item` in the thread. An undo has the
+   * index that it `wentBackTo`.
+   */
+  #history = [];
 
   /** The run that is going on, if any. */
   get run() {
@@ -65,6 +70,12 @@ export class SessionState {
     const calls = [...this.open].filter((call) => !(this.run && call.background));
     const states = calls.map(stateOf);
     return ["waiting", "question", "message"].find((state) => states.includes(state));
+  }
+
+  /** Whether this run or a later one has changed files, and is not undone. */
+  hasChangesSince(run) {
+    const later = this.#history.slice(this.#history.findIndex(({ id }) => id === run));
+    return later.some((step) => step.paths?.size && step.isInEffect);
   }
 
   apply(event) {
@@ -102,7 +113,11 @@ export class SessionState {
     this.queued.delete(id);
     if (prompt) this.#add(thread, prompt);
     else if (resumed || CAUSES[cause]) this.#notice(thread, "plain", CAUSES[cause] ?? "Resumed");
-    if (this.runs.at(-1)?.id !== id) this.runs.push({ id, started: time, calls: [] });
+    if (this.runs.at(-1)?.id !== id) {
+      this.runs.push({ id, started: time, calls: [], paths: new Set(), changeCount: 0 });
+      this.#history.push(this.runs.at(-1));
+      this.#reviewHistory();
+    }
     this.runs.at(-1).ended = undefined;
   }
 
@@ -205,6 +220,17 @@ export class SessionState {
     if (call) this.#finish(call, event);
   }
 
+  on_undone(report) {
+    const wentBackTo = this.#history.findIndex(({ id }) => id === report.before);
+    const item = { kind: "undone", report, takesBack: this.#history[wentBackTo]?.wentBackTo >= 0 };
+    // An undo and the one that confirms it are taken back together.
+    const previous = this.#history.at(-1);
+    item.firstId = previous?.wentBackTo === wentBackTo ? previous.item.firstId : report.id;
+    this.#add(this.thread, item);
+    this.#history.push({ id: report.id, wentBackTo, item });
+    this.#reviewHistory();
+  }
+
   on_run_finished(event, thread, parent) {
     const { run: id, status, text, usage, time } = event;
     const { unsent = [], withdrawn = [], not_recalled = [] } = event;
@@ -220,7 +246,9 @@ export class SessionState {
     thread.reply = [];
     if (parent) return;
     this.queued.delete(id);
-    if (this.run?.id === id) Object.assign(this.run, { ended: time, status, usage });
+    if (this.run?.id === id) {
+      this.#showChanges(Object.assign(this.run, { ended: time, status, usage }));
+    }
     const why = wasStreamed && status === "limit" && text === last.text ? "" : text;
     if (status === "cancelled") this.#notice(thread, "plain", "Stopped");
     if (status === "halted") this.#notice(thread, "bad", "Halted", text);
@@ -235,6 +263,34 @@ export class SessionState {
     if (status !== "cancelled" && status !== "halted") return;
     for (const lost of unsent) {
       this.queued.delete([...this.queued.values()].find(({ text }) => text === lost)?.run);
+    }
+  }
+
+  /** Adds the item for a finished run's changes, or updates it after a background call's end. */
+  #showChanges(run) {
+    if (!run.paths.size) return;
+    if (run.item) markChanged(run.item);
+    else this.thread.items.push((run.item = { kind: "changes", run, isArrival: true, version: 0 }));
+    this.#reviewHistory();
+  }
+
+  /** Works out which runs are undone, and which run and which undo an undo would take back alone. */
+  #reviewHistory() {
+    let end = this.#history.length;
+    let hasLaterChanges = false;
+    for (let index = end - 1; index >= 0; index--) {
+      const step = this.#history[index];
+      const isRun = step.wentBackTo === undefined;
+      step.isInEffect = index < end;
+      if (step.isInEffect) end = step.wentBackTo ?? index;
+      const { item } = step;
+      if (!item) continue;
+      const isUndone = !step.isInEffect;
+      const isLatest = isRun ? !hasLaterChanges : step === this.#history.at(-1);
+      hasLaterChanges ||= isRun && step.isInEffect;
+      if (item.isUndone !== isUndone || item.isLatest !== isLatest) {
+        markChanged(Object.assign(item, { isUndone, isLatest }));
+      }
     }
   }
 
@@ -273,6 +329,7 @@ export class SessionState {
     let call = this.calls.get(id);
     if (!call) {
       call = { kind: "call", id, tool, parent, seen: time, calls: [], live: "" };
+      call.run = parent?.run ?? this.runs.at(-1);
       this.calls.set(id, call);
       this.open.add(call);
       this.#add(thread, call);
@@ -281,9 +338,14 @@ export class SessionState {
     return Object.assign(call, { arguments: values });
   }
 
-  #finish(call, { status, output, images, metadata = {}, time }) {
+  #finish(call, { status, output, images, metadata = {}, time, changes = [] }) {
     Object.assign(call, { ended: time, status, output, images, metadata });
     Object.assign(call, { approval: undefined, question: undefined, progress: undefined, live: "" });
     this.open.delete(call);
+    const { run } = call;
+    if (!run || !changes.length) return;
+    for (const { path } of changes) run.paths.add(path);
+    run.changeCount++;
+    if (isOver(run)) this.#showChanges(run);
   }
 }

@@ -1,16 +1,19 @@
 // Shows one agent's part of the conversation. Only its latest items are in the page.
 
 import { CallView } from "./call.js";
-import { arrange, button, h, keepingFocus, setText } from "./dom.js";
+import { changes, undone } from "./changes.js";
+import { arrange, button, h, iconButton, keepingFocus, setText } from "./dom.js";
 import { Markdown } from "./markdown.js";
 import { pictures } from "./values.js";
 
 const WINDOW = 120;
 
-function prompt({ text, images, steer }) {
+function prompt(item, actions) {
+  const { text, images, steer } = item;
   const label = steer ? h("span.caption", "Steer") : h("span.unseen", "You:");
+  const edit = !steer && iconButton("pencil", "Edit and run again", () => actions.edit(item), ".edit");
   return {
-    element: h("div.prompt", label, h("p", text), pictures(images, "An image in the prompt")),
+    element: h("div.prompt", label, h("p", text), pictures(images, "An image in the prompt"), edit),
   };
 }
 
@@ -30,6 +33,8 @@ function notice({ tone, title, text }) {
   return { element: h("p.notice", { "data-tone": tone }, h("strong", title), " ", text) };
 }
 
+const VIEWS = { prompt, text, reasoning, notice, changes, undone };
+
 export class ThreadView {
   element = h("div.thread", { tabindex: -1 });
   #earlier = button(".quiet.earlier", () => this.#showEarlier(), "Show earlier");
@@ -37,11 +42,12 @@ export class ThreadView {
   #start = 0;
   #size = WINDOW;
   #thread;
-  #stop;
+  #actions;
 
-  constructor(thread, stop) {
+  /** `actions` has `stop(call)`, `edit(prompt)`, `diff(run)` and `undo(request)`. */
+  constructor(thread, actions) {
     this.#thread = thread;
-    this.#stop = stop;
+    this.#actions = actions;
   }
 
   /** Redraws the thread. If `slides`, old items leave the page, unless one has the focus. */
@@ -80,7 +86,8 @@ export class ThreadView {
   }
 
   #view(item) {
-    if (item.kind !== "call") return { prompt, text, reasoning, notice }[item.kind](item);
-    return new CallView(item, this.#stop, (thread) => new ThreadView(thread, this.#stop));
+    if (item.kind !== "call") return VIEWS[item.kind](item, this.#actions);
+    const viewOf = (thread) => new ThreadView(thread, this.#actions);
+    return new CallView(item, this.#actions.stop, viewOf);
   }
 }

@@ -294,6 +294,10 @@ fn protected_paths(
     if let Some(store) = store {
         paths.add_database("--store", store);
     }
+    // The folder may hold copies from before `--no-undo` was passed.
+    if let Some(folder) = store::checkpoint_folder(store) {
+        paths.add("the checkpoints of --store", folder);
+    }
     for (_, team) in &teams.by_name {
         paths.add_team(team);
     }
@@ -334,9 +338,15 @@ async fn open_service(
         if let Some(queue) = &service_args.task_queue {
             cluster = cluster.task_queue(queue);
         }
+        if let Some(folder) = store::checkpoint_folder(location).filter(|_| !service_args.no_undo) {
+            cluster = cluster.checkpoints(folder);
+        }
         return Ok(Service::in_cluster(cluster));
     }
 
-    let runtime = store::open_or_create(location).await?;
+    let mut runtime = store::open_or_create(location).await?;
+    if !service_args.no_undo {
+        runtime = store::with_checkpoints(runtime, location);
+    }
     Ok(Service::builder(runtime.idle_timeout(service_args.idle_timeout())))
 }

@@ -8,6 +8,8 @@ use tokio::time::timeout;
 use super::{
     Terminal,
     editor::{Editor, EditorInput},
+    slash::SlashCommand,
+    undo::Rewind,
 };
 use crate::{
     exit::{CliError, Exit},
@@ -18,9 +20,17 @@ use crate::{
 /// A Ctrl-C at the prompt exits if it comes this soon after the last one.
 const DOUBLE_PRESS: Duration = Duration::from_secs(2);
 
+/// Why a chat has left its session.
+pub enum ChatEnd {
+    Exit(Exit),
+    Rewind(Rewind),
+}
+
 impl Terminal<'_> {
-    /// Takes prompts until stdin ends, and closes the session.
-    pub async fn chat(mut self) -> Result<Exit, CliError> {
+    /// Takes prompts until stdin ends or the user rewinds, and closes the session. The first prompt
+    /// starts out as `draft`.
+    pub async fn chat(mut self, draft: &str) -> Result<ChatEnd, CliError> {
+        self.view.offer_input(draft);
         let mut events = self.context.session.subscribe();
         let exit = self.take_prompts(&mut events).await;
         self.context.close().await;
@@ -31,7 +41,8 @@ impl Terminal<'_> {
                 self.view.show(&event).await;
             }
         }
-        exit
+        let exit = exit?;
+        Ok(self.rewind.map_or(ChatEnd::Exit(exit), ChatEnd::Rewind))
     }
 
     async fn take_prompts(&mut self, events: &mut Events) -> Result<Exit, CliError> {
@@ -44,6 +55,12 @@ impl Terminal<'_> {
 
         let mut last_interrupt: Option<Instant> = None;
         loop {
+            if let Some(command) = self.pending_command.take() {
+                self.run_slash_command(command).await;
+            }
+            if self.rewind.is_some() {
+                return Ok(Exit::Success);
+            }
             self.context.console.flush().await?;
             let signals = self.context.signals;
             let input = tokio::select! {
@@ -65,7 +82,8 @@ impl Terminal<'_> {
                 }
                 Some(EditorInput::Line(text)) if text.trim().is_empty() => continue,
                 Some(EditorInput::Line(text)) => {
-                    if is_attended() && self.view.run_slash_command(text.trim()).await {
+                    self.pending_command = SlashCommand::parse(&text).filter(|_| is_attended());
+                    if self.pending_command.is_some() {
                         continue;
                     }
                     Some(text)

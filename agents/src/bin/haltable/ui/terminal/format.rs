@@ -5,13 +5,19 @@ use std::time::Duration;
 use haltable::{
     CallResult, CallStatus, Limit, Outcome, RunCause, RunStatus, Usage, model::ToolCall,
 };
+use haltable_agents::__private::{FilePatch, Patch};
 use serde_json::Value;
 
 use super::screen::{Line, Style, truncate};
-use crate::stdio::escape::one_line;
+use crate::{
+    stdio::escape::one_line,
+    ui::{changes, wording::counted},
+};
 
 const SUMMARY_COLUMNS: usize = 60;
 const DETAIL_COLUMNS: usize = 160;
+/// How many of the files that a stopped call had changed are named.
+const MAX_NAMED_CHANGES: usize = 10;
 
 /// Formats a call as its tool and the start of its arguments.
 pub fn summary(call: &ToolCall) -> String {
@@ -106,6 +112,36 @@ fn diff_style(line: &str) -> Style {
     }
 }
 
+/// Formats what a run has changed. As in a request for approval, a file's lines start with `│`.
+pub fn patch(patch: &Patch) -> Vec<Line> {
+    let mut lines: Vec<_> = patch.files.iter().flat_map(file_patch).collect();
+    if patch.unlisted_files > 0 {
+        lines.push((
+            Style::Yellow,
+            format!("Not shown: {}.", counted(patch.unlisted_files, "more file")),
+        ));
+    } else if lines.is_empty() {
+        lines.push((Style::Plain, "It has changed no file.".into()));
+    }
+    lines
+}
+
+fn file_patch(file: &FilePatch) -> Vec<Line> {
+    let note = if file.diff.is_none() { ", no text to show" } else { "" };
+    let heading = format!("{} ({}{note})", changes::path(&file.path), file.change);
+    let mut lines = vec![(Style::Bold, heading)];
+    for line in file.diff.as_deref().unwrap_or_default().split_terminator('\n') {
+        lines.push((diff_style(line), format!("│ {line}")));
+    }
+    if file.omitted_lines > 0 {
+        lines.push((
+            Style::Yellow,
+            format!("Not shown: {}.", counted(file.omitted_lines, "more line")),
+        ));
+    }
+    lines
+}
+
 pub fn approval_prompt(number: usize) -> String {
     format!("Allow [{number}]? [y/N] ")
 }
@@ -155,6 +191,22 @@ pub fn call_result(title: &str, result: &CallResult) -> Vec<Line> {
     let mut lines = vec![(style, heading)];
     if matches!(result.status, CallStatus::Error | CallStatus::Denied | CallStatus::Unknown) {
         lines.push((Style::Dim, format!("  {}", detail(&result.output))));
+    }
+    if !matches!(result.status, CallStatus::Ok | CallStatus::Error) {
+        lines.extend(changes_so_far(result));
+    }
+    lines
+}
+
+/// Names the files that a call had changed by the time that it was stopped.
+fn changes_so_far(result: &CallResult) -> Vec<Line> {
+    let files = result.changes.as_deref().unwrap_or_default();
+    let mut lines = Vec::new();
+    for file in files.iter().take(MAX_NAMED_CHANGES) {
+        lines.push((Style::Yellow, format!("  {} {}", file.change, changes::path(&file.path))));
+    }
+    if let rest @ 1.. = files.len() - lines.len() + result.unlisted_changes as usize {
+        lines.push((Style::Yellow, format!("  and {rest} more")));
     }
     lines
 }

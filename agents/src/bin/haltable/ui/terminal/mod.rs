@@ -9,7 +9,9 @@ mod input;
 mod keys;
 mod outcome;
 mod screen;
+mod slash;
 mod text;
+mod undo;
 mod view;
 
 use std::{cell::Cell, mem, pin::pin, time::Duration};
@@ -28,10 +30,13 @@ use crate::{
     stdio::tty::is_attended,
     ui::context::{Ending, EphemeralRequests, Mode, UiContext, next_obstacle},
 };
+pub use chat::ChatEnd;
 use decoder::Key;
 use editor::EditorInput;
 use keys::Keys;
 use outcome::OutcomeTracker;
+use slash::SlashCommand;
+use undo::{PastUndo, Rewind};
 use view::View;
 
 /// How often the status lines are redrawn.
@@ -45,6 +50,12 @@ pub struct Terminal<'a> {
     obstacle: watch::Receiver<Option<String>>,
     /// A Ctrl-C or Ctrl-D that was pressed between runs, while the view stood in for the line editor.
     pending_input: Option<EditorInput>,
+    /// A command that was typed at such a time, and needs the prompt.
+    pending_command: Option<SlashCommand>,
+    /// The undos that `/redo` can take back, the latest last.
+    undos: Vec<PastUndo>,
+    /// Set by `/rewind`, to end the chat in this session.
+    rewind: Option<Rewind>,
 }
 
 impl<'a> Terminal<'a> {
@@ -56,6 +67,9 @@ impl<'a> Terminal<'a> {
             ephemeral: EphemeralRequests::default(),
             obstacle: context.obstacle.clone(),
             pending_input: None,
+            pending_command: None,
+            undos: Vec::new(),
+            rewind: None,
         }
     }
 
@@ -154,7 +168,12 @@ impl<'a> Terminal<'a> {
                         self.pending_input = Some(EditorInput::End);
                         return None;
                     }
-                    self.view.press(key).await;
+                    if let Some(command) = self.view.press(key).await {
+                        self.pending_command = self.run_or_defer(command).await;
+                        if self.pending_command.is_some() {
+                            return None;
+                        }
+                    }
                 }
                 _ = ticks.tick() => {
                     self.view.set_stopping(is_stopping);

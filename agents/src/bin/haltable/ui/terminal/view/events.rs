@@ -7,7 +7,7 @@ use std::{
 
 use haltable::{CallStage, CallStatus, Event, EventKind, Limit, Outcome, RunStatus, tool::Chunk};
 
-use super::{View, requests::Approval};
+use super::{RunView, View, requests::Approval};
 use crate::{
     stdio::{escape::one_line, tty::is_attended},
     ui::{
@@ -136,6 +136,13 @@ impl View {
             self.run.waiting_since = Some(Instant::now());
         }
 
+        if let EventKind::CallFinished { result, .. }
+        | EventKind::BackgroundFinished { result, .. } = &event.kind
+        {
+            let has_changes = result.changes.as_ref().is_some_and(|files| !files.is_empty());
+            self.run.has_changes |= has_changes && self.has_run();
+        }
+
         let mut lines = Vec::new();
         match &event.kind {
             EventKind::ApprovalRequested { call, question, always, background: true, .. } => {
@@ -200,7 +207,7 @@ impl View {
     }
 
     async fn finish_run(&mut self, outcome: &Outcome) {
-        let mut text = mem::take(&mut self.run).text;
+        let RunView { mut text, has_changes, .. } = mem::take(&mut self.run);
         self.calls.end_run();
         self.dismiss_stale_requests();
 
@@ -212,7 +219,18 @@ impl View {
         }
         text.flush_as_remark(&mut self.screen).await;
 
-        let lines = if shows_outcome { format::outcome(outcome) } else { Vec::new() };
+        let mut lines = if shows_outcome { format::outcome(outcome) } else { Vec::new() };
+        if has_changes && matches!(outcome.status, RunStatus::Cancelled | RunStatus::Halted) {
+            lines.push((Style::Dim, self.undo_hint()));
+        }
         self.screen.print(&lines).await;
+    }
+
+    fn undo_hint(&self) -> String {
+        if self.mode == Mode::Chat && is_attended() {
+            "/diff shows what the run has changed, and /undo brings the files back.".into()
+        } else {
+            format!("`haltable sessions undo {}` brings the files back.", self.session.id())
+        }
     }
 }

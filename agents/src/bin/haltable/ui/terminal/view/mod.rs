@@ -1,5 +1,6 @@
 //! Decides what is on the screen during a run, and what a typed line means.
 
+mod asking;
 mod events;
 mod questions;
 mod requests;
@@ -18,7 +19,7 @@ use super::{
     calls::CallTree,
     format,
     input::InputLine,
-    screen::{Screen, Style},
+    screen::{Line, Screen, Style},
     text::TextBuffer,
 };
 use crate::{
@@ -56,6 +57,8 @@ struct RunView {
     /// When the wait for the model began, unless its reply has started.
     waiting_since: Option<Instant>,
     is_stopping: bool,
+    /// Whether one of its calls has changed files.
+    has_changes: bool,
 }
 
 impl View {
@@ -122,6 +125,17 @@ impl View {
     /// Takes the text that was typed during the last run and not sent.
     pub fn take_input(&mut self) -> String {
         mem::take(&mut self.input).text().into()
+    }
+
+    /// Starts the next prompt with this text, for the user to edit.
+    pub fn offer_input(&mut self, text: &str) {
+        if !text.is_empty() {
+            self.input.paste(text);
+        }
+    }
+
+    pub async fn print(&mut self, lines: &[Line]) {
+        self.screen.print(lines).await;
     }
 
     pub async fn notice(&mut self, text: &str) {

@@ -177,7 +177,7 @@ impl View {
         }
     }
 
-    pub(super) async fn review_deferred_calls(&mut self) {
+    pub async fn review_deferred_calls(&mut self) {
         if self.requests.deferred.is_empty() {
             self.notice("No call waits for approval in the background.").await;
         }

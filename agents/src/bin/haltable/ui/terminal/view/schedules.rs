@@ -59,7 +59,7 @@ impl View {
         self.screen.print(&[line]).await;
     }
 
-    pub(super) async fn list_schedules(&mut self) {
+    pub async fn list_schedules(&mut self) {
         let Schedules { all, listed } = &mut self.schedules;
         all.sort_by_key(|schedule| schedule.due);
         *listed = all.iter().map(|schedule| schedule.id.clone()).collect();
@@ -78,7 +78,7 @@ impl View {
     }
 
     /// Stops the schedule that had this number in the last listing.
-    pub(super) async fn stop_schedule(&mut self, number: &str) {
+    pub async fn stop_schedule(&mut self, number: &str) {
         let index = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
         let Some(id) = index.and_then(|index| self.schedules.listed.get(index)) else {
             return self.notice("/unschedule needs a number that /schedules has shown.").await;

@@ -7,12 +7,12 @@ use haltable::Command;
 use super::{View, requests::parse_decision};
 use crate::ui::{
     context::Mode,
-    terminal::{decoder::Key, input::MAX_INPUT_BYTES, screen::Style},
+    terminal::{decoder::Key, input::MAX_INPUT_BYTES, screen::Style, slash::SlashCommand},
 };
 
 impl View {
-    /// Handles a key, and sends the command that it completes, if any.
-    pub async fn press(&mut self, key: Key) {
+    /// Handles a key, and sends the command that it completes, if any. A slash command is returned.
+    pub async fn press(&mut self, key: Key) -> Option<SlashCommand> {
         self.last_key_press = Some(Instant::now());
         let was_truncated = self.input.is_truncated();
 
@@ -29,7 +29,10 @@ impl View {
             }
             Key::Backspace => self.input.pop(),
             Key::Clear => self.input.clear(),
-            Key::Enter => command = self.submit().await,
+            Key::Enter => match self.take_slash_command().await {
+                Some(slash_command) => return Some(slash_command),
+                None => command = self.submit().await,
+            },
             Key::End if self.input.is_empty() && self.requests.shown_question().is_some() => {
                 command = self.decline_question().await;
             }
@@ -47,6 +50,18 @@ impl View {
             self.send(command).await;
         }
         self.draw().await;
+        None
+    }
+
+    /// Takes the typed line if it is a slash command. A paste or the answer to a question is none.
+    async fn take_slash_command(&mut self) -> Option<SlashCommand> {
+        if self.input.has_paste() || self.requests.shown_question().is_some() {
+            return None;
+        }
+        let command = SlashCommand::parse(self.input.text())?;
+        let line = self.take_input();
+        self.screen.print(&[(Style::Bold, format!("> {}", line.trim()))]).await;
+        Some(command)
     }
 
     /// Sends a command. A question stays on the screen until the session has accepted its answer.
@@ -63,14 +78,13 @@ impl View {
     }
 
     /// Shows what was typed, on a terminal that has no status line for it.
-    async fn echo(&mut self, text: &str) {
+    pub(super) async fn echo(&mut self, text: &str) {
         if !self.screen.redraws {
             self.screen.stream(Style::Bold, text).await;
         }
     }
 
-    /// Interprets the typed line as an answer, the number of a call to cancel, a slash command, a
-    /// steer or a prompt.
+    /// Interprets the typed line as an answer, the number of a call to cancel, a steer or a prompt.
     async fn submit(&mut self) -> Option<Command> {
         let input = mem::take(&mut self.input);
         let line = input.text().trim();
@@ -87,9 +101,6 @@ impl View {
             return Some(Command::cancel_call(call.id));
         }
 
-        if !is_pasted && self.run_slash_command(line).await {
-            return None;
-        }
         if self.requests.is_asking() {
             return self.answer_approval(line, is_pasted).await;
         }
@@ -104,18 +115,5 @@ impl View {
         };
         self.screen.print(&[(Style::Bold, format!("> {line}"))]).await;
         Some(command)
-    }
-
-    /// Carries out a line such as `/schedules`, and returns whether it was such a line. Any other
-    /// line that starts with a slash, such as a path, is meant for the model.
-    pub async fn run_slash_command(&mut self, line: &str) -> bool {
-        let (name, argument) = line.split_once(' ').unwrap_or((line, ""));
-        match (name, argument.trim()) {
-            ("/schedules", "") => self.list_schedules().await,
-            ("/unschedule", which) => self.stop_schedule(which).await,
-            ("/approvals", "") => self.review_deferred_calls().await,
-            _ => return false,
-        }
-        true
     }
 }
