@@ -2,8 +2,10 @@
 
 use std::{
     env, io,
+    panic::resume_unwind,
     path::{Path, PathBuf, absolute},
     sync::Arc,
+    thread,
 };
 
 use haltable::{__private::protected_paths, ExecuteContext};
@@ -82,7 +84,14 @@ impl Sandbox {
         };
 
         let mut readable = readable_folders(&settings.readable, &root)?;
-        let in_root = scan(&shared.scanner, &root, cx)?;
+        // The search of the root takes longest, so the rest of the machine is looked at meanwhile.
+        let (in_root, (toolchains, root_only)) = thread::scope(|scope| {
+            let look_outside = || (Toolchains::find(&root, &home), RootOnly::find(&root));
+            let outside = thread::Builder::new().spawn_scoped(scope, look_outside)?;
+            let in_root = scan(&shared.scanner, &root, cx)?;
+            let outside = outside.join().unwrap_or_else(|panic| resume_unwind(panic));
+            Ok::<_, ConfineError>((in_root, outside))
+        })?;
         let mut secrets = [in_root.secrets.as_slice(), &in_root.locked].concat();
         let mut found_stores = in_root.stores.clone();
         for folder in readable.iter().filter(|folder| !folder.end.starts_with(&root)) {
@@ -99,7 +108,6 @@ impl Sandbox {
             store_paths.extend(stores::reserve(store, &root)?);
         }
 
-        let toolchains = Toolchains::find(&root, &home);
         secrets.extend(toolchains.hidden);
         readable.extend(toolchains.readable);
         let system_folders = system::FOLDERS.iter().map(Path::new).filter(|folder| folder.exists());
@@ -109,7 +117,6 @@ impl Sandbox {
         layout.add_readable(&readable);
         let private = PrivateFolders::add_to(&mut layout, &home);
 
-        let root_only = RootOnly::find(&root);
         let secrets = secrets.iter().chain(&store_paths);
         let secrets: Vec<_> = secrets.filter_map(|secret| place_of_secret(secret)).collect();
         for path in [&root_only.hidden, &secrets, &hidden].into_iter().flatten() {

@@ -6,7 +6,7 @@
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::{self, DirEntry, Metadata},
     io::{self, ErrorKind, Read},
     os::unix::fs::{DirEntryExt, MetadataExt},
@@ -62,7 +62,8 @@ pub(super) struct Scanner {
     searches: Mutex<HashMap<PathBuf, Arc<Listings>>>,
 }
 
-type Listings = HashMap<PathBuf, Arc<Listing>>;
+/// The keys are the folders' paths as plain bytes, which are quicker to hash and compare.
+type Listings = HashMap<OsString, Arc<Listing>>;
 
 /// What is looked for in a folder and below it.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -106,7 +107,7 @@ impl Scanner {
                 findings.is_incomplete = true;
                 break;
             }
-            let listing = match Listing::of(&folder, scope, known.get(&folder)) {
+            let listing = match Listing::of(&folder, scope, known.get(folder.as_os_str())) {
                 Ok(listing) => listing,
                 Err(error)
                     if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
@@ -124,7 +125,7 @@ impl Scanner {
             findings.stores.extend_from_slice(&listing.stores);
             findings.protected.extend_from_slice(&listing.protected);
             findings.git_folders.extend(listing.is_git_folder.then(|| folder.clone()));
-            listings.insert(folder, listing);
+            listings.insert(folder.into_os_string(), listing);
         }
 
         findings.secrets.extend(hard_links(&findings.secrets, &listings));
@@ -242,6 +243,6 @@ fn hard_links(secrets: &[PathBuf], listings: &Listings) -> Vec<PathBuf> {
     if inodes.is_empty() {
         return Vec::new();
     }
-    let all = listings.keys().flat_map(|folder| entries(folder));
+    let all = listings.keys().flat_map(|folder| entries(Path::new(folder)));
     all.filter(|entry| inodes.contains(&entry.ino())).map(|entry| entry.path()).collect()
 }
