@@ -93,6 +93,7 @@ mod tools {
 mod undo {
     mod changes;
     mod copies;
+    mod limits;
     mod restoring;
     mod rewind;
 }

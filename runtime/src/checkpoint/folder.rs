@@ -38,6 +38,16 @@ pub(super) struct RootPaths {
 }
 
 impl RootPaths {
+    /// Creates the folder with all checkpoints, if there is none. It may be inside a repository, so
+    /// it excludes itself from git.
+    pub fn create_top(&self) -> io::Result<()> {
+        if !self.top.exists() {
+            create_private_folder(&self.top)?;
+            private_file().open(self.top.join(".gitignore"))?.write_all(b"*\n")?;
+        }
+        Ok(())
+    }
+
     pub fn log(&self) -> PathBuf {
         self.own.join("log")
     }
@@ -84,7 +94,7 @@ impl CheckpointFolder {
             removed => removed?,
         }
         for paths in roots {
-            if fs::read(&paths.presence).is_ok_and(|id| id == session.uuid().as_bytes()) {
+            if fs::read(&paths.presence).is_ok_and(|id| id.starts_with(session.uuid().as_bytes())) {
                 remove_unless_locked(&paths.presence, fs::remove_file);
             }
         }
@@ -97,6 +107,7 @@ impl CheckpointFolder {
             let target = to.named_root(copy, None, source.own.file_name().unwrap_or_default());
             // The log is read first and written last, so that the copies which it names are there.
             let log = fs::read(source.log())?;
+            target.create_top()?;
             create_private_folder(&target.copies())?;
             for file in children(&source.copies())? {
                 let name = file.file_name().unwrap_or_default();

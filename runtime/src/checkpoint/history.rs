@@ -11,7 +11,7 @@ use super::log::{Step, Timeline};
 use crate::{
     error::StoreError,
     journal::{Entry, EntryKind},
-    protocol::{CallResult, RunId, SessionId, ToolCall},
+    protocol::{CallResult, CallStatus, RunId, SessionId, ToolCall},
     store::{DynStore, read_all},
 };
 
@@ -40,6 +40,8 @@ pub(super) struct PastCall {
     /// The tool has declared that the call changes something, or has asked for approval midway.
     pub may_change: bool,
     pub has_started: bool,
+    /// The call was neither stopped nor refused.
+    pub has_completed: bool,
     /// The call's result lists changed files.
     pub has_changes: bool,
 }
@@ -59,8 +61,12 @@ impl RunHistory {
     /// Returns the position of the run or the undo that a step belongs to. A fork's journal lacks
     /// those that came after it, and every journal lacks an undo that a crash has cut off.
     pub(super) fn position_of(&self, step: &Step) -> Option<usize> {
-        let of_call = self.calls.get(&step.owner).map(|call| call.position);
-        of_call.or_else(|| self.positions.get(&step.owner).copied())
+        self.position_of_owner(step.owner)
+    }
+
+    pub(super) fn position_of_owner(&self, owner: Uuid) -> Option<usize> {
+        let of_call = self.calls.get(&owner).map(|call| call.position);
+        of_call.or_else(|| self.positions.get(&owner).copied())
     }
 
     /// Returns a root's steps, by the position of their run or undo.
@@ -149,6 +155,7 @@ impl RunHistory {
 
     fn add_result(&mut self, call: Uuid, result: &CallResult) {
         if let Some(call) = self.calls.get_mut(&call) {
+            call.has_completed = matches!(result.status, CallStatus::Ok | CallStatus::Error);
             call.has_changes = result.changes.as_ref().is_some_and(|files| !files.is_empty());
         }
     }
@@ -159,6 +166,7 @@ impl RunHistory {
             tool: call.tool.clone(),
             may_change: false,
             has_started: false,
+            has_completed: false,
             has_changes: false,
         })
     }

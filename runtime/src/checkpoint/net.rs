@@ -42,7 +42,8 @@ pub(super) fn shown_changes<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Ve
         own.filter(|change| change.author != Author::Other).map(|change| &change.path).collect();
 
     let mut changes = net_changes(steps.iter().copied());
-    changes.retain(|change| own.contains(&change.path) && !change.is_ignored());
+    changes
+        .retain(|change| own.contains(&change.path) && !change.is_ignored() && !change.is_guess());
     without_implied_folders(changes)
 }
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, ffi::OsStr, fmt::Write, os::unix::ffi::OsStrExt, path::Path};
 
-use rustix::fs::Stat;
+use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{
@@ -14,6 +14,11 @@ use crate::{
 pub(super) type FileTime = i64;
 
 pub(super) const SECOND: FileTime = 1_000_000_000;
+/// How far behind the clock that stamps files can be. It ticks only every few milliseconds.
+pub(super) const CLOCK_TICK: FileTime = SECOND / 50;
+
+/// The name that stands for the entries of a folder that a comparison could not look at.
+pub(super) const THE_REST: &[u8] = b"*";
 
 /// The bytes of a path. A folder sorts before all that is in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,6 +27,17 @@ pub(super) struct RawPath(pub Vec<u8>);
 impl RawPath {
     pub fn as_path(&self) -> &Path {
         as_path(&self.0)
+    }
+
+    /// Returns the path of `name` in this folder. The root's path is empty.
+    pub fn join(&self, name: &[u8]) -> Self {
+        let separator: &[u8] = if self.0.is_empty() { b"" } else { b"/" };
+        Self([&self.0[..], separator, name].concat())
+    }
+
+    /// Returns the last name of the path.
+    pub fn name(&self) -> &[u8] {
+        &self.0[memchr::memrchr(b'/', &self.0).map_or(0, |slash| slash + 1)..]
     }
 
     /// Returns the folders above this relative path, without the root.
@@ -88,14 +104,37 @@ pub(super) enum Node {
     },
     Link(RawPath),
     Folder(Access),
-    /// Something of which there is no copy. A file's `version` is its ctime, and any other's is 0.
+    /// A file that a comparison has left for the next checkpoint to copy. Its `version` is its ctime.
+    Unread {
+        version: FileTime,
+    },
+    /// Something of which there is no copy.
     Uncopied {
         reason: SkipReason,
+        /// A file's ctime, an ignored folder's mtime, or the time of the scan that could not reach it.
         version: FileTime,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_folder: bool,
     },
 }
 
 impl Node {
+    pub fn uncopied(stat: &Stat, reason: SkipReason) -> Self {
+        let kind = FileType::from_raw_mode(stat.st_mode);
+        let version = match kind {
+            FileType::RegularFile => Stamp::from(stat).ctime,
+            FileType::Directory if reason == SkipReason::Ignored => Stamp::from(stat).mtime,
+            _ => 0,
+        };
+        Self::Uncopied { reason, version, is_folder: kind == FileType::Directory }
+    }
+
+    /// Returns the node of something whose metadata is not known.
+    pub fn unseen(reason: SkipReason, version: FileTime) -> Self {
+        Self::Uncopied { reason, version, is_folder: false }
+    }
+
+    /// Whether it is a folder whose entries are covered.
     pub fn is_folder(&self) -> bool {
         matches!(self, Self::Folder(_))
     }
@@ -125,7 +164,7 @@ pub(super) struct Access {
 }
 
 /// The metadata that shows, without reading a file, that it has not changed.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Stamp {
     pub size: u64,
     pub inode: u64,
@@ -162,6 +201,9 @@ pub(super) struct IndexEntry {
     /// stamp. The next scan reads it again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_racy: bool,
+    /// A call of the latest run has added this entry. It is noted only for what is not read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_made_by_run: bool,
 }
 
 /// Who has made a change. A later variant takes precedence when changes are folded.
@@ -195,6 +237,12 @@ impl Change {
             (_, None) => ChangeKind::Deleted,
             _ => ChangeKind::Modified,
         }
+    }
+
+    /// Whether the change only stands for what may have been added to an unreadable folder.
+    pub fn is_guess(&self) -> bool {
+        self.path.name() == THE_REST
+            && self.nodes().all(|node| node.skip_reason() == Some(SkipReason::Unreadable))
     }
 
     /// Whether the change is only about something that `.gitignore` excludes.

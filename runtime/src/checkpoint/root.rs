@@ -64,21 +64,38 @@ impl Folder {
         Ok(RawPath(readlinkat(&self.0, as_path(name), Vec::new())?.into_bytes()))
     }
 
-    /// Lists the folder's names in order. This fails if there are more than `limit`.
-    pub fn names(&self, limit: usize) -> io::Result<Vec<Vec<u8>>> {
-        let mut names = Vec::new();
-        for entry in rustix::fs::Dir::read_from(&self.0)? {
-            let entry = entry?;
-            let name = entry.file_name().to_bytes();
-            if name != b"." && name != b".." {
-                names.push(name.to_vec());
+    /// Lists the folder's entries, each as its name joined to `path`.
+    pub fn paths<'a>(
+        &self,
+        path: &'a RawPath,
+    ) -> io::Result<impl Iterator<Item = io::Result<RawPath>> + use<'a>> {
+        let entries = rustix::fs::Dir::read_from(&self.0)?;
+        Ok(entries.filter_map(move |entry| match entry {
+            Ok(entry) => {
+                let name = entry.file_name().to_bytes();
+                (name != b"." && name != b"..").then(|| Ok(path.join(name)))
             }
-            if names.len() > limit {
-                return Err(ErrorKind::FileTooLarge.into());
-            }
-        }
-        names.sort_unstable();
-        Ok(names)
+            Err(error) => Some(Err(error.into())),
+        }))
+    }
+
+    /// Whether the folder shows the kernel's state, as `/proc` does, and holds no real files.
+    #[cfg(target_os = "linux")]
+    pub fn is_kernel_view(&self) -> bool {
+        let kinds = [
+            libc::PROC_SUPER_MAGIC,
+            libc::SYSFS_MAGIC,
+            libc::CGROUP_SUPER_MAGIC,
+            libc::CGROUP2_SUPER_MAGIC,
+            libc::DEVPTS_SUPER_MAGIC,
+        ];
+        let is_listed = |kind: i128| kinds.into_iter().any(|known| i128::from(known) == kind);
+        rustix::fs::fstatfs(&self.0).is_ok_and(|system| is_listed(system.f_type.into()))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn is_kernel_view(&self) -> bool {
+        false
     }
 }
 

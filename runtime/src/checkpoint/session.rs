@@ -22,6 +22,7 @@ use super::{
     scan::ScanError,
     tracker::Tracker,
     undo::{UndoError, undo},
+    waits::Waits,
 };
 use crate::{
     error::Error,
@@ -37,6 +38,7 @@ pub(crate) struct SessionCheckpoints {
     roots: Arc<Mutex<Roots>>,
     /// How many of the session's own runs have ended in this process.
     runs_ended: AtomicU64,
+    waits: Arc<Waits>,
     has_warned_of_size: AtomicBool,
 }
 
@@ -47,15 +49,17 @@ struct Roots {
     /// The session's user. It is looked up again while there are no trackers.
     user: Option<String>,
     trackers: Vec<Tracker>,
+    waits: Arc<Waits>,
 }
 
 impl Roots {
     /// Returns the tracker of a root, and opens it if it is not in memory.
     fn tracker(&mut self, paths: RootPaths) -> io::Result<&mut Tracker> {
+        self.forget_removed();
         let known = self.trackers.iter().position(|tracker| tracker.paths.own == paths.own);
         let position = known.unwrap_or(self.trackers.len());
         if known.is_none() {
-            self.trackers.push(Tracker::open(paths, self.session)?);
+            self.trackers.push(Tracker::open(paths, self.session, self.waits.clone())?);
         }
         Ok(&mut self.trackers[position])
     }
@@ -72,7 +76,13 @@ impl Roots {
         Ok(tracker)
     }
 
+    /// Drops the trackers whose folder somebody has removed, so that they start anew.
+    fn forget_removed(&mut self) {
+        self.trackers.retain(|tracker| tracker.paths.log().exists());
+    }
+
     fn open_all(&mut self) -> io::Result<&mut [Tracker]> {
+        self.forget_removed();
         for paths in self.folder.roots(self.session, self.user.as_deref())? {
             self.tracker(paths)?;
         }
@@ -86,18 +96,31 @@ impl SessionCheckpoints {
         session: SessionId,
         store: Arc<dyn DynStore>,
     ) -> Arc<Self> {
-        let roots = Roots { folder, session, user: None, trackers: Vec::new() };
+        let waits = Arc::<Waits>::default();
+        let roots =
+            Roots { folder, session, user: None, trackers: Vec::new(), waits: waits.clone() };
         Arc::new(Self {
             session,
             store,
             roots: Arc::new(Mutex::new(roots)),
             runs_ended: AtomicU64::new(0),
+            waits,
             has_warned_of_size: AtomicBool::new(false),
         })
     }
 
     pub fn on_run_ended(&self) {
         self.runs_ended.fetch_add(1, Ordering::Relaxed);
+        self.waits.start();
+    }
+
+    /// Notes that the session is waiting for a prompt, an approval or an answer.
+    pub fn on_waiting(&self) {
+        self.waits.start();
+    }
+
+    pub fn on_working(&self) {
+        self.waits.end();
     }
 
     /// Returns what each of these calls had changed when a crash cut it off, as far as that is known.
@@ -181,7 +204,12 @@ impl CallCheckpoints {
         cancel: &CancellationToken,
     ) -> Option<Checkpoint> {
         let runs_ended = self.session.runs_ended.load(Ordering::Relaxed);
-        let open = OpenCall { id: call.uuid(), is_background: self.is_background, runs_ended };
+        let open = OpenCall {
+            id: call.uuid(),
+            is_background: self.is_background,
+            has_company: false,
+            runs_ended,
+        };
         let link = self.clone();
         let token = cancel.clone();
         let given_root = root.clone();

@@ -86,8 +86,14 @@ fn is_environment_file(name: &str) -> bool {
         || name.ends_with(".tfvars")
         || name.starts_with("client_secret") && name.ends_with(".json")
         || name.strip_prefix(".env").is_some_and(|rest| rest.starts_with(['.', '-', '_', ' ']));
+    has_known_name && !is_template(Path::new(name))
+}
+
+/// Whether a file's name marks it as a template, such as `.env.example`.
+pub(crate) fn is_template(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
     let last_word = name.rsplit(['.', '-', '_']).find(|word| *word != "env");
-    has_known_name && !last_word.is_some_and(|word| TEMPLATE_WORDS.contains(&word))
+    last_word.is_some_and(|word| TEMPLATE_WORDS.contains(&word))
 }
 
 fn is_private_key(path: &Path, name: &str) -> bool {

@@ -84,6 +84,12 @@ pub struct Undone {
     pub before: RunId,
     /// The paths that are as they were again.
     pub restored: Vec<String>,
+    /// Those of the restored paths that the runs had added, and that are now gone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<String>,
+    /// The new paths of the files that were in the way of restored ones, and could not be copied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_aside: Vec<String>,
     /// The paths that were left as they are, because somebody else has changed them or may have.
     pub kept: Vec<String>,
     /// Those of the kept paths for which it is not known who changed them. An undo with `confirm`
@@ -93,6 +99,9 @@ pub struct Undone {
     /// The changed paths that cannot be restored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<SkippedFile>,
+    /// The ignored folders, in which changes are neither noticed nor undone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unchecked_folders: Vec<String>,
     /// How many paths are left out of the lists, each of which holds at most 1,000.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unlisted: u32,
@@ -204,6 +213,8 @@ impl Undone {
             ("Brought back to an earlier state, so read them again", &self.restored),
             ("Kept, because somebody else may have changed them", &self.kept),
             ("Could not be restored", &skipped),
+            ("What was in the way has these new names", &self.set_aside),
+            ("Nothing was undone inside these ignored folders", &self.unchecked_folders),
         ];
         for (label, paths) in lists.into_iter().filter(|(_, paths)| !paths.is_empty()) {
             let list = join(paths.iter().map(|path| quote(path)), paths.len());

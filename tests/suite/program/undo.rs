@@ -2,7 +2,9 @@
 
 use std::{
     fs,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
+    process::Command,
     thread,
     time::Instant,
 };
@@ -109,6 +111,115 @@ async fn what_has_changed_since_a_crash_is_kept() {
 }
 
 #[tokio::test]
+async fn a_session_that_comes_after_a_crash_leaves_no_doubt() {
+    let home = home_with_files();
+    kill(start(&home, "echo new > a; echo ready; sleep 600", &[]).0);
+    wait_for_end_note(&home);
+    let server = Server::new([call_reply(&[shell("echo other > b")]), text_reply("Done.")]);
+    let other = home.haltable_with(
+        &server,
+        &["run", "--store", "../s.db", "--session", "other", "--yes", "Go."],
+    );
+    assert_eq!(run_to_exit(other).0, 0);
+
+    let undone = undo(&home, Undo::last()).await.unwrap();
+    assert_eq!(
+        json!([undone.restored, undone.kept, undone.unconfirmed]),
+        json!([["a"], ["b"], []])
+    );
+}
+
+#[test]
+fn an_edit_during_an_approval_beside_a_server_needs_a_confirmation() {
+    let home = home_with_files();
+    let code = "echo ready; until [ -e ../stop ]; do sleep 0.01; done";
+    let background = ("eval_tool", json!({"action": "shell", "code": code, "background": true}));
+    let replies = [
+        call_reply(&[background]),
+        call_reply(&[shell("echo new > b")]),
+        text_reply("Done."),
+        text_reply("Done."),
+    ];
+    let server = Server::new(replies);
+    let args = ["chat", "--session", "work", "--store", "../s.db", "--json"];
+    let mut chat = PipedChild::start(home.haltable_with(&server, &args));
+    chat.send(json!({"type": "prompt", "text": "Go."}));
+    let first = chat.event("approval_requested");
+    chat.send(json!({"type": "approve", "call": first["call"]}));
+    let second = chat.event("approval_requested");
+    // The server's checkpoint has been taken once its note is there.
+    let folder = home.path().join("s.db-undo");
+    let deadline = Instant::now() + TEST_TIMEOUT;
+    while !tree(&folder).values().any(|(_, text)| text.starts_with(b"started")) {
+        assert!(Instant::now() < deadline, "the server has not started");
+        thread::yield_now();
+    }
+    home.write("a", "mine");
+    chat.send(json!({"type": "approve", "call": second["call"]}));
+    chat.event("run_finished");
+    fs::write(home.path().join("stop"), "").unwrap();
+    chat.event("run_finished");
+
+    chat.send(json!({"type": "undo"}));
+    let undone = chat.event("undone");
+    assert_eq!(json!([undone["restored"], undone["unconfirmed"]]), json!([["b"], ["a"]]));
+}
+
+#[test]
+fn what_a_call_has_made_unreadable_comes_back() {
+    const NOBODY: u32 = 65534;
+    let home = home_with_files();
+    home.write("folder/same", "same");
+    home.write("folder/gone", "gone");
+    let before = tree(&home.root());
+    let code = "chmod 000 a; echo bad > folder/d; rm folder/gone; chmod 644 folder";
+    let server = Server::new([call_reply(&[shell(code)]), text_reply("Done.")]);
+    let mut command = home.haltable_with(&server, &[&["chat"], &SESSION[..]].concat());
+    // Modes do not stop root.
+    if rustix::process::geteuid().is_root() {
+        let binary = home.path().join("haltable");
+        fs::copy(command.get_program(), &binary).unwrap();
+        let owner = format!("{NOBODY}:{NOBODY}");
+        assert!(
+            Command::new("chown").args(["-R", &owner]).arg(home.path()).status().unwrap().success()
+        );
+        let mut as_nobody = Command::new(binary);
+        let variables = command.get_envs().filter_map(|(name, value)| Some((name, value?)));
+        as_nobody.args(command.get_args()).env_clear().envs(variables).current_dir(home.root());
+        as_nobody.uid(NOBODY).gid(NOBODY);
+        command = as_nobody;
+    }
+    let mut chat = PipedChild::start(command);
+    chat.send(json!({"type": "prompt", "text": "Go."}));
+    chat.event("run_finished");
+    chat.send(json!({"type": "undo"}));
+
+    let undone = chat.event("undone");
+    assert_eq!(undone["restored"], json!(["a", "folder", "folder/d", "folder/gone"]));
+    assert_eq!(undone["skipped"], json!([{"path": "folder/*", "reason": "unreadable"}]));
+    assert_eq!(tree(&home.root()), before);
+}
+
+#[test]
+fn a_homes_hidden_entries_and_a_secret_folders_files_are_not_copied() {
+    for (root, secret) in [("", ".history"), (".aws", ".aws/credentials")] {
+        let home = home_with_files();
+        home.write(secret, "made0up");
+        let server = Server::new([call_reply(&[shell("true")]), text_reply("Done.")]);
+        let store = home.path().join("s.db");
+        let mut command = home.haltable_with(
+            &server,
+            &["run", "--store", store.to_str().unwrap(), "--session", "work", "--yes", "Go."],
+        );
+        command.env("HOME", home.root()).current_dir(home.root().join(root));
+        assert_eq!(run_to_exit(command).0, 0);
+
+        let stored = tree(&home.path().join("s.db-undo"));
+        assert!(!stored.is_empty() && stored.values().all(|(_, text)| text != b"made0up"));
+    }
+}
+
+#[tokio::test]
 async fn without_an_end_time_an_undo_lists_the_files_and_asks() {
     let home = home_with_files();
     kill(start(&home, "echo new > a; echo ready; sleep 600", &[]).0);
@@ -195,7 +306,7 @@ async fn random_operations_that_are_cancelled_or_killed_are_undone_exactly() {
             |count| (0..count).map(|_| random_operation(&mut random)).collect::<Vec<_>>();
         let (setup, mut operations) = (script(30).join("\n"), script(60));
         let home = TestHome::new();
-        let mut bash = std::process::Command::new("bash");
+        let mut bash = Command::new("bash");
         bash.args(["-c", &setup]).current_dir(home.root()).output().unwrap();
         let before = tree(&home.root());
 

@@ -49,9 +49,11 @@ impl Project {
         tree(&self.home.root())
     }
 
-    /// The contents of all files in the checkpoints' folder.
+    /// The contents of all files in the checkpoints' folder, other than its `.gitignore`.
     pub fn stored(&self) -> Vec<Vec<u8>> {
-        let files = tree(&self.home.path().join("undo")).into_values();
+        let mut files = tree(&self.home.path().join("undo"));
+        files.remove(Path::new(".gitignore"));
+        let files = files.into_values();
         files.filter(|(mode, _)| mode & 0o170000 == 0o100000).map(|(_, bytes)| bytes).collect()
     }
 

@@ -146,7 +146,9 @@ async fn what_is_moved_out_of_an_ignored_place_is_not_deleted() {
     finish(session.run(sh("mv data/set data/b ."))).await;
 
     let undone = session.undo(Undo::last()).await.unwrap();
-    assert_eq!(skipped(&undone), [("b", SkipReason::MovedIn), ("set", SkipReason::MovedIn)]);
+    let expected =
+        [("b", SkipReason::MovedIn), ("data", SkipReason::Ignored), ("set", SkipReason::MovedIn)];
+    assert_eq!(skipped(&undone), expected);
     assert_eq!(
         project.home.read("set/a").zip(project.home.read("b")),
         Some(("1".into(), "2".into()))

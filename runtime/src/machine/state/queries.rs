@@ -124,6 +124,11 @@ impl State {
         }
     }
 
+    /// Whether the session has no run at work, or has asked for a decision or an answer.
+    pub fn waits_for_person(&self) -> bool {
+        self.status() != SessionStatus::Running || self.is_asking()
+    }
+
     /// Whether a call of this session or of any descendant waits for a decision or an answer.
     fn is_asking(&self) -> bool {
         self.pending_calls().any(|pending| pending.is_asking() || self.awaits_answer(pending))

@@ -275,10 +275,15 @@ impl Driver {
         let mut transition = machine::decide(&mut self.state, agent, now, input, receipt)
             .map_err(|error| Error::Refused(error.to_string()))?;
 
-        if let Some(checkpoints) = &self.effects.checkpoints
-            && previous_run.is_some_and(|run| self.state.current_run() != Some(run))
-        {
-            checkpoints.on_run_ended();
+        if let Some(checkpoints) = &self.effects.checkpoints {
+            if previous_run.is_some_and(|run| self.state.current_run() != Some(run)) {
+                checkpoints.on_run_ended();
+            }
+            if self.state.waits_for_person() {
+                checkpoints.on_waiting();
+            } else {
+                checkpoints.on_working();
+            }
         }
 
         // A run that was resumed, or has started by itself, has had no prompt to create its
