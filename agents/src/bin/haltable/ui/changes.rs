@@ -56,6 +56,10 @@ pub fn left(undone: &Undone) -> Vec<String> {
     let skipped = undone.skipped.iter();
     let skipped = skipped.map(|file| format!("{} ({})", item(&file.path), reason(file.reason)));
     list("Cannot be restored:", skipped.collect());
+    let set_aside = undone.set_aside.iter().map(|name| item(name));
+    list("Renamed, because they were in the way of restored files:", set_aside.collect());
+    let folders = undone.unchecked_folders.iter().map(|name| item(name));
+    list("Not checked, because they are ignored:", folders.collect());
     let tools = undone.untracked_tools.iter().map(|tool| item(tool));
     list("What these tools did cannot be taken back:", tools.collect());
     let unconfirmed = undone.unconfirmed.iter().map(|name| item(name));

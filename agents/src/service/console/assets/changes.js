@@ -71,6 +71,7 @@ export function changes(item, actions) {
 /** Lists what an undo has restored, and what it has left as it is. */
 export function undoReport(report) {
   const { restored, kept, unconfirmed = [], skipped = [], untracked_tools = [] } = report;
+  const { set_aside = [], unchecked_folders = [] } = report;
   const rows = (paths) => paths.map((path) => h("li", pathName(path)));
   const list = (tone, title, items) =>
     items.length > 0 && h("section", { "data-tone": tone }, h("h3", title), h("ul", ...items));
@@ -83,6 +84,8 @@ export function undoReport(report) {
     list("good", "Restored", rows(restored)) || h("p", "No file was restored."),
     list("warn", "Kept, because somebody else has changed them", rows(edited)),
     list("warn", "Cannot be restored", reasons),
+    list("warn", "Renamed, because they were in the way of restored files", rows(set_aside)),
+    list("warn", "Not checked, because they are ignored", rows(unchecked_folders)),
     list("warn", "What these tools did cannot be taken back", rows(untracked_tools)),
     list("warn", "Kept, because it is not known who changed them", rows(unconfirmed)),
     omitted(report.unlisted, "more path"),
