@@ -8,6 +8,8 @@ use public_api::{Builder, PublicItem, tokens::Token};
 const SHOWN: &str = "haltable haltable_agents haltable_tools alloc core std futures_core schemars \
     serde serde_core serde_json tokio tokio_util tower_service uuid";
 const SHOWN_BY_THE_SERVICE: &str = "axum axum_core";
+/// A model takes an HTTP client of the user's, for proxies and certificates.
+const SHOWN_BY_HTTP_CLIENT: &str = "reqwest";
 /// Every type has these or not by chance, and no program relies on them.
 const NOISE: &str = "Freeze RefUnwindSafe StructuralPartialEq UnsafeUnpin UnwindSafe";
 /// Nearly every type has these, so only their lack is listed.
@@ -29,7 +31,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     for item in api.items().filter(|item| !is_given_by_its_trait(item) && !is_noise(item)) {
         let line = short(item, &own);
         let in_service = item.to_string().contains("haltable_agents::service");
-        let is_shown = |name| has(SHOWN, name) || in_service && has(SHOWN_BY_THE_SERVICE, name);
+        let is_http_client = item.to_string().contains("ModelBuilder<M>::http_client");
+        let is_shown = |name| {
+            has(SHOWN, name)
+                || in_service && has(SHOWN_BY_THE_SERVICE, name)
+                || is_http_client && has(SHOWN_BY_HTTP_CLIENT, name)
+        };
         if !crates(item).into_iter().all(is_shown) {
             leaks.push(item.to_string());
         }

@@ -87,8 +87,8 @@ impl SessionInfo {
         Self { metadata, ..self }
     }
 
-    /// Checks the name, the user and the metadata against their limits.
-    pub(crate) fn validate(&self) -> Result<(), Error> {
+    /// Checks the name, the user and the metadata against their limits, as saving a session does.
+    pub fn validate(&self) -> Result<(), Error> {
         if let Some(name) = &self.name {
             validate_name(name)?;
         }

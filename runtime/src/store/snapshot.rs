@@ -1,5 +1,7 @@
 //! A copy of a whole session that is independent of any store, and its export format.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -151,11 +153,22 @@ impl Snapshot {
             entries.iter().any(|entry| entry.run() == run && entry.kind().starts_run());
         let is_queued = |entry: &Entry| matches!(entry.kind(), EntryKind::Queued(_));
         let start = entries.iter().position(|entry| entry.run() == run && !is_queued(entry));
-        entries.truncate(start.filter(|_| has_started).ok_or_else(|| {
+        let later = entries.split_off(start.filter(|_| has_started).ok_or_else(|| {
             Error::Refused(format!(
                 "this session has no run {run}; copy its id from a list of runs or a `run_started` event"
             ))
         })?);
+
+        // A later undo of an earlier run has changed the files that the copy goes on with.
+        let mut kept: HashSet<_> = entries.iter().map(Entry::run).collect();
+        for entry in later {
+            if let EntryKind::Undone(undone) = entry.kind()
+                && kept.contains(&undone.before)
+            {
+                kept.insert(undone.id);
+                entries.push(entry);
+            }
+        }
 
         let queued: Vec<_> = self.fold().runs().collect();
         self.contents.entries.retain(|entry| match entry.kind() {

@@ -78,3 +78,18 @@ async fn a_fork_undoes_the_earlier_runs_after_its_original_is_deleted() {
     assert_eq!(runtime.undo(fork, Undo::last()).await.unwrap().before, first);
     assert_eq!(project.home.read("a").unwrap(), "0");
 }
+
+#[tokio::test]
+async fn a_fork_knows_that_an_earlier_run_was_undone_later() {
+    let project = Project::new(&[("a", "0")]);
+    let runtime = &project.runtime;
+    let session = project.session();
+    let (first, _) = finish(session.run(sh("printf 1 > a"))).await;
+    let (second, _) = finish(session.run(sh("printf 2 > b"))).await;
+
+    session.undo(Undo::run(first)).await.unwrap();
+    let snapshot = runtime.snapshot(session.id()).await.unwrap();
+    let fork = runtime.restore(snapshot.fork_before(second).unwrap(), None).await.unwrap();
+    let runs = runtime.runs(fork).await.unwrap();
+    assert_eq!(runs.iter().map(|run| (run.run, run.undone)).collect::<Vec<_>>(), [(first, true)]);
+}

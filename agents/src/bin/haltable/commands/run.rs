@@ -95,7 +95,9 @@ async fn open_and_show(
     lines.extend(unreached.iter().map(|name| describe_unreached(name)));
     if let (Ok(ChatEnd::Rewind(rewind)), Some(key)) = (&end, &open.key) {
         lines.push(format!("The chat goes on in the fork {}.", rewind.fork));
-        lines.push(format!("`haltable chat --session {key}` has all that came after."));
+        lines.push(format!(
+            "`haltable chat --session {key}` has all that came after, in the same store."
+        ));
     }
     for line in lines {
         let _ = signals.run_or_abandon(console.err(one_line(&line) + "\n"), async {}).await;

@@ -227,6 +227,7 @@ impl Sessions<'_> {
             Some(run) => snapshot.fork_before(run).map_err(session_error(key))?,
             None => snapshot.fork(),
         };
+        SessionInfo::new().name(name).validate().map_err(session_error(name))?;
         if self.runtime.find(name).await?.is_some_and(|info| info.name.as_deref() == Some(name)) {
             return Err(session_error(name)(StoreError::NameTaken.into()));
         }

@@ -35,7 +35,8 @@ export function diff(text) {
   const lines = text.replace(/\n$/, "").split("\n");
   if (lines.length > PIECES) return h("div.diff", exact("div", text));
   const kinds = { "+": ".added", "-": ".removed", "@": ".place-in-file" };
-  const isHead = (line, index) => index < 2 && /^(---|\+\+\+) /.test(line);
+  const hasHead = !text.startsWith("@@");
+  const isHead = (line, index) => hasHead && index < 2 && /^(---|\+\+\+) /.test(line);
   const kind = (line, index) => kinds[isHead(line, index) ? "@" : line[0]] ?? "";
   return h(
     "div.diff",

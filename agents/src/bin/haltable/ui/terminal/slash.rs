@@ -43,16 +43,15 @@ impl SlashCommand {
     /// Returns `None` for a line that is meant for the model, such as one that starts with a path.
     pub fn parse(line: &str) -> Option<Self> {
         let text = line.trim();
+        if !line.starts_with('/') || text.contains('\n') {
+            return None;
+        }
         let (name, argument) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
         let known = COMMANDS.iter().find(|(_, usage, _)| usage.split(' ').next() == Some(name));
         let action = known.map(|(action, ..)| *action);
 
         let is_word = |word: &str| word.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
-        let is_misspelt = || {
-            line.starts_with('/')
-                && is_word(&name[1..])
-                && (text == "/" || !Path::new(name).exists())
-        };
+        let is_misspelt = || is_word(&name[1..]) && (text == "/" || !Path::new(name).exists());
         let command = || Self { action, name: name.into(), argument: argument.trim().into() };
         (action.is_some() || is_misspelt()).then(command)
     }
@@ -94,6 +93,9 @@ impl Terminal<'_> {
             Action::Runs => result = self.list_runs().await,
             Action::Diff => result = self.show_diff(&argument).await,
             Action::Undo => result = self.undo(&argument).await,
+            Action::Redo if !argument.is_empty() => {
+                self.view.notice("/redo takes no argument.").await
+            }
             Action::Redo => result = self.redo().await,
             Action::Rewind => result = self.rewind(&argument).await,
             Action::Schedules => self.view.list_schedules().await,

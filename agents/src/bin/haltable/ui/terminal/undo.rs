@@ -99,7 +99,9 @@ impl Terminal<'_> {
             self.undo_and_ask(Undo::run(*run)).await?;
         }
         let fork = runtime.restore(snapshot, None).await?;
-        self.rewind = Some(Rewind { fork, prompt: prompt.clone().unwrap_or_default() });
+        // The line editor prints the prompt as it is.
+        let prompt = haltable::visible(prompt.as_deref().unwrap_or_default()).to_string();
+        self.rewind = Some(Rewind { fork, prompt });
         Ok(())
     }
 

@@ -230,7 +230,8 @@ impl View {
         if self.mode == Mode::Chat && is_attended() {
             "/diff shows what the run has changed, and /undo brings the files back.".into()
         } else {
-            format!("`haltable sessions undo {}` brings the files back.", self.session.id())
+            let id = self.session.id();
+            format!("`haltable sessions undo {id}` brings the files back, in the same store.")
         }
     }
 }
