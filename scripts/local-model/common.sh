@@ -13,6 +13,7 @@ esac
 export repository=HuggingFaceTB/SmolLM2-$size-Instruct
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/haltable-model
-export model=$cache/smollm2-$(tr MB mb <<<"$size")-instruct-q8_0.gguf
+model=$cache/smollm2-$(tr MB mb <<<"$size")-instruct-q8_0.gguf
+export model
 server=$(command -v llama-server) || server=$cache/llama/bin/llama-server
 export server

@@ -160,7 +160,11 @@ impl Snapshot {
         })?);
 
         // A later undo of an earlier run has changed the files that the copy goes on with.
-        let mut kept: HashSet<_> = entries.iter().map(Entry::run).collect();
+        let undoable = |entry: &Entry| match entry.kind() {
+            EntryKind::Undone(undone) => Some(undone.id),
+            kind => kind.starts_run().then(|| entry.run()),
+        };
+        let mut kept: HashSet<_> = entries.iter().filter_map(undoable).collect();
         for entry in later {
             if let EntryKind::Undone(undone) = entry.kind()
                 && kept.contains(&undone.before)
