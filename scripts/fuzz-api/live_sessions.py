@@ -33,6 +33,8 @@ def before_call(_context: Any, case: Any, _arguments: Any) -> None:
         session = json.load(made)["id"]
     calls = open_calls(session)
     case.path_parameters = {"id": session}
+    if "{run}" in case.path:
+        case.path_parameters["run"] = calls[0]["run"]
     if isinstance(case.body, dict):
         # By the body, so that a failure repeats.
         call = calls[zlib.crc32(ascii(case.body).encode()) % len(calls)]
