@@ -154,6 +154,12 @@ pub enum ToolChoice {
     Tool(String),
 }
 
+impl ToolChoice {
+    pub(crate) fn forces_call(&self) -> bool {
+        matches!(self, Self::Required | Self::Tool(_))
+    }
+}
+
 /// A model's reply to one request.
 ///
 /// ```

@@ -162,6 +162,10 @@ impl Message {
         }
     }
 
+    pub(crate) fn has_images(&self) -> bool {
+        self.images().next().is_some()
+    }
+
     pub(crate) fn has_opaque_parts(&self) -> bool {
         self.parts().iter().any(|part| matches!(part, Part::Opaque(_)))
     }

@@ -6,7 +6,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::tokens::{self, BYTES_PER_TOKEN};
+use super::{
+    latest_reply,
+    tokens::{self, BYTES_PER_TOKEN},
+};
 use crate::{
     protocol::{Message, Opaque, Role, ToolResult},
     text::truncate::cut,
@@ -108,11 +111,7 @@ impl Planner<'_> {
     /// Elides results, oldest first, until the target is met. Returns the position after the last.
     fn elide_old_results(&mut self) -> usize {
         // The results after the latest reply must stay, because the model has not seen them.
-        let latest_reply = self
-            .messages
-            .iter()
-            .rposition(|message| message.role() == Role::Assistant)
-            .unwrap_or(0);
+        let latest_reply = latest_reply(self.messages).unwrap_or(0);
 
         let mut total: usize = self.sizes.iter().sum();
         let mut elide_before = 0;

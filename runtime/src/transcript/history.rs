@@ -130,9 +130,8 @@ impl History {
     /// that has blocked one of them would block every later request too.
     pub fn replace_blocked_input(&mut self) {
         let mut view = self.view().to_vec();
-        let latest_reply = view.iter().rposition(|message| message.role() == Role::Assistant);
         let kept_count =
-            latest_reply.map_or(usize::from(self.view_starts_with_summary), |last| last + 1);
+            latest_reply(&view).map_or(usize::from(self.view_starts_with_summary), |last| last + 1);
 
         for message in view.iter_mut().skip(kept_count) {
             self.task.retain(|task| task != message);
@@ -152,4 +151,9 @@ impl History {
         self.last_count = None;
         self.view = Some(Arc::new(view));
     }
+}
+
+/// Returns the position of the model's latest message, if there is one.
+pub(crate) fn latest_reply(messages: &[Message]) -> Option<usize> {
+    messages.iter().rposition(|message| message.role() == Role::Assistant)
 }

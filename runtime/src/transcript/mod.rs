@@ -7,5 +7,5 @@ mod repairs;
 pub(crate) mod tokens;
 
 pub(crate) use compaction::Compaction;
-pub(crate) use history::History;
+pub(crate) use history::{History, latest_reply};
 pub(crate) use repairs::{ImageRepair, ModelRecords, OmittedTool, Repairs};

@@ -9,7 +9,7 @@ use fancy_regex::Regex;
 use super::{encode::ToolOffer, endpoint::Endpoint, errors::DECLARATION_PHRASES};
 use crate::{
     error::{Culprit, ModelError, ModelErrorKind, Refusal},
-    model::{Request, ToolChoice},
+    model::Request,
     protocol::Message,
 };
 
@@ -88,7 +88,7 @@ pub(super) fn diagnose(error: ModelError, request: Request<'_>, endpoint: &Endpo
     let Some(Refusal::Undiagnosed(words)) = error.refusal() else { return error };
     let diagnosis = Diagnosis { words, request, endpoint };
 
-    let has_images = request.messages.iter().any(|message| message.images().next().is_some());
+    let has_images = request.messages.iter().any(Message::has_images);
     let is_busy = matches!(error.http_status(), Some(429 | 503));
     if has_images
         && !is_busy
@@ -142,9 +142,7 @@ impl Diagnosis<'_> {
             return Some(Culprit::Reasoning);
         }
 
-        let is_forced =
-            matches!(self.request.tool_choice, ToolChoice::Required | ToolChoice::Tool(_));
-        if is_forced && self.mentions(TOOL_CHOICE_PHRASES) {
+        if self.request.tool_choice.forces_call() && self.mentions(TOOL_CHOICE_PHRASES) {
             return Some(Culprit::ForcedCall);
         }
 

@@ -30,8 +30,7 @@ pub(super) async fn respond(
 
     // The choice gives way rather than the budget, because a turn that begins without thinking
     // must also go on without it.
-    let is_forced = matches!(request.tool_choice, ToolChoice::Required | ToolChoice::Tool(_));
-    if is_forced && endpoint.thinking_budget.is_some() {
+    if request.tool_choice.forces_call() && endpoint.thinking_budget.is_some() {
         deltas.warning(FORCED_CALL_WARNING);
         request.tool_choice = &ToolChoice::Auto;
     }

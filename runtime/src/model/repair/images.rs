@@ -8,9 +8,9 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use crate::{
     error::Culprit,
-    protocol::{Image, Message, Opaque, Part, Role, Shrunk},
+    protocol::{Image, Message, Opaque, Part, Shrunk},
     text::digest::{FNV_OFFSET_BASIS, fnv1a},
-    transcript::{ImageRepair, Repairs},
+    transcript::{ImageRepair, Repairs, latest_reply},
 };
 
 /// The longest side of a small image, in pixels. Anthropic scales larger ones down to this anyway.
@@ -56,8 +56,7 @@ pub(super) async fn repair(messages: &[Message], repairs: &Repairs) -> Vec<Messa
 /// Adds the repair that leaves out the images since the latest reply, if the model seems to take
 /// others: it has accepted one, or this is its first error about some image.
 pub(super) fn refuse_new(repairs: &mut Repairs, culprit: &Culprit, messages: &[Message]) {
-    let latest_reply = messages.iter().rposition(|message| message.role() == Role::Assistant);
-    let (old, new) = messages.split_at(latest_reply.unwrap_or(0));
+    let (old, new) = messages.split_at(latest_reply(messages).unwrap_or(0));
     let refused = &mut repairs.refused_images;
     let mut old_images = old.iter().flat_map(Message::images);
     let has_accepted_one = old_images.any(|image| !refused.contains(&digest(image)));
@@ -73,7 +72,9 @@ pub(super) fn refuse_new(repairs: &mut Repairs, culprit: &Culprit, messages: &[M
 /// Returns the repaired message, or `None` if it needs no change. `room` counts down the images
 /// that may still be sent, from the last one backwards.
 async fn repair_message(message: &Message, repairs: &Repairs, room: &mut usize) -> Option<Message> {
-    message.images().next()?;
+    if !message.has_images() {
+        return None;
+    }
 
     let mut parts = Vec::new();
     let mut notes = Vec::new();

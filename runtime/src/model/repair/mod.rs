@@ -156,8 +156,7 @@ impl<'a> RepairLadder<'a> {
 
     /// Returns whether to rule out a passing fault, before anything is given up on a guess.
     fn should_send_unchanged(&mut self, culprit: &Culprit, request: Request<'_>) -> bool {
-        let can_give_up =
-            |message: &Message| message.has_opaque_parts() || message.images().next().is_some();
+        let can_give_up = |message: &Message| message.has_opaque_parts() || message.has_images();
         let should = *culprit == Culprit::Unknown
             && !self.has_sent_unchanged
             && (self.may_compact || request.messages.iter().any(can_give_up));
@@ -187,14 +186,15 @@ impl<'a> RepairLadder<'a> {
         request: Request<'r>,
         refused: &[RepairedRequest<'r>],
     ) -> Option<RepairedRequest<'r>> {
-        let guesses = match culprit {
+        let is_plausible = |guess: &Guess| match culprit {
             // If smaller images do not make a request fit, a compaction does.
-            Culprit::Size => &[],
-            Culprit::SomeImages => &GUESSES[1..],
-            _ => &GUESSES[..],
+            Culprit::Size => false,
+            Culprit::SomeImages => !matches!(guess, Guess::NoReasoning),
+            _ => true,
         };
+        let guesses = GUESSES.into_iter().filter(is_plausible);
         let guessed: Vec<_> =
-            guesses.iter().map(|guess| guess.added_to(&self.repairs, culprit, request)).collect();
+            guesses.map(|guess| guess.added_to(&self.repairs, culprit, request)).collect();
 
         for repairs in [self.repairs.clone()].into_iter().chain(guessed) {
             let candidate = RepairedRequest::new(request, repairs).await;

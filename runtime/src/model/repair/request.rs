@@ -29,9 +29,7 @@ impl<'a> RepairedRequest<'a> {
         let tools: Vec<_> =
             request.tools.iter().filter(|tool| !is_omitted(tool, &repairs)).cloned().collect();
         let tool_choice = match request.tool_choice {
-            ToolChoice::Required | ToolChoice::Tool(_) if repairs.without_forced_call => {
-                &ToolChoice::Auto
-            }
+            choice if choice.forces_call() && repairs.without_forced_call => &ToolChoice::Auto,
             ToolChoice::Tool(name) if !tools.iter().any(|tool| tool.name() == name) => {
                 &ToolChoice::Auto
             }

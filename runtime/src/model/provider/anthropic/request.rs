@@ -207,7 +207,7 @@ fn message_blocks<'a>(
 /// Returns the images of a failed call, with a caption. The provider takes only text in its result.
 fn error_images<'a>(message: &'a Message, ids: &WireIds<'a>) -> Vec<ContentBlock<'a>> {
     let failure = message.result().filter(|result| result.status != CallStatus::Ok);
-    let Some(result) = failure.filter(|_| message.images().next().is_some()) else {
+    let Some(result) = failure.filter(|_| message.has_images()) else {
         return Vec::new();
     };
 

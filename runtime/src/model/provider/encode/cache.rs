@@ -37,7 +37,7 @@ pub(crate) fn append<'a, T: Serialize, I: IntoIterator<Item = T>>(
 
     let encoding = message.encoding(|| {
         // A second copy of an image would cost more than it saves.
-        if message.images().next().is_some() {
+        if message.has_images() {
             return None;
         }
         let items = encode().into_iter().map(|item| to_raw_value(&item).ok());

@@ -230,7 +230,7 @@ impl<'a> TranscriptEncoder<'a> {
         let unknown_call = SentCall { id: ChatCallId::Own(self.ids.get(result.call)), name: "" };
         let call = self.open_calls.pop_front().unwrap_or(unknown_call);
 
-        if message.images().next().is_some() {
+        if message.has_images() {
             let text = format!("From the result of {}:", call.name).into();
             self.pending_images.push(ChatPart::Text { text });
             self.pending_images.extend(image_parts(message));
@@ -336,7 +336,7 @@ fn image_parts(message: &Message) -> impl Iterator<Item = ChatPart<'_>> {
 }
 
 fn user_content(message: &Message) -> ChatContent<'_> {
-    let has_images = message.images().next().is_some();
+    let has_images = message.has_images();
     let mut parts = match encode::non_blank_text(message) {
         Some(text) if !has_images => return ChatContent::Text(text),
         Some(text) => vec![ChatPart::Text { text }],
