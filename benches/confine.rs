@@ -1,13 +1,14 @@
 //! What `--confine` adds to a call of `eval_tool`. See docs/benchmarks.md.
 
+mod eval_call;
 mod measure;
 
-use std::{fs, path::Path, time::Instant};
+use std::{fs, path::Path};
 
+use eval_call::time_eval_call;
 use haltable::{Agent, Toolbox, model::ScriptedModel, tool::IntoTool};
 use haltable_tools::eval::{ConfinedEval, EvalTool};
-use measure::{milliseconds, percentile, spread};
-use serde_json::json;
+use measure::{percentile, spread};
 
 const CALLS: usize = 101;
 const FILES_PER_FOLDER: usize = 20;
@@ -29,15 +30,6 @@ fn fill(root: &Path, files: usize) {
     }
 }
 
-/// The milliseconds from the arguments to the result, for a command that takes next to none.
-async fn call(session: &Toolbox) -> f64 {
-    let arguments = json!({"action": "shell", "code": "echo ping"});
-    let started = Instant::now();
-    let result = session.execution("eval_tool", arguments).unwrap().run().await;
-    assert_eq!(&*result.output, "ping\n");
-    milliseconds(started.elapsed())
-}
-
 #[tokio::main]
 async fn main() {
     println!("| Files in the root | On the host | Confined | Added | The first confined call |");
@@ -47,13 +39,13 @@ async fn main() {
         fill(root.path(), files);
         let on_host = toolbox(EvalTool::new(root.path()));
         let confined = toolbox(EvalTool::with_driver(ConfinedEval::new(root.path())));
-        let first = call(&confined).await;
+        let first = time_eval_call(&confined).await;
 
         let mut host_times = Vec::new();
         let mut confined_times = Vec::new();
         for _ in 0..CALLS {
-            host_times.push(call(&on_host).await);
-            confined_times.push(call(&confined).await);
+            host_times.push(time_eval_call(&on_host).await);
+            confined_times.push(time_eval_call(&confined).await);
         }
         let added = percentile(&confined_times, 50) - percentile(&host_times, 50);
         let [host, confined] = [host_times, confined_times].map(|times| spread(&times, 1));

@@ -1,13 +1,12 @@
 //! What a container adds to a call of `eval_tool`. See docs/benchmarks.md.
 
+mod eval_call;
 mod measure;
 
-use std::time::Instant;
-
-use haltable::{Agent, Toolbox, model::ScriptedModel, tool::IntoTool};
+use eval_call::time_eval_call;
+use haltable::{Agent, model::ScriptedModel, tool::IntoTool};
 use haltable_tools::eval::{ContainerEval, EvalTool};
-use measure::{milliseconds, spread};
-use serde_json::json;
+use measure::spread;
 
 /// The image that `scripts/services/docker` builds.
 const IMAGE: &str = "haltable-test-python";
@@ -18,20 +17,11 @@ fn agent(tool: impl IntoTool) -> Agent {
     Agent::builder(ScriptedModel::new([])).tool(tool).approve_all().build().unwrap()
 }
 
-/// The milliseconds from the arguments to the result, for a command that takes next to none.
-async fn call(session: &Toolbox) -> f64 {
-    let arguments = json!({"action": "shell", "code": "echo ping"});
-    let started = Instant::now();
-    let result = session.execution("eval_tool", arguments).unwrap().run().await;
-    assert_eq!(&*result.output, "ping\n");
-    milliseconds(started.elapsed())
-}
-
 async fn first_calls(agent: &Agent) -> Vec<f64> {
     let mut times = Vec::new();
     for _ in 0..SESSIONS {
         let session = agent.toolbox();
-        times.push(call(&session).await);
+        times.push(time_eval_call(&session).await);
         session.close().await;
     }
     times
@@ -40,9 +30,9 @@ async fn first_calls(agent: &Agent) -> Vec<f64> {
 async fn warm_calls(agent: &Agent) -> Vec<f64> {
     let session = agent.toolbox();
     let mut times = Vec::new();
-    call(&session).await;
+    time_eval_call(&session).await;
     for _ in 0..WARM_CALLS {
-        times.push(call(&session).await);
+        times.push(time_eval_call(&session).await);
     }
     session.close().await;
     times
