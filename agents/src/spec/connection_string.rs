@@ -3,17 +3,25 @@
 /// The schemes that may start a connection string without a `//` after them.
 const SCHEMES: [&str; 9] =
     ["dbi", "jdbc", "mysql", "odbc", "pgsql", "postgres", "postgresql", "sqlite", "sqlite3"];
-/// The keywords that make a single `keyword=value` a connection string.
-const KEYWORDS: [&str; 10] = [
+/// The keywords that make a single `keyword=value` a connection string, apart from those for TLS,
+/// which start with `ssl`.
+const KEYWORDS: [&str; 17] = [
+    "application_name",
+    "channel_binding",
+    "connect_timeout",
     "data source",
     "database",
     "dbname",
     "dsn",
     "host",
     "hostaddr",
+    "load_balance_hosts",
+    "options",
+    "passfile",
     "port",
     "server",
     "service",
+    "target_session_attrs",
     "user",
 ];
 
@@ -36,7 +44,7 @@ pub fn is_connection_string(location: &str) -> bool {
     let has_pairs = lower.split_once('=').is_some_and(|(first, rest)| {
         let has_another =
             rest.split_once([' ', '\t', '\n', ';']).is_some_and(|(_, more)| more.contains('='));
-        has_another || KEYWORDS.contains(&first.trim_end())
+        has_another || first.starts_with("ssl") || KEYWORDS.contains(&first.trim_end())
     });
     starts_as_url || has_pairs || has_password_pair(location)
 }

@@ -142,7 +142,7 @@ impl Drop for Postgres {
 }
 
 /// The PATH, extended by the folder in which Debian keeps the server's programs.
-fn path() -> std::ffi::OsString {
+pub fn path() -> std::ffi::OsString {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let folders = versions.map(|version| version.path().join("bin"));
     let newest: Option<PathBuf> = folders.filter(|bin| bin.join("initdb").exists()).max();

@@ -15,7 +15,7 @@ use std::{fmt, path::PathBuf, sync::Arc};
 use futures::future::BoxFuture;
 use haltable::{
     BuildError, DynTool, ExecuteContext,
-    tool::{Exposure, IntoTool, Nature},
+    tool::{Exposure, Hint, IntoTool, Nature},
 };
 
 use args::Args;
@@ -63,7 +63,7 @@ impl DatabaseTool {
 
     /// Works on the server at a `postgres://` URL. If the URL is invalid, building the tool fails.
     ///
-    /// If the URL has no password, `PGPASSWORD` is used.
+    /// libpq's variables and files, such as `PGPASSWORD` and `~/.pgpass`, fill in what it leaves out.
     #[cfg(feature = "postgres")]
     pub fn postgres(url: impl AsRef<str>) -> Self {
         let driver = postgres::Postgres::new(url.as_ref()).map(|driver| Arc::new(driver) as _);
@@ -143,6 +143,7 @@ impl<D: DatabaseDriver> ErasedDriver for D {
             .version(env!("CARGO_PKG_VERSION"))
             .output::<Vec<report::StatementReport>>()
             .exposes([Exposure::PrivateData])
+            .hints((settings.access == Access::Read).then_some(Hint::ReadOnly))
             .validate(Args::validate)
             .nature(move |args| match settings.access {
                 Access::Read => Nature::reads().repeatable(),

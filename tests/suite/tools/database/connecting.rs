@@ -17,8 +17,8 @@ fn a_bad_url_is_refused_without_being_quoted() {
         ("mysql://me:hunter2@localhost/a", "another scheme"),
         ("postgres://me:hunter2/a", "`port`"),
         ("postgres://me:a@hunter2@localhost/a", "%40"),
-        ("postgres://me:hunter2@/a", "no host"),
-        ("postgres://me:hunter2@localhost,localhost/a", "several hosts"),
+        ("postgres://me:1/hunter2@localhost/a", "%2F"),
+        ("postgres://me:hunter2@localhost/a?port=1,2", "list of hosts"),
         ("postgres://me:hunter2@localhost/a?sslmode=yes", "verify-full"),
         ("postgres://me:hunter2@localhost/a?sslmode=verify-ca", "sslrootcert"),
         ("postgres://localhost/a?colour=red&password=hunter2", "`colour`"),
@@ -27,7 +27,8 @@ fn a_bad_url_is_refused_without_being_quoted() {
         ("host=localhost password=a hunter2=b", "'quotes'"),
         ("host=localhost password='hunter2", "not closed"),
         ("host= password=hunter2", "within its value for `host`"),
-        ("host=localhost password=hunter2 sslcrl=revoked.pem", "`sslcrl`"),
+        ("host=localhost password=hunter2 require_auth=md5", "`require_auth`"),
+        ("host=localhost sslpassword=a hunter2=b", "'quotes'"),
         ("host=localhost password=hunter2 port=none", "`port`"),
     ] {
         let tool = DatabaseTool::postgres(url);
@@ -92,9 +93,9 @@ async fn tls_is_used_and_checked_as_sslmode_asks() {
         assert_eq!(client(options, name).rows(query).await, json!([[is_encrypted]]), "{options}");
     }
     for (options, name, expected_error) in [
-        ("sslmode=verify-full&ROOTS/authority.crt", "127.0.0.1", "not valid for name"),
-        ("sslmode=verify-full", "localhost", "UnknownIssuer"),
-        ("sslmode=require&ROOTS/stranger.crt", "localhost", "UnknownIssuer"),
+        ("sslmode=verify-full&ROOTS/authority.crt", "127.0.0.1", "not valid for the name"),
+        ("sslmode=verify-full", "localhost", "not among the trusted"),
+        ("sslmode=require&ROOTS/stranger.crt", "localhost", "not among the trusted"),
         ("sslmode=verify-ca&ROOTS/none.crt", "localhost", "none.crt` cannot be read"),
     ] {
         client(options, name).assert_fails(query, expected_error).await;

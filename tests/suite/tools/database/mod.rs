@@ -3,6 +3,7 @@
 mod connecting;
 mod functions;
 mod postgres;
+mod psql;
 mod sqlite;
 mod strings;
 mod transactions;

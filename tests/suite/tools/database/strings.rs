@@ -34,8 +34,8 @@ fn what_is_plainly_no_file_name_never_becomes_a_file_and_is_not_quoted() {
         "Driver={PostgreSQL};Server=localhost;Pwd=hunter2",
         "'host=localhost password=hunter2'",
         "host=localhost password='hunter2",
-        "password=hunter2",
-        "dbname=a",
+        "password='hunter2",
+        "port=a",
     ] {
         for command in [
             query(&home, location, "SELECT 1"),
@@ -134,8 +134,8 @@ fn variables_give_what_the_string_leaves_out_and_none_is_passed_over() {
         (plain.url(), "PGSSLMODE=sure".into(), "PGSSLMODE"),
         (plain.url(), "PGSERVICE=shop".into(), "PGSERVICE"),
         (plain.url(), "PGGSSENCMODE=require".into(), "PGGSSENCMODE"),
-        (secure.url(), "PGSSLMODE=verify-full".into(), "UnknownIssuer"),
-        (secure.url() + "?sslmode=require", certificate("stranger.crt"), "UnknownIssuer"),
+        (secure.url(), "PGSSLMODE=verify-full".into(), "not among the trusted"),
+        (secure.url() + "?sslmode=require", certificate("stranger.crt"), "not among the trusted"),
     ] {
         for error in &errors(&string, &variables) {
             assert_has(error, expected_error);

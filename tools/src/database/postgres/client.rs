@@ -1,19 +1,17 @@
 //! Wraps the tokio-postgres client to run SQL, collect its rows and interrupt it.
 
-use std::{error::Error as StdError, pin::pin, time::Duration};
+use std::{error::Error as _, pin::pin, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use haltable::{
-    __private::{PostgresServer, PostgresTarget},
+    __private::{Canceller, ConnectError, Connected, PostgresTarget},
     ExecuteContext,
 };
 use tokio_postgres::{
     Client, Error, SimpleQueryMessage, SimpleQueryRow,
     error::{Severity, SqlState},
-    tls::MakeTlsConnect,
     types::Type,
 };
-use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::socket::{ByteCounter, Socket};
@@ -34,29 +32,16 @@ const ENABLE_CLIENT_CHECK: &str =
 pub(super) struct PgClient {
     pub inner: Client,
     counter: ByteCounter,
-    /// The server that accepted the connection, to which cancel requests go.
-    server: PostgresServer,
-    /// The host name for the TLS handshake.
-    tls_name: String,
-    tls: MakeRustlsConnect,
+    canceller: Canceller,
     /// The task that drives the socket. It outlives calls, and ends with the connection.
     connection_task: AbortOnDropHandle<()>,
 }
 
 impl PgClient {
-    pub async fn open(
-        target: &PostgresTarget,
-        cx: &ExecuteContext,
-    ) -> Result<Self, Box<dyn StdError + Send + Sync>> {
-        let trust = target.trust.clone();
-        let mut tls = cx.blocking(move |_| trust.connector()).await??;
-        let tls_name = target.name.clone();
-
+    pub async fn open(target: &PostgresTarget) -> Result<Self, ConnectError> {
         let counter = ByteCounter::default();
-        let (socket, server) = Socket::connect(&target.server, counter.clone()).await?;
-        let handshake = MakeTlsConnect::<Socket>::make_tls_connect(&mut tls, &tls_name)?;
-        let (inner, mut connection) =
-            target.config.connect_raw(socket, handshake).await.map_err(|error| describe(&error))?;
+        let Connected { client: inner, mut connection, canceller } =
+            target.connect(|stream| Socket::new(stream, counter.clone())).await?;
 
         let task_counter = counter.clone();
         let connection_task = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -68,7 +53,7 @@ impl PgClient {
 
         // Some operating systems do not support the check, and the server then refuses the setting.
         let _ = inner.batch_execute(ENABLE_CLIENT_CHECK).await;
-        Ok(Self { inner, counter, server, tls_name, tls, connection_task })
+        Ok(Self { inner, counter, canceller, connection_task })
     }
 
     /// Closes the connection, and waits until the server has ended the session.
@@ -164,11 +149,7 @@ impl PgClient {
     /// Sends one cancel request. The server gives no answer, so only the end of the statement shows
     /// that it worked.
     async fn cancel(&self) {
-        let Ok(tls) =
-            MakeTlsConnect::<Socket>::make_tls_connect(&mut self.tls.clone(), &self.tls_name);
-        if let Ok((socket, _)) = Socket::connect(&self.server, ByteCounter::default()).await {
-            let _ = self.inner.cancel_token().cancel_query_raw(socket, tls).await;
-        }
+        self.canceller.cancel(|stream| Socket::new(stream, ByteCounter::default())).await;
     }
 
     /// Classifies an error by whether the connection survived it, and whether a write caused it.

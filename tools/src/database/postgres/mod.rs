@@ -7,15 +7,11 @@ mod side_effects;
 mod socket;
 mod source;
 
-use std::time::Duration;
-
 use haltable::{__private::PostgresTarget, BuildError, ExecuteContext};
 
 use super::driver::{Access, DatabaseDriver, DatabaseError};
 use client::PgClient;
 use connection::PostgresConnection;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Postgres {
     target: PostgresTarget,
@@ -39,18 +35,15 @@ impl DatabaseDriver for Postgres {
     async fn connect(
         &self,
         _: Access,
-        cx: &ExecuteContext,
+        _: &ExecuteContext,
     ) -> Result<PostgresConnection, DatabaseError> {
-        let timeout = self.target.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-        let reason = match tokio::time::timeout(timeout, PgClient::open(&self.target, cx)).await {
-            Ok(Ok(client)) => return Ok(PostgresConnection::new(client)),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("no answer within {timeout:?}"),
-        };
-        Err(DatabaseError::Failed(format!(
-            "cannot connect to PostgreSQL at {}: {reason}. Check the URL, and that the server runs.",
-            self.target.server
-        )))
+        let client = PgClient::open(&self.target).await.map_err(|error| {
+            DatabaseError::Failed(format!(
+                "cannot connect to PostgreSQL at {}: {error}. Check the URL, and that the server runs.",
+                self.target
+            ))
+        })?;
+        Ok(PostgresConnection::new(client))
     }
 }
 

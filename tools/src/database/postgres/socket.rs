@@ -13,12 +13,8 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use haltable::__private::PostgresServer;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{TcpStream, UnixStream},
-};
-use tokio_util::either::Either;
+use haltable::__private::PostgresSocket;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::database::rows::MAX_FETCH_MIB;
 
@@ -29,29 +25,13 @@ pub(super) struct ByteCounter(Arc<AtomicUsize>);
 /// A connection to the server. Reading fails once `counter` is over the limit, and shutting down
 /// waits for the server to close its end.
 pub(super) struct Socket {
-    stream: Either<TcpStream, UnixStream>,
+    stream: PostgresSocket,
     counter: ByteCounter,
 }
 
 impl Socket {
-    /// Connects, and also returns the exact server that answered. A host name may resolve to
-    /// several, and a cancel request must reach the same one.
-    pub async fn connect(
-        server: &PostgresServer,
-        counter: ByteCounter,
-    ) -> io::Result<(Self, PostgresServer)> {
-        match server {
-            PostgresServer::File(path) => {
-                let stream = UnixStream::connect(path).await?;
-                Ok((Self { stream: Either::Right(stream), counter }, server.clone()))
-            }
-            PostgresServer::Tcp(host, port) => {
-                let stream = TcpStream::connect((&**host, *port)).await?;
-                stream.set_nodelay(true)?;
-                let peer = PostgresServer::Tcp(stream.peer_addr()?.ip().to_string(), *port);
-                Ok((Self { stream: Either::Left(stream), counter }, peer))
-            }
-        }
+    pub fn new(stream: PostgresSocket, counter: ByteCounter) -> Self {
+        Self { stream, counter }
     }
 }
 

@@ -12,12 +12,17 @@ use super::{
     parameters::{self, Parameters},
 };
 
+/// The keywords whose values are secrets.
+const PASSWORD_KEYWORDS: [&str; 2] = ["password", "sslpassword"];
+
 /// A parsed connection string.
 #[derive(Default)]
 pub(super) struct ConnectionString {
     pub parameters: Parameters,
     pub password: Option<Vec<u8>>,
-    /// The string as it was written, with its password removed.
+    /// The password of the client's key. It is kept only to be masked.
+    pub key_password: Option<Vec<u8>>,
+    /// The string as it was written, with its passwords removed.
     pub without_password: String,
 }
 
@@ -35,23 +40,21 @@ impl ConnectionString {
     }
 
     /// Parses what follows a URL's scheme:
-    /// `[user[:password]@][host][:port][/database][?keyword=value[&…]]`.
+    /// `[user[:password]@][host[:port][,…]][/database][?keyword=value[&…]]`.
     fn parse_url(&mut self, scheme: &str, rest: &str) -> Result<(), ParameterError> {
-        let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
-        // Otherwise a part of the password could be taken for the host, which errors quote.
-        if login.contains(['@', '/', '?']) {
-            return Err(ParameterError::UnescapedCharacter);
-        }
+        let (login, rest) = split_login(rest)?;
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (address, database) = location.split_once('/').unwrap_or((location, ""));
-        let (host, port) = split_address(address)?;
+        let (addresses, database) = location.split_once('/').unwrap_or((location, ""));
+        let (hosts, ports): (Vec<_>, Vec<_>) =
+            addresses.split(',').map(split_address).collect::<Result<_, _>>()?;
+        let (hosts, ports) = (hosts.join(","), ports.join(","));
 
         let parts = [
             ("user", user),
             ("password", password),
-            ("host", host),
-            ("port", port),
+            ("host", hosts.as_str()),
+            ("port", ports.as_str()),
             ("dbname", database),
         ];
         for (name, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
@@ -76,8 +79,12 @@ impl ConnectionString {
                 check_keyword_after_password(&name)?;
             }
 
-            self.set(&name, percent_decode_str(value).collect())?;
-            is_after_password = name == "password";
+            match (&*name, value) {
+                // libpq accepts this spelling of JDBC's.
+                ("ssl", "true") => self.set("sslmode", "require".into())?,
+                _ => self.set(&name, percent_decode_str(value).collect())?,
+            }
+            is_after_password = PASSWORD_KEYWORDS.contains(&&*name);
             if !is_after_password {
                 public_pairs.push(pair);
             }
@@ -102,7 +109,7 @@ impl ConnectionString {
 
             let (value, after_value) = split_value(after_name.trim_start())?;
             self.set(name, value.into())?;
-            is_after_password = name == "password";
+            is_after_password = PASSWORD_KEYWORDS.contains(&name);
             if !is_after_password {
                 public_pairs.push(&rest[..rest.len() - after_value.len()]);
             }
@@ -112,12 +119,21 @@ impl ConnectionString {
         Ok(())
     }
 
-    fn set(&mut self, name: &str, value: Vec<u8>) -> Result<(), ParameterError> {
-        if name == "password" {
-            self.password = Some(value);
-            return Ok(());
+    pub fn set(&mut self, name: &str, value: Vec<u8>) -> Result<(), ParameterError> {
+        match name {
+            "password" => self.password = Some(value),
+            "sslpassword" => self.key_password = Some(value),
+            // libpq still honours this predecessor of `sslmode`.
+            "requiressl" => {
+                let mode = if value.starts_with(b"1") { "require" } else { "prefer" };
+                self.parameters.set("sslmode", mode.into());
+            }
+            _ => self.set_parameter(name, value)?,
         }
+        Ok(())
+    }
 
+    fn set_parameter(&mut self, name: &str, value: Vec<u8>) -> Result<(), ParameterError> {
         let Some(keyword) = parameters::find_keyword(name) else {
             let is_word = name.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
             return Err(if is_word {
@@ -135,12 +151,31 @@ impl ConnectionString {
     }
 }
 
+/// Splits what follows a URL's scheme into `user:password`, which may be empty, and the rest.
+fn split_login(text: &str) -> Result<(&str, &str), ParameterError> {
+    // A password may hold a `?`, and a parameter's value may hold a `@`.
+    let starts_query = |index: &usize| {
+        let mut words = text[index + 1..].splitn(2, '=');
+        words.next().is_some_and(is_keyword) && words.next().is_some()
+    };
+    let query = text.match_indices('?').map(|(index, _)| index).find(starts_query);
+    let Some(at) = text[..query.unwrap_or(text.len())].rfind('@') else { return Ok(("", text)) };
+
+    // Otherwise a part of the password could be taken for the host, which errors quote.
+    if text[..at].contains(['@', '/']) {
+        return Err(ParameterError::UnescapedCharacter);
+    }
+    Ok((&text[..at], &text[at + 1..]))
+}
+
+fn is_keyword(name: &str) -> bool {
+    PASSWORD_KEYWORDS.contains(&name)
+        || matches!(name, "requiressl" | "ssl")
+        || parameters::find_keyword(name).is_some()
+}
+
 /// Splits `host:port`. Either part may be empty.
 fn split_address(address: &str) -> Result<(&str, &str), ParameterError> {
-    if address.contains(',') {
-        return Err(ParameterError::SeveralHosts);
-    }
-
     // An IPv6 address is in brackets, and has colons of its own.
     let (host, port) = match address.rsplit_once(':') {
         Some((host, port)) if !address.ends_with(']') => (host, port),
@@ -163,7 +198,7 @@ fn swallows_parameters(keyword: &str, value: &str) -> bool {
 /// Checks the keyword that follows a password. An unknown one may be the rest of that password, so
 /// the error must not quote it.
 fn check_keyword_after_password(name: &str) -> Result<(), ParameterError> {
-    if name == "password" || parameters::find_keyword(name).is_some() {
+    if is_keyword(name) {
         return Ok(());
     }
     Err(ParameterError::UnknownKeywordAfterPassword)

@@ -2,6 +2,10 @@
 //!
 //! No error quotes the string, because it may contain a password.
 
+use std::path::PathBuf;
+
+use super::files::FileError;
+
 const FORMS: &str =
     "write it as postgres://user:password@host:port/database, or as `host=… user=… dbname=…`";
 
@@ -15,6 +19,16 @@ pub enum TargetError {
     InvalidWithVariables { variables: Vec<&'static str>, error: ParameterError },
     #[error("{0} is not UTF-8; change or unset it")]
     VariableNotUtf8(&'static str),
+    #[error(
+        "the connection string, or PGSERVICE, names the service `{0:.80}`, which no service file defines; add it to ~/.pg_service.conf"
+    )]
+    UnknownService(String),
+    #[error("line {line} of the service file `{}` {error}", .file.display())]
+    InvalidService { file: PathBuf, line: usize, error: ParameterError },
+    #[error(transparent)]
+    Unreadable(#[from] FileError),
+    #[error("the connection string names no user, and this process's user has no name; add `user`")]
+    NoUser,
 }
 
 /// A mistake in the parameters. Each message is a phrase that follows "the connection string".
@@ -41,17 +55,18 @@ pub enum ParameterError {
     ParametersInValue(&'static str),
     #[error("sets `{0}`, which is not supported and must be unset")]
     Unsupported(&'static str),
-    #[error("names no host, nor a socket's folder as `host=/run/postgresql`")]
-    NoHost,
-    #[error("names several hosts")]
-    SeveralHosts,
-    #[error("has a `port` that is no number up to 65535")]
+    #[error("has a list in `{0}` that is not as long as the list of hosts")]
+    ListLength(&'static str),
+    #[error("has a `port` that is no number from 1 to 65535")]
     InvalidPort,
-    #[error("needs an `sslmode` of disable, prefer, require, verify-ca or verify-full")]
-    InvalidSslMode,
-    #[error("needs `sslrootcert` for `sslmode=verify-ca`")]
+    #[error("has a `{keyword}` that is not {expected}")]
+    InvalidValue { keyword: &'static str, expected: String },
+    #[error("allows no version of TLS; allow TLSv1.2 or TLSv1.3")]
+    NoTlsVersion,
+    #[error("needs an `sslmode` of require or stricter for `sslnegotiation=direct`")]
+    WeakDirectTls,
+    #[error("needs a `host` beside `hostaddr`, for `sslmode=verify-full` to check")]
+    NoHostName,
+    #[error("needs `sslrootcert`, or the file ~/.postgresql/root.crt, for `sslmode=verify-ca`")]
     NoRootCertificate,
-    /// tokio-postgres refused the parameters, for this reason.
-    #[error("is not valid: {0}")]
-    Refused(String),
 }

@@ -3,17 +3,12 @@
 //! A connection works only while the tokio runtime that opened it is running. A store may be used
 //! from several of the host's runtimes and may outlive them, so it has a runtime of its own.
 
-use std::{io, sync::Arc, thread};
+use std::{io, thread};
 
-use deadpool_postgres::{ConfigConnectImpl, Connect};
-use futures::future::BoxFuture;
 use tokio::{
     runtime::{Builder, Handle},
     sync::oneshot,
-    task::JoinHandle,
 };
-use tokio_postgres::{Client, Config, Error};
-use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::AbortOnDropHandle,
@@ -52,21 +47,5 @@ impl IoThread {
         work: impl Future<Output = T> + Send + 'static,
     ) -> AbortOnDropHandle<T> {
         AbortOnDropHandle::new(self.runtime.spawn(work))
-    }
-}
-
-/// Opens a pool's connections on an [`IoThread`].
-pub(super) struct ConnectOnThread {
-    pub thread: Arc<IoThread>,
-    pub tls: MakeRustlsConnect,
-}
-
-impl Connect for ConnectOnThread {
-    fn connect(&self, config: &Config) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), Error>> {
-        let config = config.clone();
-        let connector = ConfigConnectImpl { tls: self.tls.clone() };
-        let task = self.thread.spawn(async move { connector.connect(&config).await });
-        // `self` keeps the thread running, so the task can fail only by a panic.
-        Box::pin(async { task.await.expect("opening a connection does not panic") })
     }
 }

@@ -3,80 +3,71 @@
 use std::{
     collections::BTreeMap,
     env::{self, VarError},
+    time::Duration,
 };
 
 use super::error::{ParameterError, TargetError};
 
-/// A connection parameter that can also be set by an environment variable.
-struct Parameter {
-    keyword: &'static str,
-    variable: &'static str,
-    support: Support,
-}
-
-enum Support {
-    Full,
-    /// The parameter is not implemented, so only these harmless values are accepted. Ignoring any
-    /// other value would weaken or misdirect the connection.
-    Only(&'static [&'static str]),
-}
-
-const fn supported(keyword: &'static str, variable: &'static str) -> Parameter {
-    Parameter { keyword, variable, support: Support::Full }
-}
-
-const fn unsupported(
-    keyword: &'static str,
-    variable: &'static str,
-    harmless: &'static [&'static str],
-) -> Parameter {
-    Parameter { keyword, variable, support: Support::Only(harmless) }
-}
-
-/// The parameters that have a variable, apart from the password.
-const PARAMETERS: &[Parameter] = &[
-    supported("host", "PGHOST"),
-    supported("hostaddr", "PGHOSTADDR"),
-    supported("port", "PGPORT"),
-    supported("dbname", "PGDATABASE"),
-    supported("user", "PGUSER"),
-    supported("options", "PGOPTIONS"),
-    supported("application_name", "PGAPPNAME"),
-    supported("connect_timeout", "PGCONNECT_TIMEOUT"),
-    supported("sslmode", "PGSSLMODE"),
-    supported("sslrootcert", "PGSSLROOTCERT"),
-    supported("sslnegotiation", "PGSSLNEGOTIATION"),
-    supported("channel_binding", "PGCHANNELBINDING"),
-    unsupported("service", "PGSERVICE", &[]),
-    unsupported("sslcrl", "PGSSLCRL", &[]),
-    unsupported("sslcrldir", "PGSSLCRLDIR", &[]),
-    unsupported("requirepeer", "PGREQUIREPEER", &[]),
-    unsupported("require_auth", "PGREQUIREAUTH", &[]),
-    unsupported("gssencmode", "PGGSSENCMODE", &["disable", "prefer"]),
-    unsupported("target_session_attrs", "PGTARGETSESSIONATTRS", &["any"]),
-    unsupported(
-        "ssl_min_protocol_version",
-        "PGSSLMINPROTOCOLVERSION",
-        &["TLSv1", "TLSv1.1", "TLSv1.2"],
-    ),
+/// Each keyword, apart from the passwords, with its environment variable.
+const PARAMETERS: &[(&str, Option<&str>)] = &[
+    ("host", Some("PGHOST")),
+    ("hostaddr", Some("PGHOSTADDR")),
+    ("port", Some("PGPORT")),
+    ("dbname", Some("PGDATABASE")),
+    ("user", Some("PGUSER")),
+    ("passfile", Some("PGPASSFILE")),
+    ("service", Some("PGSERVICE")),
+    ("options", Some("PGOPTIONS")),
+    ("application_name", Some("PGAPPNAME")),
+    ("fallback_application_name", None),
+    ("connect_timeout", Some("PGCONNECT_TIMEOUT")),
+    ("target_session_attrs", Some("PGTARGETSESSIONATTRS")),
+    ("load_balance_hosts", Some("PGLOADBALANCEHOSTS")),
+    ("keepalives", None),
+    ("keepalives_idle", None),
+    ("keepalives_interval", None),
+    ("keepalives_count", None),
+    ("keepalives_retries", None),
+    ("tcp_user_timeout", None),
+    ("sslmode", Some("PGSSLMODE")),
+    ("sslnegotiation", Some("PGSSLNEGOTIATION")),
+    ("sslrootcert", Some("PGSSLROOTCERT")),
+    ("sslcrl", Some("PGSSLCRL")),
+    ("sslcrldir", Some("PGSSLCRLDIR")),
+    ("sslcert", Some("PGSSLCERT")),
+    ("sslkey", Some("PGSSLKEY")),
+    ("sslcertmode", Some("PGSSLCERTMODE")),
+    ("sslsni", Some("PGSSLSNI")),
+    ("ssl_min_protocol_version", Some("PGSSLMINPROTOCOLVERSION")),
+    ("ssl_max_protocol_version", Some("PGSSLMAXPROTOCOLVERSION")),
+    ("channel_binding", Some("PGCHANNELBINDING")),
+    // These are in `UNSUPPORTED`.
+    ("gssencmode", Some("PGGSSENCMODE")),
+    ("min_protocol_version", Some("PGMINPROTOCOLVERSION")),
+    ("replication", None),
+    ("require_auth", Some("PGREQUIREAUTH")),
+    ("requirepeer", Some("PGREQUIREPEER")),
+    // These are ignored. Text is always UTF-8, nothing is compressed, and GSSAPI is never used.
+    ("client_encoding", None),
+    ("gssdelegation", None),
+    ("gsslib", None),
+    ("krbsrvname", None),
+    ("max_protocol_version", None),
+    ("sslcompression", None),
 ];
 
-/// The other keywords that users write. tokio-postgres accepts or refuses each by name.
-const OTHER_KEYWORDS: &[&str] = &[
-    "client_encoding",
-    "keepalives",
-    "keepalives_count",
-    "keepalives_idle",
-    "keepalives_interval",
-    "keepalives_retries",
-    "load_balance_hosts",
-    "passfile",
-    "sslcert",
-    "sslkey",
-    "tcp_user_timeout",
+/// The parameters that are not fully implemented, each with its harmless values. Ignoring any other
+/// value would weaken or misdirect the connection.
+const UNSUPPORTED: &[(&str, &[&str])] = &[
+    ("gssencmode", &["disable", "prefer"]),
+    ("min_protocol_version", &["3.0"]),
+    ("replication", &["0", "false", "no", "off"]),
+    ("require_auth", &[]),
+    ("requirepeer", &[]),
+    ("sslcertmode", &["allow", "disable"]),
 ];
 
-/// The value of each keyword. The password is never among them.
+/// The value of each keyword. A password is never among them.
 #[derive(Default)]
 pub(super) struct Parameters {
     values: BTreeMap<&'static str, String>,
@@ -84,8 +75,7 @@ pub(super) struct Parameters {
 
 /// Looks `name` up among the known keywords.
 pub(super) fn find_keyword(name: &str) -> Option<&'static str> {
-    let with_variable = PARAMETERS.iter().map(|parameter| parameter.keyword);
-    with_variable.chain(OTHER_KEYWORDS.iter().copied()).find(|keyword| *keyword == name)
+    PARAMETERS.iter().map(|(keyword, _)| *keyword).find(|keyword| *keyword == name)
 }
 
 impl Parameters {
@@ -94,19 +84,68 @@ impl Parameters {
         self.values.insert(keyword, value);
     }
 
-    pub fn take(&mut self, keyword: &str) -> Option<String> {
-        self.values.remove(keyword)
+    /// Returns a parameter's value. An empty one stands for the default.
+    pub fn get(&self, keyword: &str) -> Option<&str> {
+        self.values.get(keyword).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// Returns what a parameter's value stands for among `choices`.
+    pub fn choice<T: Copy>(
+        &self,
+        keyword: &'static str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, ParameterError> {
+        // As in libpq, an empty value is a mistake, so that `sslmode=$UNSET` cannot weaken a check.
+        let value = match self.values.get(keyword) {
+            Some(value) if !value.is_empty() || !keyword.ends_with("_protocol_version") => value,
+            _ => return Ok(None),
+        };
+        if let Some((_, choice)) = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value))
+        {
+            return Ok(Some(*choice));
+        }
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        Err(ParameterError::InvalidValue {
+            keyword,
+            expected: format!("one of {}", names.join(", ")),
+        })
+    }
+
+    /// Returns a parameter's value as a number. A negative one counts as zero.
+    pub fn number(&self, keyword: &'static str) -> Result<Option<u32>, ParameterError> {
+        let Some(value) = self.get(keyword) else { return Ok(None) };
+        match value.trim().parse::<i32>() {
+            Ok(number) => Ok(Some(number.max(0).unsigned_abs())),
+            Err(_) => Err(ParameterError::InvalidValue { keyword, expected: "a number".into() }),
+        }
+    }
+
+    /// Returns a parameter's value as a number of `unit`s, if it is above zero.
+    pub fn duration(
+        &self,
+        keyword: &'static str,
+        unit: Duration,
+    ) -> Result<Option<Duration>, ParameterError> {
+        Ok(self.number(keyword)?.filter(|count| *count > 0).map(|count| unit * count))
+    }
+
+    /// Fills each missing parameter from `defaults`.
+    pub fn fill_from(&mut self, defaults: Self) {
+        for (keyword, value) in defaults.values {
+            self.values.entry(keyword).or_insert(value);
+        }
     }
 
     /// Fills each missing parameter from its variable, and returns the variables that were used.
     pub fn fill_from_environment(&mut self) -> Result<Vec<&'static str>, TargetError> {
         let mut used = Vec::new();
-        for Parameter { keyword, variable, .. } in PARAMETERS {
-            if !self.values.contains_key(keyword)
+        for &(keyword, variable) in PARAMETERS {
+            if let Some(variable) = variable
+                && !self.values.contains_key(keyword)
                 && let Some(value) = read_variable(variable)?
             {
                 self.set(keyword, value);
-                used.push(*variable);
+                used.push(variable);
             }
         }
 
@@ -117,34 +156,19 @@ impl Parameters {
         Ok(used)
     }
 
-    /// Removes the unsupported parameters, and fails if one has a value that is not harmless.
-    pub fn remove_unsupported(&mut self) -> Result<(), ParameterError> {
-        for Parameter { keyword, support, .. } in PARAMETERS {
-            if let Support::Only(harmless) = support
-                && let Some(value) = self.take(keyword)
-                && !value.is_empty()
-                && !harmless.contains(&value.as_str())
-            {
+    /// Fails if an unsupported parameter has a value that is not harmless.
+    pub fn refuse_unsupported(&self) -> Result<(), ParameterError> {
+        for (keyword, harmless) in UNSUPPORTED {
+            if self.get(keyword).is_some_and(|value| !harmless.contains(&value)) {
                 return Err(ParameterError::Unsupported(keyword));
             }
         }
         Ok(())
     }
-
-    /// Formats the parameters as `keyword='value'` pairs. An empty value means the default, and is
-    /// left out.
-    pub fn to_keywords(&self) -> String {
-        let given = self.values.iter().filter(|(_, value)| !value.is_empty());
-        let pairs = given.map(|(keyword, value)| {
-            let escaped = value.replace('\\', r"\\").replace('\'', r"\'");
-            format!("{keyword}='{escaped}'")
-        });
-        pairs.collect::<Vec<_>>().join(" ")
-    }
 }
 
 /// Reads an environment variable. An empty one counts as unset.
-fn read_variable(name: &'static str) -> Result<Option<String>, TargetError> {
+pub(super) fn read_variable(name: &'static str) -> Result<Option<String>, TargetError> {
     match env::var(name) {
         Ok(value) => Ok(Some(value).filter(|value| !value.is_empty())),
         Err(VarError::NotPresent) => Ok(None),

@@ -1,23 +1,29 @@
 //! A connection pool that retries statements while the server restarts or fails over.
 
-use std::{convert::Infallible, error::Error as _, fmt, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::{Infallible, identity},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
-use deadpool_postgres::{BuildError, Manager, ManagerConfig, Object, Pool, PoolError};
+use deadpool::managed::{BuildError, Object, Pool, PoolError};
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 use tokio_postgres::{
-    AsyncMessage, Config, Error, Row,
-    error::SqlState,
+    AsyncMessage, Error, Row,
     types::{FromSql, ToSql},
 };
-use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    io_thread::{ConnectOnThread, IoThread},
-    target::{PostgresServer, PostgresTarget},
+    connect::Connected,
+    failure::{ConnectError, error_message, is_transient},
+    io_thread::IoThread,
+    manager::Manager,
+    target::PostgresTarget,
 };
-use crate::error::{StoreError, describe};
+use crate::error::StoreError;
 
 const POOL_SIZE: usize = 8;
 /// How long a statement is retried while the server cannot be reached.
@@ -28,28 +34,24 @@ const TCP_TIMEOUT: Duration = Duration::from_secs(10);
 /// Gives the server the same timeout. It would otherwise keep a lost machine's lock for hours.
 const SET_SERVER_TCP_TIMEOUT: &str = "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1;
     SET tcp_keepalives_count = 5; SET tcp_user_timeout = 10000";
-/// The prefixes of the SQLSTATE codes after which a retry may succeed.
-const TRANSIENT_CODES: [&str; 5] = [
-    "08",    // The connection failed.
-    "40",    // The transaction was rolled back, as after a deadlock.
-    "57P",   // The server is starting or stopping.
-    "53300", // The server has too many connections.
-    "25006", // The server is read-only, so it is no longer the primary.
-];
+
+pub(crate) type PooledClient = Object<Manager>;
 
 /// A pool of connections to one database. Clones share their connections.
 #[derive(Clone, Debug)]
 pub struct PostgresPool {
-    pool: Pool,
-    connector: Arc<Connector>,
+    pool: Pool<Manager>,
 }
 
-/// The settings with which each connection is opened.
-struct Connector {
-    config: Config,
-    tls: MakeRustlsConnect,
-    server: PostgresServer,
-    thread: Arc<IoThread>,
+/// Why a statement has no result.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum QueryError {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error("{}", error_message(.0))]
+    Statement(#[from] Error),
+    #[error("the pool of connections is closed")]
+    Closed,
 }
 
 /// What happens on a connection that [listens](PostgresPool::listen).
@@ -73,36 +75,23 @@ pub(crate) struct QueryOutput {
 impl PostgresPool {
     /// Creates a pool for a connection string. No connection is opened yet.
     pub(crate) async fn new(url: &str) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
-        let PostgresTarget { mut config, server, trust, .. } = PostgresTarget::parse(url)?;
-        if config.get_connect_timeout().is_none() {
-            config.connect_timeout(TCP_TIMEOUT);
-        }
-        config
-            .tcp_user_timeout(TCP_TIMEOUT)
-            .keepalives_idle(TCP_TIMEOUT / 2)
-            .keepalives_interval(TCP_TIMEOUT / 10);
-
-        let tls = tokio::task::spawn_blocking(move || trust.connector()).await??;
+        let mut target = PostgresTarget::parse(url)?;
+        target.tcp.notice_silence_within(TCP_TIMEOUT);
         let thread = Arc::new(IoThread::start().await?);
-        Ok(Self::build(Arc::new(Connector { config, tls, server, thread }), POOL_SIZE)?)
+        Ok(Self::build(Manager { target: Arc::new(target), thread }, POOL_SIZE)?)
     }
 
     /// Creates a separate pool for the same database.
     pub fn with_own_pool(&self, size: usize) -> Result<Self, BuildError> {
-        Self::build(self.connector.clone(), size)
+        Self::build(self.pool.manager().clone(), size)
     }
 
-    fn build(connector: Arc<Connector>, size: usize) -> Result<Self, BuildError> {
-        let connect =
-            ConnectOnThread { thread: connector.thread.clone(), tls: connector.tls.clone() };
-        let manager =
-            Manager::from_connect(connector.config.clone(), connect, ManagerConfig::default());
-        let pool = Pool::builder(manager).max_size(size).build()?;
-        Ok(Self { pool, connector })
+    fn build(manager: Manager, size: usize) -> Result<Self, BuildError> {
+        Ok(Self { pool: Pool::builder(manager).max_size(size).build()? })
     }
 
-    pub(crate) fn server(&self) -> &PostgresServer {
-        &self.connector.server
+    pub(crate) fn target(&self) -> &PostgresTarget {
+        &self.pool.manager().target
     }
 
     /// Runs `work` on the thread that drives the pool's connections, so that it does not depend on
@@ -111,12 +100,16 @@ impl PostgresPool {
         &self,
         work: impl Future<Output = ()> + Send + 'static,
     ) -> AbortOnDropHandle<()> {
-        self.connector.thread.spawn(work)
+        self.pool.manager().thread.spawn(work)
     }
 
     /// Takes a connection from the pool, without retrying.
-    pub(crate) async fn client(&self) -> Result<Object, PoolError> {
-        self.pool.get().await
+    pub(crate) async fn client(&self) -> Result<PooledClient, QueryError> {
+        self.pool.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => error.into(),
+            // The pool has neither timeouts nor hooks.
+            _ => QueryError::Closed,
+        })
     }
 
     /// Runs one statement. It is retried after a transient error, so it must be safe to run twice.
@@ -142,13 +135,11 @@ impl PostgresPool {
         loop {
             match self.try_query(sql, values).await {
                 Ok(rows) => return Ok(QueryOutput { rows, was_retried }),
-                Err(PoolError::Backend(error))
-                    if is_transient(&error) && Instant::now() < deadline =>
-                {
+                Err(error) if error.is_transient() && Instant::now() < deadline => {
                     was_retried = true;
                     sleep(RETRY_INTERVAL).await;
                 }
-                Err(PoolError::Backend(error)) if is_name_taken(&error) => {
+                Err(QueryError::Statement(error)) if is_name_taken(&error) => {
                     return Err(StoreError::NameTaken);
                 }
                 Err(error) => return Err(self.failure(error)),
@@ -156,13 +147,14 @@ impl PostgresPool {
         }
     }
 
-    fn failure(&self, error: PoolError) -> StoreError {
-        let message = format!("PostgreSQL at {}: {}", self.server(), error_message(&error));
+    fn failure(&self, error: QueryError) -> StoreError {
+        let message = format!("PostgreSQL at {}: {error}", self.target());
         match error {
             // A source would carry the server's details into the host's logs.
-            PoolError::Backend(error) if !may_quote_data(&error) => {
+            QueryError::Statement(error) if !may_quote_data(&error) => {
                 StoreError::explained(message, error)
             }
+            QueryError::Connect(error) => StoreError::explained(message, error),
             _ => StoreError::failed(message),
         }
     }
@@ -171,8 +163,8 @@ impl PostgresPool {
         &self,
         sql: &str,
         values: &[&(dyn ToSql + Sync)],
-    ) -> Result<Vec<Row>, PoolError> {
-        let client = self.pool.get().await?;
+    ) -> Result<Vec<Row>, QueryError> {
+        let client = self.client().await?;
         let result = match client.prepare_cached(sql).await {
             Ok(statement) => client.query(&statement, values).await,
             Err(error) => Err(error),
@@ -199,7 +191,7 @@ impl PostgresPool {
             };
             let error = self.listen_once(setup, &mut notify).await.err();
             if was_connected {
-                let error = error.map(|error| error_message(&error.into()));
+                let error = error.map(|error| error.to_string());
                 tracing::warn!(error, "the connection to PostgreSQL is lost; trying again");
                 on_event(ListenEvent::Disconnected);
             }
@@ -211,9 +203,8 @@ impl PostgresPool {
         &self,
         setup: &str,
         on_event: &mut impl FnMut(ListenEvent<'_>),
-    ) -> Result<(), Error> {
-        let (client, mut connection) =
-            self.connector.config.connect(self.connector.tls.clone()).await?;
+    ) -> Result<(), QueryError> {
+        let Connected { client, mut connection, .. } = self.target().connect(identity).await?;
         let mut messages = stream::poll_fn(|context| connection.poll_message(context));
 
         let setup = format!("{SET_SERVER_TCP_TIMEOUT}; {setup}");
@@ -241,12 +232,12 @@ pub fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T, Store
     row.try_get(index).map_err(StoreError::failed)
 }
 
-/// Whether a statement that failed with this error may succeed if it is retried.
-fn is_transient(error: &Error) -> bool {
-    match error.code().map(SqlState::code) {
-        Some(code) => TRANSIENT_CODES.iter().any(|prefix| code.starts_with(prefix)),
-        None => {
-            error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>())
+impl QueryError {
+    fn is_transient(&self) -> bool {
+        match self {
+            Self::Connect(error) => error.is_transient(),
+            Self::Statement(error) => is_transient(error),
+            Self::Closed => false,
         }
     }
 }
@@ -258,21 +249,4 @@ fn is_name_taken(error: &Error) -> bool {
 /// Whether the server sent details with an error, which may quote a row or a parameter.
 fn may_quote_data(error: &Error) -> bool {
     error.as_db_error().is_some_and(|error| error.detail().or(error.where_()).is_some())
-}
-
-/// Describes an error without the server's details, which may quote a row.
-pub(crate) fn error_message(error: &PoolError) -> String {
-    match error {
-        PoolError::Backend(error) => {
-            error.as_db_error().map_or_else(|| describe(error), |error| error.message().into())
-        }
-        other => other.to_string(),
-    }
-}
-
-/// Shows only the server's address.
-impl fmt::Debug for Connector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.server.fmt(f)
-    }
 }
