@@ -1,6 +1,6 @@
 //! Finds, copies, moves and deletes the sessions in a runtime's store.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, slice, sync::Arc, time::SystemTime};
 
 use super::Runtime;
 use crate::{
@@ -8,18 +8,23 @@ use crate::{
     journal::Envelope,
     machine,
     protocol::{SessionId, SessionStatus},
+    recording::saved,
     session::Events,
-    store::{DynStore, Filter, SessionInfo, Snapshot, read_all, read_state, transfer},
+    store::{
+        ActivityReport, DynStore, Filter, SessionInfo, Snapshot, Summary, read_all, read_state,
+        transfer,
+    },
 };
 
 /// Stored sessions. Each of these methods fails on a runtime with no store.
 impl Runtime {
     /// Stores a session, which can then be [opened](Self::open).
     ///
-    /// If the session exists, this updates its name, its user and its metadata. Its agent is made
+    /// If the session exists, this updates its name, user, agent and metadata. Its agent is made
     /// from those the next time that it is loaded.
     pub async fn save(&self, info: SessionInfo) -> Result<SessionId, Error> {
         info.validate()?;
+        let info = SessionInfo { summary: None, ..info };
         self.store()?.save(&info).await?;
         Ok(info.id)
     }
@@ -43,6 +48,46 @@ impl Runtime {
         limit: usize,
     ) -> Result<Vec<SessionInfo>, Error> {
         Ok(self.store()?.list_failed(filter, limit).await?)
+    }
+
+    /// Like [`list`](Self::list), but lists only the sessions that may have a background call
+    /// running. Their [summaries](Self::summary) say whether they do.
+    pub async fn list_in_background(
+        &self,
+        filter: &Filter,
+        limit: usize,
+    ) -> Result<Vec<SessionInfo>, Error> {
+        Ok(self.store()?.list_in_background(filter, limit).await?)
+    }
+
+    /// Returns the summary of a session that has been listed or found.
+    ///
+    /// If the store keeps none, this reads the journal. Background calls then count as running only
+    /// if this runtime has the session open.
+    pub async fn summary(&self, info: &SessionInfo) -> Result<Summary, Error> {
+        if let Some(summary) = &info.summary {
+            return Ok(summary.clone());
+        }
+        let mut summary = Summary::default();
+        read_all(&**self.store()?, info.id, |entry| summary.update(slice::from_ref(&entry)))
+            .await?;
+        if !self.hub.sessions.contains_key(&info.id) {
+            summary.background_calls.clear();
+        }
+        Ok(summary)
+    }
+
+    /// Reports what the sessions that name their [agent](SessionInfo::agent) have done, from the
+    /// hour of `since` on. With a `user`, only that user's sessions count.
+    ///
+    /// Work is counted once, when it is stored. A copy of a session adds nothing, and a delete takes
+    /// nothing away.
+    pub async fn activity(
+        &self,
+        user: Option<&str>,
+        since: SystemTime,
+    ) -> Result<ActivityReport, Error> {
+        Ok(self.store()?.activity(user, since).await?)
     }
 
     /// Counts the sessions that match the filter.
@@ -82,11 +127,13 @@ impl Runtime {
         let info = SessionInfo {
             name: name.map(String::from),
             user: contents.info.user,
+            agent: contents.info.agent,
             ..SessionInfo::new().metadata(contents.info.metadata)
         };
         info.validate()?;
 
-        // The name is saved last, so that a crash cannot leave it on an incomplete session.
+        // The name is saved last, so that a crash cannot leave it on an incomplete session. So is
+        // the agent, so that the copied journal is not counted as new activity.
         let epoch = store.claim(info.id).await?;
         let write = async {
             store.append(info.id, epoch, 0, &contents.entries, status).await?;
@@ -124,6 +171,7 @@ impl Runtime {
         loop {
             let lock = self.hub.locks.lock(id).await;
             self.close(id).await;
+            saved::forget(id);
             let epoch = store.claim(id).await?;
             let result = self.wind_up_or_delete(id, epoch).await;
             if result.as_ref().is_ok_and(Vec::is_empty) {

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::future::BoxFuture;
 
-use super::{Allowance, Note, Store, filter::Filter, info::SessionInfo};
+use super::{ActivityReport, Allowance, Note, Store, filter::Filter, info::SessionInfo};
 use crate::{
     error::StoreError,
     journal::Entry,
@@ -77,6 +77,8 @@ dyn_store! {
     fn count(filter: &'a Filter) -> usize;
     fn delete(session: SessionId, epoch: u64) -> ();
     fn list_failed(filter: &'a Filter, limit: usize) -> Vec<SessionInfo>;
+    fn list_in_background(filter: &'a Filter, limit: usize) -> Vec<SessionInfo>;
+    fn activity(user: Option<&'a str>, since: SystemTime) -> ActivityReport;
     fn add_to_allowance(name: &'a str, amount: i64, period: Duration) -> Allowance;
     fn list_wakeups(after: Option<(SystemTime, SessionId)>, limit: usize) -> Vec<SessionInfo>;
     fn write_note(user: &'a str, note: &'a Note) -> ();

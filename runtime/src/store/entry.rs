@@ -36,6 +36,11 @@ impl Entry {
             _ => None,
         }
     }
+
+    /// Like [`wakes`](Self::wakes), for the last of these entries that changes the wake-up.
+    pub(super) fn last_wakes(entries: &[Self]) -> Option<Option<SystemTime>> {
+        entries.iter().rev().find_map(Self::wakes)
+    }
 }
 
 /// Two entries are equal if they are stored as the same JSON, as an entry and its copy are.

@@ -1,6 +1,7 @@
 //! The version of the stored format, and the parser for stored JSON. See docs/store-format.md.
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 /// The format's version. It goes up by one in each release that stores anything that the previous
 /// release could not read.
@@ -8,6 +9,11 @@ pub(super) const VERSION: u32 = 2;
 /// The deepest nesting that is parsed. It exceeds that of any value parsed from JSON text, plus the
 /// levels that an entry adds around the value.
 const MAX_DEPTH: usize = 400;
+
+/// Returns a session's agent in format 1, where only the service named one, in the metadata.
+pub(super) fn agent_in_format_1(metadata: &Value) -> Option<String> {
+    metadata["service"]["agent"].as_str().map(String::from)
+}
 
 /// Parses stored JSON, allowing deeper nesting than `serde_json::from_str` does.
 ///

@@ -1,48 +1,27 @@
-//! The facts that a store indexes: whether a session's last run has failed, and when it wakes. A
-//! store that has no index finds them by reading journals.
+//! Finds sessions by what a store indexes, for a store that has no index, by reading journals.
 
 use std::time::SystemTime;
 
-use super::{Entry, Filter, SessionInfo, Store, dyn_store::PAGE_ENTRIES};
-use crate::{
-    error::StoreError,
-    journal::EntryKind,
-    protocol::{RunStatus, SessionId},
-};
+use super::{Entry, Filter, SessionInfo, Store, Summary, dyn_store::PAGE_ENTRIES};
+use crate::{error::StoreError, protocol::SessionId};
 
 /// How many sessions are listed at a time.
 const PAGE_SESSIONS: usize = 200;
-
-/// How some entries change the indexed facts. A field is `None` if they leave it as it is.
-#[derive(Clone, Copy, Default)]
-pub(super) struct IndexChange {
-    /// Whether the last run has failed or reached a limit.
-    pub failed: Option<bool>,
-    pub wakes: Option<Option<SystemTime>>,
-}
-
-impl IndexChange {
-    pub fn of(entries: &[Entry]) -> Self {
-        let failed = entries.iter().rev().find_map(|entry| match entry.kind() {
-            EntryKind::RunFinished(outcome) => {
-                Some(matches!(outcome.status, RunStatus::Failed | RunStatus::Limit))
-            }
-            EntryKind::RunStarted
-            | EntryKind::Resumed
-            | EntryKind::Woken
-            | EntryKind::WokenBy { .. } => Some(false),
-            _ => None,
-        });
-        Self { failed, wakes: entries.iter().rev().find_map(Entry::wakes) }
-    }
-}
 
 pub(super) async fn scan_for_failed(
     store: &(impl Store + ?Sized),
     filter: &Filter,
     limit: usize,
 ) -> Result<Vec<SessionInfo>, StoreError> {
-    scan(store, filter.clone(), limit, |info, change| change.failed?.then_some(info)).await
+    scan_summaries(store, filter, limit, |summary| summary.failure.is_some()).await
+}
+
+pub(super) async fn scan_for_background(
+    store: &(impl Store + ?Sized),
+    filter: &Filter,
+    limit: usize,
+) -> Result<Vec<SessionInfo>, StoreError> {
+    scan_summaries(store, filter, limit, |summary| !summary.background_calls.is_empty()).await
 }
 
 pub(super) async fn scan_for_wakeups(
@@ -50,9 +29,12 @@ pub(super) async fn scan_for_wakeups(
     after: Option<(SystemTime, SessionId)>,
     limit: usize,
 ) -> Result<Vec<SessionInfo>, StoreError> {
-    let select = |info: SessionInfo, change: IndexChange| {
-        let wakes = change.wakes??;
-        (Some((wakes, info.id)) > after).then_some(SessionInfo { wakes: Some(wakes), ..info })
+    let select = |info: SessionInfo| async move {
+        let mut wakes = None;
+        let note = |page: &[Entry]| wakes = Entry::last_wakes(page).unwrap_or(wakes);
+        read_pages(store, info.id, note).await?;
+        let is_listed = wakes.is_some_and(|time| Some((time, info.id)) > after);
+        Ok(is_listed.then_some(SessionInfo { wakes, ..info }))
     };
     let mut sessions = scan(store, Filter::new(), usize::MAX, select).await?;
     sessions.sort_by_key(|info| (info.wakes, info.id));
@@ -60,12 +42,29 @@ pub(super) async fn scan_for_wakeups(
     Ok(sessions)
 }
 
-/// Reads the journals of the sessions that match the filter, until `select` has taken `limit`.
-async fn scan(
+/// Reads a journal only if the store has no summary of it.
+async fn scan_summaries(
+    store: &(impl Store + ?Sized),
+    filter: &Filter,
+    limit: usize,
+    is_wanted: fn(&Summary) -> bool,
+) -> Result<Vec<SessionInfo>, StoreError> {
+    let select = |info: SessionInfo| async move {
+        let mut summary = info.summary.clone().unwrap_or_default();
+        if info.summary.is_none() {
+            read_pages(store, info.id, |page| summary.update(page)).await?;
+        }
+        Ok(is_wanted(&summary).then_some(info))
+    };
+    scan(store, filter.clone(), limit, select).await
+}
+
+/// Goes through the sessions that match the filter, until `select` has taken `limit`.
+async fn scan<Selected: Future<Output = Result<Option<SessionInfo>, StoreError>>>(
     store: &(impl Store + ?Sized),
     mut filter: Filter,
     limit: usize,
-    select: impl Fn(SessionInfo, IndexChange) -> Option<SessionInfo>,
+    select: impl Fn(SessionInfo) -> Selected,
 ) -> Result<Vec<SessionInfo>, StoreError> {
     let mut selected = Vec::new();
     loop {
@@ -77,8 +76,8 @@ async fn scan(
             if selected.len() == limit {
                 return Ok(selected);
             }
-            match read_journal(store, info.id).await {
-                Ok(change) => selected.extend(select(info, change)),
+            match select(info).await {
+                Ok(info) => selected.extend(info),
                 // One damaged session must not hide the others.
                 Err(StoreError::Damaged(_)) => {}
                 Err(error) => return Err(error),
@@ -87,20 +86,18 @@ async fn scan(
     }
 }
 
-async fn read_journal(
+async fn read_pages(
     store: &(impl Store + ?Sized),
     session: SessionId,
-) -> Result<IndexChange, StoreError> {
-    let mut total = IndexChange::default();
+    mut visit: impl FnMut(&[Entry]),
+) -> Result<(), StoreError> {
     let mut position = 0;
     loop {
         let page = store.read(session, position, PAGE_ENTRIES).await?;
-        let change = IndexChange::of(&page);
-        total.failed = change.failed.or(total.failed);
-        total.wakes = change.wakes.or(total.wakes);
+        visit(&page);
         position += page.len() as u64;
         if page.len() < PAGE_ENTRIES {
-            return Ok(total);
+            return Ok(());
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::summary::Summary;
 use crate::{
     error::Error,
     protocol::{SessionId, SessionStatus},
@@ -29,6 +30,10 @@ pub struct SessionInfo {
     /// The user who owns the session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+    /// The name of the session's agent, under which its [activity](crate::Runtime::activity) is
+    /// counted. That of a session without one is not counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// The host's own data, such as a tenant. Keep secrets out of it.
     pub metadata: Value,
     /// When the session was last written.
@@ -42,6 +47,10 @@ pub struct SessionInfo {
     /// outside event or ending a wait that has expired.
     #[serde(skip)]
     pub wakes: Option<SystemTime>,
+    /// The summary of the journal, if the store keeps one. [`Runtime::summary`](crate::Runtime::summary)
+    /// gives one for any store.
+    #[serde(skip)]
+    pub summary: Option<Summary>,
 }
 
 impl Default for SessionInfo {
@@ -62,10 +71,12 @@ impl SessionInfo {
             id,
             name: None,
             user: None,
+            agent: None,
             metadata: Value::Null,
             updated: SystemTime::now(),
             status: SessionStatus::Idle,
             wakes: None,
+            summary: None,
         }
     }
 
@@ -79,6 +90,12 @@ impl SessionInfo {
     #[must_use]
     pub fn user(self, user: impl Into<String>) -> Self {
         Self { user: Some(user.into()), ..self }
+    }
+
+    /// Sets the name of the session's agent.
+    #[must_use]
+    pub fn agent(self, agent: impl Into<String>) -> Self {
+        Self { agent: Some(agent.into()), ..self }
     }
 
     /// Sets the metadata, which may take up to 4 MiB as JSON.

@@ -10,7 +10,12 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Allowance, Note, Store, filter::Filter, info::SessionInfo};
+use super::{
+    Activity, ActivityReport, Allowance, Note, Store, Summary,
+    activity::{ActivityCounter, ActivityKey, hour_of},
+    filter::Filter,
+    info::SessionInfo,
+};
 use crate::{
     error::StoreError,
     journal::Entry,
@@ -28,6 +33,7 @@ pub struct MemoryStore {
 struct Tables {
     sessions: BTreeMap<SessionId, Box<StoredSession>>,
     wakeups: BTreeSet<(SystemTime, SessionId)>,
+    activity: BTreeMap<ActivityKey, Activity>,
     allowances: BTreeMap<String, Allowance>,
     /// Each user's notes, in the order in which they were written.
     notes: BTreeMap<String, Vec<Note>>,
@@ -44,7 +50,7 @@ struct StoredSession {
 impl StoredSession {
     fn new(id: &SessionId) -> Box<Self> {
         Box::new(Self {
-            info: SessionInfo::of(*id),
+            info: SessionInfo { summary: Some(Summary::default()), ..SessionInfo::of(*id) },
             epoch: 0,
             is_claimed: false,
             entries: Vec::new(),
@@ -70,6 +76,7 @@ impl Store for MemoryStore {
             && stored.epoch == epoch
         {
             stored.is_claimed = false;
+            stored.info.summary.get_or_insert_default().background_calls.clear();
         }
         Ok(())
     }
@@ -82,7 +89,7 @@ impl Store for MemoryStore {
         entries: &[Entry],
         status: SessionStatus,
     ) -> Result<(), StoreError> {
-        let Tables { sessions, wakeups, .. } = &mut *self.tables.lock();
+        let Tables { sessions, wakeups, activity, .. } = &mut *self.tables.lock();
         let stored = sessions
             .get_mut(&session)
             .filter(|stored| stored.epoch == epoch && stored.entries.len() as u64 == position)
@@ -91,7 +98,14 @@ impl Store for MemoryStore {
         stored.entries.extend_from_slice(entries);
         stored.info.updated = SystemTime::now();
         stored.info.status = status;
-        if let Some(wakes) = entries.iter().rev().find_map(Entry::wakes) {
+        stored.info.summary.get_or_insert_default().update(entries);
+        if let Some(agent) = &stored.info.agent
+            && let Some((hour, counted)) = ActivityCounter::count_write(entries)
+        {
+            let user = stored.info.user.clone().unwrap_or_default();
+            *activity.entry((hour, user, agent.clone())).or_default() += counted;
+        }
+        if let Some(wakes) = Entry::last_wakes(entries) {
             if let Some(old) = stored.info.wakes {
                 wakeups.remove(&(old, session));
             }
@@ -124,7 +138,8 @@ impl Store for MemoryStore {
 
         let stored = sessions.entry(info.id).or_insert_with_key(StoredSession::new);
         let SessionInfo { status, wakes, .. } = stored.info;
-        stored.info = SessionInfo { updated: SystemTime::now(), status, wakes, ..info.clone() };
+        let (updated, summary) = (SystemTime::now(), stored.info.summary.take());
+        stored.info = SessionInfo { updated, status, wakes, summary, ..info.clone() };
         Ok(())
     }
 
@@ -164,6 +179,21 @@ impl Store for MemoryStore {
             wakeups.remove(&(time, session));
         }
         Ok(())
+    }
+
+    async fn activity(
+        &self,
+        user: Option<&str>,
+        since: SystemTime,
+    ) -> Result<ActivityReport, StoreError> {
+        let start = (hour_of(since), String::new(), String::new());
+        let mut report = ActivityReport::default();
+        for ((hour, owner, agent), activity) in self.tables.lock().activity.range(start..) {
+            if user.is_none_or(|user| user == owner) {
+                report.add(Some(*hour), Some(owner.clone()), Some(agent.clone()), *activity);
+            }
+        }
+        Ok(report)
     }
 
     async fn list_wakeups(

@@ -16,7 +16,10 @@
 // behind a cargo feature. An SQL store can reuse `claims` and `columns`. Test it with
 // `assert_it_is_a_store`, in tests/suite/durable/stores.rs.
 
+mod activity;
 mod allowance;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod backfill;
 mod chain;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod claims;
@@ -37,12 +40,14 @@ mod quota;
 mod snapshot;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod summary;
 mod transfer;
 
 use std::time::{Duration, SystemTime};
 
 use crate::protocol::{SessionId, SessionStatus};
 
+pub use activity::{Activity, ActivityReport};
 pub use allowance::Allowance;
 pub(crate) use chain::ChainBudget;
 pub(crate) use directory::{Directory, display_name};
@@ -58,6 +63,7 @@ pub use quota::StoredQuota;
 pub use snapshot::Snapshot;
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteStore;
+pub use summary::{Failure, Summary};
 pub(crate) use transfer::transfer;
 
 pub use crate::{error::StoreError, journal::Entry};
@@ -110,7 +116,7 @@ pub trait Store: Send + Sync + 'static {
         limit: usize,
     ) -> impl Future<Output = Result<Vec<Entry>, StoreError>> + Send;
 
-    /// Sets a session's name, user and metadata, and creates the session if necessary.
+    /// Sets a session's name, user, agent and metadata, and creates the session if necessary.
     ///
     /// Fails with [`StoreError::NameTaken`] if another session has that name.
     fn save(&self, info: &SessionInfo) -> impl Future<Output = Result<(), StoreError>> + Send;
@@ -144,13 +150,38 @@ pub trait Store: Send + Sync + 'static {
     /// Like [`list`](Self::list), but lists only the sessions whose last run failed or reached a
     /// limit.
     ///
-    /// By default this reads the journals of the sessions that match the filter.
+    /// By default this goes through the sessions that match the filter, and reads the journal of
+    /// each that has no [summary](SessionInfo::summary).
     fn list_failed(
         &self,
         filter: &Filter,
         limit: usize,
     ) -> impl Future<Output = Result<Vec<SessionInfo>, StoreError>> + Send {
         index::scan_for_failed(self, filter, limit)
+    }
+
+    /// Like [`list_failed`](Self::list_failed), but for the sessions that may have a background
+    /// call running.
+    fn list_in_background(
+        &self,
+        filter: &Filter,
+        limit: usize,
+    ) -> impl Future<Output = Result<Vec<SessionInfo>, StoreError>> + Send {
+        index::scan_for_background(self, filter, limit)
+    }
+
+    /// Reports what was appended to the sessions that had an [agent](SessionInfo::agent) at the
+    /// time, from the hour of `since` on. With a `user`, only that user's sessions count.
+    ///
+    /// By default this fails with [`StoreError::Unusable`].
+    fn activity(
+        &self,
+        user: Option<&str>,
+        since: SystemTime,
+    ) -> impl Future<Output = Result<ActivityReport, StoreError>> + Send {
+        let _ = (user, since);
+        let reason = "it counts no activity; implement `Store::activity`";
+        std::future::ready(Err(StoreError::Unusable(reason.into())))
     }
 
     /// Lists at most `limit` sessions that have a [wake-up](SessionInfo::wakes), in ascending order

@@ -72,7 +72,11 @@ impl Snapshot {
             ));
         }
 
-        let Contents { info, entries, .. } = format::parse(&masked(json)).map_err(unreadable)?;
+        let Contents { mut info, entries, .. } =
+            format::parse(&masked(json)).map_err(unreadable)?;
+        if header.version == 1 {
+            info.agent = format::agent_in_format_1(&info.metadata);
+        }
         Self::new(info, entries)
     }
 

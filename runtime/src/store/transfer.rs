@@ -67,8 +67,9 @@ async fn write_missing(
         return Err(Error::Refused(reason.into()));
     };
 
+    // The session gets its agent last, so that the journal is not counted as new activity.
     to.append(info.id, epoch, existing.len() as u64, missing, info.status).await?;
-    to.save(info).await?;
+    to.save(&SessionInfo { summary: None, ..info.clone() }).await?;
     Ok(())
 }
 

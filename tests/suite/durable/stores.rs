@@ -1,11 +1,17 @@
 //! What every store must do, and what the file of the SQLite one must be.
 
-use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    time::{Duration, SystemTime},
+};
 
 use haltable::{
-    Agent, Error, Runtime, SessionStatus,
-    model::{ScriptedModel, Turn},
-    store::{Entry, Filter, MemoryStore, SessionInfo, Snapshot, SqliteStore, Store, StoreError},
+    Agent, CallStage, Command, Error, EventKind, Rule, Runtime, SessionStatus, SubAgent, Usage,
+    model::{Reply, ScriptedModel, Turn},
+    store::{
+        Activity, Entry, Filter, MemoryStore, SessionInfo, Snapshot, SqliteStore, Store, StoreError,
+    },
 };
 use rusqlite::Connection;
 use serde_json::json;
@@ -88,7 +94,11 @@ pub async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
 
     assert_it_counts(&store, &other).await;
     assert_it_serves_standing_agents(store, &other).await;
-    assert_it_lists_failures(other).await;
+    let runtime = Runtime::with_store(other);
+    assert_it_lists_failures(&runtime).await;
+    assert_it_lists_background_calls(&runtime).await;
+    assert_it_counts_activity(&runtime).await;
+    runtime.shutdown().await;
 }
 
 async fn assert_it_counts(store: &impl Store, other: &impl Store) {
@@ -102,8 +112,7 @@ async fn assert_it_counts(store: &impl Store, other: &impl Store) {
     assert_eq!(other.add_to_allowance("over", 5, hour).await.unwrap().used, 5);
 }
 
-async fn assert_it_lists_failures(store: impl Store) {
-    let runtime = Runtime::with_store(store);
+async fn assert_it_lists_failures(runtime: &Runtime) {
     let failed = async |filter: Filter| {
         let listed = runtime.list_failed(&filter, 9).await.unwrap();
         listed.into_iter().filter_map(|info| info.name).collect::<Vec<_>>()
@@ -122,7 +131,65 @@ async fn assert_it_lists_failures(store: impl Store) {
 
     limited.resume().await.unwrap().unwrap().await.unwrap();
     assert_eq!(failed(Filter::new()).await, ["broken"]);
-    runtime.shutdown().await;
+
+    let summary = runtime.summary(&runtime.find("broken").await.unwrap().unwrap()).await.unwrap();
+    assert_eq!(summary.title.as_deref(), Some("Go."));
+    assert_has(&summary.failure.unwrap().reason, "no more turns");
+}
+
+async fn assert_it_lists_background_calls(runtime: &Runtime) {
+    let running = async || {
+        let mut calls = 0;
+        for info in runtime.list_in_background(&Filter::new(), 9).await.unwrap() {
+            calls += runtime.summary(&info).await.unwrap().background_calls.len();
+        }
+        calls
+    };
+    let server = json!({"seconds": 600, "keep": true});
+    let unapproved = json!({"changes": true, "name": "later"});
+    let turns = [batch("probe", json!([server, server, unapproved])), Turn::text("Done.")];
+    let agent = Agent::builder(ScriptedModel::new(turns)).tool(probe().background());
+    let later = Rule::ask("probe").in_background().when(|call| call["name"] == "later");
+    let session = runtime.spawn(&agent.rule(later).approve_by_command().build().unwrap());
+    session.run("Serve\0it.").await.unwrap();
+    assert_eq!(running().await, 2);
+
+    let mut events = session.subscribe();
+    let mut open = session.open_calls().await.unwrap().into_iter();
+    let first = open.find(|open| open.stage == CallStage::Background).unwrap();
+    session.send(Command::cancel_call(first.call.id)).await.unwrap();
+    while !matches!(events.next().await.unwrap().kind, EventKind::BackgroundFinished { .. }) {}
+    assert_eq!(running().await, 1);
+    session.close().await;
+    assert_eq!(running().await, 0);
+}
+
+/// A sub-agent's tokens count once, and its run is part of its parent's.
+async fn assert_it_counts_activity(runtime: &Runtime) {
+    let start = SystemTime::now();
+    let costing = |reply: Reply| {
+        let mut usage = Usage::new(100, 10);
+        usage.cost = Some(0.25);
+        Turn::from(reply.with_usage(usage))
+    };
+    let answer = || costing(Reply::new().with_text("Done."));
+    let helper = Agent::builder(ScriptedModel::new([answer()])).build().unwrap();
+    let delegate = costing(Reply::new().with_call("helper", json!({"task": "Go."})));
+    let lead = Agent::builder(ScriptedModel::new([delegate, answer()]));
+    let lead = lead.sub_agent(SubAgent::new("helper", "Helps.", helper)).build().unwrap();
+    let info = SessionInfo::new().user("ann").agent("lead");
+    let session = runtime.open_or_create(lead, info).await.unwrap();
+    session.run("Go.").await.unwrap();
+    runtime.restore(runtime.snapshot(session.id()).await.unwrap().fork(), None).await.unwrap();
+
+    let report = runtime.activity(None, start).await.unwrap();
+    let Activity { runs, input_tokens, output_tokens, cost, .. } = report.by_agent["lead"];
+    assert_eq!((runs, input_tokens, output_tokens, cost), (1, 300, 30, 0.75));
+    assert_eq!(report.by_user["ann"], report.by_agent["lead"]);
+    assert_eq!(runtime.activity(Some("ann"), start).await.unwrap(), report);
+    assert!(runtime.activity(Some("bob"), start).await.unwrap().by_hour.is_empty());
+    let tomorrow = start + Duration::from_secs(86_400);
+    assert!(runtime.activity(None, tomorrow).await.unwrap().by_agent.is_empty());
 }
 
 #[tokio::test]

@@ -1,5 +1,3 @@
-CREATE SCHEMA IF NOT EXISTS haltable;
-
 CREATE TABLE haltable.format (version integer NOT NULL);
 INSERT INTO haltable.format VALUES (0);
 

@@ -11,14 +11,27 @@ CREATE TRIGGER refuse_earlier_release BEFORE UPDATE OF epoch ON haltable.session
 WHEN (coalesce(nullif(current_setting('haltable.format', true), '')::integer, 1) < 2)
 EXECUTE FUNCTION haltable.refuse_earlier_release();
 
--- Whether the last run failed or reached a limit. An entry's fact starts at its 41st character.
-ALTER TABLE haltable.sessions ADD COLUMN failed boolean NOT NULL DEFAULT false;
-UPDATE haltable.sessions SET failed = true WHERE status = 'idle' AND (
-    SELECT substr(entry, 68, 5) IN ('faile', 'limit') FROM haltable.entries
-    WHERE session = id AND substr(entry, 41, 27) = '{"run_finished":{"status":"'
-    ORDER BY position DESC LIMIT 1
+-- A session's agent and its summary. These and the table `activity` are filled from the journals
+-- once this file has run.
+ALTER TABLE haltable.sessions ADD COLUMN agent text, ADD COLUMN title text, ADD COLUMN failure text,
+    ADD COLUMN background uuid[] NOT NULL DEFAULT '{}';
+CREATE INDEX by_failure ON haltable.sessions (updated, id) WHERE failure IS NOT NULL;
+CREATE INDEX in_background ON haltable.sessions (updated, id) WHERE background <> '{}';
+
+CREATE TABLE haltable.activity (
+    hour bigint,
+    "user" text,
+    agent text,
+    shard integer,
+    runs bigint NOT NULL,
+    failures bigint NOT NULL,
+    waits bigint NOT NULL,
+    input_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    cost double precision NOT NULL,
+    PRIMARY KEY (hour, "user", agent, shard)
 );
-CREATE INDEX by_failure ON haltable.sessions (updated, id) WHERE failed;
+CREATE INDEX activity_by_user ON haltable.activity ("user", hour);
 
 -- In format 1, a service outside a cluster kept its counts in the metadata of sessions.
 INSERT INTO haltable.allowances
@@ -44,3 +57,18 @@ CREATE TABLE haltable.notes (
     PRIMARY KEY ("user", name)
 );
 CREATE INDEX by_word ON haltable.notes USING gin (words);
+
+-- A role that could use the sessions before the migration needs the same rights on the new tables.
+DO $$
+DECLARE granted record;
+BEGIN
+    FOR granted IN
+        SELECT rights.privilege_type,
+            CASE rights.grantee WHEN 0 THEN 'PUBLIC' ELSE rights.grantee::regrole::text END AS grantee
+        FROM pg_class, aclexplode(relacl) AS rights WHERE oid = 'haltable.sessions'::regclass
+    LOOP
+        EXECUTE format('GRANT %s ON haltable.activity, haltable.notes TO %s',
+            granted.privilege_type, granted.grantee);
+    END LOOP;
+END
+$$;

@@ -1,5 +1,6 @@
 //! The store that keeps sessions in PostgreSQL. See docs/store-format.md for its tables.
 
+mod activity;
 pub(crate) mod connection;
 mod notes;
 mod owner;
@@ -12,21 +13,27 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use deadpool_postgres::Object;
-use tokio_postgres::Row;
+use tokio_postgres::{Row, types::ToSql};
 
 use super::{
-    Allowance, Note, Store, allowance::period_seconds, columns, filter::Filter, format::VERSION,
-    index::IndexChange, info::SessionInfo,
+    ActivityReport, Allowance, Note, Store,
+    activity::{ActivityCounter, hour_of},
+    allowance::period_seconds,
+    columns,
+    filter::Filter,
+    format::VERSION,
+    index,
+    info::SessionInfo,
+    summary::SummaryChange,
 };
 use crate::{
     error::StoreError,
     journal::Entry,
     protocol::{SessionId, SessionStatus},
 };
-use connection::{PostgresPool, QueryOutput, column, error_message};
+use connection::{PooledClient, PostgresPool, QueryOutput, column};
 use owner::Owner;
-use rows::{Condition, InfoRow, select_info};
+use rows::{Condition, InfoRow, encode_calls, select_info};
 
 /// A store in PostgreSQL, which processes on many machines can share. Clones are handles to the
 /// same store.
@@ -59,12 +66,13 @@ pub struct PostgresStore {
 impl PostgresStore {
     /// Connects, and creates or migrates the tables in the schema `haltable`.
     ///
-    /// `url` is a `postgres://` URL or libpq's `host=… dbname=…`, and variables such as
-    /// `PGPASSWORD` and `PGSSLMODE` fill in what it leaves out. Tables that a newer release wrote
-    /// are refused and left untouched.
+    /// `url` is a `postgres://` URL or libpq's `host=… dbname=…`, and libpq's variables and files,
+    /// such as `PGSSLMODE` and `~/.pgpass`, fill in what it leaves out. Tables that a newer release
+    /// wrote are refused and left untouched.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
-        let (database, client) = connect_pool(url).await?;
-        schema::migrate(client).await.map_err(|error| unusable(&database, error))?;
+        let (database, mut client) = connect_pool(url).await?;
+        schema::migrate(&mut client).await.map_err(|error| unusable(&database, error))?;
+        drop(client);
 
         let Some(owner) = Owner::acquire(&database).await else {
             let reason = "it takes no second connection; raise `max_connections`";
@@ -80,7 +88,8 @@ impl PostgresStore {
     #[doc(hidden)]
     pub async fn connect_read_only(url: &str) -> Result<Option<Self>, StoreError> {
         let (database, client) = connect_pool(url).await?;
-        let version = schema::version(&client).await.map_err(|error| unusable(&database, error))?;
+        let version =
+            schema::version(&**client).await.map_err(|error| unusable(&database, error))?;
         Ok((version > 0).then_some(Self { database, version, owner: None, fencing_token: None }))
     }
 
@@ -124,7 +133,7 @@ impl PostgresStore {
         fencing_token: SystemTime,
     ) -> Result<u64, StoreError> {
         let sql = format!(
-            "UPDATE haltable.sessions SET epoch = epoch + 1, owner = $2, ticket = $3
+            "UPDATE haltable.sessions SET epoch = epoch + 1, owner = $2, ticket = $3, background = '{{}}'
             WHERE id = $1 AND (ticket IS NULL OR ticket < $3) AND {} RETURNING epoch",
             declare_format()
         );
@@ -135,18 +144,17 @@ impl PostgresStore {
 }
 
 /// Creates the pool, and opens a first connection to check that the server can be reached.
-async fn connect_pool(url: &str) -> Result<(PostgresPool, Object), StoreError> {
+async fn connect_pool(url: &str) -> Result<(PostgresPool, PooledClient), StoreError> {
     let database =
         PostgresPool::new(url).await.map_err(|error| StoreError::Unusable(error.to_string()))?;
     let client = database.client().await.map_err(|error| {
-        let cause = error_message(&error);
-        unusable(&database, format!("{cause}; check the URL, and that the server runs"))
+        unusable(&database, format!("{error}; check the URL, and that the server runs"))
     })?;
     Ok((database, client))
 }
 
 fn unusable(database: &PostgresPool, error: impl fmt::Display) -> StoreError {
-    StoreError::Unusable(format!("PostgreSQL at {} cannot be used: {error}", database.server()))
+    StoreError::Unusable(format!("PostgreSQL at {} cannot be used: {error}", database.target()))
 }
 
 /// An SQL condition that is always true, and that tells the database which format this release
@@ -172,7 +180,7 @@ impl Store for PostgresStore {
         // The old owner's advisory lock can be taken only if that owner is dead.
         let sql = format!(
             "INSERT INTO haltable.sessions AS old (id, epoch, owner) VALUES ($1, 1, $2)
-            ON CONFLICT (id) DO UPDATE SET epoch = old.epoch + 1, owner = $2
+            ON CONFLICT (id) DO UPDATE SET epoch = old.epoch + 1, owner = $2, background = '{{}}'
             WHERE (old.owner IS NULL OR old.owner = $2 OR pg_try_advisory_xact_lock_shared(old.owner))
                 AND {} RETURNING epoch",
             declare_format()
@@ -184,7 +192,8 @@ impl Store for PostgresStore {
     }
 
     async fn release(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {
-        let sql = "UPDATE haltable.sessions SET owner = NULL WHERE id = $1 AND epoch = $2";
+        let sql = "UPDATE haltable.sessions SET owner = NULL, background = '{}'
+            WHERE id = $1 AND epoch = $2";
         let result = self.database.query(sql, &[&session.uuid(), &(epoch as i64)]).await;
         // Even if the write failed, this store must be able to claim the session again.
         self.owner()?.claims.release(session, epoch);
@@ -202,27 +211,48 @@ impl Store for PostgresStore {
         let id = session.uuid();
         let epoch = epoch as i64;
         let first = position as i64;
-        let IndexChange { failed, wakes } = IndexChange::of(entries);
-        let (changes_wakes, wakes) = (wakes.is_some(), wakes.flatten());
+        let wakes = Entry::last_wakes(entries);
+        let summary = SummaryChange::of(entries);
+        let (hour, counted) = ActivityCounter::count_write(entries).unzip();
+        let counted = counted.unwrap_or_default();
         let entries = columns::encode_entries(entries)?;
         let length = first + entries.len() as i64;
-        let status = columns::encode_status(status);
 
-        let sql = "WITH grown AS (
+        let sql = format!(
+            r#"WITH grown AS (
                 UPDATE haltable.sessions SET length = $4, status = $5, updated = now(),
-                    failed = coalesce($7, failed), wakes = CASE WHEN $8 THEN $9 ELSE wakes END
-                WHERE id = $1 AND epoch = $2 AND length = $3 RETURNING id
+                    wakes = CASE WHEN $7 THEN $8 ELSE wakes END, title = coalesce(title, $9),
+                    failure = CASE WHEN $10 THEN $11 ELSE failure END,
+                    background = ARRAY(
+                        SELECT unnest(background || $12::uuid[]) EXCEPT SELECT unnest($13::uuid[])
+                    )
+                WHERE id = $1 AND epoch = $2 AND length = $3 RETURNING id, "user", agent
             ), added AS (
                 INSERT INTO haltable.entries SELECT id, $3 + number - 1, entry
                 FROM grown, unnest($6::text[]) WITH ORDINALITY AS new (entry, number)
-            ) SELECT FROM grown";
-        let QueryOutput { mut rows, was_retried } = self
-            .database
-            .query_with_retry_flag(
-                sql,
-                &[&id, &epoch, &first, &length, &status, &entries, &failed, &changes_wakes, &wakes],
-            )
-            .await?;
+            ), counted AS ({}) SELECT FROM grown"#,
+            activity::add_statement("grown", 14)
+        );
+        let values: [&(dyn ToSql + Sync); 16] = [
+            &id,
+            &epoch,
+            &first,
+            &length,
+            &columns::encode_status(status),
+            &entries,
+            &wakes.is_some(),
+            &wakes.flatten(),
+            &summary.title,
+            &summary.failure.is_some(),
+            &columns::encode_failure(summary.failure.as_ref().and_then(Option::as_ref)),
+            &encode_calls(&summary.started_calls),
+            &encode_calls(&summary.ended_calls),
+            &hour,
+            &columns::encode_counts(&counted).to_vec(),
+            &counted.cost,
+        ];
+        let QueryOutput { mut rows, was_retried } =
+            self.database.query_with_retry_flag(&sql, &values).await?;
         if rows.is_empty() && was_retried {
             // An earlier attempt may have been committed, and its reply lost. Nobody else writes at
             // this epoch, so the journal's length shows whether it was.
@@ -252,11 +282,12 @@ impl Store for PostgresStore {
     async fn save(&self, info: &SessionInfo) -> Result<(), StoreError> {
         self.owner()?;
 
-        let sql = r#"INSERT INTO haltable.sessions (id, name, "user", metadata) VALUES ($1, $2, $3, $4)
-            ON CONFLICT (id) DO UPDATE SET name = $2, "user" = $3, metadata = $4, updated = now()"#;
+        let sql = r#"INSERT INTO haltable.sessions (id, name, "user", metadata, agent)
+            VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id)
+            DO UPDATE SET name = $2, "user" = $3, metadata = $4, agent = $5, updated = now()"#;
         let id = info.id.uuid();
         let metadata = info.metadata.to_string();
-        self.database.query(sql, &[&id, &info.name, &info.user, &metadata]).await?;
+        self.database.query(sql, &[&id, &info.name, &info.user, &metadata, &info.agent]).await?;
         Ok(())
     }
 
@@ -289,9 +320,33 @@ impl Store for PostgresStore {
         filter: &Filter,
         limit: usize,
     ) -> Result<Vec<SessionInfo>, StoreError> {
+        if self.version < 2 {
+            return index::scan_for_failed(self, filter, limit).await;
+        }
         let mut condition = Condition::new(filter);
-        condition.sql += " AND failed";
+        condition.sql += " AND failure IS NOT NULL";
         self.list_where(condition, limit).await
+    }
+
+    async fn list_in_background(
+        &self,
+        filter: &Filter,
+        limit: usize,
+    ) -> Result<Vec<SessionInfo>, StoreError> {
+        if self.version < 2 {
+            return index::scan_for_background(self, filter, limit).await;
+        }
+        let mut condition = Condition::new(filter);
+        condition.sql += " AND background <> '{}'";
+        self.list_where(condition, limit).await
+    }
+
+    async fn activity(
+        &self,
+        user: Option<&str>,
+        since: SystemTime,
+    ) -> Result<ActivityReport, StoreError> {
+        activity::report(&self.database, user, hour_of(since)).await
     }
 
     async fn list_wakeups(
@@ -381,6 +436,6 @@ impl Store for PostgresStore {
 
 impl fmt::Debug for PostgresStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("PostgresStore").field(self.database.server()).finish()
+        f.debug_tuple("PostgresStore").field(self.database.target()).finish()
     }
 }

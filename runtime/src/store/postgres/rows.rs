@@ -3,18 +3,32 @@
 use std::time::SystemTime;
 
 use tokio_postgres::{Row, types::ToSql};
+use uuid::Uuid;
 
 use super::connection::column;
 use crate::{
     error::StoreError,
-    protocol::SessionId,
-    store::{columns, filter::Filter, format, info::SessionInfo},
+    protocol::{CallId, SessionId},
+    store::{Summary, columns, filter::Filter, format, info::SessionInfo},
 };
+
+/// The columns that every format has.
+const FORMAT_1_COLUMNS: &str = r#"id, name, "user", metadata, updated, status"#;
+/// The owner's advisory lock can be taken only if that owner is dead, and its calls with it.
+const LIVE_BACKGROUND: &str = "CASE WHEN background = '{}' OR owner IS NULL THEN '{}'
+    WHEN pg_try_advisory_xact_lock_shared(owner) THEN '{}' ELSE background END";
 
 /// Selects the columns that [`InfoRow::decode`] expects, from a store of this format version.
 pub(super) fn select_info(version: u32) -> String {
-    let wakes = if version < 2 { "NULL::timestamptz" } else { "wakes" };
-    format!(r#"SELECT id, name, "user", metadata, updated, status, {wakes} FROM haltable.sessions"#)
+    let later = match version {
+        ..2 => String::new(),
+        _ => format!(", wakes, agent, title, failure, {LIVE_BACKGROUND}"),
+    };
+    format!("SELECT {FORMAT_1_COLUMNS}{later} FROM haltable.sessions")
+}
+
+pub(super) fn encode_calls(calls: &[CallId]) -> Vec<Uuid> {
+    calls.iter().map(|call| call.uuid()).collect()
 }
 
 /// A row of the `sessions` table, as far as it can be decoded.
@@ -26,19 +40,31 @@ pub(super) enum InfoRow {
 
 impl InfoRow {
     pub fn decode(row: &Row) -> Result<Self, StoreError> {
-        let info = SessionInfo {
-            id: SessionId::from(column::<uuid::Uuid>(row, 0)?),
+        let metadata = format::parse(column(row, 3)?);
+        let is_intact = metadata.is_ok();
+        let metadata = metadata.unwrap_or_default();
+        let mut info = SessionInfo {
+            id: SessionId::from(column::<Uuid>(row, 0)?),
             name: column(row, 1)?,
             user: column(row, 2)?,
-            metadata: Default::default(),
+            agent: format::agent_in_format_1(&metadata),
+            metadata,
             updated: column(row, 4)?,
             status: columns::decode_status(column(row, 5)?),
-            wakes: column(row, 6)?,
+            wakes: None,
+            summary: None,
         };
-        match format::parse(column(row, 3)?) {
-            Ok(metadata) => Ok(Self::Intact(SessionInfo { metadata, ..info })),
-            Err(_) => Ok(Self::DamagedMetadata(info)),
+        if row.len() > 6 {
+            let calls: Vec<Uuid> = column(row, 10)?;
+            info.wakes = column(row, 6)?;
+            info.agent = column(row, 7)?;
+            info.summary = Some(Summary {
+                title: column(row, 8)?,
+                failure: columns::decode_failure(column(row, 9)?),
+                background_calls: calls.into_iter().map(CallId::from).collect(),
+            });
         }
+        Ok(if is_intact { Self::Intact(info) } else { Self::DamagedMetadata(info) })
     }
 
     pub fn into_info(self) -> SessionInfo {

@@ -7,14 +7,31 @@ BEGIN
     SELECT RAISE(ABORT, 'a newer haltable has migrated this store; upgrade, and start again');
 END;
 
--- Whether the last run failed or reached a limit. An entry's fact starts at its 41st character.
-ALTER TABLE sessions ADD COLUMN failed INTEGER NOT NULL DEFAULT 0;
-UPDATE sessions SET failed = 1 WHERE status = 'idle' AND (
-    SELECT substr(entry, 68, 5) IN ('faile', 'limit') FROM entries
-    WHERE session = sessions.key AND substr(entry, 41, 27) = '{"run_finished":{"status":"'
-    ORDER BY position DESC LIMIT 1
-);
-CREATE INDEX by_failure ON sessions (updated, id) WHERE failed;
+-- A session's agent and its summary. These and the table `activity` are filled from the journals
+-- once this file has run.
+ALTER TABLE sessions ADD COLUMN agent TEXT;
+ALTER TABLE sessions ADD COLUMN title TEXT;
+ALTER TABLE sessions ADD COLUMN failure TEXT;
+ALTER TABLE sessions ADD COLUMN background TEXT;
+CREATE INDEX by_age ON sessions (updated, id);
+CREATE INDEX by_failure ON sessions (updated, id) WHERE failure IS NOT NULL;
+CREATE INDEX by_user_failure ON sessions (user, updated, id) WHERE failure IS NOT NULL;
+CREATE INDEX in_background ON sessions (updated, id) WHERE background IS NOT NULL;
+CREATE INDEX by_user_background ON sessions (user, updated, id) WHERE background IS NOT NULL;
+
+CREATE TABLE activity (
+    hour INTEGER NOT NULL,
+    user TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    runs INTEGER NOT NULL,
+    failures INTEGER NOT NULL,
+    waits INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    cost REAL NOT NULL,
+    PRIMARY KEY (hour, user, agent)
+) WITHOUT ROWID;
+CREATE INDEX activity_by_user ON activity (user, hour);
 
 -- The counts of quotas. Format 1 kept the service's in the metadata of sessions.
 CREATE TABLE allowances (

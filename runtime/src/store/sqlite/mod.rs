@@ -1,5 +1,6 @@
 //! The store that keeps sessions in one SQLite file. See docs/store-format.md for its tables.
 
+mod activity;
 mod file;
 mod notes;
 mod owner;
@@ -17,8 +18,8 @@ use std::{
 };
 
 use super::{
-    Allowance, Note, Store, claims::ClaimTable, columns, filter::Filter, index::IndexChange,
-    info::SessionInfo,
+    ActivityReport, Allowance, Note, Store, activity::hour_of, claims::ClaimTable, columns,
+    filter::Filter, format::VERSION, index, info::SessionInfo,
 };
 use crate::{
     error::StoreError,
@@ -26,6 +27,7 @@ use crate::{
     protocol::{SessionId, SessionStatus},
 };
 use owner::Owner;
+use queries::Batch;
 use read_only::ReadOnlyFile;
 use rows::{Condition, InfoRow};
 use schema::BoxError;
@@ -49,6 +51,10 @@ pub struct SqliteStore {
 
 struct Shared {
     path: PathBuf,
+    /// The folder of the owners' lock files.
+    owners: Arc<Path>,
+    /// The format's version, which can be an earlier one if the store was opened read-only.
+    version: u32,
     /// Reads have their own thread, so that they never wait for a write to reach the disk.
     reader: Worker,
     /// This is `None` in a store that was opened read-only.
@@ -87,27 +93,40 @@ impl SqliteStore {
     fn try_open(path: &Path) -> Result<Self, BoxError> {
         let (path, db) = file::open(path)?;
         let reader = Worker::reader(file::connect(&path)?)?;
+        let owners = file::sidecar(&path, "-owners");
         let writer = Writer {
             worker: Worker::writer(db, file::sidecar(&path, "-wal"))?,
-            owner: Arc::new(Owner::new(file::sidecar(&path, "-owners"))?),
+            owner: Arc::new(Owner::new(owners.clone())?),
             claims: ClaimTable::default(),
         };
-        Ok(Self { inner: Arc::new(Shared { path, reader, writer: Some(writer) }) })
+        let (owners, writer) = (owners.into(), Some(writer));
+        Ok(Self { inner: Arc::new(Shared { path, owners, version: VERSION, reader, writer }) })
     }
 
     fn try_open_read_only(path: &Path) -> Result<Option<Self>, BoxError> {
         let path = file::check_header(path)?;
         let mut file = ReadOnlyFile::new(path.clone());
-        if file.read(schema::version)?? == 0 {
+        let version = file.read(schema::version)??;
+        if version == 0 {
             return Ok(None);
         }
 
         let reader = Worker::read_only(file)?;
-        Ok(Some(Self { inner: Arc::new(Shared { path, reader, writer: None }) }))
+        let owners = file::sidecar(&path, "-owners").into();
+        Ok(Some(Self { inner: Arc::new(Shared { path, owners, version, reader, writer: None }) }))
     }
 
     fn writer(&self) -> Result<&Writer, StoreError> {
         self.inner.writer.as_ref().ok_or_else(columns::read_only_error)
+    }
+
+    async fn list_where(
+        &self,
+        condition: Condition,
+        limit: usize,
+    ) -> Result<Vec<SessionInfo>, StoreError> {
+        let owners = self.inner.owners.clone();
+        self.inner.reader.run(move |db| queries::list(db, &owners, &condition, limit)).await
     }
 }
 
@@ -145,11 +164,10 @@ impl Store for SqliteStore {
         status: SessionStatus,
     ) -> Result<(), StoreError> {
         let id = session.to_string();
-        let change = IndexChange::of(entries);
-        let entries = columns::encode_entries(entries)?;
-        let worker = &self.writer()?.worker;
-        worker
-            .run(move |db| queries::append(db, &id, epoch, position, &entries, status, change))
+        let batch = Batch::new(entries, status)?;
+        self.writer()?
+            .worker
+            .run(move |db| queries::append(db, &id, epoch, position, &batch))
             .await?
     }
 
@@ -164,19 +182,13 @@ impl Store for SqliteStore {
     }
 
     async fn save(&self, info: &SessionInfo) -> Result<(), StoreError> {
-        let id = info.id.to_string();
-        let name = info.name.clone();
-        let user = info.user.clone();
-        let metadata = info.metadata.to_string();
-        let worker = &self.writer()?.worker;
-        worker
-            .run(move |db| queries::save(db, &id, name.as_deref(), user.as_deref(), &metadata))
-            .await?
+        let info = info.clone();
+        self.writer()?.worker.run(move |db| queries::save(db, &info)).await?
     }
 
     async fn find(&self, key: &str) -> Result<Option<SessionInfo>, StoreError> {
-        let key = key.to_owned();
-        match self.inner.reader.run(move |db| queries::find(db, &key)).await? {
+        let (owners, key) = (self.inner.owners.clone(), key.to_owned());
+        match self.inner.reader.run(move |db| queries::find(db, &owners, &key)).await? {
             None => Ok(None),
             Some(InfoRow::Intact(info)) => Ok(Some(info)),
             Some(InfoRow::DamagedMetadata(_) | InfoRow::DamagedId) => {
@@ -186,8 +198,7 @@ impl Store for SqliteStore {
     }
 
     async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
-        let condition = Condition::new(filter);
-        self.inner.reader.run(move |db| queries::list(db, &condition, limit)).await
+        self.list_where(Condition::new(filter), limit).await
     }
 
     async fn count(&self, filter: &Filter) -> Result<usize, StoreError> {
@@ -200,8 +211,30 @@ impl Store for SqliteStore {
         filter: &Filter,
         limit: usize,
     ) -> Result<Vec<SessionInfo>, StoreError> {
-        let condition = Condition::failed(filter);
-        self.inner.reader.run(move |db| queries::list(db, &condition, limit)).await
+        if self.inner.version < 2 {
+            return index::scan_for_failed(self, filter, limit).await;
+        }
+        self.list_where(Condition::new(filter).with_column("failure"), limit).await
+    }
+
+    async fn list_in_background(
+        &self,
+        filter: &Filter,
+        limit: usize,
+    ) -> Result<Vec<SessionInfo>, StoreError> {
+        if self.inner.version < 2 {
+            return index::scan_for_background(self, filter, limit).await;
+        }
+        self.list_where(Condition::new(filter).with_column("background"), limit).await
+    }
+
+    async fn activity(
+        &self,
+        user: Option<&str>,
+        since: SystemTime,
+    ) -> Result<ActivityReport, StoreError> {
+        let (user, first_hour) = (user.map(String::from), hour_of(since));
+        self.inner.reader.run(move |db| activity::report(db, user.as_deref(), first_hour)).await
     }
 
     async fn list_wakeups(
@@ -209,8 +242,7 @@ impl Store for SqliteStore {
         after: Option<(SystemTime, SessionId)>,
         limit: usize,
     ) -> Result<Vec<SessionInfo>, StoreError> {
-        let condition = Condition::wakeups(after);
-        self.inner.reader.run(move |db| queries::list(db, &condition, limit)).await
+        self.list_where(Condition::wakeups(after), limit).await
     }
 
     async fn add_to_allowance(

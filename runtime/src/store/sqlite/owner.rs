@@ -42,15 +42,9 @@ impl Owner {
         &self.name
     }
 
-    /// Whether `name` belongs to another owner that is alive. If in doubt, it counts as alive.
+    /// Whether `name` belongs to another owner that is [alive](is_alive).
     pub fn is_other_live_owner(&self, name: &str) -> bool {
-        if name == self.name || !is_owner_name(name) {
-            return false;
-        }
-        match File::open(self.folder.join(name)) {
-            Ok(file) => file.try_lock_shared().is_err(),
-            Err(error) => error.kind() != ErrorKind::NotFound,
-        }
+        name != self.name && is_alive(&self.folder, name)
     }
 }
 
@@ -58,6 +52,15 @@ impl Drop for Owner {
     fn drop(&mut self) {
         let _ = fs::remove_file(self.folder.join(&self.name));
     }
+}
+
+/// Whether the owner whose file in `folder` has this name is alive. If in doubt, it counts as alive.
+pub(super) fn is_alive(folder: &Path, name: &str) -> bool {
+    is_owner_name(name)
+        && match File::open(folder.join(name)) {
+            Ok(file) => file.try_lock_shared().is_err(),
+            Err(error) => error.kind() != ErrorKind::NotFound,
+        }
 }
 
 /// Removes the lock files that no process holds.

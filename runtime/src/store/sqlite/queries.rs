@@ -3,19 +3,26 @@
 //! These functions run on a worker's thread. Those that write run inside its transaction, and run
 //! again if another job in that transaction fails.
 
-use std::time::Duration;
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use rusqlite::{Connection, OptionalExtension, params, params_from_iter, types::Value};
 
 use super::{
+    activity,
     owner::Owner,
-    rows::{Condition, InfoRow, SELECT_INFO, now_micros, to_micros},
+    rows::{Condition, InfoRow, SELECT_INFO, decode_calls, encode_calls, now_micros, to_micros},
 };
 use crate::{
     error::StoreError,
     journal::Entry,
     protocol::{SessionId, SessionStatus},
-    store::{Allowance, columns, index::IndexChange, info::SessionInfo},
+    store::{
+        Activity, Allowance, activity::ActivityCounter, columns, info::SessionInfo,
+        summary::SummaryChange,
+    },
     sys::clock,
 };
 
@@ -24,6 +31,28 @@ use crate::{
 /// The outer error is SQLite's, and rolls the shared transaction back. The inner error, such as
 /// [`StoreError::Fenced`], concerns only this query.
 type QueryResult<T> = rusqlite::Result<Result<T, StoreError>>;
+
+/// Entries as JSON, with all else that appending them changes. This is worked out before the
+/// writer's thread is taken up.
+pub(super) struct Batch {
+    entries: Vec<String>,
+    status: SessionStatus,
+    wakes: Option<Option<SystemTime>>,
+    summary: SummaryChange,
+    activity: Option<(i64, Activity)>,
+}
+
+impl Batch {
+    pub fn new(entries: &[Entry], status: SessionStatus) -> Result<Self, StoreError> {
+        Ok(Self {
+            entries: columns::encode_entries(entries)?,
+            status,
+            wakes: Entry::last_wakes(entries),
+            summary: SummaryChange::of(entries),
+            activity: ActivityCounter::count_write(entries),
+        })
+    }
+}
 
 /// Makes `owner` the session's owner, and returns the new epoch.
 pub(super) fn claim(db: &Connection, id: &str, owner: &Owner) -> QueryResult<u64> {
@@ -37,7 +66,8 @@ pub(super) fn claim(db: &Connection, id: &str, owner: &Owner) -> QueryResult<u64
     }
 
     let sql = "INSERT INTO sessions (id, updated, epoch, owner) VALUES (?1, ?2, 1, ?3)
-        ON CONFLICT (id) DO UPDATE SET epoch = epoch + 1, owner = ?3 RETURNING epoch";
+        ON CONFLICT (id) DO UPDATE SET epoch = epoch + 1, owner = ?3, background = NULL
+        RETURNING epoch";
     let epoch: i64 = db
         .prepare_cached(sql)?
         .query_row(params![id, now_micros(), owner.name()], |row| row.get(0))?;
@@ -45,47 +75,53 @@ pub(super) fn claim(db: &Connection, id: &str, owner: &Owner) -> QueryResult<u64
 }
 
 pub(super) fn release(db: &Connection, id: &str, epoch: u64) -> rusqlite::Result<()> {
-    db.prepare_cached("UPDATE sessions SET owner = NULL WHERE id = ? AND epoch = ?")?
-        .execute(params![id, epoch as i64])?;
+    let sql = "UPDATE sessions SET owner = NULL, background = NULL WHERE id = ? AND epoch = ?";
+    db.prepare_cached(sql)?.execute(params![id, epoch as i64])?;
     Ok(())
 }
 
-/// Appends entries that have been encoded as JSON.
 pub(super) fn append(
     db: &Connection,
     id: &str,
     epoch: u64,
     position: u64,
-    entries: &[String],
-    status: SessionStatus,
-    change: IndexChange,
+    batch: &Batch,
 ) -> QueryResult<()> {
     let first = position as i64;
-    let key: Option<i64> = db
-        .prepare_cached("SELECT key FROM sessions WHERE id = ? AND epoch = ? AND length = ?")?
-        .query_row(params![id, epoch as i64, first], |row| row.get(0))
+    let sql = "SELECT key, coalesce(user, ''), agent, background FROM sessions
+        WHERE id = ? AND epoch = ? AND length = ?";
+    let session: Option<(i64, String, Option<String>, Option<String>)> = db
+        .prepare_cached(sql)?
+        .query_row(params![id, epoch as i64, first], |row| row.try_into())
         .optional()?;
-    let Some(key) = key else { return Ok(Err(StoreError::Fenced)) };
+    let Some((key, user, agent, background)) = session else { return Ok(Err(StoreError::Fenced)) };
 
     let mut insert = db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?)")?;
-    for (position, entry) in (first..).zip(entries) {
+    for (position, entry) in (first..).zip(&batch.entries) {
         insert.execute(params![key, position, entry])?;
     }
 
-    let length = first + entries.len() as i64;
-    let sql =
-        "UPDATE sessions SET length = ?, updated = ?, status = ?, failed = coalesce(?, failed)
-        WHERE key = ?";
+    let summary = &batch.summary;
+    let mut calls = decode_calls(background);
+    summary.apply_to_calls(&mut calls);
+    let sql = "UPDATE sessions SET length = ?, updated = ?, status = ?, title = coalesce(title, ?),
+        failure = iif(?, ?, failure), background = ? WHERE key = ?";
     db.prepare_cached(sql)?.execute(params![
-        length,
+        first + batch.entries.len() as i64,
         now_micros(),
-        columns::encode_status(status),
-        change.failed,
+        columns::encode_status(batch.status),
+        summary.title,
+        summary.failure.is_some(),
+        columns::encode_failure(summary.failure.as_ref().and_then(Option::as_ref)),
+        encode_calls(&calls),
         key
     ])?;
-    if let Some(wakes) = change.wakes {
+    if let Some(wakes) = batch.wakes {
         db.prepare_cached("UPDATE sessions SET wakes = ? WHERE key = ?")?
             .execute(params![wakes.map(to_micros), key])?;
+    }
+    if let Some((agent, (hour, counted))) = agent.zip(batch.activity) {
+        activity::add(db, &(hour, user, agent), &counted)?;
     }
     Ok(Ok(()))
 }
@@ -123,13 +159,9 @@ pub(super) fn read(
     Ok(Ok(entries))
 }
 
-pub(super) fn save(
-    db: &Connection,
-    id: &str,
-    name: Option<&str>,
-    user: Option<&str>,
-    metadata: &str,
-) -> QueryResult<()> {
+pub(super) fn save(db: &Connection, info: &SessionInfo) -> QueryResult<()> {
+    let SessionInfo { name, user, agent, .. } = info;
+    let (id, metadata) = (info.id.to_string(), info.metadata.to_string());
     let is_name_taken = db
         .prepare_cached("SELECT 1 FROM sessions WHERE name = ? AND id <> ?")?
         .exists(params![name, id])?;
@@ -137,25 +169,27 @@ pub(super) fn save(
         return Ok(Err(StoreError::NameTaken));
     }
 
-    let sql = "INSERT INTO sessions (id, name, metadata, updated, user) VALUES (?1, ?2, ?3, ?4, ?5)
-        ON CONFLICT (id) DO UPDATE SET name = ?2, metadata = ?3, updated = ?4, user = ?5";
-    db.prepare_cached(sql)?.execute(params![id, name, metadata, now_micros(), user])?;
+    let sql = "INSERT INTO sessions (id, name, metadata, updated, user, agent)
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+        ON CONFLICT (id) DO UPDATE SET name = ?2, metadata = ?3, updated = ?4, user = ?5, agent = ?6";
+    db.prepare_cached(sql)?.execute(params![id, name, metadata, now_micros(), user, agent])?;
     Ok(Ok(()))
 }
 
 /// Finds a session by `key`, which is its id or its name.
-pub(super) fn find(db: &Connection, key: &str) -> rusqlite::Result<Option<InfoRow>> {
+pub(super) fn find(db: &Connection, owners: &Path, key: &str) -> rusqlite::Result<Option<InfoRow>> {
     let (column, value) = match key.parse::<SessionId>() {
         Ok(id) => ("id", id.to_string()),
         Err(_) => ("name", key.to_owned()),
     };
     db.prepare_cached(&format!("{SELECT_INFO} WHERE {column} = ?"))?
-        .query_row([value], InfoRow::decode)
+        .query_row([value], |row| InfoRow::decode(row, owners))
         .optional()
 }
 
 pub(super) fn list(
     db: &Connection,
+    owners: &Path,
     condition: &Condition,
     limit: usize,
 ) -> rusqlite::Result<Vec<SessionInfo>> {
@@ -164,7 +198,7 @@ pub(super) fn list(
     let values = condition.values.iter().chain([&limit]);
 
     let mut select = db.prepare_cached(&sql)?;
-    let rows = select.query_map(params_from_iter(values), InfoRow::decode)?;
+    let rows = select.query_map(params_from_iter(values), |row| InfoRow::decode(row, owners))?;
     // A damaged session is listed if it can be identified, so that it can be deleted.
     Ok(rows.filter_map(|row| row.ok()?.into_info()).collect())
 }

@@ -1,12 +1,16 @@
 //! Decodes the rows of the `sessions` table, and turns a [`Filter`] into SQL.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use rusqlite::{Row, types::Value};
 
+use super::owner;
 use crate::{
-    protocol::SessionId,
-    store::{columns, filter::Filter, format, info::SessionInfo},
+    protocol::{CallId, SessionId},
+    store::{Summary, columns, filter::Filter, format, info::SessionInfo},
 };
 
 /// Selects the rows for [`InfoRow::decode`]. It names no columns, because a store that is opened
@@ -22,23 +26,25 @@ pub(super) enum InfoRow {
 }
 
 impl InfoRow {
-    pub fn decode(row: &Row<'_>) -> rusqlite::Result<Self> {
+    /// `owners` is the folder of the store's [owners](owner::Owner).
+    pub fn decode(row: &Row<'_>, owners: &Path) -> rusqlite::Result<Self> {
         let id: String = row.get("id")?;
         let Ok(id) = id.parse() else { return Ok(Self::DamagedId) };
-        let metadata: String = row.get("metadata")?;
+        let metadata = format::parse(&row.get::<_, String>("metadata")?);
+        let is_intact = metadata.is_ok();
+        let metadata = metadata.unwrap_or_default();
         let info = SessionInfo {
             id,
             name: row.get("name")?,
             user: row.get("user")?,
-            metadata: Default::default(),
+            agent: row.get("agent").unwrap_or_else(|_| format::agent_in_format_1(&metadata)),
+            metadata,
             updated: from_micros(row.get("updated")?),
             status: columns::decode_status(&row.get::<_, String>("status")?),
             wakes: row.get("wakes").ok().map(from_micros),
+            summary: decode_summary(row, owners).ok(),
         };
-        match format::parse(&metadata) {
-            Ok(metadata) => Ok(Self::Intact(SessionInfo { metadata, ..info })),
-            Err(_) => Ok(Self::DamagedMetadata(info)),
-        }
+        Ok(if is_intact { Self::Intact(info) } else { Self::DamagedMetadata(info) })
     }
 
     pub fn into_info(self) -> Option<SessionInfo> {
@@ -47,6 +53,27 @@ impl InfoRow {
             Self::DamagedId => None,
         }
     }
+}
+
+/// Fails for a row of format 1.
+fn decode_summary(row: &Row<'_>, owners: &Path) -> rusqlite::Result<Summary> {
+    let owner: Option<String> = row.get("owner")?;
+    let background: Option<String> = row.get("background")?;
+    let is_alive = |_: &String| owner.is_some_and(|name| owner::is_alive(owners, &name));
+    Ok(Summary {
+        title: row.get("title")?,
+        failure: columns::decode_failure(row.get("failure")?),
+        background_calls: decode_calls(background.filter(is_alive)),
+    })
+}
+
+/// The column `background` holds a JSON array, or null in place of an empty one.
+pub(super) fn encode_calls(calls: &[CallId]) -> Option<String> {
+    serde_json::to_string(calls).ok().filter(|_| !calls.is_empty())
+}
+
+pub(super) fn decode_calls(json: Option<String>) -> Vec<CallId> {
+    json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()
 }
 
 /// The SQL that follows `FROM sessions` to apply a filter, and the values of its parameters.
@@ -58,11 +85,10 @@ pub(super) struct Condition {
 }
 
 impl Condition {
-    /// Like [`new`](Self::new), but matches only sessions whose last run failed or reached a limit.
-    pub fn failed(filter: &Filter) -> Self {
-        let mut condition = Self::new(filter);
-        condition.sql += " AND failed";
-        condition
+    /// Also requires this column not to be null.
+    pub fn with_column(mut self, column: &str) -> Self {
+        self.sql += &format!(" AND {column} IS NOT NULL");
+        self
     }
 
     /// Matches the sessions whose `(wakes, id)` comes after the given pair.

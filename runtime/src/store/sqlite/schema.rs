@@ -1,8 +1,9 @@
 //! Creates the tables, or migrates those of an earlier release.
 
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
-use crate::store::{columns, format::VERSION};
+use super::{activity, rows::encode_calls};
+use crate::store::{backfill::Backfill, columns, format::VERSION};
 
 /// Marks a database as a haltable store. It is "halt" in ASCII.
 const APPLICATION_ID: u32 = 0x6861_6c74;
@@ -43,7 +44,38 @@ pub(super) fn migrate(db: &mut Connection) -> Result<(), BoxError> {
     for migration in &MIGRATIONS[found as usize..] {
         transaction.execute_batch(migration)?;
     }
+    if found == 1 {
+        backfill(&transaction)?;
+    }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", VERSION)?;
     Ok(transaction.commit()?)
+}
+
+/// Fills in what format 2 keeps beside the journals.
+fn backfill(db: &Connection) -> rusqlite::Result<()> {
+    let mut select_session =
+        db.prepare("SELECT key, user, metadata FROM sessions WHERE key > ? ORDER BY key LIMIT 1")?;
+    let mut select_entries =
+        db.prepare("SELECT entry FROM entries WHERE session = ? ORDER BY position")?;
+    let mut update = db.prepare(
+        "UPDATE sessions SET agent = ?, title = ?, failure = ?, background = ? WHERE key = ?",
+    )?;
+
+    let mut backfill = Backfill::default();
+    let mut last_key = i64::MIN;
+    while let Some((key, user, metadata)) = select_session
+        .query_row([last_key], |row| Ok((row.get(0)?, row.get(1)?, row.get(2).unwrap_or_default())))
+        .optional()?
+    {
+        // A damaged entry may not even be text.
+        let journal = select_entries.query_map([key], |row| Ok(row.get(0).unwrap_or_default()))?;
+        let journal = journal.collect::<Result<_, _>>()?;
+        let (agent, summary) = backfill.add_session(user, metadata, journal);
+        let failure = columns::encode_failure(summary.failure.as_ref());
+        let background = encode_calls(&summary.background_calls);
+        update.execute(params![agent, summary.title, failure, background, key])?;
+        last_key = key;
+    }
+    backfill.activity.iter().try_for_each(|(key, counted)| activity::add(db, key, counted))
 }
