@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{
+    ecma::{Originals, make_strict},
     error::SchemaError,
     graph::{Graph, Role},
     meter::{Rates, copying_steps},
@@ -80,6 +81,9 @@ impl SchemaBudget {
 
 /// What [`analyse`] has found out about a schema that is within the limits.
 pub(super) struct Analysis {
+    /// The schema that is to be compiled, whose patterns are in their strict forms.
+    pub strict: Value,
+    pub originals: Originals,
     pub subschemas: usize,
     /// The plan for each `pattern` keyword, by its text. Invalid patterns are left out.
     pub patterns: HashMap<String, PatternPlan>,
@@ -97,41 +101,45 @@ pub(super) fn analyse(
     // This comes first, because it bounds the depth to which the other steps recurse.
     let longest_path = memory.charge_json(schema, 0, 0)?;
     let upgraded = upgrade_undeclared(schema);
-    let analysis = analyse_graph(upgraded.as_ref().unwrap_or(schema), longest_path, memory)?;
+    let analysis =
+        analyse_graph(upgraded.as_ref().unwrap_or(schema).clone(), longest_path, memory)?;
     Ok((analysis, upgraded))
 }
 
 fn analyse_graph(
-    schema: &Value,
+    mut strict: Value,
     longest_path: usize,
     memory: &mut MemoryEstimate,
 ) -> Result<Analysis, SchemaError> {
-    Graph::with(schema, MAX_BYTES / SUBSCHEMA_BYTES, |graph| {
-        let graph = graph.ok_or(TOO_LARGE)?;
-        memory.charge(graph.len() * SUBSCHEMA_BYTES)?;
+    let originals = make_strict(&mut strict)?;
+    let (subschemas, patterns, rates) =
+        Graph::with(&strict, MAX_BYTES / SUBSCHEMA_BYTES, |graph| {
+            let graph = graph.ok_or(TOO_LARGE)?;
+            memory.charge(graph.len() * SUBSCHEMA_BYTES)?;
 
-        let in_place = Expansion::measure_in_place(graph)?;
-        memory.charge(in_place.iter().map(|size| size.subschemas * USE_BYTES).sum())?;
-        Expansion::check_whole(graph)?;
-        // The validator compiles a part again for each way of binding the dynamic anchors.
-        memory.charge(memory.bytes.saturating_mul(graph.dynamic_scopes() - 1))?;
+            let in_place = Expansion::measure_in_place(graph)?;
+            memory.charge(in_place.iter().map(|size| size.subschemas * USE_BYTES).sum())?;
+            Expansion::check_whole(graph)?;
+            // The validator compiles a part again for each way of binding the dynamic anchors.
+            memory.charge(memory.bytes.saturating_mul(graph.dynamic_scopes() - 1))?;
 
-        let mut patterns = HashMap::new();
-        let mut rates = Rates::default();
-        for subschema in graph.schemas() {
-            if let Some(text) = subschema["pattern"].as_str()
-                && !patterns.contains_key(text)
-                && let Some(plan) = PatternPlan::new(text, memory)?
-            {
-                patterns.insert(text.to_owned(), plan);
+            let mut patterns = HashMap::new();
+            let mut rates = Rates::default();
+            for subschema in graph.schemas() {
+                if let Some(text) = subschema["pattern"].as_str()
+                    && !patterns.contains_key(text)
+                    && let Some(plan) = PatternPlan::new(text, memory)?
+                {
+                    patterns.insert(text.to_owned(), plan);
+                }
+                rates.name = rates.name.max(pattern_properties_cost(subschema, memory)?);
+                rates.error = rates.error.max(error_copying_steps(subschema));
             }
-            rates.name = rates.name.max(pattern_properties_cost(subschema, memory)?);
-            rates.error = rates.error.max(error_copying_steps(subschema));
-        }
-        rates.error += longest_path / 4;
-        rates.descent = in_place.iter().map(|size| size.subschemas / 16).max().unwrap_or(0);
-        Ok(Analysis { subschemas: graph.len(), patterns, rates })
-    })
+            rates.error += longest_path / 4;
+            rates.descent = in_place.iter().map(|size| size.subschemas / 16).max().unwrap_or(0);
+            Ok::<_, SchemaError>((graph.len(), patterns, rates))
+        })?;
+    Ok(Analysis { strict, originals, subschemas, patterns, rates })
 }
 
 /// The cost of matching a field's name against all of a subschema's `patternProperties`.
@@ -157,16 +165,37 @@ fn error_copying_steps(subschema: &Value) -> usize {
 }
 
 /// An estimate of the memory that a schema takes once it is compiled.
-#[derive(Default)]
 pub(super) struct MemoryEstimate {
     bytes: usize,
+    /// The estimate as of the last charge that was within the limit.
+    granted: usize,
+    limit: usize,
+}
+
+/// Has the limit for one schema.
+impl Default for MemoryEstimate {
+    fn default() -> Self {
+        Self::within(MAX_BYTES)
+    }
 }
 
 impl MemoryEstimate {
-    /// Adds to the estimate, and fails if it then exceeds the limit for one schema.
+    pub fn within(limit: usize) -> Self {
+        Self { bytes: 0, granted: 0, limit }
+    }
+
+    pub fn granted(&self) -> usize {
+        self.granted
+    }
+
+    /// Adds to the estimate, and fails if it then exceeds the limit.
     pub fn charge(&mut self, bytes: usize) -> Result<(), SchemaError> {
         self.bytes = self.bytes.saturating_add(bytes);
-        if self.bytes > MAX_BYTES { Err(TOO_LARGE) } else { Ok(()) }
+        if self.bytes > self.limit {
+            return Err(TOO_LARGE);
+        }
+        self.granted = self.bytes;
+        Ok(())
     }
 
     /// Charges for a JSON value and all of its parts, and returns the length of the longest path.

@@ -7,17 +7,20 @@
 //!   (`explain`).
 //! - A schema may come from an untrusted client or MCP server. `limits` and `graph` therefore bound
 //!   what it costs to compile, and `meter` and `instance` what it costs to check a value. `pattern`
-//!   does both for regular expressions.
+//!   does both for regular expressions, once `ecma` has rewritten them. `lenient` removes those that
+//!   cannot be used.
 
 mod actions;
 mod adapt;
 mod coerce;
 mod derive;
+mod ecma;
 mod error;
 mod explain;
 mod graph;
 mod instance;
 mod integer;
+mod lenient;
 mod limits;
 mod meter;
 mod pattern;
@@ -37,15 +40,17 @@ use std::{
 use jsonschema::{PatternOptions, ValidationError};
 use serde_json::{Value, value::RawValue};
 
+use crate::text::truncate::json_len;
 use actions::Actions;
 use error::SchemaError;
 use instance::{Metered, MeteredJson, Validator};
-use limits::MemoryEstimate;
+use limits::{Analysis, MemoryEstimate};
 use meter::{Exhausted, Rates, metered};
-use pattern::{NAME_BACKTRACK_LIMIT, PatternPlan};
+use pattern::NAME_BACKTRACK_LIMIT;
 
 pub(crate) use adapt::Flavor;
 pub(crate) use derive::{Derived, derive, derive_output};
+pub use lenient::PatternBudget;
 pub use limits::SchemaBudget;
 pub(crate) use meter::with_shared_budget;
 pub(crate) use rename::{NameRule, Renamed};
@@ -66,6 +71,7 @@ const MAX_COERCION_ROUNDS: usize = 16;
 /// A compiled schema.
 pub(crate) struct Schema {
     json: Value,
+    json_bytes: usize,
     validator: Validator,
     rates: Rates,
     actions: Actions,
@@ -92,16 +98,18 @@ impl Schema {
         let mut json = upgraded.unwrap_or(json);
         let actions = Actions::extract(&mut json).unwrap_or_default();
 
-        let build = || compile(&json, analysis.patterns);
-        let validator = if analysis.subschemas <= MAX_SUBSCHEMAS_ON_ANY_STACK {
+        let Analysis { subschemas, rates, .. } = analysis;
+        let build = || compile(analysis);
+        let validator = if subschemas <= MAX_SUBSCHEMAS_ON_ANY_STACK {
             build()?
         } else {
             on_large_stack(build)?
         };
         Ok(Self {
+            json_bytes: json_len(&json),
             json,
             validator,
-            rates: analysis.rates,
+            rates,
             actions,
             adapted: Default::default(),
             renamed: Default::default(),
@@ -110,6 +118,10 @@ impl Schema {
 
     pub fn json(&self) -> &Value {
         &self.json
+    }
+
+    pub fn json_bytes(&self) -> usize {
+        self.json_bytes
     }
 
     /// The schema as it is sent to a provider.
@@ -209,10 +221,11 @@ impl ValidationErrors {
     }
 }
 
-fn compile(json: &Value, plans: HashMap<String, PatternPlan>) -> Result<Validator, SchemaError> {
+fn compile(analysis: Analysis) -> Result<Validator, SchemaError> {
+    let Analysis { strict, originals, patterns: plans, .. } = analysis;
     let mut patterns = HashMap::new();
     for (text, plan) in plans {
-        if let Some(pattern) = plan.compile(&text) {
+        if let Some(pattern) = plan.compile(originals.get(&text).unwrap_or(&text)) {
             patterns.insert(text, pattern);
         }
     }
@@ -228,7 +241,7 @@ fn compile(json: &Value, plans: HashMap<String, PatternPlan>) -> Result<Validato
                 ))),
             }
         })
-        .build(json)
+        .build(&strict)
         .map_err(SchemaError::invalid)
 }
 

@@ -74,7 +74,7 @@ impl PatternPlan {
         Ok(Some(Self { form: PatternForm::Regex(text), shape, name_cost: shape.name_cost() }))
     }
 
-    /// Compiles the pattern. Returns `None` if the engine refuses it.
+    /// Compiles the pattern, which errors quote as `pattern`. Returns `None` if the engine refuses it.
     pub fn compile(self, pattern: &str) -> Option<Pattern> {
         let matcher = match self.form {
             PatternForm::Counted(class) => Matcher::Counted(class),

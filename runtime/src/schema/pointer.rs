@@ -1,6 +1,6 @@
 //! Visits each part of a value together with its JSON Pointer, by which the validator names it.
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
 /// Whether a part that has been visited stays in the value.
@@ -46,6 +46,11 @@ fn visit_at(
 /// The escaped segment that a key adds to its object's pointer.
 pub(super) fn segment(key: &str) -> String {
     format!("/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+/// The segment of a `$ref` that stands for a key, without its slash.
+pub(super) fn segment_in_reference(key: &str) -> String {
+    utf8_percent_encode(&segment(key)[1..], NON_ALPHANUMERIC).to_string()
 }
 
 /// The key that one segment of a `$ref` stands for.

@@ -33,19 +33,21 @@ const UNNAMED: &[&str] = &[
 
 /// Returns the schemas that are directly inside a schema.
 pub(super) fn subschemas(schema: &mut Map<String, Value>) -> Vec<&mut Value> {
-    let mut found = Vec::new();
-    for (keyword, value) in schema {
-        let keyword = keyword.as_str();
-        if NAMED.contains(&keyword) {
-            found.extend(value.as_object_mut().into_iter().flat_map(Map::values_mut));
-        } else if UNNAMED.contains(&keyword) {
-            match value {
-                Value::Array(list) => found.extend(list),
-                single => found.push(single),
-            }
+    schema.iter_mut().flat_map(|(keyword, value)| subschemas_of(keyword, value)).collect()
+}
+
+/// Returns the schemas that are directly inside the value of a keyword.
+pub(super) fn subschemas_of<'a>(keyword: &str, value: &'a mut Value) -> Vec<&'a mut Value> {
+    if NAMED.contains(&keyword) {
+        value.as_object_mut().into_iter().flat_map(Map::values_mut).collect()
+    } else if UNNAMED.contains(&keyword) {
+        match value {
+            Value::Array(list) => list.iter_mut().collect(),
+            single => vec![single],
         }
+    } else {
+        Vec::new()
     }
-    found
 }
 
 /// Calls `visitor` on a schema, and then on the schemas that it has left inside, at any depth.
