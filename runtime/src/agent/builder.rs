@@ -8,11 +8,15 @@ use std::{
     time::Duration,
 };
 
+use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::{
     background_tool,
     config::{Agent, AgentConfig},
+    listing::ListingCache,
+    offer::overhead_tokens,
+    search::ToolSearch,
     structured_output::StructuredOutput,
     sub_agent::SubAgent,
 };
@@ -20,12 +24,11 @@ use crate::{
     error::BuildError,
     hook::Hook,
     model::{DynModel, ToolChoice},
-    pipeline::{ApprovalMode, Policy, PolicyLink},
+    pipeline::{ApprovalMode, HostAnswers, Policy, PolicyLink},
     policy::{Approver, Limits, MIN_OUTPUT_BYTES, Quota, Rule},
     protocol::Event,
-    text::{secret::mask_text, truncate::json_len},
-    tool::{Args, DynTool, IntoTool, Registry},
-    transcript::tokens,
+    text::secret::mask_text,
+    tool::{Args, DynTool, IntoTool, Registry, ToolList},
 };
 
 const MAX_GRACE: Duration = Duration::from_secs(3600);
@@ -65,8 +68,11 @@ impl Agent {
             structured_output: None,
             overhead_tokens: 0,
             instructions: String::new(),
-            tools: Vec::new(),
+            date_zone: None,
+            tools: ToolList::default(),
             registries: Vec::new(),
+            listing: ListingCache::default(),
+            tool_search: ToolSearch::default(),
             policy: Policy::default(),
             is_sub_agent: false,
             contains_halt: false,
@@ -84,6 +90,15 @@ impl AgentBuilder {
         self
     }
 
+    /// Tells the model the date in the system's time zone, in a line after the instructions.
+    ///
+    /// The date is journalled whenever it changes, so a session's journal shows what each request was
+    /// told. It has no time of day, which would defeat the provider's prompt cache.
+    pub fn tell_date(mut self) -> Self {
+        self.config.date_zone = Some(TimeZone::try_system().unwrap_or(TimeZone::UTC));
+        self
+    }
+
     /// Adds a tool. If it cannot be built or its name is taken, [`build`](Self::build) fails.
     #[track_caller]
     pub fn tool<Shape>(mut self, tool: impl IntoTool<Shape>) -> Self {
@@ -91,7 +106,7 @@ impl AgentBuilder {
             Ok(tool) => tool,
             Err(error) => return self.with_error(error),
         };
-        if let Some(first) = self.config.tool(tool.name()) {
+        if let Some(first) = self.config.declared_tool(tool.name()) {
             return self.with_error(first.duplicate_name_error(&tool));
         }
         self.config.tools.push(tool);
@@ -99,12 +114,19 @@ impl AgentBuilder {
     }
 
     /// Adds a registry, for a list of tools that changes. Each request offers the tools that the
-    /// registry has at that moment.
+    /// registry has at that moment, or a [search](Self::tool_search) for them if they are many.
     ///
     /// If two tools have the same name, one that was added with [`tool`](Self::tool) wins, and
     /// otherwise that of the earlier registry.
     pub fn tools_from(mut self, registry: &Registry) -> Self {
         self.config.registries.push(registry.clone());
+        self
+    }
+
+    /// Sets when the model gets a search in place of the registries' tools. By default it does if
+    /// they would take more than a tenth of the context window.
+    pub fn tool_search(mut self, when: ToolSearch) -> Self {
+        self.config.tool_search = when;
         self
     }
 
@@ -203,6 +225,13 @@ impl AgentBuilder {
     /// Approves every call that needs approval. Deny and halt rules still apply.
     pub fn approve_all(self) -> Self {
         self.approvals(ApprovalMode::AllApproved)
+    }
+
+    /// Makes [the question of a running tool](crate::ExecuteContext::answer_to), such as an MCP
+    /// server's, wait for a [`Command`](crate::Command) that answers it. By default the tool is told
+    /// that there is nobody to ask. [`approve_by_command`](Self::approve_by_command) includes this.
+    pub fn answer_by_command(self) -> Self {
+        self.value(HostAnswers)
     }
 
     /// Denies a call that has waited this long for approval, even across restarts. By default a
@@ -326,7 +355,7 @@ impl AgentBuilder {
 
         config.place_members();
         mask_text(&mut config.instructions);
-        config.overhead_tokens = config.estimate_overhead_tokens();
+        config.overhead_tokens = overhead_tokens(&config.instructions, &config.tools);
 
         let agent = Agent { config: Arc::new(config) };
         if let Some(warning) = agent.warning() {
@@ -382,7 +411,8 @@ impl AgentConfig {
             return Ok(());
         }
 
-        let tools: Vec<DynTool> = self.team().flat_map(Self::reachable_tools).collect();
+        let reachable = self.team().flat_map(Self::reachable_tools);
+        let tools: ToolList = reachable.chain(self.output_reader().cloned()).collect();
         for rule in rules {
             self.check_rule(rule, &tools).map_err(|reason| {
                 BuildError::new(format!("the rule for `{rule}` can never match. {reason}"))
@@ -392,9 +422,9 @@ impl AgentConfig {
     }
 
     /// Checks a rule against the team's `tools`. The error says why it can never match.
-    fn check_rule(&self, rule: &Rule, tools: &[DynTool]) -> Result<(), String> {
-        let Some(tool) = tools.iter().find(|tool| tool.name() == rule.tool) else {
-            let unknown = DynTool::unknown_tool_message(&rule.tool, &self.offered_tools());
+    fn check_rule(&self, rule: &Rule, tools: &ToolList) -> Result<(), String> {
+        let Some(tool) = tools.find(&rule.tool) else {
+            let unknown = DynTool::unknown_tool_message(&rule.tool, &self.all_tools());
             return Err(format!(
                 "{unknown} If only another tool calls it, declare that with `ToolBuilder::calls`."
             ));
@@ -417,12 +447,6 @@ impl AgentConfig {
             return Err(BuildError::new(format!("the tool choice cannot be met. {reason}")));
         }
         Ok(())
-    }
-
-    fn estimate_overhead_tokens(&self) -> usize {
-        let tool_bytes: usize =
-            self.offered_tools().iter().map(|tool| json_len(&tool.function_definition())).sum();
-        (self.instructions.len() + tool_bytes) / tokens::BYTES_PER_TOKEN
     }
 }
 

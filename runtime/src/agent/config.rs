@@ -2,7 +2,12 @@
 
 use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
+use jiff::{Timestamp, tz::TimeZone};
+
 use super::{
+    listing::ListingCache,
+    output_reader,
+    search::{SEARCH_TOOL, ToolSearch},
     structured_output::{REMINDER, StructuredOutput},
     sub_agent::SubAgent,
 };
@@ -15,8 +20,9 @@ use crate::{
     model::{DynModel, ToolChoice},
     pipeline::{ApprovalMode, Policy},
     policy::{Fingerprints, Footprint, Limits, PathArguments, ToolInstance},
-    protocol::{Event, ToolCall},
-    tool::{DynTool, Registry},
+    protocol::{CallResult, Event, ToolCall},
+    text::pointer::READ_OUTPUT_TOOL,
+    tool::{DynTool, Registry, ToolList},
 };
 
 const NO_BACKGROUND_CALLS: &str =
@@ -34,18 +40,21 @@ pub struct Agent {
 pub(crate) struct AgentConfig {
     pub model: DynModel,
     pub instructions: String,
+    /// The time zone in which the model is told the date, if it is.
+    pub date_zone: Option<TimeZone>,
     /// The fixed tools, including those that stand for sub-agents, handoffs and structured output.
-    pub tools: Vec<DynTool>,
+    pub tools: ToolList,
     /// Sources of further tools, which may come and go.
     pub registries: Vec<Registry>,
+    pub listing: ListingCache,
+    pub tool_search: ToolSearch,
     pub sub_agents: Vec<SubAgent>,
     /// The agents to which the conversation can be handed.
     pub handoffs: Vec<SubAgent>,
     pub handoff_tools: Vec<HandoffTool>,
     pub tool_choice: ToolChoice,
     pub structured_output: Option<StructuredOutput>,
-    /// The estimated size of the instructions and the tool definitions, which every request
-    /// carries.
+    /// The estimated size of the instructions and of the fixed tools' definitions.
     pub overhead_tokens: usize,
     pub policy: Policy,
     /// The agent works on a sub-agent's task, either as that sub-agent or after a handoff.
@@ -86,16 +95,30 @@ impl Agent {
 }
 
 impl AgentConfig {
-    /// Looks a tool up by name, first among the fixed tools and then in the registries.
+    /// Looks up a tool that the model can call, whether or not it is offered.
     pub fn tool(&self, name: &str) -> Option<DynTool> {
-        let fixed = self.tools.iter().find(|tool| tool.name() == name).cloned();
-        fixed.or_else(|| self.registries.iter().find_map(|registry| registry.find(name)))
+        if name == SEARCH_TOOL && self.can_search() {
+            return self.listing().search_tool().cloned();
+        }
+        let reader = || (name == READ_OUTPUT_TOOL).then(|| output_reader::TOOL.clone());
+        self.declared_tool(name).or_else(reader)
     }
 
-    /// Returns the tools that the agent's calls can reach: those that it offers, and those that
+    /// Looks a tool up by name, first among the fixed tools and then in the registries.
+    pub(super) fn declared_tool(&self, name: &str) -> Option<DynTool> {
+        self.tools.find(name).cloned().or_else(|| self.registry_tool(name))
+    }
+
+    /// Looks a tool up in the registries, unless a fixed tool has its name.
+    pub(super) fn registry_tool(&self, name: &str) -> Option<DynTool> {
+        let tool = self.registries.iter().find_map(|registry| registry.find(name))?;
+        self.tools.find(name).is_none().then_some(tool)
+    }
+
+    /// Returns the tools that the agent's calls can reach: those that it has, and those that
     /// they declare that they call.
     pub(super) fn reachable_tools(&self) -> Vec<DynTool> {
-        self.offered_tools().iter().flat_map(DynTool::with_nested_tools).collect()
+        self.all_tools().iter().flat_map(DynTool::with_nested_tools).collect()
     }
 
     /// Returns the structured output, if `tool` is the name of its tool.
@@ -104,14 +127,11 @@ impl AgentConfig {
     }
 
     /// Returns all the tools that the agent has now, including those of its registries.
-    pub fn offered_tools(&self) -> Cow<'_, [DynTool]> {
-        let mut tools = Cow::Borrowed(&*self.tools);
-        for tool in self.registries.iter().flat_map(Registry::list) {
-            if tools.iter().all(|known| known.name() != tool.name()) {
-                tools.to_mut().push(tool);
-            }
+    pub fn all_tools(&self) -> Cow<'_, [DynTool]> {
+        if self.registries.is_empty() {
+            return Cow::Borrowed(&self.tools);
         }
-        tools
+        Cow::Owned([&self.tools[..], &self.listing().tools[..]].concat())
     }
 
     /// Looks at what a call would touch, with its arguments as the hooks have left them.
@@ -174,7 +194,7 @@ impl AgentView for AgentConfig {
         let member = self.sub_agents.iter().find(|member| member.name == *call.tool);
         match member.zip(self.tool(&call.tool)) {
             Some((member, tool)) => member.task(&tool.own_arguments(call)),
-            None => Err(DynTool::unknown_tool_message(&call.tool, &self.offered_tools())),
+            None => Err(DynTool::unknown_tool_message(&call.tool, &self.all_tools())),
         }
     }
 
@@ -204,6 +224,17 @@ impl AgentView for AgentConfig {
     fn reminder(&self) -> Option<&str> {
         self.structured_output.as_ref().map(|_| REMINDER)
     }
+
+    fn tools_found_by(&self, call: &ToolCall, result: &CallResult) -> Vec<Arc<str>> {
+        self.tools_to_keep(call, result)
+    }
+
+    fn date(&self, now: Duration) -> Option<String> {
+        let zone = self.date_zone.clone()?;
+        let time =
+            Timestamp::from_second(now.as_secs().cast_signed()).ok()?.to_zoned_datetime(zone);
+        Some(time.strftime("%A, %F (time zone %Q)").to_string())
+    }
 }
 
 impl CallReviewer for AgentConfig {
@@ -214,7 +245,7 @@ impl CallReviewer for AgentConfig {
         }
 
         let Some(tool) = self.tool(&call.tool) else {
-            let message = DynTool::unknown_tool_message(&call.tool, &self.offered_tools());
+            let message = DynTool::unknown_tool_message(&call.tool, &self.all_tools());
             return CallVerdict::Invalid(message);
         };
         match self.policy.review(&tool, call, approval, facts) {
@@ -250,7 +281,7 @@ impl fmt::Debug for Agent {
         let AgentConfig { model, tools, .. } = &*self.config;
         f.debug_struct("Agent")
             .field("model", &model.name())
-            .field("tools", tools)
+            .field("tools", &&tools[..])
             .finish_non_exhaustive()
     }
 }

@@ -80,6 +80,11 @@ impl StructuredOutput {
         Ok(Self { tool, layout })
     }
 
+    /// Returns the answer's schema, if the answer is an object.
+    pub fn object_schema(&self) -> Option<&Value> {
+        (self.layout == AnswerLayout::Direct).then(|| self.tool.parameters())
+    }
+
     /// Validates a call of the tool, and returns the answer in its arguments.
     pub fn read_call(&self, call: &ToolCall) -> Result<Value, InvalidArguments> {
         let (call, _) = self.tool.validate(call)?;

@@ -44,7 +44,8 @@ impl SubAgent {
 
         // A sub-agent cannot start background calls, so it has none to manage.
         if config.is_sub_agent && config.route(BACKGROUND_TOOL) == ToolRoute::Background {
-            config.tools.retain(|tool| tool.name() != BACKGROUND_TOOL);
+            let others = config.tools.iter().filter(|tool| tool.name() != BACKGROUND_TOOL);
+            config.tools = others.cloned().collect();
         }
         if relation == Relation::Handoff {
             config.inherit_conversation(parent, &self.name);
@@ -60,7 +61,7 @@ impl Agent {
     /// approval. An agent that [approves all](crate::AgentBuilder::approve_all) still does.
     #[must_use]
     pub fn with_approver(&self, approver: impl Approver) -> Self {
-        if matches!(self.config.policy.approvals(), ApprovalMode::AllApproved) {
+        if self.approves_all() {
             return self.clone();
         }
 
@@ -70,6 +71,23 @@ impl Agent {
             AgentConfig { policy: Policy::root(link), ..AgentConfig::clone(&self.config) };
         config.place_members();
         Self { config: Arc::new(config) }
+    }
+
+    /// Whether the agent approves all. A call that needs a role then waits for a command. This is
+    /// for the MCP server.
+    #[doc(hidden)]
+    pub fn approves_all(&self) -> bool {
+        matches!(self.config.policy.approvals(), ApprovalMode::AllApproved)
+    }
+
+    /// Returns the schema of the object with which every completed run ends, if there is one. This
+    /// is for the MCP server.
+    #[doc(hidden)]
+    pub fn answer_schema(&self) -> Option<&serde_json::Value> {
+        // After a handoff, another agent gives the answer.
+        let output =
+            self.config.structured_output.as_ref().filter(|_| self.config.handoffs.is_empty());
+        output?.object_schema()
     }
 }
 
@@ -140,7 +158,7 @@ impl AgentConfig {
     pub fn release_tools(&self, session: SessionId) -> impl Future<Output = ()> + use<> {
         let mut releases = Vec::new();
         for member in self.team() {
-            for tool in member.offered_tools().iter() {
+            for tool in member.all_tools().iter() {
                 releases.push(tool.release(session));
             }
         }

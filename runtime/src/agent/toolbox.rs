@@ -60,20 +60,17 @@ impl Agent {
 impl Toolbox {
     /// Returns the tools. Sub-agents and handoffs are not among them.
     pub fn tools(&self) -> Vec<DynTool> {
-        let config = &*self.agent.config;
-        let mut tools = config.offered_tools().into_owned();
-        tools.retain(|tool| {
-            config.route(tool.name()) == ToolRoute::Tool
-                && config.structured_output_for(tool.name()).is_none()
-        });
+        let mut tools = self.agent.config.all_tools().into_owned();
+        tools.retain(|tool| self.can_run(tool.name()));
         tools
     }
 
     /// Validates the arguments, and returns a call that can be run once.
     pub fn execution(&self, tool: &str, arguments: Value) -> Result<Execution, InvalidArguments> {
-        let tools = self.tools();
-        let Some(found) = tools.iter().find(|known| known.name() == tool) else {
-            return Err(InvalidArguments::new(tool, DynTool::unknown_tool_message(tool, &tools)));
+        let Some(found) = self.agent.config.declared_tool(tool).filter(|_| self.can_run(tool))
+        else {
+            let message = DynTool::unknown_tool_message(tool, &self.tools());
+            return Err(InvalidArguments::new(tool, message));
         };
         let mut execution = found.execution(arguments)?;
         execution.extensions.insert(ToolboxLink {
@@ -88,6 +85,12 @@ impl Toolbox {
     /// Closes the state that the toolbox's calls have created. Let those calls finish first.
     pub async fn close(&self) {
         join_all(self.release()).await;
+    }
+
+    /// Whether the tool's own code carries out its calls, so that they need no session.
+    fn can_run(&self, tool: &str) -> bool {
+        let config = &*self.agent.config;
+        config.route(tool) == ToolRoute::Tool && config.structured_output_for(tool).is_none()
     }
 
     /// Starts to close each tool's state. That goes on even if the returned futures are dropped.

@@ -1,10 +1,10 @@
 //! Warns of a team that may not work as its host expects.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::config::{Agent, AgentConfig};
+use super::config::Agent;
 use crate::{
-    pipeline::ApprovalMode,
+    pipeline::{ApprovalMode, Policy},
     policy::{Exposure, Rule, Verdict},
     tool::DynTool,
 };
@@ -51,7 +51,7 @@ impl Agent {
         let private = self.usable_tools(|_, tool| tool.has_exposure(Exposure::PrivateData))?;
         let untrusted =
             self.usable_tools(|_, tool| tool.has_exposure(Exposure::UntrustedContent))?;
-        let outbound = self.usable_tools(AgentConfig::can_send_without_approval)?;
+        let outbound = self.usable_tools(|rules, tool| rules.can_send_without_approval(tool))?;
         Some(format!(
             "This agent reads private data ({private}), takes in untrusted content ({untrusted}), \
              and can send data out without approval ({outbound}). That content could make it give \
@@ -61,13 +61,12 @@ impl Agent {
 
     /// Lists the names of the team's tools that satisfy `predicate` and that no rule forbids
     /// outright. Returns `None` if there are none.
-    fn usable_tools(&self, predicate: impl Fn(&AgentConfig, &DynTool) -> bool) -> Option<String> {
+    fn usable_tools(&self, predicate: impl Fn(&ToolRules<'_>, &DynTool) -> bool) -> Option<String> {
         let mut names = Vec::new();
         for member in self.config.team() {
+            let rules = ToolRules::of(&member.policy);
             for tool in &member.reachable_tools() {
-                let is_forbidden =
-                    matches!(member.blanket_verdict(tool), Some(Verdict::Deny | Verdict::Halt));
-                if !is_forbidden && predicate(member, tool) {
+                if !rules.forbids(tool) && predicate(&rules, tool) {
                     names.push(tool.name().to_owned());
                 }
             }
@@ -79,14 +78,27 @@ impl Agent {
     }
 }
 
-impl AgentConfig {
-    /// Returns the strictest verdict of the rules that cover every call of the tool.
-    fn blanket_verdict(&self, tool: &DynTool) -> Option<Verdict> {
-        self.policy
-            .rules()
-            .filter(|rule| rule.tool == tool.name() && rule.covers_every_call())
-            .map(|rule| rule.verdict)
-            .max()
+/// What an agent's policy says of whole tools.
+struct ToolRules<'a> {
+    /// The strictest verdict of the rules that cover every call of a tool.
+    verdicts: HashMap<&'a str, Verdict>,
+    /// The tools of which a rule allows some calls.
+    allowed: HashSet<&'a str>,
+    approves_all: bool,
+}
+
+impl<'a> ToolRules<'a> {
+    fn of(policy: &'a Policy) -> Self {
+        let allow_rules = policy.rules().filter(|rule| rule.verdict == Verdict::Allow);
+        Self {
+            verdicts: policy.blanket_verdicts(),
+            allowed: allow_rules.map(|rule| rule.tool.as_str()).collect(),
+            approves_all: matches!(policy.approvals(), ApprovalMode::AllApproved),
+        }
+    }
+
+    fn forbids(&self, tool: &DynTool) -> bool {
+        self.verdicts.get(tool.name()).is_some_and(|verdict| *verdict >= Verdict::Deny)
     }
 
     fn can_send_without_approval(&self, tool: &DynTool) -> bool {
@@ -94,15 +106,9 @@ impl AgentConfig {
         if !sends_by_default && !tool.has_exposure(Exposure::WayOutIfApproved) {
             return false;
         }
-        if matches!(self.policy.approvals(), ApprovalMode::AllApproved) {
-            return true;
-        }
 
-        let always_asks = self.blanket_verdict(tool) == Some(Verdict::Ask);
-        let has_allow_rule = self
-            .policy
-            .rules()
-            .any(|rule| rule.tool == tool.name() && rule.verdict == Verdict::Allow);
-        !always_asks && (sends_by_default || has_allow_rule)
+        let always_asks = self.verdicts.get(tool.name()) == Some(&Verdict::Ask);
+        self.approves_all
+            || (!always_asks && (sends_by_default || self.allowed.contains(tool.name())))
     }
 }

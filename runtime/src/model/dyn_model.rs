@@ -59,6 +59,7 @@ pub(super) struct ModelInner {
     context_window: Arc<ContextWindow>,
     /// This is `None` if the table of public models cannot list the model.
     pub table_query: Option<TableQuery>,
+    max_tools: usize,
     fallback: Option<DynModel>,
     /// See [`DynModel::charged_to`].
     payer: Option<Arc<dyn Payer>>,
@@ -81,6 +82,7 @@ impl DynModel {
             inner: Arc::new(ModelInner {
                 id: id.into(),
                 table_query: client_of(&model).and_then(ModelClient::table_query),
+                max_tools: client_of(&model).map_or(usize::MAX, ModelClient::max_tools),
                 model: Arc::new(model),
                 max_retries: DEFAULT_MAX_RETRIES,
                 stall_timeout: DEFAULT_STALL_TIMEOUT,
@@ -154,6 +156,11 @@ impl DynModel {
         self.inner.model.provider()
     }
 
+    /// Returns the most tools that the provider takes in one request.
+    pub(crate) fn max_tools(&self) -> usize {
+        self.inner.max_tools
+    }
+
     /// Returns the name under which a session keeps the model's repairs.
     pub(crate) fn id(&self) -> &Arc<str> {
         &self.inner.id
@@ -188,6 +195,13 @@ impl DynModel {
             // The box keeps this seldom-used future out of the future of every turn.
             Box::pin(context_window.discover(&**model, table_query.as_ref(), state)).await;
         }
+    }
+
+    /// Like [`discover_context_window`](Self::discover_context_window), but also waits for the table
+    /// before a conversation's first request.
+    pub(crate) async fn discover_context_window_fully(&self, state: ModelState) {
+        self.discover_context_window(state).await;
+        self.inner.context_window.consult_table(self.inner.table_query.as_ref()).await;
     }
 
     /// Has the table parsed on another thread if [`validate`](Self::validate) may need it.

@@ -10,7 +10,7 @@ use crate::{
     error::{ModelError, ModelErrorKind},
     policy::{QuotaError, Quotas},
     protocol::{Charge, Usage},
-    text::truncate::json_len,
+    tool::DynTool,
     transcript::tokens,
 };
 
@@ -42,7 +42,7 @@ pub(crate) trait Payment: Send {
 impl Request<'_> {
     /// Estimates the request's input tokens.
     pub(super) fn estimated_tokens(&self) -> u64 {
-        let tools = self.tools.iter().map(|tool| json_len(&tool.function_definition()));
+        let tools = self.tools.iter().map(DynTool::definition_bytes);
         let overhead = (self.instructions.len() + tools.sum::<usize>()) / tokens::BYTES_PER_TOKEN;
         (overhead + tokens::of_messages(self.messages)) as u64
     }

@@ -72,7 +72,14 @@ impl ContextWindow {
         self.ask_server(model, state).await;
 
         // A conversation without a reply has nothing to compact, so it need not wait for the table.
-        if state == ModelState::Warm && self.size().is_none() && self.listed.get().is_none() {
+        if state == ModelState::Warm {
+            self.consult_table(query).await;
+        }
+    }
+
+    /// Looks the size up in the table, unless it is known or has been looked up already.
+    pub async fn consult_table(&self, query: Option<&TableQuery>) {
+        if self.size().is_none() && self.listed.get().is_none() {
             let entry = match query {
                 Some(query) => query.find().await,
                 None => None,

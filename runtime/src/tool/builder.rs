@@ -19,7 +19,7 @@ use super::{
 use crate::{
     context::ExecuteContext,
     error::BuildError,
-    policy::{Exposure, Fingerprints, Nature, PathArguments, PathReport},
+    policy::{Exposure, Fingerprints, Hint, Nature, PathArguments, PathReport},
     protocol::SessionId,
     schema::{Derived, Schema, derive, derive_output},
 };
@@ -38,6 +38,7 @@ pub struct ToolBuilder<A> {
     description: String,
     localized_texts: Vec<LocalizedText>,
     exposures: Vec<Exposure>,
+    hints: Vec<Hint>,
     nested_tools: Vec<DynTool>,
     on_session_end: Option<SessionEndFn>,
     version: Option<String>,
@@ -126,6 +127,7 @@ impl<A: Args> ToolBuilder<A> {
             description,
             localized_texts: Vec::new(),
             exposures: Vec::new(),
+            hints: Vec::new(),
             nested_tools: Vec::new(),
             on_session_end: None,
             version: None,
@@ -214,6 +216,12 @@ impl<A: Args> ToolBuilder<A> {
     /// Replaces the JSON Schema of the arguments. Its root must be an object.
     pub fn parameters(self, schema: Value) -> Self {
         Self { parameters: schema, ..self }
+    }
+
+    /// Declares what holds for every call, which an MCP server passes on to its clients.
+    pub fn hints(mut self, hints: impl IntoIterator<Item = Hint>) -> Self {
+        self.hints.extend(hints);
+        self
     }
 
     /// Declares the shape of the tool's data.
@@ -407,6 +415,7 @@ impl<A: Args> ToolBuilder<A> {
             name,
             localized_texts: english_first(localized_texts, default_text),
             exposures: self.exposures,
+            hints: self.hints,
             nested_tools: self.nested_tools,
             on_session_end: self.on_session_end,
             version: self.version,

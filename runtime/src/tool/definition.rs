@@ -20,7 +20,9 @@ use super::{
 };
 use crate::{
     context::{CLEANUP_TIMEOUT, CallEnv, ExecuteContext},
-    policy::{Exposure, Fingerprints, Footprint, Nature, PathArguments, PathReport, fingerprint},
+    policy::{
+        Exposure, Fingerprints, Footprint, Hint, Nature, PathArguments, PathReport, fingerprint,
+    },
     protocol::{CancelReason, SessionId, ToolCall},
     schema::Schema,
     sys::panic::{catch_panic, panic_message},
@@ -72,6 +74,7 @@ pub(super) struct ToolDefinition {
     /// The display name and description in each language. The first is English.
     pub localized_texts: Vec<LocalizedText>,
     pub exposures: Vec<Exposure>,
+    pub hints: Vec<Hint>,
     /// The tools that this one declares that it calls.
     pub nested_tools: Vec<DynTool>,
     pub on_session_end: Option<SessionEndFn>,

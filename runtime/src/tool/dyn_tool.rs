@@ -16,7 +16,7 @@ use super::{
 use crate::{
     context::{CallEnv, ExecuteContext},
     error::BuildError,
-    policy::{Exposure, Fingerprints, Footprint, Nature, PathArguments, PathReport},
+    policy::{Exposure, Fingerprints, Footprint, Hint, Nature, PathArguments, PathReport},
     protocol::{SessionId, ToolCall},
     schema::{Flavor, NameRule, Renamed},
     text::{suggest::hint, truncate::truncate_for_message},
@@ -111,6 +111,16 @@ impl DynTool {
         self.inner.definition.output_schema.as_ref()
     }
 
+    /// Whether the tool declares this exposure.
+    pub fn has_exposure(&self, exposure: Exposure) -> bool {
+        self.inner.definition.exposures.contains(&exposure)
+    }
+
+    /// Whether the tool declares this hint.
+    pub fn has_hint(&self, hint: Hint) -> bool {
+        self.inner.definition.hints.contains(&hint)
+    }
+
     /// Returns the tool's definition in the format of OpenAI's Chat Completions.
     pub fn function_definition(&self) -> Value {
         json!({
@@ -121,6 +131,14 @@ impl DynTool {
                 "parameters": self.parameters(),
             },
         })
+    }
+
+    /// Returns about how long the JSON of [`function_definition`](Self::function_definition) is.
+    pub(crate) fn definition_bytes(&self) -> usize {
+        const FRAME: &str =
+            r#"{"type":"function","function":{"name":"","description":"","parameters":}}"#;
+        let parameters = self.inner.definition.parameters.json_bytes();
+        FRAME.len() + self.name().len() + self.description().len() + parameters
     }
 
     /// Describes what a call with these validated arguments would do now, if the tool can show
@@ -182,10 +200,6 @@ impl DynTool {
 
     pub(crate) async fn fingerprints(&self, call: &ToolCall) -> Fingerprints {
         self.inner.definition.fingerprints(call).await
-    }
-
-    pub(crate) fn has_exposure(&self, exposure: Exposure) -> bool {
-        self.inner.definition.exposures.contains(&exposure)
     }
 
     pub(crate) fn is_client_tool(&self) -> bool {

@@ -6,7 +6,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use tokio::{
     task::{JoinError, JoinHandle},
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, timeout_at},
 };
 
 use super::{
@@ -23,6 +23,7 @@ use crate::{
     protocol::{
         CallResult, CallStatus, CancelReason, DURATION_KEY, TRANSACTION_KEY, ToolCall, Transaction,
     },
+    recording::cut_and_save,
     sys::panic::panic_message,
     text::{
         secret::mask_json,
@@ -220,7 +221,7 @@ async fn run(
 
     // The tool gets a task of its own, so that it can be timed out even if it blocks its thread.
     let mut task = scope.spawn("the tool's own code", instance.clone().call(arguments, cx.clone()));
-    let exit = wait_for_handler(&mut task, kind, &cancel_scope, timeout, grace).await;
+    let exit = wait_for_handler(&mut task, kind, &cancel_scope, grace).await;
     let cause = cancel_scope.cancel(CancelReason::Returned);
 
     if let HandlerExit::Failed(error) = &exit
@@ -296,14 +297,13 @@ async fn wait_for_handler(
     task: &mut JoinHandle<HandlerResult>,
     kind: HandlerKind,
     cancel_scope: &CancelScope,
-    timeout: Duration,
     grace: Duration,
 ) -> HandlerExit {
     let cause = tokio::select! {
         biased;
         joined = &mut *task => return joined.into(),
         cause = cancel_scope.cancelled() => cause,
-        () = sleep(timeout) => cancel_scope.cancel(CancelReason::TimedOut),
+        () = cancel_scope.expired() => cancel_scope.cancel(CancelReason::TimedOut),
     };
 
     // A plain function cannot notice the cancel, so a grace period would be of no use to it.
@@ -394,9 +394,12 @@ impl ResultBuilder {
         cx.end_streams();
         self.lines.push(self.output.take_text());
         if self.includes_streamed {
-            let streamed = cx.streamed();
+            const HEADING: &str = "Output so far:\n";
+            let limit = cx.max_output_bytes();
+            let used = self.lines.iter().map(|line| line.len() + 1).sum::<usize>() + HEADING.len();
+            let streamed = cx.streamed(limit - used.min(limit / 2));
             if !streamed.is_empty() {
-                self.lines.push(format!("Output so far:\n{streamed}"));
+                self.lines.push(format!("{HEADING}{streamed}"));
             }
         }
         self.lines.retain(|line| !line.is_empty());
@@ -409,7 +412,7 @@ impl ResultBuilder {
         }
         metadata.insert(DURATION_KEY.into(), (duration.as_millis() as u64).into());
 
-        let text = cut(&text, cx.max_output_bytes());
+        let text = cut_and_save(&text, cx.max_output_bytes(), cx.env.output_owner);
         CallResult { data, metadata, images, ..CallResult::new(self.status, text) }
     }
 }

@@ -29,6 +29,7 @@ mod dyn_tool;
 mod execute;
 mod handler;
 mod into_tool;
+mod list;
 mod locale;
 mod output;
 mod parameters;
@@ -46,14 +47,16 @@ pub use dyn_tool::DynTool;
 pub(crate) use execute::{Invocation, StaleCheck, StartCheck};
 pub use handler::{Args, Handler, SessionTool, Tool};
 pub use into_tool::IntoTool;
+pub(crate) use list::ToolList;
 pub use output::{IntoOutput, Output, ToolError};
 pub use parameters::ParamType;
+pub(crate) use registry::Server;
 pub use registry::{Registry, WeakRegistry};
 pub use standalone::{Execution, OutputStream};
 
 pub use crate::{
-    context::{AskError, Cancelled},
-    policy::{Exposure, Fingerprints, Nature, PathReport, RestrictedPaths},
+    context::{AskError, Cancelled, NoAnswer},
+    policy::{Exposure, Fingerprints, Hint, Nature, PathReport, RestrictedPaths},
     protocol::{CancelReason, Chunk, Progress},
     text::truncate::{Excerpt, cut, fit},
 };

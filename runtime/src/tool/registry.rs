@@ -1,11 +1,21 @@
 //! A registry of tools by name, and the macro that registers a tool at link time.
 
-use std::sync::{Arc, Weak};
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicU64, Ordering},
+};
 
 use dashmap::{DashMap, Entry};
+use parking_lot::Mutex;
 
 use super::{dyn_tool::DynTool, into_tool::IntoTool};
-use crate::error::BuildError;
+use crate::{
+    error::BuildError,
+    text::{escape::visible, truncate::cut},
+};
+
+const MAX_SERVER_NAME_CHARS: usize = 64;
+const MAX_INSTRUCTIONS_BYTES: usize = 8 << 10;
 
 /// A set of tools by name, for hosts that choose an agent's tools at run time.
 ///
@@ -22,11 +32,26 @@ use crate::error::BuildError;
 /// # Ok::<(), haltable::BuildError>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Registry(Arc<DashMap<String, DynTool>>);
+pub struct Registry(Arc<Contents>);
+
+#[derive(Debug, Default)]
+struct Contents {
+    tools: DashMap<String, DynTool>,
+    server: Mutex<Option<Arc<Server>>>,
+    /// Goes up after each change.
+    version: AtomicU64,
+}
+
+/// Where a registry's tools come from. Both texts are escaped, so they can stand in a marked-up quote.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Server {
+    pub name: String,
+    pub instructions: String,
+}
 
 /// A weak handle to a [`Registry`], for a task that updates the registry and is owned by its tools.
 #[derive(Clone, Debug)]
-pub struct WeakRegistry(Weak<DashMap<String, DynTool>>);
+pub struct WeakRegistry(Weak<Contents>);
 
 /// The constructor of a tool, which [`register_tool!`](crate::register_tool) submits for
 /// [`Registry::linked`] to find.
@@ -81,10 +106,11 @@ impl Registry {
     #[track_caller]
     pub fn register<Shape>(&self, tool: impl IntoTool<Shape>) -> Result<(), BuildError> {
         let tool = tool.into_tool()?;
-        match self.0.entry(tool.name().to_owned()) {
+        match self.0.tools.entry(tool.name().to_owned()) {
             Entry::Occupied(first) => Err(first.get().duplicate_name_error(&tool)),
             Entry::Vacant(entry) => {
                 entry.insert(tool);
+                self.mark_changed();
                 Ok(())
             }
         }
@@ -93,7 +119,9 @@ impl Registry {
     /// Adds a tool, and returns the tool of the same name that it replaces, if any. There is no
     /// moment at which the name is unknown.
     pub fn replace(&self, tool: DynTool) -> Option<DynTool> {
-        self.0.insert(tool.name().to_owned(), tool)
+        let replaced = self.0.tools.insert(tool.name().to_owned(), tool);
+        self.mark_changed();
+        replaced
     }
 
     /// Returns the tool of this name. The error suggests the nearest spelling.
@@ -104,18 +132,76 @@ impl Registry {
 
     /// Removes a tool and returns it. Its running calls continue.
     pub fn remove(&self, name: &str) -> Option<DynTool> {
-        self.0.remove(name).map(|(_, tool)| tool)
+        let (_, tool) = self.0.tools.remove(name)?;
+        self.mark_changed();
+        Some(tool)
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<DynTool> {
-        self.0.get(name).map(|tool| tool.clone())
+        self.0.tools.get(name).map(|tool| tool.clone())
     }
 
     /// Returns all tools, sorted by name.
     pub fn list(&self) -> Vec<DynTool> {
-        let mut tools: Vec<DynTool> = self.0.iter().map(|tool| tool.clone()).collect();
+        let mut tools: Vec<DynTool> = self.0.tools.iter().map(|tool| tool.clone()).collect();
         tools.sort_by(|a, b| a.name().cmp(b.name()));
         tools
+    }
+
+    /// Names the server that the tools come from, and sets its advice on using them, which may be
+    /// empty.
+    ///
+    /// A model that can use any of the tools is shown up to 8 KiB of `instructions`, marked as the
+    /// server's words.
+    ///
+    /// ```
+    /// let ledger = haltable::tool::Registry::new();
+    /// ledger.describe("ledger", "Open a ledger before you post to it.");
+    /// ```
+    pub fn describe(&self, server: &str, instructions: &str) {
+        let legal = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+        let text = cut(instructions.trim(), MAX_INSTRUCTIONS_BYTES).replace("\r\n", "\n");
+        // With no `<`, the text can neither close the element that quotes it nor open another.
+        let text = visible(&text).replace('<', "&lt;");
+        let server = Server {
+            name: server.chars().map(legal).take(MAX_SERVER_NAME_CHARS).collect(),
+            instructions: cut(&text, MAX_INSTRUCTIONS_BYTES).into(),
+        };
+
+        let mut current = self.0.server.lock();
+        if current.as_deref() != Some(&server) {
+            *current = Some(Arc::new(server));
+            self.mark_changed();
+        }
+    }
+
+    /// Returns a separate registry with the tools and the description that this one has now.
+    ///
+    /// ```
+    /// use haltable::{DynTool, tool::{Arguments, Registry}};
+    ///
+    /// let registry = Registry::new();
+    /// let before = registry.snapshot();
+    /// registry.register(DynTool::declare("ping", async |_: Arguments| Ok("pong")))?;
+    /// assert!(before.list().is_empty());
+    /// # Ok::<(), haltable::BuildError>(())
+    /// ```
+    #[must_use]
+    pub fn snapshot(&self) -> Self {
+        let tools = self.0.tools.clone();
+        Self(Arc::new(Contents { tools, server: self.server().into(), version: 0.into() }))
+    }
+
+    pub(crate) fn server(&self) -> Option<Arc<Server>> {
+        self.0.server.lock().clone()
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.0.version.load(Ordering::Acquire)
+    }
+
+    fn mark_changed(&self) {
+        self.0.version.fetch_add(1, Ordering::Release);
     }
 
     /// Returns a handle that keeps neither the registry nor its tools alive.

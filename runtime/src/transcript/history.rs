@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::{compaction::Compaction, tokens};
-use crate::protocol::{Message, Role, ToolResult};
+use crate::{
+    protocol::{Message, Part, Role, ToolResult},
+    text::pointer,
+};
 
 const BLOCKED_NOTE: &str = "[This is left out, because the provider's usage policy blocked it.]";
 
@@ -25,6 +28,7 @@ pub(crate) struct History {
     estimated_tokens: usize,
     /// The provider's latest count, unless the view has been edited since.
     last_count: Option<TokenCount>,
+    points_to_saved_output: bool,
 }
 
 /// The size of a request with its reply, as the provider counted it and as it was estimated.
@@ -60,22 +64,41 @@ impl History {
         (!texts.is_empty()).then(|| texts.join("\n\n"))
     }
 
+    /// Returns how many messages of the view come before the user's unanswered ones.
+    pub fn answered_count(&self) -> usize {
+        let last = self.view().iter().rposition(|message| message.role() != Role::User);
+        last.map_or(0, |last| last + 1)
+    }
+
     /// Returns the estimated size of the view.
     pub fn estimated_tokens(&self) -> usize {
         self.estimated_tokens
     }
 
     /// Returns the likely size of the next request, using the provider's count where there is one.
-    /// `overhead` is the estimated size of the instructions and tools, which that count includes.
-    pub fn projected_tokens(&self, overhead: usize) -> usize {
+    /// `overhead` is the estimated size of the instructions and tools, which that count includes
+    /// but for `new_overhead`.
+    pub fn projected_tokens(&self, overhead: usize, new_overhead: usize) -> usize {
         let Some(count) = self.last_count else { return overhead + self.estimated_tokens };
 
-        let added_since = self.estimated_tokens - count.estimated;
+        let added_since = self.estimated_tokens - count.estimated + new_overhead;
         // A server that truncates a request counts only what it kept, so the estimate sets a floor.
         count.counted.saturating_add(added_since).max(self.estimated_tokens / 2)
     }
 
+    /// Whether the model has ever been told that it can read an output that was cut. This never
+    /// turns false again, because each change of the offered tools voids a provider's cache.
+    pub fn points_to_saved_output(&self) -> bool {
+        self.points_to_saved_output
+    }
+
     pub fn push(&mut self, message: Message) {
+        self.points_to_saved_output |= message.parts().iter().any(|part| match part {
+            Part::Result(result) => pointer::occurs_in(&result.output),
+            // The result of a background call comes in a note.
+            Part::Text(text) => pointer::occurs_in(text),
+            _ => false,
+        });
         self.estimated_tokens += tokens::of_message(&message);
         if let Some(view) = &mut self.view {
             Arc::make_mut(view).push(message.clone());
@@ -114,13 +137,8 @@ impl History {
 
     /// Removes the user's unanswered messages from the view, so that the model never sees them.
     pub fn withhold_latest_input(&mut self) {
-        let answered_count = self
-            .view()
-            .iter()
-            .rposition(|message| message.role() != Role::User)
-            .map_or(0, |last| last + 1);
         // A summary is a user's message too, but it must stay.
-        let kept_count = answered_count.max(usize::from(self.view_starts_with_summary));
+        let kept_count = self.answered_count().max(usize::from(self.view_starts_with_summary));
 
         self.task.clear();
         self.set_view(self.view().iter().take(kept_count).cloned().collect());

@@ -50,6 +50,12 @@ impl ModelClient {
         self.endpoint.id()
     }
 
+    /// Returns the most tools that the provider takes in one request.
+    pub fn max_tools(&self) -> usize {
+        let Endpoint { format, quirks, .. } = &self.endpoint;
+        if *format == WireFormat::Chat { quirks.max_tools } else { usize::MAX }
+    }
+
     /// Returns what to look the model up by, if the table of public models may list it.
     pub fn table_query(&self) -> Option<TableQuery> {
         table_query(&self.endpoint)

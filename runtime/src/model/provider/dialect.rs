@@ -59,6 +59,8 @@ pub(super) struct Quirks {
     pub reasoning_replay: ReasoningReplay,
     pub tool_choice_support: ToolChoiceSupport,
     pub schema_flavor: Flavor,
+    /// The most tools that a request in Chat Completions may offer.
+    pub max_tools: usize,
     /// Whether an assistant message must come between a tool result and a user message.
     pub needs_assistant_after_results: bool,
     /// Whether consecutive user messages are joined, because some chat templates refuse them.
@@ -98,6 +100,7 @@ const GENERIC: Quirks = Quirks {
     reasoning_replay: ReasoningReplay::AsReceived,
     tool_choice_support: ToolChoiceSupport::Full,
     schema_flavor: Flavor::Portable,
+    max_tools: usize::MAX,
     needs_assistant_after_results: false,
     joins_user_messages: false,
     needs_signatures: false,
@@ -115,11 +118,13 @@ static QUIRKS: [Quirks; 13] = [
     Quirks {
         max_tokens_field: "max_completion_tokens",
         reasoning_replay: ReasoningReplay::Never,
+        max_tools: 128,
         ..row(Dialect::OpenAi, "openai", &["api.openai.com"])
     },
     Quirks {
         trace_name: Some("azure.ai.openai"),
         max_tokens_field: "max_completion_tokens",
+        max_tools: 128,
         ..row(Dialect::Azure, "azure", AZURE_DOMAINS)
     },
     Quirks {
@@ -146,6 +151,7 @@ static QUIRKS: [Quirks; 13] = [
     },
     Quirks {
         max_tokens_field: "max_completion_tokens",
+        max_tools: 128,
         ..row(Dialect::Groq, "groq", &["api.groq.com"])
     },
     Quirks {

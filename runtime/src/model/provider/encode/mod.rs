@@ -79,6 +79,7 @@ impl<'a> ToolOffer<'a> {
     /// choice, the tools that the choice rules out are not offered.
     pub fn new(request: Request<'a>, endpoint: &Endpoint) -> Self {
         let support = endpoint.quirks.tool_choice_support;
+        let wire_names = names::WireNames::new(request.tools, endpoint);
 
         let offered = request.tools.iter().filter(|tool| match request.tool_choice {
             ToolChoice::Tool(name) => support == ToolChoiceSupport::Full || tool.name() == name,
@@ -87,7 +88,7 @@ impl<'a> ToolOffer<'a> {
         });
         let tools: Vec<_> = offered
             .map(|tool| ToolDeclaration {
-                name: names::wire_name(tool.name(), request.tools, endpoint),
+                name: wire_names.of(tool.name()),
                 own_name: tool.name(),
                 description: tool.description(),
                 parameters: match names::renamed_parameters(tool, endpoint) {
@@ -101,9 +102,7 @@ impl<'a> ToolOffer<'a> {
             _ if tools.is_empty() => ToolChoice::Auto,
             (_, ToolChoiceSupport::Unsupported) => ToolChoice::Auto,
             (ToolChoice::Tool(_), ToolChoiceSupport::WithoutNames) => ToolChoice::Required,
-            (ToolChoice::Tool(name), _) => {
-                ToolChoice::Tool(names::wire_name(name, request.tools, endpoint).into())
-            }
+            (ToolChoice::Tool(name), _) => ToolChoice::Tool(wire_names.of(name).into()),
             (choice, _) => choice.clone(),
         };
         Self { tools, choice }

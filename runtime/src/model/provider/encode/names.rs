@@ -1,6 +1,10 @@
 //! Gives tools and their parameters other names on the wire, if the provider refuses their own.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use crate::{
     model::provider::endpoint::Endpoint,
@@ -9,20 +13,34 @@ use crate::{
     tool::{DynTool, is_legal_name},
 };
 
-/// Returns the name under which the model knows a tool. `tools` are all those of the request.
-pub(super) fn wire_name<'a>(name: &'a str, tools: &[DynTool], endpoint: &Endpoint) -> Cow<'a, str> {
-    // Only Gemini refuses some legal names: those that start with a digit or a hyphen.
-    let starts_well = name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
-    if starts_well || endpoint.name_rule != Some(NameRule::Gemini) || !is_legal_name(name) {
-        return name.into();
+/// Gives the names under which a model knows the tools of one request.
+pub(super) struct WireNames<'a> {
+    /// The tools' own names, if the provider refuses some legal names. Only Gemini does: those that
+    /// start with a digit or a hyphen.
+    taken: Option<HashSet<&'a str>>,
+}
+
+impl<'a> WireNames<'a> {
+    pub fn new(tools: &'a [DynTool], endpoint: &Endpoint) -> Self {
+        let renames = endpoint.name_rule == Some(NameRule::Gemini);
+        Self { taken: renames.then(|| tools.iter().map(DynTool::name).collect()) }
     }
 
-    let is_taken = |candidate: &str| tools.iter().any(|tool| tool.name() == candidate);
-    let prefixed = format!("_{name}");
-    if is_legal_name(&prefixed) && !is_taken(&prefixed) {
-        prefixed.into()
-    } else {
-        NameRule::Gemini.substitute(name, is_taken).into()
+    pub fn of<'n>(&self, name: &'n str) -> Cow<'n, str> {
+        let starts_well =
+            name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
+        let Some(taken) = self.taken.as_ref().filter(|_| !starts_well && is_legal_name(name))
+        else {
+            return name.into();
+        };
+
+        let is_taken = |candidate: &str| taken.contains(candidate);
+        let prefixed = format!("_{name}");
+        if is_legal_name(&prefixed) && !is_taken(&prefixed) {
+            prefixed.into()
+        } else {
+            NameRule::Gemini.substitute(name, is_taken).into()
+        }
     }
 }
 
@@ -37,9 +55,9 @@ pub(super) fn renamed_parameters<'a>(
 /// Translates calls between the tools' own names and those on the wire.
 pub(crate) struct Renaming<'a> {
     tools: &'a [DynTool],
-    endpoint: &'a Endpoint,
+    names: WireNames<'a>,
     /// The tools that have renamed properties, by their own names.
-    schemas: Vec<(&'a str, &'a Renamed)>,
+    schemas: HashMap<&'a str, &'a Renamed>,
 }
 
 impl<'a> Renaming<'a> {
@@ -48,7 +66,7 @@ impl<'a> Renaming<'a> {
             .iter()
             .filter_map(|tool| Some((tool.name(), renamed_parameters(tool, endpoint)?)))
             .collect();
-        Self { tools, endpoint, schemas }
+        Self { tools, names: WireNames::new(tools, endpoint), schemas }
     }
 
     /// Gives earlier calls the names on the wire, because a model imitates them.
@@ -64,7 +82,7 @@ impl<'a> Renaming<'a> {
                 if let Some(schema) = self.schema(&call.tool) {
                     schema.rename_arguments(Arc::make_mut(&mut call.arguments));
                 }
-                call.tool = self.wire_name(&call.tool).into();
+                call.tool = self.names.of(&call.tool).into();
             }
             let renamed = Message::new(message.role(), parts);
             messages.to_mut()[position] = renamed;
@@ -75,7 +93,7 @@ impl<'a> Renaming<'a> {
     pub fn restore_calls(&self, parts: &mut [Part]) {
         for call in calls_in(parts) {
             let mut names = self.tools.iter().map(DynTool::name);
-            if let Some(name) = names.find(|name| self.wire_name(name) == *call.tool) {
+            if let Some(name) = names.find(|name| self.names.of(name) == *call.tool) {
                 call.tool = name.into();
             }
             if let Some(schema) = self.schema(&call.tool) {
@@ -85,15 +103,11 @@ impl<'a> Renaming<'a> {
     }
 
     fn affects(&self, call: &ToolCall) -> bool {
-        self.schema(&call.tool).is_some() || self.wire_name(&call.tool) != *call.tool
-    }
-
-    fn wire_name<'n>(&self, name: &'n str) -> Cow<'n, str> {
-        wire_name(name, self.tools, self.endpoint)
+        self.schema(&call.tool).is_some() || self.names.of(&call.tool) != *call.tool
     }
 
     fn schema(&self, tool: &str) -> Option<&'a Renamed> {
-        self.schemas.iter().find(|(name, _)| *name == tool).map(|(_, schema)| *schema)
+        self.schemas.get(tool).copied()
     }
 }
 
