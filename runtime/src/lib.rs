@@ -37,6 +37,7 @@ mod protocol;
 mod schema;
 
 mod policy;
+mod recording;
 mod telemetry;
 mod timing;
 mod transcript;
@@ -66,7 +67,7 @@ mod session;
 
 mod runtime;
 
-pub use agent::{Agent, AgentBuilder, AgentSource, SubAgent, Toolbox};
+pub use agent::{Agent, AgentBuilder, AgentSource, SubAgent, ToolSearch, Toolbox};
 pub use context::ExecuteContext;
 pub use error::{BuildError, Error, Halt};
 pub use machine::{CallStage, OpenCall};
@@ -96,16 +97,19 @@ pub mod __private {
     };
     #[cfg(feature = "postgres")]
     pub use crate::store::postgres::connection::{
-        ListenEvent, PostgresPool, PostgresServer, PostgresTarget, column,
+        Canceller, ConnectError, Connected, ListenEvent, PostgresPool, PostgresSocket,
+        PostgresTarget, column,
     };
     pub use crate::{
         context::CancelWatch,
         error::root_cause,
         journal::{Delivery, Envelope},
-        pipeline::protected_paths,
+        pipeline::{is_action_restricted, protected_paths},
         policy::{
             PROTECTED_NAMES,
-            secret_files::{PRIVATE_KEY_HEAD_BYTES, holds_private_key, is_secret_file},
+            secret_files::{
+                PRIVATE_KEY_HEAD_BYTES, TOKEN_FILE_EXTENSION, holds_private_key, is_secret_file,
+            },
         },
         process::{
             lease::Lease,
@@ -114,12 +118,12 @@ pub mod __private {
         },
         protocol::format_time,
         runtime::Courier,
-        schema::SchemaBudget,
+        schema::{PatternBudget, SchemaBudget},
         store::SQLITE_SIDECAR_SUFFIXES,
         text::{
             digest::{FNV_OFFSET_BASIS, fnv1a},
             number::require_exact_arguments,
-            secret::{SECRET_WORDS, is_secret_name, mask_json, masked},
+            secret::{RotatingSecret, SECRET_WORDS, is_secret_name, mask_json, masked},
             suggest::suggest,
             truncate::json_len,
             unicode::repair_unicode,

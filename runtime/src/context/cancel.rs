@@ -11,6 +11,7 @@ use std::{
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::timeout::Timeout;
 use crate::protocol::CancelReason;
 
 /// A node of the cancellation tree, whose levels are the runtime, its sessions, their runs and
@@ -28,7 +29,16 @@ struct Node {
     /// This node was cancelled itself, before any of its ancestors.
     is_cancelled_directly: AtomicBool,
     /// When the node's owner will cancel it for a timeout.
-    deadline: OnceLock<Instant>,
+    timeout: Timeout,
+}
+
+/// Keeps the timeouts of a scope and of its ancestors from running, until it is dropped.
+pub(crate) struct PausedTimeouts<'a>(&'a CancelScope);
+
+impl Drop for PausedTimeouts<'_> {
+    fn drop(&mut self) {
+        self.0.lineage().for_each(|scope| scope.node.timeout.resume());
+    }
 }
 
 /// Why and when a scope was cancelled.
@@ -56,14 +66,28 @@ impl CancelScope {
     /// Records when the owner will cancel this scope for a timeout, so that reapers can be told.
     pub fn with_deadline(self, deadline: Option<Instant>) -> Self {
         if let Some(deadline) = deadline {
-            let _ = self.node.deadline.set(deadline);
+            self.node.timeout.start(deadline);
         }
         self
     }
 
     /// Returns the earliest deadline of this scope and its ancestors.
     pub fn deadline(&self) -> Option<Instant> {
-        self.first_to_time_out()?.node.deadline.get().copied()
+        self.first_to_time_out()?.own_deadline()
+    }
+
+    pub fn own_deadline(&self) -> Option<Instant> {
+        self.node.timeout.deadline()
+    }
+
+    /// Waits until this scope's own deadline has passed.
+    pub fn expired(&self) -> impl Future<Output = ()> {
+        self.node.timeout.expired()
+    }
+
+    pub fn pause_timeouts(&self) -> PausedTimeouts<'_> {
+        self.lineage().for_each(|scope| scope.node.timeout.pause());
+        PausedTimeouts(self)
     }
 
     /// Cancels whichever of this scope and its ancestors has the earliest deadline, without waiting
@@ -75,9 +99,13 @@ impl CancelScope {
     }
 
     fn first_to_time_out(&self) -> Option<&Self> {
+        let timed = self.lineage().filter_map(|scope| Some((scope, scope.own_deadline()?)));
+        timed.min_by_key(|(_, deadline)| *deadline).map(|(scope, _)| scope)
+    }
+
+    /// Returns this scope, and then its ancestors.
+    fn lineage(&self) -> impl Iterator<Item = &Self> {
         iter::successors(Some(self), |scope| scope.node.parent.as_ref())
-            .filter(|scope| scope.node.deadline.get().is_some())
-            .min_by_key(|scope| scope.node.deadline.get())
     }
 
     pub fn token(&self) -> &CancellationToken {

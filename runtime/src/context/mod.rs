@@ -2,6 +2,7 @@
 
 mod cancel;
 mod scope;
+mod timeout;
 mod watch;
 
 use std::{
@@ -23,11 +24,9 @@ use crate::{
         ApprovalRequest, CallId, CancelReason, Chunk, Decision, Progress, RunId, SessionId,
         ToolCall,
     },
+    recording::Recording,
     sys::clock::Clock,
-    text::{
-        secret::StreamMask,
-        truncate::{Excerpt, cut},
-    },
+    text::{secret::StreamMask, truncate::cut},
 };
 
 pub(crate) use cancel::{CancelCause, CancelScope};
@@ -80,6 +79,8 @@ pub(crate) struct CallEnv {
     /// A person or a rule has approved the call.
     pub approved: bool,
     pub limits: CallLimits,
+    /// The session that can read what is cut from the call's output, if one can.
+    pub output_owner: Option<SessionId>,
     /// The clock of the session's runtime.
     pub clock: Option<Clock>,
     pub extensions: Extensions,
@@ -104,10 +105,11 @@ pub(crate) struct Extensions(Arc<[Arc<dyn Any + Send + Sync>]>);
 /// The state of one call, which all clones of its context share.
 struct CallState {
     call: ToolCall,
-    deadline: Option<Instant>,
+    /// The cancel scope that has the call's timeout, if the call has one.
+    timed_scope: Option<CancelScope>,
     scope: Arc<Scope>,
     /// The output streamed so far, which goes into the result if the call is stopped.
-    streamed: Mutex<Excerpt>,
+    streamed: Mutex<Recording>,
     stdout_mask: Mutex<StreamMask>,
     stderr_mask: Mutex<StreamMask>,
 }
@@ -133,6 +135,21 @@ pub enum AskError {
     Halted(Halt),
     /// The call was cancelled while it waited.
     #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}
+
+/// Why [`ExecuteContext::answer_to`] got no answer.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NoAnswer {
+    /// The question was declined, with this message, which may be empty.
+    #[error("The question was declined. {0}")]
+    Declined(String),
+    /// The question could not be put to anyone, for this reason.
+    #[error("The user could not be asked: {0}.")]
+    NotAsked(String),
+    /// The call was cancelled while it waited.
+    #[error("The question has no answer")]
     Cancelled(#[from] Cancelled),
 }
 
@@ -194,9 +211,9 @@ impl ExecuteContext {
         self.token().run_until_cancelled(work.into_future()).await.ok_or(Cancelled)
     }
 
-    /// Returns when the call times out.
+    /// Returns when the call times out. A wait for [an answer](Self::answer_to) moves that time.
     pub fn deadline(&self) -> Option<Instant> {
-        self.state.deadline
+        self.state.timed_scope.as_ref()?.own_deadline()
     }
 
     /// Returns how long the tool has to return once its token has been cancelled.
@@ -382,9 +399,9 @@ impl ExecuteContext {
         env.cancel_scope = env.cancel_scope.with_deadline(deadline);
         let state = Arc::new(CallState {
             call,
-            deadline,
+            timed_scope: deadline.map(|_| env.cancel_scope.clone()),
             scope: Arc::default(),
-            streamed: Mutex::new(Excerpt::new(env.limits.output_bytes)),
+            streamed: Mutex::new(Recording::new(env.limits.output_bytes, env.output_owner)),
             stdout_mask: Mutex::default(),
             stderr_mask: Mutex::default(),
         });
@@ -407,9 +424,9 @@ impl ExecuteContext {
         self.stream(&stderr, Chunk::Stderr);
     }
 
-    /// Returns the output streamed so far, truncated to the call's output limit.
-    pub(crate) fn streamed(&self) -> String {
-        self.state.streamed.lock().to_string()
+    /// Returns the output streamed so far, truncated to `limit` bytes.
+    pub(crate) fn streamed(&self, limit: usize) -> String {
+        self.state.streamed.lock().show(limit)
     }
 }
 

@@ -13,8 +13,8 @@ use super::standing::{
 use crate::{
     policy::{Fingerprints, Footprint, Nature, RememberedApproval},
     protocol::{
-        CallId, CallResult, Message, MessageId, Outcome, RunCause, RunId, RunStatus, SessionId,
-        ToolCall, Undone, UnscheduleReason, Usage,
+        CallId, CallResult, Message, MessageId, Outcome, Question, RunCause, RunId, RunStatus,
+        SessionId, ToolCall, Undone, UnscheduleReason, Usage,
     },
     transcript::{Compaction, Repairs},
 };
@@ -61,6 +61,8 @@ pub(crate) enum EntryKind {
     /// An interrupted run continues, or a new run continues from one that failed or reached a
     /// limit.
     Resumed,
+    /// A run starts that only summarises the conversation, because the host has asked for that.
+    CompactionStarted,
     /// The host added messages between runs. The entry belongs to no run.
     Imported(Vec<Message>),
     /// The session's tools have new instances, without the old ones' state. The entry belongs to no
@@ -72,6 +74,10 @@ pub(crate) enum EntryKind {
     Steered(Message),
     /// A request goes to the model. Waiting steers join the transcript first.
     Requested,
+    /// The model is told this date, from the request that has just been recorded on.
+    Dated(Arc<str>),
+    /// A search has found these tools, or the model has called one of a registry. They stay offered.
+    ToolsFound(Vec<Arc<str>>),
     /// The request has ended, with all, part or none of a reply. The reply's calls open a batch.
     Replied {
         message: Option<Message>,
@@ -173,6 +179,10 @@ pub(crate) enum EntryKind {
     CallStarted(ToolCall),
     /// A started call waits for a client, for the user or for another session.
     Awaiting { call: CallId, wait: Box<Wait> },
+    /// The running tool of a call asks the user.
+    QuestionOpened { call: CallId, question: Box<Question> },
+    /// The question of a running tool was answered, declined or withdrawn.
+    QuestionClosed(CallId),
     /// A started call is now the task of a sub-agent's session.
     Delegated {
         call: CallId,
@@ -270,7 +280,14 @@ pub(crate) enum EntryKind {
 impl EntryKind {
     /// Whether this fact starts its run, or continues one that was interrupted.
     pub fn starts_run(&self) -> bool {
-        matches!(self, Self::RunStarted | Self::Resumed | Self::Woken | Self::WokenBy { .. })
+        matches!(
+            self,
+            Self::RunStarted
+                | Self::Resumed
+                | Self::CompactionStarted
+                | Self::Woken
+                | Self::WokenBy { .. }
+        )
     }
 
     /// Returns the call that this fact moves from one stage to the next, if there is one.
@@ -281,6 +298,8 @@ impl EntryKind {
             | Self::CallStarted(call)
             | Self::CallFinished { call, .. } => Some(call.id),
             Self::QuestionAnswered(call)
+            | Self::QuestionOpened { call, .. }
+            | Self::QuestionClosed(call)
             | Self::CallCancelled(call)
             | Self::Awaiting { call, .. } => Some(*call),
             _ => None,

@@ -61,6 +61,7 @@ impl Event {
             EntryKind::RunStarted => started(Some(RunCause::Prompt)),
             EntryKind::Woken => started(Some(RunCause::Background)),
             EntryKind::WokenBy { cause, .. } => started(Some(*cause)),
+            EntryKind::CompactionStarted => started(Some(RunCause::Compaction)),
             EntryKind::Resumed => started(None),
             EntryKind::ApprovalRequested { call, question, roles, .. } => {
                 EventKind::ApprovalRequested {
@@ -117,8 +118,12 @@ fn standing_event(fact: &EntryKind) -> Option<EventKind> {
     Some(match fact {
         EntryKind::Awaiting { call, wait } => {
             let Wait::Question(question) = &**wait else { return None };
-            EventKind::QuestionAsked { call: *call, question: question.clone() }
+            EventKind::QuestionAsked { call: *call, question: question.clone(), running: false }
         }
+        EntryKind::QuestionOpened { call, question } => {
+            EventKind::QuestionAsked { call: *call, question: (**question).clone(), running: true }
+        }
+        EntryKind::QuestionClosed(call) => EventKind::QuestionClosed { call: *call },
         EntryKind::Scheduled(record) => EventKind::Scheduled(record.schedule.clone()),
         EntryKind::ScheduleFired { id, text, next } => {
             EventKind::ScheduleFired { id: id.clone(), text: text.clone(), next: *next }

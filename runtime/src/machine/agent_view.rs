@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::state::AllowRules;
 use crate::{
     policy::{Footprint, Limits, Nature, PathArguments, RememberedRule, ToolInstance},
-    protocol::ToolCall,
+    protocol::{CallResult, ToolCall},
 };
 
 /// The policy under which a call is made. An agent is the reviewer of its model's calls, and a
@@ -93,6 +93,16 @@ pub(crate) trait AgentView: CallReviewer {
 
     /// Returns the reminder for a model that answers in text, if the agent needs structured output.
     fn reminder(&self) -> Option<&str>;
+
+    /// Returns the tools that the model has found with this call, and is to be offered from now on.
+    fn tools_found_by(&self, _call: &ToolCall, _result: &CallResult) -> Vec<Arc<str>> {
+        Vec::new()
+    }
+
+    /// Returns the date at `now` in words, if the model is to be told it.
+    fn date(&self, _now: Duration) -> Option<String> {
+        None
+    }
 }
 
 impl dyn AgentView + '_ {

@@ -25,6 +25,8 @@ pub(crate) enum InputError {
     RunNotUnderWay(RunId),
     #[error("the session has a run; wait for its end, or cancel it")]
     SessionBusy,
+    #[error("there is nothing to summarise until the model has answered again")]
+    NothingToCompact,
     #[error("The run is ending.")]
     RunEnding,
 
@@ -60,6 +62,10 @@ pub(crate) enum InputError {
     // Questions.
     #[error("that does not answer the question: {0}")]
     InvalidAnswer(String),
+    #[error(
+        "call {0} was cut off while it waited for the answer; resume the session, or cancel its run"
+    )]
+    AskerHasEnded(CallId),
 
     // Schedules, outside events and messages.
     #[error(transparent)]

@@ -27,6 +27,8 @@ pub(crate) enum Input {
     /// Adds messages to the transcript between runs. Their calls must be paired with results, and
     /// have unused ids.
     Import(Vec<Message>),
+    /// Starts a run with this id that only summarises the conversation.
+    Compact(RunId),
 
     /// The model request of this run has ended.
     Replied(RunId, ModelResponse),
@@ -60,6 +62,8 @@ pub(crate) enum Input {
     AmendmentChecked { run: RunId, call: CallId, veto: Option<HookVerdict> },
     /// A running call has a question for an approver who holds these roles.
     Asked { call: CallId, question: String, roles: Vec<String> },
+    /// A running call has a question for the user.
+    AskedUser { call: CallId, question: Box<Question> },
     /// The fingerprints of what a call changes have been taken.
     Fingerprinted {
         call: CallId,
@@ -173,6 +177,7 @@ impl Input {
             | Self::ClientResult(call, _)
             | Self::Halted(call, _)
             | Self::Asked { call, .. }
+            | Self::AskedUser { call, .. }
             | Self::Fingerprinted { call, .. }
             | Self::CallEnded { call, .. } => Some(Target::Call(*call)),
             _ => None,
@@ -315,6 +320,8 @@ pub(crate) enum Effect {
     /// Stop asking about the call. If the call is running and asked a question, pass it the
     /// decision.
     ResolveApproval { call: CallId, decision: Decision },
+    /// Give a running call the user's answer to its question, or their reason for declining.
+    AnswerQuestion(CallId, Result<Value, String>),
     /// Show the hooks the arguments that an approver has amended. [`Input::AmendmentChecked`] must
     /// follow, unless an [`Effect::ResolveApproval`] comes first.
     CheckAmendment(RunId, ToolCall),
@@ -382,6 +389,7 @@ impl Effect {
             self,
             Self::StartSubAgent { .. }
                 | Self::EndNestedCall(..)
+                | Self::AnswerQuestion(..)
                 | Self::CheckResult { .. }
                 | Self::RollBack { .. }
                 | Self::CancelCall(..)

@@ -257,6 +257,7 @@ impl<'a> Machine<'a> {
                 self.queue_steer(message)?;
             }
             Input::Import(messages) => self.import(messages)?,
+            Input::Compact(run) => self.start_compaction(run)?,
 
             // The end of a model request.
             Input::Replied(run, response) => {
@@ -292,6 +293,7 @@ impl<'a> Machine<'a> {
                 self.on_amendment_checked(call, veto);
             }
             Input::Asked { call, question, roles } => self.on_question(call, question, roles)?,
+            Input::AskedUser { call, question } => self.open_tool_question(call, question)?,
             Input::Fingerprinted { call, fingerprints, renews: true } => {
                 self.record_fingerprints(call, fingerprints)
             }
@@ -302,6 +304,9 @@ impl<'a> Machine<'a> {
             // Results.
             Input::CallEnded { call, result } => self.on_call_ended(call, result),
             Input::CallWaits { call, wait } => self.on_call_waits(call, wait),
+            Input::ClientResult(call, answer) if self.tool_question(call).is_some() => {
+                self.answer_tool_question(call, answer)?
+            }
             Input::ClientResult(call, result) => self.on_client_result(call, result)?,
             Input::RolledBack { run, tool } => self.on_rolled_back(run, tool),
 

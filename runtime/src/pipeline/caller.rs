@@ -2,18 +2,21 @@
 
 use std::sync::{Arc, OnceLock};
 
+use futures::future::BoxFuture;
+use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio_util::sync::DropGuard;
 
 use super::{policy::Policy, review::DirectReviewer};
 use crate::{
-    context::{CallEnv, CancelScope, OutputListener},
+    context::{CallEnv, CancelScope, NoAnswer, OutputListener},
     error::Error,
     hook::HookContext,
     machine::{HookVerdict, NewWait, Plan, VerdictBasis},
     policy::{DynApprover, Footprint, Nature},
     protocol::{
-        CallResult, CancelReason, Charge, MessageId, RequestId, Schedule, SessionId, ToolCall,
+        CallResult, CancelReason, Charge, MessageId, Question, RequestId, Schedule, SessionId,
+        ToolCall,
     },
     store::DynStore,
     tool::DynTool,
@@ -71,6 +74,9 @@ pub(crate) trait SessionCall: DynApprover + OutputListener {
 
     /// Makes the call wait once its tool has returned, or says why it cannot.
     fn wait_for(&self, wait: NewWait) -> Result<(), &'static str>;
+
+    /// Asks the user while the call's tool runs. Dropping the future withdraws the question.
+    fn ask(&self, question: Question) -> BoxFuture<'_, Result<Value, NoAnswer>>;
 
     /// Returns the store that has the notes and the other sessions.
     fn store(&self) -> Arc<dyn DynStore>;

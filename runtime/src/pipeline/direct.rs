@@ -117,6 +117,9 @@ impl DirectCall {
             env.extensions = toolbox.policy.values().merged_with(&env.extensions);
         }
 
+        // The hooks see only the result as it was cut.
+        env.output_owner.take_if(|_| policy.has_hooks());
+
         let link = match &caller {
             Some(Caller { supervisor, outermost, depth, .. }) => {
                 Caller::new(policy.clone(), supervisor.clone(), outermost.clone(), depth + 1)

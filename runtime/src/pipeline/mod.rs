@@ -23,11 +23,13 @@ mod direct;
 mod hooks;
 mod paths;
 mod policy;
+mod question;
 mod request;
 mod review;
 mod standing;
 
 pub(crate) use caller::{Admission, Caller, NestedRequest, SessionCall, ToolboxLink};
-pub use paths::protected_paths;
+pub use paths::{is_action_restricted, protected_paths};
 pub(crate) use policy::{ApprovalMode, Policy, PolicyLink};
+pub(crate) use question::HostAnswers;
 pub(crate) use review::DirectReviewer;

@@ -137,3 +137,9 @@ pub fn protected_paths(cx: &ExecuteContext) -> Vec<PathBuf> {
     let caller = cx.value::<Caller>();
     caller.map(|caller| caller.policy.protected_paths().into_paths()).unwrap_or_default()
 }
+
+/// Whether a halt, deny or ask rule may hold for another action of a call's tool, whatever its path.
+pub fn is_action_restricted(cx: &ExecuteContext, action: &str) -> bool {
+    let mut rules = cx.value::<Caller>().into_iter().flat_map(|caller| caller.policy.rules());
+    rules.any(|rule| rule.restricts_action(&cx.call().tool, action))
+}

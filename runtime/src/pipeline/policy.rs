@@ -1,6 +1,6 @@
 //! An agent's policy, which is a chain of its own settings and those of its ancestors.
 
-use std::{iter, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, iter, path::PathBuf, sync::Arc};
 
 use crate::{
     context::Extensions,
@@ -8,7 +8,7 @@ use crate::{
     policy::{
         DynApprover, LimitSettings, Limits, ProtectedPaths, Quotas, Rule, ToolInstance, Verdict,
     },
-    tool::{DynTool, Registry},
+    tool::{DynTool, Registry, ToolList},
 };
 
 /// What one agent sets for itself and for everything below it.
@@ -24,14 +24,14 @@ pub(crate) struct PolicyLink {
     /// The absolute paths that no remembered approval covers.
     pub protected: Vec<PathBuf>,
     /// The agent's fixed tools and its registries, by which a tool's instance is recognised.
-    pub tools: Vec<DynTool>,
+    pub tools: ToolList,
     pub registries: Vec<Registry>,
 }
 
 impl PolicyLink {
     /// Whether the agent's model is offered this very tool.
     fn offers(&self, tool: &DynTool) -> bool {
-        let fixed = self.tools.iter().find(|known| known.name() == tool.name()).cloned();
+        let fixed = self.tools.find(tool.name()).cloned();
         let offered = fixed
             .or_else(|| self.registries.iter().find_map(|registry| registry.find(tool.name())));
         offered.is_some_and(|offered| offered.id() == tool.id())
@@ -136,6 +136,16 @@ impl Policy {
             let is_root = node.parent.is_none();
             node.link.rules.iter().filter(move |rule| is_root || rule.verdict != Verdict::Allow)
         })
+    }
+
+    /// Returns, for each tool that has any, the strictest verdict of the rules that cover all its calls.
+    pub fn blanket_verdicts(&self) -> HashMap<&str, Verdict> {
+        let mut verdicts = HashMap::new();
+        for rule in self.rules().filter(|rule| rule.covers_every_call()) {
+            let strictest = verdicts.entry(rule.tool.as_str()).or_insert(rule.verdict);
+            *strictest = rule.verdict.max(*strictest);
+        }
+        verdicts
     }
 
     pub fn protected_paths(&self) -> ProtectedPaths {

@@ -127,7 +127,7 @@ fn wait_for(session: &Arc<dyn SessionCall>, wait: NewWait) -> Result<(), Error> 
     session.wait_for(wait).map_err(|reason| Error::Refused(reason.into()))
 }
 
-fn check_question(question: &Question) -> Result<(), String> {
+pub(super) fn check_question(question: &Question) -> Result<(), String> {
     let Question { text, choices, schema } = question;
     if text.trim().is_empty() {
         return Err("the question is empty; say what the user is asked".into());

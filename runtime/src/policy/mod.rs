@@ -14,6 +14,7 @@ mod remembered;
 mod rule;
 pub(crate) mod secret_files;
 mod shell;
+mod uri;
 
 pub use approver::Approver;
 pub(crate) use approver::{
@@ -24,7 +25,7 @@ pub use fingerprint::Fingerprints;
 pub(crate) use footprint::{Footprint, Subject};
 pub use footprint::{PathReport, RestrictedPaths};
 pub(crate) use limits::{CallLimits, LimitSettings, Limits, MIN_OUTPUT_BYTES};
-pub use nature::{Exposure, Nature};
+pub use nature::{Exposure, Hint, Nature};
 pub(crate) use path_arguments::PathArguments;
 pub use protected::PROTECTED_NAMES;
 pub(crate) use protected::ProtectedPaths;

@@ -136,3 +136,24 @@ pub enum Exposure {
     /// The tool can send data out, but only with calls that need approval.
     WayOutIfApproved,
 }
+
+/// What holds for every call of a tool. Hints are for other programs, such as an MCP client, and
+/// change nothing in how a call is approved or run. That follows from each call's [`Nature`].
+///
+/// ```
+/// use haltable::{DynTool, tool::{Arguments, Hint}};
+///
+/// let clock = DynTool::declare("clock", async |_: Arguments| Ok("12:00")).hints([Hint::ReadOnly]);
+/// assert!(clock.build()?.has_hint(Hint::ReadOnly));
+/// # Ok::<(), haltable::BuildError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hint {
+    /// No call changes anything outside the tool.
+    ReadOnly,
+    /// A call may add something, but never overwrites or deletes.
+    NonDestructive,
+    /// Repeating a call with the same arguments has no further effect.
+    Idempotent,
+}

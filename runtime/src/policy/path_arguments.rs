@@ -63,6 +63,14 @@ impl PathArguments {
 
     /// Returns the call's paths, normalised.
     pub fn values(&self, arguments: &Value) -> Vec<PathBuf> {
+        let strings = self.strings(arguments).into_iter();
+        strings
+            .map(|text| normalise(Path::new(text.strip_prefix("file://").unwrap_or(text))))
+            .collect()
+    }
+
+    /// Returns the call's paths as they are written.
+    pub fn strings<'a>(&self, arguments: &'a Value) -> Vec<&'a str> {
         let fields = arguments.as_object().into_iter().flatten();
         let mut pending: Vec<&Value> =
             fields.filter(|(key, _)| self.includes(key)).map(|(_, value)| value).collect();
@@ -70,9 +78,7 @@ impl PathArguments {
         let mut paths = Vec::new();
         while let Some(value) = pending.pop() {
             match value {
-                Value::String(text) => {
-                    paths.push(normalise(Path::new(text.strip_prefix("file://").unwrap_or(text))));
-                }
+                Value::String(text) => paths.push(text.as_str()),
                 Value::Array(items) => pending.extend(items),
                 Value::Object(fields) => {
                     let fields = fields.iter().filter(|(key, _)| !names_text(key));

@@ -15,6 +15,7 @@ use super::{
     command::{COMMAND_KEYS, CommandPattern, PlainCommands, has_code},
     footprint::Subject,
     path_arguments::PathArguments,
+    uri::UriPattern,
 };
 
 /// The most names in a path that are searched for a match. A longer path is in doubt.
@@ -27,6 +28,7 @@ pub(crate) struct Pattern {
     /// The text as a glob. It need not be a valid one if it is meant for commands.
     glob: Result<GlobMatcher, globset::Error>,
     command: CommandPattern,
+    uri: Option<UriPattern>,
 }
 
 /// Why a pattern can match no call of a tool.
@@ -49,6 +51,7 @@ impl Pattern {
         Self {
             glob: glob.map(|glob| glob.compile_matcher()),
             command: CommandPattern::new(&text),
+            uri: UriPattern::new(&text),
             text,
         }
     }
@@ -114,6 +117,11 @@ impl Pattern {
         is_reached
             || subject.paths().iter().any(|path| self.may_touch(root, path))
             || self.command.may_match(&subject.call.arguments)
+            || self.uri.as_ref().is_some_and(|uri| {
+                // No tool declares which of its arguments hold URIs.
+                let strings = PathArguments::Unknown.strings(&subject.call.arguments);
+                strings.into_iter().any(|text| uri.may_match(text))
+            })
     }
 
     /// If the names before the pattern's first wildcard pass through a link, returns a pattern for

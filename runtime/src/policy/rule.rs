@@ -163,6 +163,14 @@ impl Rule {
         (restricts && self.matches_predicate(&call.arguments)).then_some(pattern)
     }
 
+    /// Whether this is a halt, deny or ask rule that names this action, and no path.
+    pub(crate) fn restricts_action(&self, tool: &str, action: &str) -> bool {
+        self.verdict != Verdict::Allow
+            && self.pattern.is_none()
+            && self.tool == tool
+            && self.action.as_deref() == Some(action)
+    }
+
     /// Whether the rule is for the call's tool and action.
     fn matches_action(&self, call: &ToolCall) -> bool {
         self.tool == *call.tool

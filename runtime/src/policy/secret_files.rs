@@ -50,6 +50,9 @@ const TEMPLATE_WORDS: &[&str] =
 /// The suffixes that editors and people add to the name of a backup.
 const BACKUP_SUFFIXES: &[&str] = &["~", ".backup", ".bak", ".old", ".orig"];
 
+/// The extension of the files that hold haltable's own OAuth tokens. It makes them secret files.
+pub const TOKEN_FILE_EXTENSION: &str = "haltable-oauth.key";
+
 /// How much of the start of a file is searched for a private key.
 pub const PRIVATE_KEY_HEAD_BYTES: usize = 8192;
 /// Matches a PEM or PGP private key, even inside a JSON string. Requiring a line of Base64 excludes

@@ -1,9 +1,15 @@
 //! Gathers a command's output as text, in bounded memory.
 
+use std::mem;
+
 use parking_lot::Mutex;
 
 use super::exit::Exit;
-use crate::{context::ExecuteContext, text::truncate::Excerpt};
+use crate::{
+    context::ExecuteContext,
+    recording::Recording,
+    text::{secret::StreamMask, truncate::Excerpt},
+};
 
 /// The part of the output limit that is reserved for a tool's own text around the two streams.
 const FRAME_BYTES: usize = 512;
@@ -30,7 +36,11 @@ pub struct Capture {
 /// One of a command's two output streams.
 #[derive(Debug)]
 struct CapturedStream {
+    mask: StreamMask,
+    /// The text as the command wrote it.
     excerpt: Excerpt,
+    /// The text as a model is shown it.
+    recording: Recording,
     /// The start of a character that the next chunk may complete.
     pending: Vec<u8>,
 }
@@ -42,8 +52,8 @@ impl Capture {
         Self {
             cx: cx.clone(),
             limit,
-            stdout: Mutex::new(CapturedStream::new(limit)),
-            stderr: Mutex::new(CapturedStream::new(limit)),
+            stdout: Mutex::new(CapturedStream::new(limit, cx)),
+            stderr: Mutex::new(CapturedStream::new(limit, cx)),
         }
     }
 
@@ -69,20 +79,27 @@ impl Capture {
         self.cx.stdout(&stdout.flush());
         self.cx.stderr(&stderr.flush());
 
-        let half = self.limit / 2;
-        let stdout_limit = self.limit - stderr.excerpt.len().min(half);
-        let stderr_limit = self.limit - stdout.excerpt.len().min(half);
-        Exit::new(
+        let beside = |other_bytes: usize| self.limit - other_bytes.min(self.limit / 2);
+        let exit = Exit::new(
             exit_code,
-            stdout.excerpt.render(stdout_limit),
-            stderr.excerpt.render(stderr_limit),
-        )
+            stdout.excerpt.render(beside(stderr.excerpt.len())),
+            stderr.excerpt.render(beside(stdout.excerpt.len())),
+        );
+        exit.shown_as([
+            stdout.recording.show(beside(stderr.recording.len())),
+            stderr.recording.show(beside(stdout.recording.len())),
+        ])
     }
 }
 
 impl CapturedStream {
-    fn new(limit: usize) -> Self {
-        Self { excerpt: Excerpt::new(limit), pending: Vec::new() }
+    fn new(limit: usize, cx: &ExecuteContext) -> Self {
+        Self {
+            mask: StreamMask::default(),
+            excerpt: Excerpt::new(limit),
+            recording: Recording::new(limit, cx.env.output_owner),
+            pending: Vec::new(),
+        }
     }
 
     /// Adds a chunk, and returns the characters that it completes.
@@ -93,14 +110,23 @@ impl CapturedStream {
 
     /// Ends the stream, and returns U+FFFD if its last character is incomplete.
     fn flush(&mut self) -> String {
-        self.decode(self.pending.len())
+        let text = self.decode(self.pending.len());
+        let held = mem::take(&mut self.mask).rest();
+        self.record(&held);
+        text
     }
 
     /// Moves the first `length` pending bytes into the excerpt, and returns them as text.
     fn decode(&mut self, length: usize) -> String {
         let text = String::from_utf8_lossy(self.pending.drain(..length).as_slice()).into_owned();
-        self.excerpt.push(&text);
+        let masked = self.mask.push_strict(&text);
+        self.record(&masked);
         text
+    }
+
+    fn record(&mut self, masked: &str) {
+        self.excerpt.push_masked(masked);
+        self.recording.push(masked);
     }
 }
 

@@ -271,13 +271,14 @@ async fn supervise(
         }
     };
 
-    let exit = capture.finish(exit_code);
+    let mut exit = capture.finish(exit_code);
     if was_cancelled {
         Err(ProcessError::Stopped(exit))
     } else if reaper.expiry.is_some() {
         Err(ProcessError::HostFrozen)
     } else {
-        Ok(Exit { left_running: kill_report.signalled, ..exit })
+        exit.left_running = kill_report.signalled;
+        Ok(exit)
     }
 }
 

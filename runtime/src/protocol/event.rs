@@ -156,6 +156,16 @@ pub enum EventKind {
         /// What it asks.
         #[serde(flatten)]
         question: Question,
+        /// Whether the call's tool is still running, and will go on with the answer. Such a question
+        /// does not outlast the process, and the call may ask again.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        running: bool,
+    },
+    /// The question of a running tool was answered, declined or withdrawn.
+    #[non_exhaustive]
+    QuestionClosed {
+        /// The call.
+        call: CallId,
     },
     /// A [`Sender`](crate::Sender) has answered an approval.
     #[non_exhaustive]
@@ -182,6 +192,20 @@ pub enum EventKind {
         /// What it shows.
         #[serde(flatten)]
         chunk: Chunk,
+    },
+    /// The end of what a running call has shown so far, for a subscriber that has joined late. It
+    /// replaces the output that the subscriber has of the call, and `call_output` goes on from it.
+    #[non_exhaustive]
+    CallTail {
+        /// The call.
+        call: CallId,
+        /// The last 16 KiB of its output and its diagnostics, in the order in which they came.
+        text: String,
+        /// How many bytes came before `text`.
+        omitted: u64,
+        /// Its latest report on how far it has got.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        progress: Option<Progress>,
     },
     /// A call has its result, and its work is over. Every call gets exactly one of these.
     #[non_exhaustive]

@@ -23,6 +23,8 @@ pub enum RunCause {
     Message,
     /// The end of a background call.
     Background,
+    /// The host's request to summarise the conversation.
+    Compaction,
 }
 
 /// How a run ended.

@@ -16,11 +16,14 @@ use std::{
 use futures::Stream;
 use parking_lot::Mutex;
 
-use super::messages::{Recipient, SessionAddr, SessionMsg};
+use super::{
+    call_tails::CallTails,
+    messages::{Recipient, SessionAddr, SessionMsg},
+};
 use crate::{
     error::StoreError,
     journal::{Entry, EntryKind},
-    protocol::{Chunk, Event, EventKind, RunId, RunStatus, SessionId},
+    protocol::{CallId, Chunk, Event, EventKind, RunId, RunStatus, SessionId},
     store::{DynStore, StoreFuture},
 };
 
@@ -44,6 +47,7 @@ struct BusState {
     latest: Vec<Entry>,
     /// The reply that is streaming now, for subscribers that join in the middle of it.
     streaming: Option<StreamingReply>,
+    tails: CallTails,
     is_closed: bool,
     next_key: u64,
     subscribers: Vec<Subscriber>,
@@ -123,6 +127,9 @@ impl EventBus {
             let text_so_far = EventKind::TextDelta { text: reply.text.clone(), offset: 0 };
             subscriber.push(position, &Event::new(reply.run, text_so_far));
         }
+        if from.is_some() {
+            state.tails.events().iter().for_each(|tail| subscriber.push(position, tail));
+        }
         // Most sessions have at most one subscriber, and `push` alone would allocate room for four.
         state.subscribers.reserve_exact(1);
         state.subscribers.push(subscriber);
@@ -160,6 +167,7 @@ impl EventBus {
     pub fn publish(&self, root: RunId, event: Event) {
         let mut state = self.state.lock();
         state.track_streaming_reply(&event);
+        state.tails.add(&event);
 
         let position = state.position;
         for subscriber in &mut state.subscribers {
@@ -167,6 +175,11 @@ impl EventBus {
                 subscriber.push(position, &event);
             }
         }
+    }
+
+    /// Forgets the output of a call that has ended.
+    pub fn drop_tail(&self, call: CallId) {
+        self.state.lock().tails.remove(call);
     }
 
     /// Ends the subscriptions to one run, once they have caught up.
@@ -325,6 +338,17 @@ impl Events {
     /// Deltas do not move the cursor, so those of an unfinished reply are delivered again.
     pub fn cursor(&self) -> u64 {
         self.cursor
+    }
+
+    /// Adds the tail of each running call to the stream, in its place among the calls' output.
+    ///
+    /// This is for a cluster's relay.
+    #[doc(hidden)]
+    pub fn request_tails(&self) {
+        let BusState { position, tails, subscribers, .. } = &mut *self.event_bus.state.lock();
+        if let Some(subscriber) = subscribers.iter_mut().find(|each| each.key == self.key) {
+            tails.events().iter().for_each(|tail| subscriber.push(*position, tail));
+        }
     }
 
     fn poll_subscriber(&self, context: &Context<'_>) -> Poll<NextItem> {

@@ -18,6 +18,7 @@ use crate::{
     model::DynModel,
     protocol::{
         CallId, Command, Message, RunId, Schedule, Sender, SessionId, SessionStatus, Undo, Undone,
+        Usage,
     },
 };
 
@@ -139,7 +140,7 @@ impl Session {
     /// cursor 0 is the start of the session.
     ///
     /// The text of a past reply comes as one delta. Past reasoning and call output are not
-    /// replayed.
+    /// replayed, but each running call's [tail](crate::EventKind::CallTail) follows the past events.
     pub fn subscribe_from(&self, cursor: u64) -> Events {
         self.shared().event_bus.subscribe_from(cursor)
     }
@@ -169,6 +170,12 @@ impl Session {
     /// Returns the session's current status.
     pub async fn status(&self) -> Result<SessionStatus, Error> {
         self.ask(HandleMsg::Status).await
+    }
+
+    /// Returns what the session and its sub-agents have used in all runs, up to the last request
+    /// that has ended.
+    pub async fn usage(&self) -> Result<Usage, Error> {
+        self.ask(HandleMsg::Usage).await
     }
 
     /// Returns the name of the handoff target that is in charge of the conversation, or `None` if

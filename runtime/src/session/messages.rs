@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use futures::future::BoxFuture;
+use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -20,8 +21,8 @@ use crate::{
     model::DynModel,
     pipeline::NestedRequest,
     protocol::{
-        CallId, CallResult, Charge, Command, Decision, Message, Outcome, RequestId, RunId,
-        Schedule, Sender, SessionId, SessionStatus, Undo, Undone,
+        CallId, CallResult, Charge, Command, Decision, Message, Outcome, Question, RequestId,
+        RunId, Schedule, Sender, SessionId, SessionStatus, Undo, Undone, Usage,
     },
 };
 
@@ -85,6 +86,12 @@ pub(super) enum SessionMsg {
         roles: Vec<String>,
         answer: oneshot::Sender<Decision>,
     },
+    /// A running call asks the user. The answer is the data, or the reason for declining.
+    ToolAsksUser {
+        call: CallId,
+        question: Box<Question>,
+        answer: oneshot::Sender<Result<Value, String>>,
+    },
     /// An approver has decided.
     ApproverDecided {
         call: CallId,
@@ -115,11 +122,13 @@ pub(super) enum HandleMsg {
         reply: ReplyTx<Option<RunId>>,
     },
     Resume(Extensions, ReplyTx<Option<RunParts>>),
+    Compact(Extensions, ReplyTx<RunParts>),
     Import(Vec<Message>, ReplyTx<()>),
     Undo(Undo, ReplyTx<Undone>),
     SetModel(DynModel, ReplyTx<()>),
     Transcript(ReplyTx<Arc<Vec<Message>>>),
     Status(ReplyTx<SessionStatus>),
+    Usage(ReplyTx<Usage>),
     ActiveAgent(ReplyTx<Option<String>>),
     OpenCalls(ReplyTx<Vec<OpenCall>>),
     Preview(CallId, ReplyTx<Option<Preview>>),
@@ -173,6 +182,8 @@ impl HandleMsg {
             Self::Import(_, reply) | Self::SetModel(_, reply) | Self::Wake(reply) => {
                 _ = reply.send(Err(error))
             }
+            Self::Compact(_, reply) => _ = reply.send(Err(error)),
+            Self::Usage(reply) => _ = reply.send(Err(error)),
             Self::Undo(_, reply) => _ = reply.send(Err(error)),
             Self::Schedules(reply) => _ = reply.send(Err(error)),
             Self::Plan(_, _, reply) => _ = reply.send(Err(error)),

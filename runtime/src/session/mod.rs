@@ -6,6 +6,7 @@
 //! back with more messages. Subscribers read what happens from the `event_bus`.
 
 mod actor;
+mod call_tails;
 mod config;
 mod driver;
 mod event_bus;

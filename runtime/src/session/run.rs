@@ -55,6 +55,29 @@ impl Session {
             .map(|parts| self.attach(parts)))
     }
 
+    /// Starts a run in which the model summarises the conversation, and does nothing else. Later
+    /// requests have the summary in its place, and the transcript stays complete.
+    ///
+    /// This is refused while the session has a run, or if the model has not answered since the last
+    /// summary. A run that is cancelled or fails leaves the conversation as it was.
+    ///
+    /// ```
+    /// use haltable::{Agent, model::{ScriptedModel, Turn}};
+    ///
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// let model = ScriptedModel::new([Turn::text("Hello, Ada."), Turn::text("The user is Ada.")]);
+    /// let session = Agent::builder(model).build()?.spawn();
+    /// session.run("I am Ada.").await?;
+    ///
+    /// session.compact().await?.await?;
+    /// assert_eq!(session.transcript().await?.len(), 2);
+    /// # Ok(()) }
+    /// ```
+    pub async fn compact(&self) -> Result<Run, Error> {
+        let parts = self.ask(|reply| HandleMsg::Compact(self.values.clone(), reply)).await?;
+        Ok(self.attach(parts))
+    }
+
     fn attach(&self, parts: RunParts) -> Run {
         Run {
             id: parts.id,

@@ -4,6 +4,7 @@ pub(crate) mod digest;
 pub(crate) mod escape;
 pub(crate) mod name;
 pub(crate) mod number;
+pub(crate) mod pointer;
 pub(crate) mod secret;
 pub(crate) mod suggest;
 pub(crate) mod truncate;

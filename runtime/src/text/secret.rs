@@ -51,10 +51,12 @@ pub fn add_secret(value: &str) {
 }
 
 /// A secret that will be replaced, such as an access token. It is masked while this value lives,
-/// and then until [`MAX_RETIRED_SECRETS`] others have been dropped.
-pub(crate) struct RotatingSecret(String);
+/// and then until `MAX_RETIRED_SECRETS` others have been dropped.
+#[allow(missing_debug_implementations, reason = "it holds a secret")]
+pub struct RotatingSecret(String);
 
 impl RotatingSecret {
+    /// Starts to mask `value`.
     pub fn new(value: &str) -> Self {
         SECRETS.write().add_uses(value, 1);
         Self(value.into())

@@ -3,11 +3,14 @@
 //! Secrets are masked first, because truncation could leave a part of one that is no longer
 //! recognised.
 
-use std::{borrow::Cow, fmt, io};
+use std::{borrow::Cow, fmt, io, ops::Range};
 
 use serde_json::{Map, Value};
 
-use super::secret::{StreamMask, any_text, mask_json, masked};
+use super::{
+    pointer::{self, POINTER_BYTES},
+    secret::{StreamMask, any_text, mask_json, masked},
+};
 
 // A note, such as `[... 1234 bytes omitted ...]`, replaces the middle of a truncated text.
 const NOTE_START: &str = "\n[... ";
@@ -16,6 +19,8 @@ const NOTE_END: &str = " bytes omitted ...]\n";
 const ITEMS_NOTE_END: &str = " items omitted ...]";
 /// The space that is reserved for a note. No note is as long as this.
 const NOTE_BYTES: usize = 64;
+/// How many pointers to saved outputs a cut keeps. A command has one for each of its two streams.
+const MAX_KEPT_POINTERS: usize = 2;
 /// The most characters of untrusted text that a message quotes.
 const MAX_QUOTED_CHARS: usize = 80;
 
@@ -55,6 +60,11 @@ impl Excerpt {
     /// Appends text.
     pub fn push(&mut self, text: &str) {
         let text = self.mask.push_strict(text);
+        self.push_masked(&text);
+    }
+
+    /// Appends text whose secrets have been masked. All of an excerpt's text must come in one way.
+    pub(crate) fn push_masked(&mut self, text: &str) {
         let half = self.limit / 2;
 
         let head_space = half.saturating_sub(self.head.len());
@@ -90,13 +100,17 @@ impl Excerpt {
 
     /// Renders the text in at most `limit` bytes, which must not exceed the excerpt's own limit.
     pub(crate) fn render(&self, limit: usize) -> String {
+        cut(&self.with_gap(), limit).into_owned()
+    }
+
+    /// Returns all that the excerpt holds, with a note in place of what it has dropped.
+    pub(crate) fn with_gap(&self) -> String {
         let Self { head, omitted, tail, .. } = self;
         let rest = self.mask.rest();
-        let text = match omitted {
+        match omitted {
             0 => format!("{head}{tail}{rest}"),
             _ => format!("{head}{NOTE_START}{omitted}{NOTE_END}{tail}{rest}"),
-        };
-        cut(&text, limit).into_owned()
+        }
     }
 }
 
@@ -119,11 +133,37 @@ pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
         return text;
     }
 
+    // The pointers of an earlier cut must survive this one, as far as there is room for them.
+    let pointers: Vec<_> = pointer::find(&text).take(MAX_KEPT_POINTERS).collect();
+    let pointers = &pointers[..pointers.len().min(limit / 2 / POINTER_BYTES)];
+    let mut gap = middle(&text, limit - pointers.len() * POINTER_BYTES);
+    let mut kept = String::new();
+    for pointer in pointers {
+        if pointer.start < gap.end && gap.start < pointer.end {
+            gap = gap.start.min(pointer.start)..gap.end.max(pointer.end);
+            kept += &text[pointer.clone()];
+        }
+    }
+    replace_with_note(&text, gap, &kept).into()
+}
+
+/// Truncates a masked text that is over `limit`. The note points to the saved output `id`.
+pub(crate) fn cut_pointing_to(text: &str, limit: usize, id: &str) -> String {
+    let gap = middle(text, limit.saturating_sub(POINTER_BYTES));
+    let pointer = pointer::to(id, gap.start);
+    replace_with_note(text, gap, &pointer)
+}
+
+/// Returns the part of a text that must give way to a note, for the text to fit in `limit` bytes.
+fn middle(text: &str, limit: usize) -> Range<usize> {
     let half = limit.saturating_sub(NOTE_BYTES) / 2;
-    let start = text.floor_char_boundary(half);
-    let end = text.ceil_char_boundary(text.len() - half);
-    let omitted = original_len(&text[start..end]);
-    format!("{}{NOTE_START}{omitted}{NOTE_END}{}", &text[..start], &text[end..]).into()
+    text.floor_char_boundary(half)..text.ceil_char_boundary(text.len() - half)
+}
+
+fn replace_with_note(text: &str, gap: Range<usize>, pointers: &str) -> String {
+    let (head, tail) = (&text[..gap.start], &text[gap.end..]);
+    let omitted = original_len(&text[gap]);
+    format!("{head}{NOTE_START}{omitted}{NOTE_END}{pointers}{tail}")
 }
 
 /// Shortens untrusted text, so that it can be quoted within one line of a message.

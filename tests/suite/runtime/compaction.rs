@@ -1,10 +1,13 @@
 //! Conversations that outgrow the model's context.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use haltable::{
-    Agent, AgentBuilder, DynTool, Error, Usage,
-    model::{DynModel, Message, ModelError, ModelErrorKind, Reply, ScriptedModel},
+    Agent, AgentBuilder, DynTool, Error, RunStatus, Usage,
+    model::{DynModel, Message, ModelError, ModelErrorKind, Reply, ScriptedModel, Turn},
     tool::Arguments,
 };
 use serde_json::json;
@@ -189,4 +192,43 @@ async fn the_providers_count_is_heeded_and_a_refusal_that_no_compaction_mends_en
     let (events, end) = collect_events(session.run("Go.")).await;
     assert_has(&end.unwrap_err().to_string(), "does not fit");
     assert!((1..=4).contains(&event_fields(&events, "compacted", "run").len()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_requested_summary_can_be_cancelled_or_fail_and_then_changes_nothing() {
+    let requests = Arc::new(Mutex::new(Vec::new()));
+    let shared = requests.clone();
+    let model = ScriptedModel::from_fn(move |request| {
+        let mut requests = shared.lock().unwrap();
+        requests.push(request.messages.iter().map(Message::text).collect::<Vec<_>>());
+        match requests.len() {
+            2 => Turn::hang(""),
+            3 => ModelError::new(ModelErrorKind::Malformed, "no").into(),
+            4 => Reply::new().with_text(" ").with_usage(Usage::new(1, 1)).into(),
+            _ => Reply::new().with_text("Said.").with_usage(Usage::new(10, 1)).into(),
+        }
+    });
+    let session = Agent::builder(DynModel::new(model).max_retries(0)).build().unwrap().spawn();
+    assert!(matches!(session.compact().await, Err(Error::Refused(_))));
+    session.run("One.").await.unwrap();
+
+    let hanging = session.compact().await.unwrap();
+    assert!(matches!(session.compact().await, Err(Error::Refused(_))));
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    hanging.cancel();
+    assert_eq!(hanging.await.unwrap().status, RunStatus::Cancelled);
+    assert!(session.compact().await.unwrap().await.is_err());
+    let empty = session.compact().await.unwrap().await.unwrap_err();
+    assert_has(&empty.to_string(), "summary was empty");
+    assert!(session.resume().await.unwrap().is_none());
+
+    let outcome = session.compact().await.unwrap().await.unwrap();
+    assert_eq!((outcome.status, outcome.usage.input_tokens), (RunStatus::Completed, 10));
+    session.run("Two.").await.unwrap();
+
+    assert_eq!(session.transcript().await.unwrap().len(), 4);
+    assert_eq!(session.usage().await.unwrap().input_tokens, 31);
+    let requests = requests.lock().unwrap();
+    assert_has(&requests[4][0], "User: One.\nAssistant: Said.");
+    assert_eq!(requests[5], ["[A summary stands in for the earlier conversation.]\nSaid.", "Two."]);
 }

@@ -119,6 +119,7 @@ impl State {
     /// Counts a request that this session or one of its descendants has made.
     fn add_usage(&mut self, entry: &Entry) {
         let Some(usage) = self.spent.apply(entry.kind()) else { return };
+        self.total_usage += usage;
         match &mut self.run {
             Some(run) => run.usage += usage,
             None => self.unbilled += usage,
@@ -180,6 +181,12 @@ impl State {
                 self.history.extend(self.background.take_notes());
                 self.run = Some(Box::new(Run::new(entry.run())));
             }
+            EntryKind::CompactionStarted => {
+                self.spent = Spent::default();
+                self.chain = None;
+                self.run = Some(Box::new(Run { must_compact: true, ..Run::new(entry.run()) }));
+                self.is_interrupted = false;
+            }
             EntryKind::Resumed => self.resume_run(entry.run()),
             EntryKind::RunFinished(outcome) => self.end_run(outcome.status),
             EntryKind::Imported(messages) => self.history.extend(messages.iter().cloned()),
@@ -187,6 +194,9 @@ impl State {
             EntryKind::AllowRuleAdded(approval) => {
                 self.allow_rules.add(RememberedApproval::clone(approval).into())
             }
+            EntryKind::Dated(date) => self.date = Some(date.clone()),
+            EntryKind::ToolsFound(names) => self.found_tools.add(names),
+            EntryKind::CallFinished { call, .. } => self.found_tools.mark_used(&call.tool),
             EntryKind::HandedOff(target) => self.next_agent = target.clone(),
             _ => {}
         }
@@ -237,7 +247,7 @@ impl State {
 
         let ended = self.run.take();
         self.is_resumable = matches!(status, RunStatus::Failed | RunStatus::Limit)
-            && ended.is_some_and(|run| !run.is_prompt_withheld);
+            && ended.is_some_and(|run| !run.is_prompt_withheld && !run.must_compact);
         self.is_interrupted = false;
     }
 
@@ -278,12 +288,18 @@ impl State {
                 }
                 if *size > 0 {
                     self.history.record_token_count(*size);
+                    self.found_tools.mark_counted();
                 }
                 run.open_batch(message.as_ref());
             }
             EntryKind::Compacted { compaction, .. } => {
                 self.history.compact(compaction);
-                run.phase = Phase::RequestNeeded;
+                // A run that was started for this is over, unless a steer waits.
+                run.phase = if mem::take(&mut run.must_compact) {
+                    Phase::Answered(None)
+                } else {
+                    Phase::RequestNeeded
+                };
                 run.compactions += 1;
             }
             EntryKind::TurnPaused => run.phase = Phase::RequestNeeded,
@@ -414,6 +430,8 @@ impl PendingCall {
             }
             EntryKind::QuestionAnswered(_) => self.stage = Stage::Running { asking: false },
             EntryKind::Awaiting { wait, .. } => self.wait = Some(wait.clone()),
+            EntryKind::QuestionOpened { question, .. } => self.question = Some(question.clone()),
+            EntryKind::QuestionClosed(_) => self.question = None,
             EntryKind::CallCancelled(_) => self.is_cancelled = true,
             EntryKind::CallFinished { call, result } => {
                 self.stage = Stage::Done(result_message(call.id, result));
@@ -429,6 +447,7 @@ impl PendingCall {
         self.nature = nature;
         self.modified_by = modified_by;
         self.wait = None;
+        self.question = None;
         self.awaits_hooks = false;
     }
 }

@@ -35,10 +35,11 @@ use crate::{
     machine::{Approval, io::ActiveAgent},
     policy::{Fingerprints, Footprint, Nature},
     protocol::{
-        CallChanges, CallId, Message, RunId, RunStatus, Schedule, SessionId, ToolCall, Usage,
+        CallChanges, CallId, Message, Question, RunId, RunStatus, Schedule, SessionId, ToolCall,
+        Usage,
     },
     transcript::{
-        History, ModelRecords,
+        FoundTools, History, ModelRecords,
         pairing::{self, PairingError},
     },
 };
@@ -75,6 +76,9 @@ pub(crate) type RecoveredChanges = Option<Arc<HashMap<CallId, CallChanges>>>;
 pub(crate) struct State {
     history: History,
     pub models: ModelRecords,
+    pub found_tools: FoundTools,
+    /// The date that the model was last told.
+    pub date: Option<Arc<str>>,
     /// The prompts that wait for their turn.
     queue: VecDeque<QueuedPrompt>,
     /// The current run. It is boxed so that an idle session is small.
@@ -89,6 +93,8 @@ pub(crate) struct State {
     pub(in crate::machine) spent: Spent,
     /// The usage of background sub-agents between runs, which is added to the next run's.
     unbilled: Usage,
+    /// The usage of all runs so far.
+    pub total_usage: Usage,
     /// The requests of tools that wait or are in flight. This is not journalled.
     pub(in crate::machine) tool_requests: Vec<ToolRequest>,
 
@@ -178,6 +184,8 @@ pub(crate) struct Run {
     pub malformed_calls: u32,
     /// A hook kept the prompt from the model, so there is nothing to resume.
     pub is_prompt_withheld: bool,
+    /// The run was started to summarise the conversation, and has yet to do so.
+    pub must_compact: bool,
 }
 
 /// A run's limit on time.
@@ -214,6 +222,8 @@ pub(crate) struct RunProgress {
     pub compactions: u32,
     /// The replies in a row that the provider has withheld for a malformed call.
     pub malformed_calls: u32,
+    /// The request is for a summary of the conversation, whatever its size.
+    pub must_compact: bool,
 }
 
 /// A call in the current batch, a nested call, or a call whose approval is deferred.
@@ -233,6 +243,8 @@ pub(crate) struct PendingCall {
     pub footprint: Option<Arc<Footprint>>,
     /// What the call has begun to wait for, since its start.
     pub wait: Option<Box<Wait>>,
+    /// What the call's tool has asked the user, since its start.
+    pub question: Option<Box<Question>>,
     /// How often the call has been started. Only a repeat after a crash makes it more than once.
     pub starts: u32,
     pub is_cancelled: bool,
@@ -296,6 +308,7 @@ impl State {
                 spent: self.spent,
                 compactions: run.compactions,
                 malformed_calls: run.malformed_calls,
+                must_compact: run.must_compact,
             })
             .unwrap_or_default()
     }
@@ -437,6 +450,7 @@ impl Run {
             compactions: 0,
             malformed_calls: 0,
             is_prompt_withheld: false,
+            must_compact: false,
         }
     }
 }
@@ -453,6 +467,7 @@ impl PendingCall {
             approval_details: None,
             footprint: None,
             wait: None,
+            question: None,
             starts: 0,
             is_cancelled: false,
             awaits_hooks: false,
@@ -467,6 +482,16 @@ impl PendingCall {
     /// Whether the call waits for a decision, either before it starts or on a question.
     pub fn is_asking(&self) -> bool {
         matches!(self.stage, Stage::AwaitingApproval | Stage::Running { asking: true })
+    }
+
+    /// Returns the question for whose answer the call's running tool waits.
+    pub fn tool_question(&self) -> Option<&Question> {
+        self.question.as_deref().filter(|_| self.is_running())
+    }
+
+    /// Whether the call waits for a decision, or its running tool for an answer.
+    pub fn is_asking_anyone(&self) -> bool {
+        self.is_asking() || self.tool_question().is_some()
     }
 
     /// Whether the call may start when its turn comes.

@@ -131,7 +131,8 @@ impl State {
 
     /// Whether a call of this session or of any descendant waits for a decision or an answer.
     fn is_asking(&self) -> bool {
-        self.pending_calls().any(|pending| pending.is_asking() || self.awaits_answer(pending))
+        self.pending_calls()
+            .any(|pending| pending.is_asking_anyone() || self.awaits_answer(pending))
             || self.children.iter().any(|child| child.state.is_asking())
     }
 
@@ -160,7 +161,8 @@ impl State {
         let mut open = self.open_calls();
         let mut ids = Vec::new();
         while let Some(call) = open.pop() {
-            let asks_midway = call.stage == CallStage::Waiting && call.question.is_some();
+            let asks_midway = (call.stage == CallStage::Waiting && call.question.is_some())
+                || self.has_tool_question(call.call.id);
             if asks_midway || matches!(call.stage, CallStage::Running | CallStage::Background) {
                 ids.push(call.call.id);
             }
@@ -178,18 +180,19 @@ impl State {
         };
         let mut open = self.open_call(&pending.call, run, stage);
 
-        match self.wait_of(pending).filter(|_| !pending.is_cancelled) {
-            Some(Wait::Question(question)) => {
+        match (self.wait_of(pending), pending.tool_question()) {
+            _ if pending.is_cancelled => {}
+            (Some(Wait::Question(question)), _) | (_, Some(question)) => {
                 open.stage = CallStage::Question;
                 open.question = Some(question.text.clone());
                 open.choices = question.choices.clone();
                 open.schema = question.schema.clone();
             }
-            Some(Wait::Message { to }) => {
+            (Some(Wait::Message { to }), None) => {
                 open.stage = CallStage::Message;
                 open.to = Some(to.clone());
             }
-            Some(Wait::Client { .. }) | None => {}
+            (Some(Wait::Client { .. }) | None, None) => {}
         }
         if pending.is_asking()
             && let Some(details) = &pending.approval_details
@@ -241,11 +244,11 @@ impl State {
 
         let agent = initial_agent.handoff_target_or_self(self.active_agent());
         let has_nested_question = |call| {
-            let mut asking = self.nested.iter().filter(|nested| nested.pending.is_asking());
+            let mut asking = self.nested.iter().filter(|nested| nested.pending.is_asking_anyone());
             asking.any(|nested| self.nested.outermost(nested.parent) == call)
         };
         let is_tool_busy = |pending: &PendingCall| {
-            !pending.is_asking()
+            !pending.is_asking_anyone()
                 && pending.wait.is_none()
                 && !has_nested_question(pending.call.id)
                 && agent.route(&pending.call.tool) == ToolRoute::Tool

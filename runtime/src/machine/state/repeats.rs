@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::protocol::{CallStatus, Image, Message, ToolCall};
+use crate::{
+    protocol::{CallStatus, Image, Message, ToolCall},
+    text::pointer,
+};
 
 /// How many calls are remembered.
 const MAX_CALLS: usize = 32;
@@ -80,6 +83,6 @@ impl KnownResult {
     }
 
     fn has(&self, output: &str, images: &[Image]) -> bool {
-        *self.output == *output && self.images == images
+        pointer::are_alike(&self.output, output) && self.images == images
     }
 }

@@ -55,6 +55,11 @@ impl State {
         self.owner(Target::Call(call)).is_some_and(|owner| owner.unchecked.get(call).is_some())
     }
 
+    /// Whether the running tool of this call, which may be a descendant's, waits for an answer.
+    pub fn has_tool_question(&self, call: CallId) -> bool {
+        self.pending_call_in_tree(call).and_then(PendingCall::tool_question).is_some()
+    }
+
     /// Looks for a call in the batch of this session and in those of its descendants.
     pub(in crate::machine) fn pending_call_in_tree(&self, call: CallId) -> Option<&PendingCall> {
         self.owner(Target::Call(call))?.pending_call(call)

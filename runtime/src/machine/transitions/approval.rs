@@ -110,7 +110,16 @@ impl Machine<'_> {
         let is_question = self.open_question(id).is_some();
         let is_client_call =
             self.state.pending_call(id).is_some_and(|pending| self.is_awaiting_client(pending));
+        let is_tool_question = self.tool_question(id).is_some();
         match &decision {
+            Decision::Deny(message) if is_tool_question => {
+                return self.answer_tool_question(id, Err(message.clone()));
+            }
+            // The call's tool is still running, so its result comes when that has stopped.
+            Decision::Halt(message) if is_tool_question => {
+                self.on_call_halted(id, message.clone());
+                return Ok(());
+            }
             Decision::Halt(message) if is_question || is_client_call => {
                 self.halt_on_call(id, message.clone());
                 return Ok(());

@@ -331,7 +331,12 @@ impl Machine<'_> {
         let has_rolled_back = result.transaction() == Some(Transaction::RolledBack);
         let tool = call.tool.clone();
         let status = result.status;
+        let found = self.agent().tools_found_by(&call, &result);
         self.record(EntryKind::CallFinished { call, result: Box::new(result) });
+        // A further call of a tool that has been found needs no entry of its own.
+        if found.iter().any(|name| *name != tool || !self.state.found_tools.contains(name)) {
+            self.record(EntryKind::ToolsFound(found));
+        }
         if has_rolled_back {
             self.report_call_rollback(tool, status);
         }

@@ -17,6 +17,7 @@ mod inbox;
 mod nested;
 mod outage;
 mod outbox;
+mod questions;
 mod queue;
 mod recovery;
 mod rollback;

@@ -57,6 +57,19 @@ impl Machine<'_> {
         Ok(())
     }
 
+    /// Starts a run that only summarises the conversation, which is possible only between runs.
+    pub fn start_compaction(&mut self, run: RunId) -> Result<(), InputError> {
+        if self.state.runs().next().is_some() {
+            return Err(InputError::SessionBusy);
+        }
+        if self.state.history().answered_count() == 0 {
+            return Err(InputError::NothingToCompact);
+        }
+
+        self.record_for(run, EntryKind::CompactionStarted);
+        Ok(())
+    }
+
     /// Cancels one run, whether it is under way or queued. The others keep their turn.
     pub fn cancel_run(&mut self, run: RunId) {
         if self.state.current_run() == Some(run) {

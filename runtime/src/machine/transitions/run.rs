@@ -119,6 +119,11 @@ impl Machine<'_> {
 
         self.emit_for_run(Effect::Request);
         self.record(EntryKind::Requested);
+        if let Some(date) = self.agent().date(self.now)
+            && self.state.date.as_deref() != Some(&*date)
+        {
+            self.record(EntryKind::Dated(date.into()));
+        }
         self.start_time_limit();
         ControlFlow::Continue(())
     }

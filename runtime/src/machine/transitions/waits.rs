@@ -164,7 +164,7 @@ impl Machine<'_> {
 }
 
 /// Returns an answer with its unambiguous mistakes fixed, or says what is wrong with it.
-fn check_answer(question: &Question, answer: Value) -> Result<Value, String> {
+pub(super) fn check_answer(question: &Question, answer: Value) -> Result<Value, String> {
     if !question.choices.is_empty() && !question.choices.iter().any(|choice| answer == *choice) {
         let given = answer.as_str().map(truncate_for_message).unwrap_or_default();
         let choices = question.choices.iter().map(String::as_str);

@@ -7,11 +7,12 @@ use std::sync::{
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::oneshot;
 use tracing::Span;
 
 use crate::{
-    context::{CancelScope, OutputListener},
+    context::{CancelScope, Cancelled, NoAnswer, OutputListener},
     error::Error,
     hook::HookContext,
     machine::{Input, NewWait, Plan},
@@ -19,8 +20,9 @@ use crate::{
     policy::{DynApprover, Fingerprints, IN_BACKGROUND, NO_APPROVER},
     protocol::{
         ApprovalRequest, CallId, CallResult, Charge, Chunk, Decision, Event, EventKind, MessageId,
-        RequestId, Schedule, ToolCall,
+        Question, RequestId, Schedule, ToolCall,
     },
+    recording::Recording,
     session::{
         event_bus::EventBus,
         messages::{HandleMsg, SessionAddr, SessionMsg},
@@ -28,7 +30,6 @@ use crate::{
     },
     store::DynStore,
     telemetry,
-    text::truncate::Excerpt,
     tool::{DispatchedCall, DynTool, Invocation, Reporter},
 };
 
@@ -46,7 +47,7 @@ pub(super) struct CallBridge {
     pub progress: CallProgress,
     /// The output so far, for the model to read. Only a background call and the calls that it
     /// makes have this.
-    pub background_output: Option<Arc<Mutex<Excerpt>>>,
+    pub background_output: Option<Arc<Mutex<Recording>>>,
 }
 
 /// What changes while a call runs.
@@ -66,6 +67,7 @@ impl CallBridge {
     /// Sends the message that ends the call's task, unless one has been sent already.
     fn end_with(&self, message: impl FnOnce(CallId, CancelScope) -> SessionMsg) {
         if !self.progress.has_ended.swap(true, Ordering::AcqRel) {
+            self.event_bus.drop_tail(self.call.id);
             self.addr.send(message(self.call.id, self.cancel_scope.clone()));
         }
     }
@@ -133,6 +135,28 @@ impl SessionCall for CallBridge {
         }
     }
 
+    fn ask(&self, question: Question) -> BoxFuture<'_, Result<Value, NoAnswer>> {
+        Box::pin(async move {
+            if self.background_output.is_some() {
+                let reason =
+                    "a background call cannot wait for an answer; make it in the foreground";
+                return Err(NoAnswer::NotAsked(reason.into()));
+            }
+
+            let asking = async {
+                let _lock = self.progress.question_lock.lock().await;
+                let _question_guard = QuestionGuard { bridge: self };
+                let (answer, answered) = oneshot::channel();
+                let (call, question) = (self.call.id, Box::new(question));
+                self.addr.send(SessionMsg::ToolAsksUser { call, question, answer });
+                answered.await.ok()
+            };
+            // An uninterruptible call's own token would let it wait for ever after a cancel.
+            let answer = self.cancel_scope.token().run_until_cancelled(asking).await.flatten();
+            answer.ok_or(Cancelled)?.map_err(NoAnswer::Declined)
+        })
+    }
+
     fn store(&self) -> Arc<dyn DynStore> {
         self.store.clone()
     }
@@ -159,6 +183,10 @@ impl OutputListener for CallBridge {
             let parent = self.caller.or(event.parent);
             let event = Event { parent, nested: self.caller.is_some(), ..event };
             self.event_bus.publish(self.address.root, event);
+            // If another thread has ended the call meanwhile, this chunk has begun a new tail.
+            if self.has_ended() {
+                self.event_bus.drop_tail(self.call.id);
+            }
         }
     }
 }

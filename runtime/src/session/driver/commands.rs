@@ -74,6 +74,12 @@ impl Driver {
             HandleMsg::Resume(values, reply) => {
                 let _ = reply.send(self.resume(&values));
             }
+            HandleMsg::Compact(values, reply) => {
+                let _ = reply.send(self.compact(&values));
+            }
+            HandleMsg::Usage(reply) => {
+                let _ = reply.send(Ok(self.state.total_usage));
+            }
             HandleMsg::SetModel(model, reply) => {
                 let _ = reply.send(self.set_model(model));
             }
@@ -157,7 +163,7 @@ impl Driver {
                 origin: Origin::Command(requester),
             }),
             Ok(Action::Submit(input @ Input::ClientResult(call, _)))
-                if self.has_hooks_for(call) =>
+                if self.has_hooks_for(call) && !self.state.has_tool_question(call) =>
             {
                 self.hold_client_result(call, input, requester);
             }
@@ -239,7 +245,7 @@ impl Driver {
         // A close may have suspended the run while this cancel waited behind another message.
         let is_late_cancel = matches!(input, Input::CancelAll) && self.journal.failure().is_none();
         if (self.state.is_interrupted() && !is_late_cancel)
-            || matches!(input, Input::Prompt { .. } | Input::Resume(_))
+            || matches!(input, Input::Prompt { .. } | Input::Resume(_) | Input::Compact(_))
         {
             self.check_accepts_work()?;
         }
@@ -279,7 +285,7 @@ impl Driver {
     /// to do but finish.
     fn run_started_by(&self, input: &Input) -> Option<RunId> {
         match input {
-            Input::Prompt { run, .. } => Some(*run),
+            Input::Prompt { run, .. } | Input::Compact(run) => Some(*run),
             Input::Resume(new_run) => {
                 self.state.runs().next().or(self.state.is_resumable().then_some(*new_run))
             }
@@ -301,7 +307,17 @@ impl Driver {
         let Some(id) = self.submit(Input::Resume(RunId::new()), None, values)? else {
             return Ok(None);
         };
+        self.attach_handle(id).map(Some)
+    }
 
+    fn compact(&mut self, values: &Extensions) -> Result<RunParts, Error> {
+        let id = RunId::new();
+        self.submit(Input::Compact(id), None, values)?;
+        self.attach_handle(id)
+    }
+
+    /// Returns the parts of a handle for a run that is under way.
+    fn attach_handle(&mut self, id: RunId) -> Result<RunParts, Error> {
         let events = self.effects.event_bus.subscribe_to_run(id);
         let run = self.ensure_run(id);
         if run.waiter.as_ref().is_some_and(|waiter| !waiter.is_closed()) {
@@ -312,7 +328,7 @@ impl Driver {
 
         let (waiter, outcome) = oneshot::channel();
         run.waiter = Some(waiter);
-        Ok(Some(RunParts { id, cancel_scope: run.cancel_scope.clone(), events, outcome }))
+        Ok(RunParts { id, cancel_scope: run.cancel_scope.clone(), events, outcome })
     }
 
     fn set_model(&mut self, model: DynModel) -> Result<(), Error> {

@@ -10,6 +10,7 @@ use crate::{
     error::{Error, StoreError},
     machine::{self, State},
     protocol::CancelReason,
+    recording::saved,
     session::{config::SessionConfig, messages::SessionMsg},
     store::read_state,
 };
@@ -171,6 +172,10 @@ impl Driver {
 
     /// Ends the session: closes its tools, releases its claim and ends its subscriptions.
     pub async fn end(mut self: Box<Self>) {
+        // A stored session that nobody has closed only leaves memory, and may soon be opened again.
+        if !self.load_state.is_persistent() || self.cancel_scope.is_cancelled() {
+            saved::forget(self.effects.event_bus.session);
+        }
         self.cancel_scope.cancel(CancelReason::Cancelled);
         self.close_tools().await;
         self.close_checkpoints().await;

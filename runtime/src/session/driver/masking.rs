@@ -44,7 +44,8 @@ pub(super) fn mask_secrets(input: &mut Input) {
                 mask_verdict(veto);
             }
         }
-        Input::CallWaits { wait: NewWait::Question(question), .. } => mask_question(question),
+        Input::CallWaits { wait: NewWait::Question(question), .. }
+        | Input::AskedUser { question, .. } => mask_question(question),
         Input::CallWaits { wait: NewWait::Message(message), .. } => mask_text(&mut message.text),
         Input::Plan { plan, .. } => match &mut **plan {
             Plan::Schedule(schedule) => mask_schedule(schedule),
@@ -59,6 +60,7 @@ pub(super) fn mask_secrets(input: &mut Input) {
         Input::Receive(_)
         | Input::Undone(_)
         | Input::Resume(_)
+        | Input::Compact(_)
         | Input::Suspend
         | Input::CancelAllBackground
         | Input::Reloaded

@@ -210,6 +210,11 @@ impl Driver {
                     self.effects.questions.insert(call, answer);
                 }
             }
+            SessionMsg::ToolAsksUser { call, question, answer } => {
+                if self.step(Input::AskedUser { call, question }).is_ok() {
+                    self.effects.user_answers.insert(call, answer);
+                }
+            }
             SessionMsg::ApproverDecided { call, decision, cancel_token } => {
                 let is_live =
                     !self.state.is_interrupted() || self.state.background.is_deferred(call);

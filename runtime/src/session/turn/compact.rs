@@ -15,12 +15,16 @@ use crate::{
 
 /// The maximum number of compactions before one reply.
 const MAX_COMPACTIONS: u32 = 4;
+/// The window for which a requested summary is made, if the model's is not known.
+const ASSUMED_WINDOW: usize = 32_000;
 
 /// Why a conversation is being compacted.
 #[derive(Clone, Copy)]
 pub(super) enum CompactionTrigger<'a> {
     /// The request is expected to leave too little room for the reply.
     NearlyFull,
+    /// The host has asked for it.
+    Request,
     /// The provider has rejected the request as too long.
     Overflow,
     /// This model has refused the request in unknown words, which may mean that it is too long.
@@ -56,6 +60,23 @@ impl ModelTurn {
         Err(TurnError::Model(error.with_message(message)))
     }
 
+    /// Summarises all but the user's unanswered messages, however much room there is.
+    pub(super) async fn compact_on_request(&self, deltas: &mut Deltas<'_>) -> TurnResult {
+        let window = match self.model.known_context_window() {
+            Some(window) => self.to_estimated_tokens(window),
+            None => ASSUMED_WINDOW.max(self.history.estimated_tokens()),
+        };
+        let token_budget = self.token_budget(window);
+
+        let keep_from = self.history.answered_count();
+        let removed = &self.history.view()[..keep_from];
+        let text = self
+            .summarise(removed, window, token_budget, CompactionTrigger::Request, deltas)
+            .await?;
+        let summary = Some(summary::to_message(&text, &[], token_budget));
+        Ok(TurnOutput::Compacted(Compaction { keep_from, summary, ..Compaction::default() }))
+    }
+
     /// Plans a compaction for a context of `window` tokens, and has the model write its summary.
     /// Returns `None` if nothing useful can be removed.
     pub(super) async fn compact(
@@ -65,8 +86,7 @@ impl ModelTurn {
         deltas: &mut Deltas<'_>,
     ) -> Result<Option<Compaction>, TurnError> {
         let window = self.to_estimated_tokens(window);
-        let overhead = self.agent.config.overhead_tokens;
-        let token_budget = window.saturating_sub(overhead).max(window / 8);
+        let token_budget = self.token_budget(window);
 
         let messages = self.history.view();
         let task = self.history.task();
@@ -90,10 +110,15 @@ impl ModelTurn {
         Ok(Some(compaction))
     }
 
+    /// Returns how much of a window the conversation may fill, beside the instructions and tools.
+    fn token_budget(&self, window: usize) -> usize {
+        window.saturating_sub(self.overhead_tokens()).max(window / 8)
+    }
+
     /// Converts the provider's tokens to the estimated ones in which a compaction is planned. The
     /// ratio is clamped, so that under-reported usage cannot enlarge the budget much.
     fn to_estimated_tokens(&self, provider_tokens: usize) -> usize {
-        let estimated = self.agent.config.overhead_tokens + self.history.estimated_tokens();
+        let estimated = self.overhead_tokens() + self.history.estimated_tokens();
         let ratio = estimated as f64 / self.projected_tokens().max(1) as f64;
         (provider_tokens as f64 * ratio.clamp(0.25, 1.5)) as usize
     }
@@ -113,15 +138,29 @@ impl ModelTurn {
         let messages = draft.as_ref().map_or(messages, |draft| &draft.messages);
 
         let mut builder = SummaryBuilder::new(messages, window, token_budget);
+        let is_optional =
+            matches!(trigger, CompactionTrigger::Guess(_) | CompactionTrigger::Request);
+        // A conversation that still fits is better left whole than cut without a summary.
+        let is_requested = matches!(trigger, CompactionTrigger::Request);
+        let unsummarised = |cause: &str| {
+            let message = format!("the conversation was left as it is, because {cause}");
+            TurnError::Model(ModelError::new(ModelErrorKind::Rejected, message))
+        };
         deltas.muted = true;
         while let Some(prompt) = builder.next_prompt() {
             if self.is_over_budget(deltas.spent.total()) {
+                if is_requested {
+                    return Err(unsummarised("the budget is too small for its summary"));
+                }
                 builder.advance_without_model();
                 continue;
             }
 
             let request = Request { messages: &[prompt], ..request };
             let error = match self.request_summary(request, trigger, deltas).await {
+                Ok(reply) if is_requested && reply.text().trim().is_empty() => {
+                    return Err(unsummarised("the model's summary was empty"));
+                }
                 Ok(reply) => {
                     builder.advance(&reply.text());
                     continue;
@@ -133,9 +172,7 @@ impl ModelTurn {
             match error.kind() {
                 ModelErrorKind::ContextExceeded if builder.try_halve() => {}
                 ModelErrorKind::Unauthorized => return Err(TurnError::Model(error)),
-                _ if error.is_retryable() || matches!(trigger, CompactionTrigger::Guess(_)) => {
-                    return Err(TurnError::Model(error));
-                }
+                _ if error.is_retryable() || is_optional => return Err(TurnError::Model(error)),
                 // This request would fail every time, and the session could never continue.
                 _ => {
                     deltas.warning(format!(

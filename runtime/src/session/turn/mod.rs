@@ -8,11 +8,15 @@ mod compact;
 mod request;
 mod summary;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use super::{event_bus::EventBus, run_address::RunAddress};
 use crate::{
-    agent::Agent,
+    agent::{Agent, Offer},
     context::CancelScope,
     error::{Error, ModelError, ModelErrorKind, Refusal},
     hook::{HookContext, HookPoint, Veto},
@@ -20,7 +24,7 @@ use crate::{
     model::{Deltas, DynModel, ModelState, Reply},
     policy::{Fingerprints, Footprint, QuotaError, Quotas},
     protocol::{CallId, Limit, Message, Part, Role, ToolCall},
-    transcript::{Compaction, History, ModelRecords, tokens},
+    transcript::{Compaction, FoundTools, History, ModelRecords, tokens},
 };
 use compact::CompactionTrigger;
 
@@ -36,6 +40,10 @@ pub(super) struct ModelTurn {
     pub model: DynModel,
     pub history: History,
     pub models: ModelRecords,
+    pub found_tools: FoundTools,
+    pub date: Option<Arc<str>>,
+    /// Set when the turn starts, unless the agent always sends just its own instructions and tools.
+    pub offer: OnceLock<Offer>,
     pub event_bus: Arc<EventBus>,
     pub address: RunAddress,
     pub hook_context: HookContext,
@@ -180,12 +188,20 @@ impl ModelTurn {
         acceptance: &mut Option<Acceptance>,
         deltas: &mut Deltas<'_>,
     ) -> TurnResult {
+        let config = &*self.agent.config;
+        if config.has_varying_offer() {
+            let date = self.date.as_deref();
+            let offer = config.offer(&self.model, self.model_state(), date, &self.found_tools);
+            let _ = self.offer.set(Box::pin(offer).await);
+        }
+
         let size = self.projected_tokens();
         if size > ALWAYS_FITS_TOKENS {
-            let has_replied =
-                self.history.view().iter().any(|message| message.role() == Role::Assistant);
-            let state = if has_replied { ModelState::Warm } else { ModelState::Cold };
-            self.model.discover_context_window(state).await;
+            self.model.discover_context_window(self.model_state()).await;
+        }
+
+        if self.progress.must_compact {
+            return Box::pin(self.compact_on_request(deltas)).await;
         }
 
         // The last fifth of the window is reserved for the reply.
@@ -292,7 +308,7 @@ impl ModelTurn {
         let request_tokens = match acceptance.and_then(|accepted| accepted.compaction.as_deref()) {
             Some(compaction) => {
                 let messages = compaction.apply(self.history.view());
-                self.agent.config.overhead_tokens + tokens::of_messages(&messages)
+                self.overhead_tokens() + tokens::of_messages(&messages)
             }
             None => self.projected_tokens(),
         };
@@ -301,7 +317,19 @@ impl ModelTurn {
 
     /// Returns the expected size of the request, with its instructions and tools.
     fn projected_tokens(&self) -> usize {
-        self.history.projected_tokens(self.agent.config.overhead_tokens)
+        let uncounted = self.offer.get().map_or(0, |offer| offer.uncounted_tokens);
+        self.history.projected_tokens(self.overhead_tokens(), uncounted)
+    }
+
+    /// Returns the estimated size of the request's instructions and tools.
+    fn overhead_tokens(&self) -> usize {
+        self.offer.get().map_or(self.agent.config.overhead_tokens, |offer| offer.tokens)
+    }
+
+    fn model_state(&self) -> ModelState {
+        let has_replied =
+            self.history.view().iter().any(|message| message.role() == Role::Assistant);
+        if has_replied { ModelState::Warm } else { ModelState::Cold }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Gets a request answered: by the model or by one of its fallbacks, with any repairs that it needs.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use super::{ALWAYS_FITS_TOKENS, ModelTurn, TurnError, compact::CompactionTrigger};
 use crate::{
@@ -31,9 +31,18 @@ impl ModelTurn {
         &self,
         deltas: &mut Deltas<'_>,
     ) -> Result<(Reply, Acceptance), TurnError> {
-        let tools = self.agent.config.offered_tools();
+        let config = &*self.agent.config;
+        let (instructions, tools) = match self.offer.get() {
+            Some(offer) => (&offer.instructions, &offer.tools[..]),
+            None => (&config.instructions, &config.tools[..]),
+        };
+        let mut tools = Cow::Borrowed(tools);
+        let has_room = tools.len() < self.model.max_tools();
+        if has_room && self.history.points_to_saved_output() {
+            tools.to_mut().extend(config.output_reader().cloned());
+        }
         let request = Request::new(self.history.view())
-            .with_instructions(&self.agent.config.instructions)
+            .with_instructions(instructions)
             .with_tools(&tools)
             .with_tool_choice(self.tool_choice());
         let draft = self.run_before_request(request).await?;
@@ -89,7 +98,7 @@ impl ModelTurn {
             model.fallbacks().any(|fallback| Some(&**fallback.id()) == self.models.latest());
 
         size > self.models.largest_accepted(model.id())
-            && size + self.agent.config.overhead_tokens > ALWAYS_FITS_TOKENS
+            && size + self.overhead_tokens() > ALWAYS_FITS_TOKENS
             && !has_fallen_back
             && self.history.view().len() > 1
     }

@@ -10,4 +10,5 @@ mod lifecycle;
 mod messages;
 mod questions;
 mod schedules;
+mod tool_questions;
 mod unreachable;

@@ -15,6 +15,7 @@ use crate::{
     pipeline::Caller,
     policy::{CallLimits, ExpectedFingerprints, MIN_OUTPUT_BYTES, Nature},
     protocol::{CallId, CallResult, CallStatus, CancelReason, EventKind, RunId, ToolCall},
+    recording::Recording,
     session::{
         driver::call::{CallBridge, ResultSender},
         messages::SessionMsg,
@@ -22,7 +23,6 @@ use crate::{
     },
     store::ChainBudget,
     telemetry,
-    text::truncate::Excerpt,
     tool::{DynTool, Invocation, StaleCheck},
 };
 
@@ -56,15 +56,17 @@ impl Effects {
         };
 
         let Some(tool) = config.tool(&call.tool) else {
-            let message = DynTool::unknown_tool_message(&call.tool, &config.offered_tools());
+            let message = DynTool::unknown_tool_message(&call.tool, &config.all_tools());
             let result = CallResult::new(CallStatus::Error, message);
             self.addr().send(SessionMsg::CallFinished { call: call.id, result, cancel_scope });
             return;
         };
 
         let limits = limits_for_model(config.policy.limits().call, model);
-        let background_output =
-            nature.background.then(|| Arc::new(Mutex::new(Excerpt::new(limits.output_bytes))));
+        let output_owner = config.saves_outputs().then_some(self.event_bus.session);
+        let background_output = nature
+            .background
+            .then(|| Arc::new(Mutex::new(Recording::new(limits.output_bytes, output_owner))));
         let bridge = Arc::new(CallBridge {
             policy: config.policy.clone(),
             addr: self.addr(),
@@ -83,6 +85,7 @@ impl Effects {
             cancel_scope: cancel_scope.clone(),
             approved: nature.approved,
             limits,
+            output_owner,
             approver: Some(bridge.clone()),
             listener: Some(bridge.clone()),
             ..self.call_env(&place)
@@ -161,6 +164,7 @@ impl Effects {
         if is_current {
             self.background_outputs.remove(&call);
             self.nested_calls.remove(&call);
+            self.user_answers.remove(&call);
             self.call_scopes.remove(&call);
         }
         is_current
@@ -170,6 +174,7 @@ impl Effects {
     pub fn forget_all_calls(&mut self) {
         self.call_scopes.clear();
         self.nested_calls.clear();
+        self.user_answers.clear();
     }
 
     /// Returns a call's cancel scope, and creates it under its run's if there is none. A cancel
@@ -251,7 +256,8 @@ impl Effects {
         let addr = self.addr();
         tokio::spawn(async move {
             let result = if cancel_scope.token().run_until_cancelled(sleep(time)).await.is_some() {
-                let output = output.map(|output| output.lock().to_string()).unwrap_or_default();
+                let output =
+                    output.map(|output| output.lock().show(usize::MAX)).unwrap_or_default();
                 CallResult::new(CallStatus::Ok, format!("It is still running.\n{output}"))
             } else {
                 CallResult::new(CallStatus::Cancelled, "The wait was cancelled.")

@@ -12,6 +12,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::{sync::oneshot, task::JoinHandle};
 use tokio_util::sync::DropGuard;
 use tracing::{Instrument, Span};
@@ -29,6 +30,7 @@ use crate::{
         CallId, CancelReason, Decision, Event, EventKind, Outcome, RequestId, RunId, RunStatus,
         SessionId,
     },
+    recording::Recording,
     session::{
         config::SessionConfig,
         event_bus::EventBus,
@@ -40,7 +42,6 @@ use crate::{
     store::{ChainBudget, DynStore},
     sys::clock::Clock,
     telemetry,
-    text::truncate::Excerpt,
 };
 use calls::CallStart;
 use nested::LiveNestedCall;
@@ -63,13 +64,15 @@ pub(super) struct Effects {
     cancel_scope: CancelScope,
     call_scopes: HashMap<CallId, CancelScope>,
     /// The output that each background call has streamed so far.
-    background_outputs: HashMap<CallId, Arc<Mutex<Excerpt>>>,
+    background_outputs: HashMap<CallId, Arc<Mutex<Recording>>>,
     nested_calls: HashMap<CallId, LiveNestedCall>,
     /// The tasks that wait for an approver, or for the hooks on an approver's arguments. Dropping a
     /// guard stops its task.
     approver_tasks: HashMap<CallId, DropGuard>,
     /// The running calls that have asked a question, each with the channel for the answer.
     pub questions: HashMap<CallId, oneshot::Sender<Decision>>,
+    /// The running calls that have asked the user, each with the channel for the answer.
+    pub user_answers: HashMap<CallId, oneshot::Sender<Result<Value, String>>>,
     /// The tools' model requests that wait for the budgets, each with the channel for the answer.
     pub tool_requests: HashMap<RequestId, oneshot::Sender<Result<(), String>>>,
     /// The tasks that close the tools of finished sub-agents.
@@ -146,6 +149,7 @@ impl Effects {
             nested_calls: HashMap::new(),
             approver_tasks: HashMap::new(),
             questions: HashMap::new(),
+            user_answers: HashMap::new(),
             tool_requests: HashMap::new(),
             closing_tools: Vec::new(),
         }
@@ -231,6 +235,11 @@ impl Effects {
             }
             Effect::CheckAmendment(run, call) => self.check_amendment(run, call, state),
             Effect::ResolveApproval { call, decision } => self.resolve_approval(call, decision),
+            Effect::AnswerQuestion(call, answer) => {
+                if let Some(asker) = self.user_answers.remove(&call) {
+                    let _ = asker.send(answer);
+                }
+            }
 
             Effect::CancelCall(run, call) => {
                 self.call_cancel_scope(run, call).cancel(CancelReason::Cancelled);
@@ -334,6 +343,9 @@ impl Effects {
             agent: run_agent.agent,
             history: state.history().clone(),
             models: state.models.clone(),
+            found_tools: state.found_tools.clone(),
+            date: state.date.clone(),
+            offer: Default::default(),
             event_bus: self.event_bus.clone(),
             address: live_run.address,
             hook_context,
