@@ -10,8 +10,14 @@ mod fuzzing;
 mod server;
 mod transport;
 
-pub use client::{McpClient, McpConfig};
+#[doc(hidden)]
+pub use client::finish_token_refreshes;
+pub use client::{
+    McpClient, McpConfig, McpLogin, McpPrompt, McpPromptArgument, McpResource, McpResourceContent,
+};
 pub use error::McpError;
 #[cfg(fuzzing)]
 pub use fuzzing::fuzz;
 pub use server::McpServer;
+#[doc(hidden)]
+pub use server::http::{EndpointError, EndpointLimits, McpEndpoint};

@@ -2,10 +2,12 @@
 
 #[cfg(feature = "all-tools")]
 mod clients;
+#[cfg(feature = "all-tools")]
+mod prompts;
 #[cfg(not(feature = "all-tools"))]
 mod unsupported;
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use haltable::tool::Registry;
 use serde_json::Value;
@@ -31,25 +33,52 @@ pub struct ServerTools {
     pub excluded: Vec<String>,
 }
 
+/// A prompt that an MCP server offers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServerPrompt {
+    /// The server's name.
+    pub server: String,
+    /// The server's name for the prompt.
+    pub name: String,
+    /// What the prompt is for, in the server's words.
+    pub description: String,
+    /// The texts that fill the prompt in.
+    pub arguments: Vec<PromptArgument>,
+}
+
+/// An argument of a [`ServerPrompt`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct PromptArgument {
+    /// The argument's name.
+    pub name: String,
+    /// Whether it must be given.
+    pub is_required: bool,
+}
+
 /// Whether the users of a service share each MCP server.
 #[derive(Clone, Copy)]
-pub enum Sharing {
-    /// There is one instance of each server.
+pub enum Sharing<'a> {
+    /// There is one instance of each server, which uses the sign-in of `haltable mcp login`.
     Shared,
     /// Each user gets their own instance.
     PerUser {
         /// How long an instance may be idle before it is stopped.
         idle_timeout: Duration,
+        /// Where the users' OAuth tokens are kept. Without such a folder, nobody can sign in.
+        token_folder: Option<&'a Path>,
     },
 }
 
 /// The user of a service for whom a team is built.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "all-tools"), expect(dead_code))]
 pub struct TeamUser<'a> {
     /// The user's name.
     pub name: &'a str,
     /// The folder in which the user's tools and MCP servers work.
     pub folder: &'a Path,
+    /// The tools of each server that lists them only after a sign-in, by the server's name.
+    pub own_tools: &'a BTreeMap<String, Registry>,
 }
 
 /// Returns a server's name as it appears in the names of its tools.

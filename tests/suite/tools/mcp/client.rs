@@ -59,12 +59,12 @@ async fn an_unusable_tool_does_not_lose_the_others() {
 #[tokio::test]
 #[cfg_attr(not(service = "python3"), ignore = "needs python3")]
 async fn schemas_that_are_too_large_together_are_left_out() {
-    // This pattern counts as costly to read, and is never compiled.
-    let schema = json!({"$defs": {"unused": {"pattern": r"\c".repeat(450)}}});
-    let tools = (10..30).map(|n| json!({"name": format!("t{n}"), "inputSchema": schema}));
+    // Each of the values counts with its long path.
+    let schema = json!({"examples": [{"k".repeat(5400): vec![0; 2700]}]});
+    let tools = (20..30).map(|n| json!({"name": format!("t{n}"), "inputSchema": schema}));
     let client = listing(tools.collect()).await.unwrap();
-    assert_eq!(names(&client).len() + client.warnings().len(), 20);
-    assert_eq!(names(&client)[0], "s_t10");
+    assert_eq!(names(&client).len() + client.warnings().len(), 10);
+    assert_eq!(names(&client)[0], "s_t20");
     assert_has(client.warnings().last().unwrap(), "`s_t29` has a schema that would take, with");
 }
 
@@ -72,6 +72,47 @@ async fn schemas_that_are_too_large_together_are_left_out() {
 #[cfg_attr(not(service = "python3"), ignore = "needs python3")]
 async fn a_list_without_an_end_is_refused() {
     assert_has(&listing(json!("endless")).await.unwrap_err().to_string(), "1000 pages");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn an_empty_cursor_is_followed_and_a_repeated_one_ends_the_list() {
+    let page = |name: &str, next: Value| json!({"tools": [{"name": name}], "nextCursor": next});
+    let lists = [
+        json!({"first": page("a", json!("")), "": page("b", json!(null))}),
+        json!({"first": page("a", json!("x")), "x": page("b", json!("x"))}),
+        json!({"first": page("a", json!("x")), "x": page("b", json!("y")), "y": page("a", json!("x"))}),
+        // This server means the end by an empty cursor, and refuses it.
+        json!({"first": page("a", json!("x")), "x": page("b", json!(""))}),
+    ];
+    for pages in lists {
+        let client = listing(pages).await.unwrap();
+        assert_eq!(names(&client), ["s_a", "s_b"]);
+        assert_eq!(client.warnings(), [""; 0]);
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "python3"), ignore = "needs python3")]
+async fn structured_content_is_added_unless_the_text_has_it() {
+    let client = raw().await;
+    let shown = async |text: &str, data: Value, is_error: bool| {
+        let content = json!([{"type": "text", "text": text}]);
+        let result = json!({"content": content, "structuredContent": data, "isError": is_error});
+        call(&client, "s_reply", json!({"result": result})).await.output
+    };
+
+    let repeats = [
+        ("Found:\n```json\n{\"b\": 2, \"a\": 1}\n```", json!({"a": 1, "b": 2})),
+        ("[1, 2]", json!([1, 2])),
+        ("7", json!({"result": 7})),
+    ];
+    for (text, data) in repeats {
+        assert_eq!(&*shown(text, data, false).await, text);
+    }
+    assert_has(&shown(r#"{"a": 1}"#, json!({"a": 1, "b": 2}), false).await, r#""b":2"#);
+    assert_has(&shown("7", json!({"result": 7, "unit": "kg"}), false).await, "kg");
+    assert_has(&shown("It failed.", json!({"code": "E17"}), true).await, "E17");
 }
 
 #[tokio::test]
@@ -127,11 +168,13 @@ async fn every_kind_of_result_is_read() {
         {"type": "image", "data": "PHN2Zy8+", "mimeType": "image/svg+xml"},
         {"type": "resource", "resource": {"uri": "file:///a", "text": "Inside."}},
         {"type": "resource", "resource": {"uri": "file:///b", "blob": "AA=="}},
+        {"type": "resource", "resource": {"uri": "file:///d", "blob": "RW5jb2RlZC4="}},
         {"type": "resource_link", "name": "c", "uri": "file:///c"},
         {"type": "hologram"},
     ]}))
     .await;
     assert_eq!((mixed.status, mixed.images[0].media_type()), (CallStatus::Ok, "image/png"));
+    assert_has(&mixed.output, "[file:///d]\nEncoded.");
     for part in ["First.", "no PNG", "Inside.", "b is binary", "[c: file:///c]", "hologram"] {
         assert_has(&mixed.output, part);
     }

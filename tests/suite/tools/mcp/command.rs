@@ -108,8 +108,9 @@ fn a_server_of_an_agent_file_is_its_agents_alone_and_no_import_starts_it() {
 fn haltable_mcp_offers_tools_under_rules_and_approval() {
     let home = TestHome::new();
     let words = ["mcp", "--deny", "disk:file_delete", "--root"].map(PathBuf::from);
-    let mut client =
-        sdk_client(&[&[built_binary("haltable")], &words[..], &[home.root()]].concat());
+    let own_home = format!("HOME={}", home.path().display());
+    let program = ["env".into(), own_home.into(), built_binary("haltable")];
+    let mut client = sdk_client(&[&program[..], &words[..], &[home.root()]].concat());
     assert_eq!(client.event("tools")["tools"].as_object().unwrap().len(), 2);
 
     let write = json!({"action": "file_write", "path": "a", "text": "x"});

@@ -1,12 +1,22 @@
 //! The MCP client and server, against the official Python SDK and against peers that misbehave.
 
+mod chat;
 mod client;
 mod command;
 mod config;
+mod elicitation;
+mod files;
+mod http_sessions;
 mod lifetime;
+mod login;
+mod oauth;
+mod offering;
+mod resources;
 mod restrictions;
 mod sdk;
 mod server;
+mod server_http;
+mod server_stateless;
 mod unreadable;
 mod users;
 

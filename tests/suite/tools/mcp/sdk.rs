@@ -5,16 +5,38 @@ use haltable::{CallStatus, tool::Chunk, tool::Progress};
 use super::*;
 use crate::support::{KEY, PNG_BASE64, TEST_TIMEOUT, assert_has, program::PipedChild};
 
-async fn over_stdio(args: &[&str]) -> McpClient {
+pub async fn over_stdio(args: &[&str]) -> McpClient {
     let command = Command::new(sdk_python()).args([fixture("sdk_server.py")]).args(args);
     McpClient::connect("s", McpConfig::stdio(command).startup_timeout(TEST_TIMEOUT)).await.unwrap()
 }
 
-async fn over_http(args: &[&str]) -> (McpClient, PipedChild) {
+pub async fn over_http(args: &[&str]) -> (McpClient, PipedChild) {
     let (server, url) = sdk_over_http(args);
     let entry = json!({"url": format!("{url}?key={KEY}"), "headers": {"X-Team": "blue"}});
     let config = McpConfig::from_json(&entry).unwrap().unwrap();
     (McpClient::connect("s", config).await.unwrap(), server)
+}
+
+/// Connects in each way that there is: over stdio and HTTP, with and without the handshake.
+pub async fn every_way() -> [(McpClient, Option<PipedChild>); 4] {
+    let (old, new, old_http, new_http) = tokio::join!(
+        over_stdio(&[]),
+        over_stdio(&["modern"]),
+        over_http(&[]),
+        over_http(&["modern"])
+    );
+    [(old, None), (new, None), (old_http.0, Some(old_http.1)), (new_http.0, Some(new_http.1))]
+}
+
+async fn assert_structured_content_is_shown_once(client: &McpClient) {
+    let sum = call(client, "s_add", json!({"a": 2, "b": 3})).await;
+    assert_eq!(sum.output.parse::<Value>().unwrap(), json!({"total": 5}));
+    assert_eq!(&*call(client, "s_colours", json!({})).await.output, "red\ngreen");
+    assert_eq!(
+        &*call(client, "s_find", json!({})).await.output,
+        "Found 1 order.\n[menu: notes://menu] Today's food.\n\
+         [Structured content from the MCP server `s`]\n{\"id\":4471}"
+    );
 }
 
 async fn assert_calls_work(client: &McpClient) {
@@ -64,6 +86,7 @@ async fn assert_the_list_is_followed(client: &McpClient) {
 
 async fn assert_all_works(client: &McpClient) {
     assert_calls_work(client).await;
+    assert_structured_content_is_shown_once(client).await;
     assert_a_cancel_arrives(client).await;
     assert_the_list_is_followed(client).await;
 }

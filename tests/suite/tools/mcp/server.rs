@@ -26,7 +26,10 @@ use crate::support::{
     tree::TREE_SCRIPT,
 };
 
-fn shell(code: &str) -> Value {
+/// The SDK's modes, each with the revision that it leads to.
+pub const SDK_MODES: [(&str, &str); 2] = [("legacy", "2025-11-25"), ("auto", "2026-07-28")];
+
+pub fn shell(code: &str) -> Value {
     json!({"action": "shell", "code": code})
 }
 
@@ -34,24 +37,24 @@ fn coder(turns: impl IntoIterator<Item = Turn>) -> AgentBuilder {
     Agent::builder(ScriptedModel::new(turns)).tool(EvalTool::new(env::temp_dir()))
 }
 
-fn text(result: &Value) -> &str {
+pub fn text(result: &Value) -> &str {
     result["content"][0]["text"].as_str().unwrap()
 }
 
-fn initialize(capabilities: Value) -> Value {
+pub fn initialize(capabilities: Value) -> Value {
     let about = json!({"name": "test", "version": "1"});
     let params =
         json!({"protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": about});
     json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params})
 }
 
-fn request(id: u32, tool: &str, arguments: Value) -> Value {
+pub fn request(id: u32, tool: &str, arguments: Value) -> Value {
     let params = json!({"name": tool, "arguments": arguments, "_meta": {"progressToken": id}});
     json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params})
 }
 
 /// A client that writes and reads lines.
-struct Pipe {
+pub struct Pipe {
     input: DuplexStream,
     output: Lines<BufReader<DuplexStream>>,
     stop: CancellationToken,
@@ -59,22 +62,27 @@ struct Pipe {
 }
 
 impl Pipe {
-    async fn to(server: McpServer, capabilities: Value) -> Self {
+    pub fn open(server: McpServer) -> Self {
         let (input, read) = duplex(1 << 16);
         let (write, output) = duplex(1 << 16);
         let stop = CancellationToken::new();
         let served = tokio::spawn(server.serve(read, write, stop.clone()));
-        let mut pipe = Self { input, output: BufReader::new(output).lines(), stop, served };
+        Self { input, output: BufReader::new(output).lines(), stop, served }
+    }
+
+    /// Opens a session in one of the revisions that have them.
+    async fn to(server: McpServer, capabilities: Value) -> Self {
+        let mut pipe = Self::open(server);
         pipe.send(initialize(capabilities)).await;
         assert_eq!(pipe.next().await["result"]["protocolVersion"], "2025-06-18");
         pipe
     }
 
-    async fn send(&mut self, message: Value) {
+    pub async fn send(&mut self, message: Value) {
         self.input.write_all(format!("{message}\n").as_bytes()).await.unwrap();
     }
 
-    async fn cancel(&mut self, id: u32) {
+    pub async fn cancel(&mut self, id: u32) {
         let params = json!({"requestId": id});
         self.send(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}))
             .await;
@@ -86,7 +94,7 @@ impl Pipe {
     }
 
     /// The next message that is no report of progress.
-    async fn reply(&mut self) -> Value {
+    pub async fn reply(&mut self) -> Value {
         loop {
             let message = self.next().await;
             if message["method"] != "notifications/progress" {
@@ -221,12 +229,16 @@ async fn names_must_be_legal_and_unique() {
 }
 
 pub fn sdk_client(server: &[PathBuf]) -> PipedChild {
+    sdk_client_in("auto", server)
+}
+
+fn sdk_client_in(mode: &str, server: &[PathBuf]) -> PipedChild {
     let mut command = std::process::Command::new(sdk_python());
-    command.arg(fixture("sdk_client.py")).args(server);
+    command.arg(fixture("sdk_client.py")).args(server).env("MCP_MODE", mode);
     PipedChild::start(command)
 }
 
-fn reported_tree(client: &PipedChild) -> ProcessTree {
+pub fn reported_tree(client: &PipedChild) -> ProcessTree {
     let mut tree = ProcessTree::default();
     while !tree.track(client.event("progress")["message"].as_str().unwrap()) {}
     tree
@@ -240,6 +252,12 @@ async fn draw(_: Arguments, cx: ExecuteContext) -> Result<Output, haltable::Tool
 #[test]
 #[cfg_attr(not(service = "mcp_sdk"), ignore = "needs the MCP SDK")]
 fn the_sdk_gets_results_is_asked_and_cancels() {
+    for (mode, revision) in SDK_MODES {
+        get_results_be_asked_and_cancel(mode, revision);
+    }
+}
+
+fn get_results_be_asked_and_cancel(mode: &str, revision: &str) {
     let home = TestHome::new();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let _entered = runtime.enter();
@@ -253,8 +271,10 @@ fn the_sdk_gets_results_is_asked_and_cancels() {
         let (read, write) = listener.accept().await.unwrap().0.into_split();
         server.serve(read, write, Default::default()).await
     });
-    let mut client = sdk_client(&[sdk_python(), fixture("relay.py"), socket]);
-    assert_eq!(client.event("tools")["tools"]["agent"]["required"], json!(["task"]));
+    let mut client = sdk_client_in(mode, &[sdk_python(), fixture("relay.py"), socket]);
+    let listed = client.event("tools");
+    assert_eq!(listed["revision"], revision);
+    assert_eq!(listed["tools"]["agent"]["inputSchema"]["required"], json!(["task"]));
 
     let yes = json!({"approve": true});
     for (tool, arguments) in [("eval_tool", shell(TREE_SCRIPT)), ("agent", json!({"task": "Go."}))]

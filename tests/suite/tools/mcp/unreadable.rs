@@ -92,8 +92,8 @@ async fn over_http_whatever_comes_back_settles_the_call() {
         |events: &str| json!({"status": 200, "type": "text/event-stream", "answer": events});
     let event = |answer: &str| stream(&format!("id: 1\ndata: {answer}\n\n"));
 
-    for answer in useless().into_iter().chain([saying("~"), saying("Other.").replace("ID", "999")])
-    {
+    assert_eq!(settled(&client, plain(200, &saying("~"))).await.status, CallStatus::Unknown);
+    for answer in useless().into_iter().chain([saying("Other.").replace("ID", "999")]) {
         for wish in [plain(200, &answer), event(&answer)] {
             let result = settled(&client, wish).await;
             assert_eq!(result.status, CallStatus::Unknown, "{answer:.80}: {}", result.output);
@@ -109,5 +109,6 @@ async fn over_http_whatever_comes_back_settles_the_call() {
     for wish in [plain(202, ""), stream(""), stream("id: 1\ndata:\n\n")] {
         assert_eq!(settled(&client, wish).await.status, CallStatus::Unknown);
     }
-    assert_eq!(&*settled(&client, event(&saying(r"Cut \ud83d"))).await.output, "Cut \u{fffd}");
+    let mended = settled(&client, event(&saying(r"Cut \ud83d ~"))).await;
+    assert_eq!(&*mended.output, "Cut \u{fffd} \u{fffd}");
 }

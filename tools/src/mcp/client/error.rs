@@ -35,8 +35,16 @@ pub(crate) enum EntryError {
     BothCommandAndUrl,
     #[error("there is neither a `command` nor a `url`; add one")]
     NoCommandOrUrl,
-    #[error("`{key}` has a `${{input:...}}`, which only an editor can ask for; use `${{VAR}}`")]
-    EditorInput { key: String },
+    #[error("the OAuth settings also need `{0}`; add it")]
+    MissingKey(&'static str),
+    #[error("`{key}` has a `${{{kind}:...}}`, which only an editor knows; write the value out")]
+    EditorVariable { key: String, kind: String },
+    #[error(
+        "`{key}` has `${{input:{id:.80}}}`, which only an editor can ask for; set the variable {variable:.90} to its value"
+    )]
+    UnsetInput { key: String, id: String, variable: String },
+    #[error("the variable that `bearer_token_env_var` names is not set; set it to the token")]
+    UnsetTokenVariable,
     #[error(
         "`{key}` needs the variable {name}, which is not set; set it, or write `${{{name}:-default}}`"
     )]

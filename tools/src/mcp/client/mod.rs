@@ -1,24 +1,37 @@
 //! The MCP client, which offers a server's tools to agents.
 
+mod auth;
 mod config;
 mod connection;
+mod content;
+mod elicitation;
 mod error;
 mod idle;
+mod input;
+mod listing;
 mod per_user;
+mod prompts;
 mod remote;
+mod request;
+mod resources;
 mod tools;
 
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use haltable::tool::Registry;
+use serde_json::Value;
 
 use super::McpError;
+use auth::{Account, Authenticator};
 use connection::connector::Connector;
 use per_user::PerUserServers;
 use remote::RemoteServer;
 use tools::call;
 
+pub use auth::{McpLogin, finish_token_refreshes};
 pub use config::McpConfig;
+pub use prompts::{McpPrompt, McpPromptArgument};
+pub use resources::{McpResource, McpResourceContent};
 
 /// A connection to one MCP server, which is shared by all agents and sessions that have its tools.
 ///
@@ -52,22 +65,17 @@ impl McpClient {
     /// If this fails, nothing is left running. Dropping the future also ends what it has started.
     pub async fn connect(name: impl Into<String>, config: McpConfig) -> Result<Self, McpError> {
         let name = name.into();
-        config.check().map_err(|error| left_out(&name, error))?;
-
-        let tools = Registry::new();
-        let server = RemoteServer::new(name, Connector::new(config), &tools, call::declare, None);
-        if let Err(error) = server.connection().await {
-            server.close().await;
-            return Err(error);
-        }
-        Ok(Self { server, tools, per_user: None })
+        let config = config.prepare().await.map_err(|error| left_out(&name, error))?;
+        let auth = Authenticator::new(&name, &config, Account::Owner);
+        Self::new(&name, config, auth).start().await
     }
 
     /// Connects for a service, in which each user gets a process or an HTTP session of their own
     /// from [`tools_for`](Self::tools_for), unless the entry says `"shared": true`.
     ///
     /// The server is started once to list its tools, and then stopped. A user's own server starts
-    /// with their first call, and stops when it has had no call for `idle_timeout`.
+    /// with their first call, and stops when it has had no call for `idle_timeout`. A server with a
+    /// [token folder](McpConfig::token_folder) may [require](Self::requires_login) each user to sign in.
     ///
     /// ```no_run
     /// use std::time::Duration;
@@ -88,13 +96,29 @@ impl McpClient {
         if config.is_shared {
             return Self::connect(name, config).await;
         }
-        config.check().map_err(|error| left_out(&name, error))?;
+        let config = config.prepare().await.map_err(|error| left_out(&name, error))?;
         let config = config.prepare_for_user_folders().map_err(|error| left_out(&name, error))?;
 
-        let client = Self::discover_tools(&name, &config).await?;
-        let listings = client.server.catalogue().listings();
-        let per_user = PerUserServers::new(name, config, idle_timeout, listings);
+        let auth = Authenticator::new(&name, &config, Account::Nobody);
+        let (client, listings) = match Self::discover_tools(&name, &config, auth.clone()).await {
+            Ok(client) => {
+                let listings = client.server.catalogue().listings();
+                (client, Some(listings))
+            }
+            Err(_) if auth.as_ref().is_some_and(|auth| auth.has_asked_for_login()) => {
+                (Self::new(&name, config.clone(), None), None)
+            }
+            Err(error) => return Err(error),
+        };
+        let instructions = client.server.instructions.lock().clone();
+        let connector = Connector::new(config, auth);
+        let per_user = PerUserServers::new(name, connector, idle_timeout, listings, instructions);
         Ok(Self { per_user: Some(Arc::new(per_user)), ..client })
+    }
+
+    /// Returns the name that the client was connected with.
+    pub fn name(&self) -> &str {
+        &self.server.name
     }
 
     /// Returns the server's tools, for [`tools_from`](haltable::AgentBuilder::tools_from). The
@@ -118,6 +142,18 @@ impl McpClient {
         }
     }
 
+    /// Whether each user has their own server, which lists its tools only once they have signed in.
+    /// Call [`tools_for`](Self::tools_for) again after that, to get them.
+    pub fn requires_login(&self) -> bool {
+        self.per_user.as_ref().is_some_and(|servers| servers.requires_login())
+    }
+
+    /// Returns one user's sign-in, whose tokens only that user's tools send. There is none unless
+    /// each user has their own server, and [`McpLogin::new`] would accept its configuration.
+    pub fn login_for(&self, user: &str) -> Option<McpLogin> {
+        self.per_user.as_ref()?.login(user)
+    }
+
     /// Returns the names that the tools excluded by the configuration would have had.
     pub fn excluded_tools(&self) -> Vec<String> {
         self.server.catalogue().excluded.clone()
@@ -138,21 +174,54 @@ impl McpClient {
         }
     }
 
+    /// Creates a client that has not connected yet.
+    fn new(name: &str, config: McpConfig, auth: Option<Arc<Authenticator>>) -> Self {
+        let (connector, tools) = (Connector::new(config, auth), Registry::new());
+        let server = RemoteServer::new(name.into(), connector, &tools, call::declare, None);
+        Self { server, tools, per_user: None }
+    }
+
+    async fn start(self) -> Result<Self, McpError> {
+        if let Err(error) = self.server.connection().await {
+            self.server.close().await;
+            return Err(error);
+        }
+        Ok(self)
+    }
+
+    /// Returns all tools that the server lists for one sign-in. None is filtered out, because
+    /// entries with other filters share the sign-in.
+    async fn list_all_tools(
+        name: &str,
+        config: &McpConfig,
+        auth: Arc<Authenticator>,
+    ) -> Result<Vec<Value>, McpError> {
+        let mut config = config.clone();
+        config.restrictions.filter = Default::default();
+        let client = Self::discover_tools(name, &config, Some(auth)).await?;
+        Ok(client.server.catalogue().listings())
+    }
+
     /// Connects just long enough to list the server's tools, and returns the closed client.
     ///
     /// A program that will run in users' folders is started in an empty one. If it needs a file
     /// from its working folder, it therefore fails here, and never gets to run a user's file of
     /// that name.
-    async fn discover_tools(name: &str, config: &McpConfig) -> Result<Self, McpError> {
+    async fn discover_tools(
+        name: &str,
+        config: &McpConfig,
+        auth: Option<Arc<Authenticator>>,
+    ) -> Result<Self, McpError> {
         let empty_folder = config.has_no_fixed_folder().then(tempfile::tempdir).transpose();
         let empty_folder = empty_folder.map_err(|error| {
             left_out(name, McpError(format!("no temporary folder can be made: {error}")))
         })?;
 
         let client = match &empty_folder {
-            None => Self::connect(name, config.clone()).await?,
+            None => Self::new(name, config.clone(), auth).start().await?,
             Some(folder) => {
-                let connecting = Self::connect(name, config.clone().in_folder(folder.path()));
+                let connecting =
+                    Self::new(name, config.clone().in_folder(folder.path()), auth).start();
                 connecting.await.map_err(|error| McpError(format!(
                     "{error}\nIt starts in each user's folder, so give any file that it needs its whole path, or the entry a `cwd`."
                 )))?

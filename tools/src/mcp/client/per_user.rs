@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     path::Path,
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use haltable::tool::Registry;
@@ -12,7 +12,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    config::McpConfig, connection::connector::Connector, remote::RemoteServer, tools::call,
+    auth::{Account, Authenticator, McpLogin},
+    connection::connector::Connector,
+    remote::RemoteServer,
+    tools::call,
 };
 
 pub(super) struct PerUserServers {
@@ -20,27 +23,40 @@ pub(super) struct PerUserServers {
     /// The parent of every user's connector, so that closing it stops all of their servers.
     connector: Connector,
     idle_timeout: Duration,
-    /// The tools that a user has before their own server has listed any.
-    listings: Vec<Value>,
+    /// The tools that a user has before their own server has listed any. It is `None` if the server
+    /// lists none without a sign-in, and each user's tools are then kept with their tokens.
+    listings: Option<Vec<Value>>,
+    /// The instructions that a user has before their own server has given any.
+    instructions: String,
     /// The server of each user. It is freed once it has stopped and no agent has its tools.
-    servers: Mutex<HashMap<String, Weak<RemoteServer>>>,
+    servers: Mutex<HashMap<UserKey, Weak<RemoteServer>>>,
 }
+
+/// A user, and when their tools were kept. A new sign-in may be to another account, with other tools.
+type UserKey = (String, Option<SystemTime>);
 
 impl PerUserServers {
     pub fn new(
         name: String,
-        config: McpConfig,
+        connector: Connector,
         idle_timeout: Duration,
-        listings: Vec<Value>,
+        listings: Option<Vec<Value>>,
+        instructions: String,
     ) -> Self {
-        let connector = Connector::new(config);
-        Self { name, connector, idle_timeout, listings, servers: Mutex::default() }
+        Self { name, connector, idle_timeout, listings, instructions, servers: Mutex::default() }
     }
 
     /// Returns the tools of `user`. If the user has no server yet, theirs will run in `folder`.
     pub fn tools(&self, user: &str, folder: &Path) -> Registry {
+        let auth = self.authenticator(user);
+        let file = auth.as_ref().and_then(|auth| auth.file()).filter(|_| self.requires_login());
+        let key = (user.to_owned(), file.and_then(|file| file.tools_written()));
+        if self.requires_login() && key.1.is_none() {
+            return Registry::new();
+        }
+
         let mut servers = self.servers.lock();
-        if let Some(server) = servers.get(user).and_then(Weak::upgrade) {
+        if let Some(server) = servers.get(&key).and_then(Weak::upgrade) {
             return server.tools();
         }
 
@@ -49,26 +65,52 @@ impl PerUserServers {
             servers.retain(|_, server| server.strong_count() > 0);
         }
 
+        let listings = file.map(|file| file.read_tools()).or_else(|| self.listings.clone());
         let tools = Registry::new();
-        servers.insert(user.into(), Arc::downgrade(&self.new_server(folder, &tools)));
+        let server = self.new_server(folder, auth, &tools);
+        server.set_listings(listings.unwrap_or_default());
+        servers.insert(key, Arc::downgrade(&server));
         tools
+    }
+
+    pub fn requires_login(&self) -> bool {
+        self.listings.is_none()
+    }
+
+    pub fn login(&self, user: &str) -> Option<McpLogin> {
+        McpLogin::of(&self.name, &self.connector.config, Account::User(user))
     }
 
     pub async fn close(&self) {
         self.connector.close().await;
     }
 
-    /// Creates a user's server, and fills `tools` with its tools. The first call will start it.
-    fn new_server(&self, folder: &Path, tools: &Registry) -> Arc<RemoteServer> {
+    fn authenticator(&self, user: &str) -> Option<Arc<Authenticator>> {
+        let Connector { config, auth, .. } = &self.connector;
+        // The client's own token serves all users.
+        if config.oauth.uses_client_credentials {
+            return auth.clone();
+        }
+        Authenticator::new(&self.name, config, Account::User(user))
+    }
+
+    /// Creates a user's server, whose tools will go into `tools`. The first call will start it.
+    fn new_server(
+        &self,
+        folder: &Path,
+        auth: Option<Arc<Authenticator>>,
+        tools: &Registry,
+    ) -> Arc<RemoteServer> {
         let connector = Connector {
             config: self.connector.config.clone().in_folder(folder),
+            auth,
             shutdown: self.connector.shutdown.child_token(),
             tasks: self.connector.tasks.clone(),
         };
         let idle_timeout = Some(self.idle_timeout);
         let server =
             RemoteServer::new(self.name.clone(), connector, tools, call::declare, idle_timeout);
-        server.set_listings(self.listings.clone());
+        server.instructions.lock().clone_from(&self.instructions);
         server
     }
 }

@@ -10,6 +10,7 @@ use std::{
 
 use haltable::tool::{Arguments, Registry, ToolBuilder, WeakRegistry};
 use parking_lot::{Mutex, MutexGuard};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::{
     task::spawn_blocking,
@@ -20,21 +21,24 @@ use super::{
     connection::{Connection, connector::Connector},
     error::ServerError,
     idle::CallCounter,
-    tools::{catalogue::Catalogue, listing},
+    listing::{ALL, List},
+    tools::{catalogue::Catalogue, resources::ResourceTool},
 };
 use crate::mcp::McpError;
 
 /// The shortest time between two refreshes that the server's notifications trigger.
 const MIN_REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Starts a local tool for a server, given its alias and the server's own name for it.
-type DeclareTool = fn(&Arc<RemoteServer>, &str, &str) -> ToolBuilder<Arguments>;
+/// Starts a local tool for a server, given its alias and its listing.
+type DeclareTool = fn(&Arc<RemoteServer>, &str, &Value) -> ToolBuilder<Arguments>;
 
 /// One server, across all connections to it. The client and the tools share this, and dropping it
 /// stops the server.
 pub(crate) struct RemoteServer {
     pub name: String,
     pub(super) calls: CallCounter,
+    /// The instructions of the latest connection. The registry gets them with each list of tools.
+    pub(super) instructions: Mutex<String>,
     connector: Connector,
     /// How long the server may go without a call before it is stopped. `None` means for ever.
     idle_timeout: Option<Duration>,
@@ -59,6 +63,7 @@ impl RemoteServer {
         Arc::new(Self {
             name,
             calls: CallCounter::default(),
+            instructions: Mutex::default(),
             connector,
             idle_timeout,
             was_stopped: AtomicBool::new(false),
@@ -86,16 +91,17 @@ impl RemoteServer {
         connection: &Connection,
     ) -> Result<(), ServerError> {
         let mut listed_version = connection.listed_version.lock().await;
-        let version = Some(*connection.tools_version.borrow());
+        let version = Some(connection.tools_version.get());
         if *listed_version == version {
             return Ok(());
         }
 
-        let limit = self.connector.config.startup_timeout;
-        let listings = timeout(limit, listing::list(connection))
-            .await
-            .map_err(|_| connection.error(&format!("did not list its tools within {limit:?}")))??;
+        let mut listings = self.fetch(List::Tools, connection, ALL).await?;
+        if List::Resources.is_declared_by(connection) {
+            ResourceTool::add_listings(&self.name, &mut listings);
+        }
 
+        *self.instructions.lock() = connection.instructions();
         // Compiling the schemas here would hold up the runtime's other tasks, including cancels.
         let server = self.clone();
         spawn_blocking(move || server.set_listings(listings)).await.map_err(|error| {
@@ -103,6 +109,31 @@ impl RemoteServer {
         })?;
         *listed_version = version;
         Ok(())
+    }
+
+    /// Returns at least the first `wanted` items of a list, or all if there are fewer.
+    pub(super) async fn list(
+        self: &Arc<Self>,
+        list: List,
+        wanted: usize,
+    ) -> Result<Vec<Value>, McpError> {
+        let _open_call = self.calls.enter();
+        let connection = self.connection().await?;
+        self.fetch(list, &connection, wanted).await.map_err(|error| self.error(error))
+    }
+
+    /// Returns a whole list, without any item that is malformed.
+    pub(super) async fn list_as<T: DeserializeOwned>(
+        self: &Arc<Self>,
+        list: List,
+    ) -> Result<Vec<T>, McpError> {
+        let items = self.list(list, ALL).await?;
+        Ok(items.into_iter().filter_map(|item| serde_json::from_value(item).ok()).collect())
+    }
+
+    /// Returns how long the server has for a listing, or for a request that is not a tool's call.
+    pub fn request_timeout(&self) -> Duration {
+        self.connector.config.startup_timeout
     }
 
     /// Updates the registry, if it still exists, to hold the tools of these listings.
@@ -163,6 +194,18 @@ impl RemoteServer {
         format!("the MCP server `{}` {phrase}", self.name)
     }
 
+    async fn fetch(
+        &self,
+        list: List,
+        connection: &Connection,
+        wanted: usize,
+    ) -> Result<Vec<Value>, ServerError> {
+        let (limit, noun) = (self.request_timeout(), list.noun());
+        timeout(limit, list.fetch(connection, wanted))
+            .await
+            .map_err(|_| connection.error(&format!("did not list its {noun} within {limit:?}")))?
+    }
+
     async fn reuse_or_open(self: &Arc<Self>) -> Result<Arc<Connection>, ServerError> {
         let mut current = self.current.lock().await;
         if let Some(connection) = &*current {
@@ -177,7 +220,8 @@ impl RemoteServer {
         // A user's registry is held while their server runs, so that its list stays up to date even
         // while no agent has it.
         let held_registry = self.idle_timeout.map(|_| self.tools());
-        let connection = Arc::new(self.connector.open().await?);
+        // The handshake's future is large, and would otherwise be part of every call's.
+        let connection = Arc::new(Box::pin(self.connector.open()).await?);
         self.refresh_tools(&connection).await?;
 
         self.spawn(watch_tool_changes(Arc::downgrade(self), &connection));
@@ -216,8 +260,11 @@ impl RemoteServer {
     /// filter.
     fn sync_registry(self: &Arc<Self>, registry: &Registry, listings: Vec<Value>) {
         let filter = &self.connector.config.restrictions.filter;
-        let declare = |alias: &str, name: &str| (self.declare)(self, alias, name);
-        self.catalogue().update(&self.name, listings, filter, registry, declare);
+        let declare = |alias: &str, listing: &Value| (self.declare)(self, alias, listing);
+        registry.describe(&self.name, &self.instructions.lock());
+        let mut catalogue = self.catalogue();
+        catalogue.call_timeout = self.connector.config.tool_timeout;
+        catalogue.update(&self.name, listings, filter, registry, declare);
     }
 }
 
@@ -227,15 +274,18 @@ impl Drop for RemoteServer {
     }
 }
 
-/// Refreshes the tools whenever the server announces a change, until the connection ends.
+/// Refreshes the tools whenever they may have changed, until the connection ends.
 fn watch_tool_changes(
     server: Weak<RemoteServer>,
     connection: &Arc<Connection>,
 ) -> impl Future<Output = ()> + use<> {
-    let mut tools_version = connection.tools_version.clone();
+    let mut tools_version = connection.tools_version.watch();
+    // The list may have changed while it was being fetched.
+    tools_version.mark_changed();
+    let lost = connection.lost.clone();
     let connection = Arc::downgrade(connection);
     async move {
-        while tools_version.changed().await.is_ok() {
+        while let Some(Ok(())) = lost.run_until_cancelled(tools_version.changed()).await {
             if let Some((server, connection)) = server.upgrade().zip(connection.upgrade())
                 && let Err(error) = server.refresh_tools(&connection).await
             {

@@ -1,83 +1,149 @@
 //! Asks the client's user to approve a call, through MCP's elicitation.
 
+use std::sync::Arc;
+
 use haltable::{ApprovalRequest, Approver, Decision, visible};
+use http::request::Parts;
 use rmcp::{
     Peer, RoleServer, ServiceError,
     model::{
-        CancelledNotificationParam, ClientResult, ElicitRequest, ElicitRequestParams,
+        CancelledNotificationParam, ClientResult, ElicitRequest, ElicitRequestParams, ElicitResult,
         ElicitationAction, ElicitationSchema, RequestId,
     },
-    service::{ElicitationMode, PeerRequestOptions, RequestContext},
+    service::{PeerRequestOptions, RequestContext},
 };
-use tokio::runtime::Handle;
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, oneshot},
+};
 
 /// The name of the form's only field.
 const APPROVE_FIELD: &str = "approve";
 
-pub(super) struct ElicitationApprover {
-    peer: Peer<RoleServer>,
+/// The roles of the user who sends an HTTP request, among that request's extensions.
+#[derive(Clone)]
+pub(super) struct Roles(pub Vec<String>);
+
+/// Passes a call's requests for approval to whichever of the client's requests follows the call.
+#[derive(Clone)]
+pub(super) struct ClientApprover(pub mpsc::Sender<Question>);
+
+/// A request for approval that waits for its decision.
+pub(super) struct Question {
+    tool: Arc<str>,
+    roles: Vec<String>,
+    message: String,
+    decision: oneshot::Sender<Decision>,
 }
 
-impl ElicitationApprover {
-    pub fn new(request: &RequestContext<RoleServer>) -> Self {
-        Self { peer: request.peer.clone() }
+impl Approver for ClientApprover {
+    async fn decide(&self, request: ApprovalRequest) -> Decision {
+        let (decision, decided) = oneshot::channel();
+        let (tool, roles) = (request.call.tool.clone(), request.roles.clone());
+        let _ = self.0.send(Question { tool, roles, message: prompt(request), decision }).await;
+        // A question is dropped only with its call. A denial would let an agent go on meanwhile.
+        decided.await.unwrap_or_else(|_| Decision::Halt("The call was cancelled.".into()))
+    }
+}
+
+impl Question {
+    /// Returns the question if the request's client can answer it, and otherwise denies the call.
+    pub fn screen(self, request: &RequestContext<RoleServer>) -> Option<Self> {
+        let elicitation = request.client_capabilities().and_then(|all| all.elicitation);
+        let reason = if let Some(role) = self.missing_role(request) {
+            format!("It needs the approval of a user with the role `{role}`, which you lack.")
+        } else if elicitation.is_some_and(|elicitation| elicitation.supports_form()) {
+            return Some(self);
+        } else {
+            format!("It needs approval, and this client cannot ask. {}", self.remedy())
+        };
+        let _ = self.decision.send(Decision::Deny(reason));
+        None
     }
 
-    /// Shows `message` to the user, and returns their decision.
-    async fn ask(&self, message: String) -> Result<Decision, ServiceError> {
+    /// Only HTTP has users. Any other client has started the server, and so has every role.
+    fn missing_role(&self, request: &RequestContext<RoleServer>) -> Option<&String> {
+        let held = request.extensions.get::<Parts>()?.extensions.get::<Roles>();
+        self.roles.iter().find(|role| !held.is_some_and(|held| held.0.contains(role)))
+    }
+
+    fn remedy(&self) -> String {
+        format!(
+            "To allow it, start the server with a rule that allows `{}`, or use a client that supports elicitation.",
+            self.tool
+        )
+    }
+
+    /// Whether the call no longer waits for the answer, as after its timeout.
+    pub fn is_withdrawn(&self) -> bool {
+        self.decision.is_closed()
+    }
+
+    pub fn to_request(&self) -> ElicitRequest {
         let requested_schema = ElicitationSchema::builder()
             .required_bool_with(APPROVE_FIELD, |field| field.title("Approve").with_default(false))
             .build_unchecked();
-        let form =
-            ElicitRequestParams::FormElicitationParams { meta: None, message, requested_schema };
-        let request = ElicitRequest::new(form).into();
-        let sent =
-            self.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
+        let message = self.message.clone();
+        ElicitRequest::new(ElicitRequestParams::FormElicitationParams {
+            meta: None,
+            message,
+            requested_schema,
+        })
+    }
 
-        let mut question = OpenQuestion { peer: &self.peer, id: Some(sent.id.clone()) };
-        let answer = sent.await_response().await;
-        question.id = None;
-
-        let ClientResult::ElicitResult(answer) = answer? else {
-            return Err(ServiceError::UnexpectedResponse);
-        };
-        let is_approved = answer.action == ElicitationAction::Accept
-            && answer.content.is_some_and(|form| form[APPROVE_FIELD] == true);
-        Ok(if is_approved {
+    /// Decides by the user's answer. Anything but a clear yes is a no.
+    pub fn answer(self, answer: Option<ElicitResult>) {
+        let is_approved = answer.is_some_and(|answer| {
+            answer.action == ElicitationAction::Accept
+                && answer.content.is_some_and(|form| form[APPROVE_FIELD] == true)
+        });
+        let _ = self.decision.send(if is_approved {
             Decision::Approve
         } else {
             Decision::Deny("The user did not approve it.".into())
-        })
+        });
+    }
+
+    /// Asks by a request to the client, as the revisions before 2026-07-28 do.
+    pub async fn ask(mut self, peer: &Peer<RoleServer>) {
+        let request = self.to_request();
+        let answer = tokio::select! {
+            answer = elicit(peer, request) => answer,
+            () = self.decision.closed() => return,
+        };
+        if answer.is_ok() {
+            return self.answer(answer.ok());
+        }
+        let reason = format!("It needs approval, and asking failed. {}", self.remedy());
+        let _ = self.decision.send(Decision::Deny(reason));
     }
 }
 
-impl Approver for ElicitationApprover {
-    async fn decide(&self, request: ApprovalRequest) -> Decision {
-        let remedy = format!(
-            "To allow it, start the server with a rule that allows `{}`, or use a client that supports elicitation.",
-            request.call.tool
-        );
-        if !self.peer.supported_elicitation_modes().contains(&ElicitationMode::Form) {
-            return Decision::Deny(format!(
-                "It needs approval, and this client cannot ask. {remedy}"
-            ));
-        }
+async fn elicit(
+    peer: &Peer<RoleServer>,
+    request: ElicitRequest,
+) -> Result<ElicitResult, ServiceError> {
+    let sent =
+        peer.send_cancellable_request(request.into(), PeerRequestOptions::no_options()).await?;
 
-        match self.ask(prompt(request)).await {
-            Ok(decision) => decision,
-            Err(_) => Decision::Deny(format!("It needs approval, and asking failed. {remedy}")),
-        }
+    let mut open = OpenElicitation { peer, id: Some(sent.id.clone()) };
+    let answer = sent.await_response().await;
+    open.id = None;
+
+    match answer? {
+        ClientResult::ElicitResult(answer) => Ok(answer),
+        _ => Err(ServiceError::UnexpectedResponse),
     }
 }
 
-/// Withdraws an unanswered question when it is dropped, which happens when its call is cancelled.
-struct OpenQuestion<'a> {
+/// Withdraws an unanswered request when it is dropped, which happens when its call is cancelled.
+struct OpenElicitation<'a> {
     peer: &'a Peer<RoleServer>,
-    /// The ID of the elicitation request, or `None` once it has been answered.
+    /// The ID of the request, or `None` once it has been answered.
     id: Option<RequestId>,
 }
 
-impl Drop for OpenQuestion<'_> {
+impl Drop for OpenElicitation<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.id.take()
             && let Ok(runtime) = Handle::try_current()

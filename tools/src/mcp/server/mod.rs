@@ -3,9 +3,17 @@
 mod agent_tool;
 mod approval;
 mod arguments;
+mod call;
+mod exchange;
 mod handler;
+pub(super) mod http;
+mod listing;
+mod output_schema;
 mod progress;
+mod results;
+mod state;
 mod stdin;
+mod suspended;
 
 use haltable::{Agent, Toolbox};
 use rmcp::service::{ServerInitializeError, serve_server_with_ct};
@@ -16,8 +24,12 @@ use super::{
     McpError,
     transport::{Intercepted, OrderedTransport, lines::LineTransport},
 };
-use agent_tool::{AgentTool, OfferedAgent};
+use agent_tool::OfferedAgent;
+use call::CallSlots;
 use handler::RequestHandler;
+use state::ServerState;
+
+const MAX_OPEN_CALLS: usize = 256;
 
 /// Offers tools and agents to one MCP client.
 ///
@@ -85,11 +97,10 @@ impl McpServer {
         write: impl AsyncWrite + Send + Unpin + 'static,
         stop: CancellationToken,
     ) -> Result<(), McpError> {
-        let agent_tools = self.agents.into_iter().map(AgentTool::new).collect::<Result<_, _>>()?;
-        let (handler, cleanup) = RequestHandler::new(self.toolboxes, agent_tools)?;
-
-        // Each request's token is a child of this one.
+        // The token of each request, and of each call, is a child of this one.
         let ended = stop.child_token();
+        let state = ServerState::new(self, CallSlots::new(MAX_OPEN_CALLS), ended.child_token())?;
+        let handler = RequestHandler::new(state.clone());
         let transport = OrderedTransport {
             inner: LineTransport::new(read, write, arguments::preserve),
             intercept: |_: &_| Intercepted::PassOn,
@@ -106,7 +117,7 @@ impl McpServer {
             }
             Err(error) => Err(connection_error(error)),
         };
-        cleanup.await;
+        state.close().await;
         result
     }
 }

@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf, absolute},
 };
 
-use haltable::process::Command;
+use haltable::{__private::SECRET_WORDS, process::Command};
+
+use super::{env_file, secrets::Secrets};
+use crate::mcp::McpError;
 
 const SCRIPT_EXTENSIONS: [&str; 13] =
     ["cjs", "dll", "jar", "js", "lua", "mjs", "mts", "php", "pl", "py", "rb", "sh", "ts"];
@@ -19,12 +22,15 @@ const PROJECT_RUNNERS: [&str; 17] = [
 /// Programs that only start another program, which their arguments name.
 const WRAPPERS: [&str; 5] = ["bash", "dash", "env", "sh", "zsh"];
 
-/// An entry's `command`, `args`, `env` and `cwd`, with their variables filled in.
-#[derive(Clone)]
+/// An entry's `command`, `args`, `env`, `envFile` and `cwd`, with their variables filled in.
+#[derive(Clone, Default)]
 pub(crate) struct LaunchSpec {
     pub program: PathBuf,
     pub args: Vec<OsString>,
+    /// Of two variables with the same name, the later one counts.
     pub env: Vec<(String, String)>,
+    /// The file of further variables, until it has been [read](Self::read_env_file).
+    pub env_file: Option<PathBuf>,
     pub folder: Option<PathBuf>,
 }
 
@@ -38,6 +44,24 @@ impl LaunchSpec {
             command = command.current_dir(folder);
         }
         command
+    }
+
+    /// Adds the variables of the `envFile`, which those of `env` override. This blocks.
+    pub fn read_env_file(&mut self, secrets: &mut Secrets) -> Result<(), McpError> {
+        let Some(file) = self.env_file.take() else { return Ok(()) };
+        let variables = env_file::read(&file).map_err(|error| {
+            McpError(format!("its `envFile` {} cannot be read: {error}", file.display()))
+        })?;
+
+        for (name, value) in &variables {
+            secrets.add(value, format!("${{{name}}}"));
+            // Masking a mere setting, such as a folder, would keep the model from using it.
+            if SECRET_WORDS.iter().any(|word| name.to_lowercase().ends_with(word)) {
+                haltable::add_secret(value);
+            }
+        }
+        self.env.splice(..0, variables);
+        Ok(())
     }
 
     /// Makes the paths of the program and its scripts absolute, so that no file in the working
@@ -72,9 +96,18 @@ impl LaunchSpec {
         })
     }
 
-    /// Returns the working folder, each place where the program may be found, and every path that
-    /// the arguments and variables mention.
+    /// Returns the working folder, the `envFile`, each place where the program may be found, and
+    /// every path that the arguments and variables mention.
     pub fn paths(&self) -> Vec<PathBuf> {
+        let mut launch = self.clone();
+        // A pipe can be read only once, and a file that cannot be read keeps the server from starting.
+        if self.env_file.as_deref().is_some_and(Path::is_file) {
+            let _ = launch.read_env_file(&mut Secrets::default());
+        }
+        self.env_file.iter().cloned().chain(launch.command_paths()).collect()
+    }
+
+    fn command_paths(&self) -> Vec<PathBuf> {
         let folder = self.folder();
         let args = self.args.iter().filter_map(|arg| arg.to_str());
         let values = self.env.iter().map(|(_, value)| value.as_str());
@@ -104,7 +137,7 @@ impl LaunchSpec {
         }
 
         let configured =
-            self.env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.into());
+            self.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.into());
         let path: OsString = configured.or_else(|| env::var_os("PATH")).unwrap_or_default();
         env::split_paths(&path).map(|entry| self.folder().join(entry).join(&self.program)).collect()
     }

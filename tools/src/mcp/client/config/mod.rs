@@ -3,11 +3,14 @@
 //! An *entry* is the JSON form of this, as found in the `mcpServers` object of a configuration
 //! file.
 
+mod env_file;
 pub(super) mod filter;
 mod json;
 mod launch;
+pub(super) mod oauth;
 mod restrictions;
 pub(super) mod secrets;
+mod values;
 
 use std::{
     fmt,
@@ -16,9 +19,11 @@ use std::{
 };
 
 use haltable::process::Command;
+use tokio::task::spawn_blocking;
 
 use crate::mcp::McpError;
 use launch::LaunchSpec;
+use oauth::OAuthSettings;
 use restrictions::Restrictions;
 use secrets::Secrets;
 
@@ -31,6 +36,10 @@ pub struct McpConfig {
     pub(super) endpoint: Endpoint,
     pub(super) headers: Vec<(String, String)>,
     pub(super) startup_timeout: Duration,
+    /// How long a call may take, if that is less than its agent allows.
+    pub(super) tool_timeout: Option<Duration>,
+    pub(super) oauth: OAuthSettings,
+    pub(super) token_folder: Option<PathBuf>,
     pub(super) secrets: Secrets,
     pub(super) restrictions: Restrictions,
     /// Whether one process or HTTP session serves all users, as an entry can request.
@@ -62,6 +71,24 @@ impl McpConfig {
         // Only the last word is registered, since a server may quote a token without its scheme.
         self.secrets.add(value.rsplit(' ').next().unwrap_or_default(), "[hidden]");
         self.headers.push((name.into(), value));
+        self
+    }
+
+    /// Uses the OAuth tokens in this folder, which an [`McpLogin`](crate::mcp::McpLogin) puts
+    /// there. The folder is created when somebody signs in, and only its owner can read it.
+    pub fn token_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { token_folder: Some(folder.into()), ..self }
+    }
+
+    /// Gets OAuth tokens in the name of this client, so that nobody has to sign in. The tokens are
+    /// kept only in memory.
+    pub fn client_credentials(mut self, id: impl Into<String>, secret: impl Into<String>) -> Self {
+        let secret = secret.into();
+        self.secrets.add(&secret, "[hidden]");
+        haltable::add_secret(&secret);
+        self.oauth.uses_client_credentials = true;
+        self.oauth.client_id = Some(id.into());
+        self.oauth.client_secret = Some(secret);
         self
     }
 
@@ -104,9 +131,9 @@ impl McpConfig {
         }
     }
 
-    /// Returns the paths that decide what a JSON entry runs: its working folder, the places where
-    /// its program is looked for, and the paths in `args` and `env`. Keep them out of your users'
-    /// reach.
+    /// Returns the paths that decide what a JSON entry runs: its working folder, its `envFile`, the
+    /// places where its program is looked for, and the paths in `args` and `env`. Keep them out of
+    /// your users' reach.
     ///
     /// There are none for a URL or a [`Command`].
     pub fn paths(&self) -> Vec<PathBuf> {
@@ -114,6 +141,22 @@ impl McpConfig {
             Endpoint::Entry(launch) => launch.paths(),
             Endpoint::Command(_) | Endpoint::Http(_) => Vec::new(),
         }
+    }
+
+    /// Checks the restrictions and reads the `envFile`, as must be done before anything starts.
+    pub(super) async fn prepare(mut self) -> Result<Self, McpError> {
+        self.check()?;
+        if !matches!(&self.endpoint, Endpoint::Entry(launch) if launch.env_file.is_some()) {
+            return Ok(self);
+        }
+        // The file may be a pipe, which a password manager fills once it is unlocked.
+        let reading = spawn_blocking(move || {
+            if let Endpoint::Entry(launch) = &mut self.endpoint {
+                launch.read_env_file(&mut self.secrets)?;
+            }
+            Ok(self)
+        });
+        reading.await.map_err(|error| McpError(format!("its `envFile` was not read: {error}")))?
     }
 
     /// Whether the server is a program from a JSON entry that has no `cwd`.
@@ -150,6 +193,9 @@ impl McpConfig {
             endpoint,
             headers: Vec::new(),
             startup_timeout: STARTUP_TIMEOUT,
+            tool_timeout: None,
+            oauth: OAuthSettings::default(),
+            token_folder: None,
             secrets: Secrets::default(),
             restrictions: Restrictions::default(),
             is_shared: false,

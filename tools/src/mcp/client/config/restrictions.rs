@@ -14,7 +14,7 @@ const INCLUDE_KEYS: [&str; 3] = ["includetools", "enabledtools", "allowedtools"]
 /// in Claude.
 const EXCLUDE_KEYS: [&str; 3] = ["excludetools", "disabledtools", "disallowedtools"];
 /// Keys that are safe to ignore: they describe a server, concern an editor, or only skip approvals.
-const HARMLESS_KEYS: [&str; 17] = [
+const HARMLESS_KEYS: [&str; 19] = [
     "alwaysallow",
     "autoapprove",
     "comment",
@@ -28,6 +28,8 @@ const HARMLESS_KEYS: [&str; 17] = [
     "notes",
     "required",
     "source",
+    "startupreadiness",
+    "supportsparalleltoolcalls",
     "title",
     "trust",
     "version",
@@ -75,8 +77,7 @@ impl Restrictions {
     }
 
     fn add(&mut self, key: &str, value: &Value) -> Result<(), EntryError> {
-        let normalized = key.to_lowercase().replace(['_', '-'], "");
-        match (normalized.as_str(), value) {
+        match (normalize(key).as_str(), value) {
             // Codex has a table of settings for each tool under this key.
             ("tools", Value::Object(tools)) => {
                 if !tools.values().all(is_supported_tool_table) {
@@ -88,6 +89,12 @@ impl Restrictions {
             (name, _) if EXCLUDE_KEYS.contains(&name) => self.exclude(key, value)?,
             ("defaulttoolsapprovalmode", _) => {
                 if !is_supported_approval_mode(value) {
+                    self.unsupported.push(key.into());
+                }
+            }
+            // Codex would run the server somewhere other than on this machine.
+            ("environmentid" | "experimentalenvironment", _) => {
+                if value != "local" {
                     self.unsupported.push(key.into());
                 }
             }
@@ -134,9 +141,19 @@ impl Restrictions {
         if permits && *value != true {
             self.unsupported.push(key.into());
         } else {
-            self.warnings.push(format!("has the key `{key:.80}`, which is ignored"));
+            self.warnings.push(ignored(key));
         }
     }
+}
+
+/// Returns a key in the form in which keys are compared.
+pub(super) fn normalize(key: &str) -> String {
+    key.to_lowercase().replace(['_', '-'], "")
+}
+
+/// Returns the warning about a key that has no effect.
+pub(super) fn ignored(key: &str) -> String {
+    format!("has the key `{key:.80}`, which is ignored")
 }
 
 fn tool_names<'a>(key: &str, value: &'a Value) -> Result<Vec<&'a str>, EntryError> {

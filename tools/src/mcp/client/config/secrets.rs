@@ -1,6 +1,6 @@
 //! Redacts the secrets that a server was given from the errors that quote it.
 
-use std::cmp::Reverse;
+use haltable::__private::masked;
 
 /// Shorter values, such as `true` or a port, are not redacted, because they would match by chance.
 const MIN_BYTES: usize = 8;
@@ -19,9 +19,9 @@ struct Secret {
 impl Secrets {
     pub fn add(&mut self, value: &str, label: impl Into<String>) {
         if value.len() >= MIN_BYTES {
-            self.0.push(Secret { value: value.into(), label: label.into() });
             // Longer values must be replaced first, because they may contain shorter ones.
-            self.0.sort_by_key(|secret| Reverse(secret.value.len()));
+            let index = self.0.partition_point(|secret| secret.value.len() >= value.len());
+            self.0.insert(index, Secret { value: value.into(), label: label.into() });
         }
     }
 
@@ -36,6 +36,7 @@ impl Secrets {
         for Secret { value, label } in &self.0 {
             text = text.replace(value, label);
         }
-        text
+        // The mask covers OAuth tokens, which change while the server is in use.
+        masked(&text).into_owned()
     }
 }

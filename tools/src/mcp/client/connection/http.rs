@@ -14,7 +14,13 @@ use rmcp::transport::{
     streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError},
 };
 
-use super::http_client::StrictHttpClient;
+use super::{
+    ToolsVersion,
+    handshake::LatestHandshake,
+    http_client::{HttpError, StrictHttpClient},
+    status::{self, Rejection},
+};
+use crate::mcp::client::auth::{Authenticator, AuthorizedClient, as_refusal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 5;
@@ -37,6 +43,9 @@ pub(super) enum HttpSetupError {
 pub(super) fn transport(
     url: &str,
     headers: &[(String, String)],
+    auth: Option<Arc<Authenticator>>,
+    tools_version: ToolsVersion,
+    latest_handshake: LatestHandshake,
 ) -> Result<StreamableHttpClientTransport<StrictHttpClient>, HttpSetupError> {
     let url = Url::parse(url)
         .ok()
@@ -56,16 +65,25 @@ pub(super) fn transport(
     let client = Client::builder()
         .connect_timeout(CONNECT_TIMEOUT)
         .redirect(Policy::custom(redirect_policy))
+        .retry(status::observer(&url))
         // Connections are not reused, because a call on one that the server has just closed would
         // have an unknown effect.
         .pool_max_idle_per_host(0)
         .build()
         .map_err(|error| HttpSetupError::Client(cause_of(&error)))?;
-    Ok(StreamableHttpClientTransport::with_client(StrictHttpClient::new(client), config))
+    let client =
+        StrictHttpClient::new(AuthorizedClient::new(client, auth), tools_version, latest_handshake);
+    Ok(StreamableHttpClientTransport::with_client(client, config))
 }
 
 /// Explains an error as a phrase that follows the server's name. It leaves out the URL.
 pub(super) fn explain(error: &DynamicTransportError) -> String {
+    if let Some(rejection) = as_rejection(error) {
+        return rejection.to_string();
+    }
+    if let Some(refusal) = as_http_error(error).and_then(as_refusal) {
+        return refusal.into();
+    }
     match as_http_error(error) {
         Some(StreamableHttpError::Client(error)) if error.is_connect() => {
             format!("cannot be reached ({}); check that it runs, and its URL", cause_of(error))
@@ -73,6 +91,9 @@ pub(super) fn explain(error: &DynamicTransportError) -> String {
         Some(StreamableHttpError::Client(error)) => format!("broke off: {}", cause_of(error)),
         Some(StreamableHttpError::AuthRequired(_) | StreamableHttpError::InsufficientScope(_)) => {
             "refused access; give it a valid token in an `Authorization` header".into()
+        }
+        Some(StreamableHttpError::SessionExpired) => {
+            "has ended the session, and does not keep a new one; try again later".into()
         }
         _ => format!("failed: {}", error.error),
     }
@@ -82,17 +103,34 @@ pub(super) fn explain(error: &DynamicTransportError) -> String {
 pub(crate) fn was_not_processed(error: &DynamicTransportError) -> bool {
     match as_http_error(error) {
         Some(StreamableHttpError::Client(error)) => error.is_connect(),
-        Some(StreamableHttpError::HttpStatus(error)) => error.status == 429,
         Some(
             StreamableHttpError::AuthRequired(_)
             | StreamableHttpError::InsufficientScope(_)
-            | StreamableHttpError::SessionExpired,
+            | StreamableHttpError::SessionExpired
+            | StreamableHttpError::ReinitializationFailed(_),
         ) => true,
-        _ => false,
+        Some(error) if as_refusal(error).is_some() => true,
+        _ => as_rejection(error).is_some_and(Rejection::was_not_processed),
     }
 }
 
-fn as_http_error(error: &DynamicTransportError) -> Option<&StreamableHttpError<reqwest::Error>> {
+/// Whether the session has ended, and rmcp has not been able to replace it.
+pub(super) fn has_lost_session(error: &DynamicTransportError) -> bool {
+    matches!(
+        as_http_error(error),
+        Some(
+            StreamableHttpError::SessionExpired
+                | StreamableHttpError::SessionRecoveryTimeout
+                | StreamableHttpError::ReinitializationFailed(_)
+        )
+    )
+}
+
+pub(super) fn as_rejection(error: &DynamicTransportError) -> Option<&Rejection> {
+    Rejection::of(as_http_error(error)?)
+}
+
+fn as_http_error(error: &DynamicTransportError) -> Option<&HttpError> {
     error.error.downcast_ref()
 }
 

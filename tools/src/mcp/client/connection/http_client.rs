@@ -3,35 +3,33 @@
 //! rmcp matches a response to its request by ID alone, and skips an event that it cannot parse, so
 //! a call could wait for ever. Here, whatever comes back for a POST counts as its response.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::{collections::HashMap, sync::Arc};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use haltable::__private::repair_unicode;
 use reqwest::{
-    Client,
+    StatusCode,
     header::{HeaderName, HeaderValue},
 };
 use rmcp::{
-    model::{
-        ClientJsonRpcMessage, ClientRequest, ErrorData, JsonRpcMessage, RequestId,
-        ServerJsonRpcMessage,
-    },
+    model::{ClientJsonRpcMessage, ClientRequest, JsonRpcMessage, RequestId, ServerJsonRpcMessage},
     transport::{
         common::client_side_sse::BoxedSseResponse,
         streamable_http_client::{
-            SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
+            StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
             StreamableHttpResponseLimits,
         },
     },
 };
 use serde_json::json;
 
+use super::{
+    ToolsVersion,
+    handshake::LatestHandshake,
+    listener::SessionStream,
+    status::{Rejection, with_status},
+};
+use crate::mcp::client::auth::AuthorizedClient;
 use crate::mcp::transport::{
     MAX_MESSAGE_BYTES,
     envelope::{Envelope, MessageKind},
@@ -41,18 +39,24 @@ use crate::mcp::transport::{
 const WRONG_ID: &str = "it is not the answer to this request";
 
 type Headers = HashMap<HeaderName, HeaderValue>;
-type HttpError = StreamableHttpError<reqwest::Error>;
+pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
 
 #[derive(Clone)]
 pub(super) struct StrictHttpClient {
-    client: Client,
-    /// Whether the server refused to open the event stream on which it could respond later.
-    has_no_stream: Arc<AtomicBool>,
+    client: AuthorizedClient,
+    /// The stream on which the server can also respond later.
+    session_stream: Arc<SessionStream>,
+    tools_version: ToolsVersion,
+    latest_handshake: LatestHandshake,
 }
 
 impl StrictHttpClient {
-    pub fn new(client: Client) -> Self {
-        Self { client, has_no_stream: Arc::default() }
+    pub fn new(
+        client: AuthorizedClient,
+        tools_version: ToolsVersion,
+        latest_handshake: LatestHandshake,
+    ) -> Self {
+        Self { client, session_stream: Arc::default(), tools_version, latest_handshake }
     }
 }
 
@@ -64,7 +68,7 @@ impl StreamableHttpClient for StrictHttpClient {
         uri: Arc<str>,
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<StreamableHttpPostResponse, HttpError> {
         use StreamableHttpPostResponse::{Accepted, Json, Sse};
@@ -81,27 +85,43 @@ impl StreamableHttpClient for StrictHttpClient {
         let mut limits = StreamableHttpResponseLimits::default();
         limits.max_sse_event_size = MAX_MESSAGE_BYTES;
         limits.max_json_response_size = MAX_MESSAGE_BYTES;
-        let response = self
-            .client
-            .post_message_with_response_limits(uri, message, session, token, headers, limits)
-            .await?;
-        let Some(id) = id else { return Ok(response) };
+        let posting = self.client.post(uri, message, session, headers, limits);
+        let (response, status) = with_status(posting).await;
+        let Some(id) = id else { return response };
+
+        let response = match status.filter(|status| !status.is_success()) {
+            Some(status) => interpret_failure(response, status, &id, is_handshake)?,
+            None => response?,
+        };
+        // rmcp replaces an expired session by itself, and the new one may have other tools.
+        if is_handshake {
+            self.tools_version.bump_quietly();
+        }
 
         let failed =
             |reason: String| Err(StreamableHttpError::UnexpectedServerResponse(reason.into()));
         match response {
-            Json(reply, session) if is_response_to(&reply, &id) => Ok(Json(reply, session)),
+            Json(reply, session) if is_response_to(&reply, &id) => {
+                if is_handshake {
+                    self.latest_handshake.record(&reply);
+                }
+                Ok(Json(reply, session))
+            }
             Json(JsonRpcMessage::Error(reply), session) if is_handshake => {
                 Ok(Json(JsonRpcMessage::error(reply.error, Some(id)), session))
             }
-            // This is how servers refuse a session that they have forgotten. Reporting it as a
-            // transport error makes the next call open a new session.
             Json(JsonRpcMessage::Error(reply), _) => failed(reply.error.message.into()),
             Json(_, session) => {
                 Ok(Json(JsonRpcMessage::error(garbled(WRONG_ID), Some(id)), session))
             }
+            Sse(events, session) if is_handshake => {
+                let events = Sse(repair_stream(events, Some(id)), session);
+                let (reply, session) = events.expect_initialized::<reqwest::Error>().await?;
+                self.latest_handshake.record(&reply);
+                Ok(Json(reply, session))
+            }
             Sse(events, session) => Ok(Sse(repair_stream(events, Some(id)), session)),
-            Accepted if !has_session || self.has_no_stream.load(Ordering::Relaxed) => {
+            Accepted if !has_session || self.session_stream.is_down() => {
                 failed("the request was accepted, and no answer came with that".into())
             }
             other => Ok(other),
@@ -112,10 +132,10 @@ impl StreamableHttpClient for StrictHttpClient {
         &self,
         uri: Arc<str>,
         session: Arc<str>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<(), HttpError> {
-        self.client.delete_session(uri, session, token, headers).await
+        self.client.delete(uri, session, headers).await
     }
 
     async fn get_stream(
@@ -123,19 +143,55 @@ impl StreamableHttpClient for StrictHttpClient {
         uri: Arc<str>,
         session: Option<Arc<str>>,
         last_event: Option<String>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<BoxedSseResponse, HttpError> {
-        let is_resuming = last_event.is_some();
-        let limit = MAX_MESSAGE_BYTES;
-        let events = self
-            .client
-            .get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, limit)
-            .await;
-        if !is_resuming {
-            self.has_no_stream.store(events.is_err(), Ordering::Relaxed);
+        let get = |last_event| {
+            self.client.get(
+                uri.clone(),
+                session.clone(),
+                last_event,
+                headers.clone(),
+                MAX_MESSAGE_BYTES,
+            )
+        };
+        let events = if self.session_stream.is_resumed_by(&last_event) {
+            self.session_stream.open(last_event, &self.tools_version, get).await?
+        } else {
+            get(last_event).await?
+        };
+        Ok(repair_stream(events, None))
+    }
+}
+
+/// Interprets a response to `request` whose status is a failure. It is passed on only if its body is
+/// the server's own error for that request.
+fn interpret_failure(
+    response: Result<StreamableHttpPostResponse, HttpError>,
+    status: StatusCode,
+    request: &RequestId,
+    is_handshake: bool,
+) -> Result<StreamableHttpPostResponse, HttpError> {
+    let (reason, error, is_answer) = match &response {
+        Ok(StreamableHttpPostResponse::Json(reply @ JsonRpcMessage::Error(error), _)) => {
+            (&*error.error.message, Some(&error.error), is_response_to(reply, request))
         }
-        Ok(repair_stream(events?, None))
+        Err(StreamableHttpError::UnexpectedServerResponse(text)) => {
+            (text.strip_prefix(&format!("HTTP {status}: ")).unwrap_or(text), None, false)
+        }
+        Err(
+            StreamableHttpError::HttpStatus(_) | StreamableHttpError::ResponseBodyTooLarge { .. },
+        ) => ("", None, false),
+        _ => return response,
+    };
+
+    let rejection = Rejection { status, reason: reason.trim().into() };
+    if !is_handshake && rejection.ends_session(error) {
+        Err(StreamableHttpError::SessionExpired)
+    } else if is_answer {
+        response
+    } else {
+        Err(rejection.into_error())
     }
 }
 
@@ -153,29 +209,16 @@ fn is_response_to(message: &ServerJsonRpcMessage, request: &RequestId) -> bool {
 /// Replaces each response in `events` that cannot be used with an error. `request` is the request
 /// that the stream belongs to, if that is known.
 fn repair_stream(events: BoxedSseResponse, request: Option<RequestId>) -> BoxedSseResponse {
-    // The stream in the state becomes `None` to end the repaired stream early.
-    let next = |(events, request): (Option<BoxedSseResponse>, Option<RequestId>)| async move {
-        let mut events = events?;
-        let event = match events.next().await? {
-            Ok(mut event) => {
-                if matches!(event.event.as_deref(), None | Some("" | "message"))
-                    && let Some(data) = &event.data
-                    && let Some(repaired) = repair_event_data(data, request.as_ref())
-                {
-                    event.data = Some(repaired);
-                }
-                Ok(event)
-            }
-            // The stream ends here, because resuming it would only fetch the same bytes again.
-            Err(SseError::Utf8Parse(error)) => {
-                let last = sse_stream::Sse::default().data(error_event(garbled(error), request));
-                return Some((Ok(last), (None, None)));
-            }
-            Err(error) => Err(error),
-        };
-        Some((event, (Some(events), request)))
-    };
-    stream::unfold((Some(events), request), next).fuse().boxed()
+    let repaired = events.map_ok(move |mut event| {
+        if matches!(event.event.as_deref(), None | Some("" | "message"))
+            && let Some(data) = &event.data
+            && let Some(repaired) = repair_event_data(data, request.as_ref())
+        {
+            event.data = Some(repaired);
+        }
+        event
+    });
+    repaired.boxed()
 }
 
 /// Returns the replacement for an event's data, or `None` if the event is not a response.
@@ -194,9 +237,5 @@ fn repair_event_data(data: &str, request: Option<&RequestId>) -> Option<String> 
         Ok(_) => garbled(WRONG_ID),
         Err(error) => garbled(error),
     };
-    Some(error_event(error, request.cloned().or(envelope.id)))
-}
-
-fn error_event(error: ErrorData, request: Option<RequestId>) -> String {
-    json!(ServerJsonRpcMessage::error(error, request)).to_string()
+    Some(json!(ServerJsonRpcMessage::error(error, request.cloned().or(envelope.id))).to_string())
 }

@@ -1,9 +1,12 @@
 //! Keeps a registry in sync with the tools that a server lists.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use haltable::{
-    __private::SchemaBudget,
+    __private::{PatternBudget, SchemaBudget},
     BuildError, DynTool,
     tool::{Arguments, Exposure, Nature, Registry, ToolBuilder, cut},
 };
@@ -24,6 +27,8 @@ pub(crate) struct Catalogue {
     pub excluded: Vec<String>,
     /// One warning for each listed tool that cannot be used.
     pub warnings: Vec<String>,
+    /// How long a call may take, if that is less than its agent allows.
+    pub call_timeout: Option<Duration>,
 }
 
 struct RegisteredTool {
@@ -31,6 +36,8 @@ struct RegisteredTool {
     alias: String,
     /// The server's description of the tool, as it came in `tools/list`.
     listing: Value,
+    /// The patterns of its schema that only the server checks.
+    unchecked: Vec<String>,
 }
 
 /// Why a listed tool cannot be used.
@@ -50,14 +57,14 @@ impl Catalogue {
     /// Updates `registry` to hold the listed tools that pass `filter`. A tool that was already
     /// registered keeps its alias.
     ///
-    /// `declare` starts a tool, given its alias and the server's name for it.
+    /// `declare` starts a tool, given its alias and its listing.
     pub fn update(
         &mut self,
         server: &str,
         listings: Vec<Value>,
         filter: &ToolFilter,
         registry: &Registry,
-        declare: impl Fn(&str, &str) -> ToolBuilder<Arguments>,
+        declare: impl Fn(&str, &Value) -> ToolBuilder<Arguments>,
     ) {
         let (mut listings, mut errors) = index_by_name(listings);
         self.excluded = listings
@@ -76,27 +83,34 @@ impl Catalogue {
         listings.sort_by_key(|(name, _)| !names::is_valid(name));
 
         let mut budget = SchemaBudget::for_server();
+        let mut patterns = PatternBudget::default();
         for (name, listing) in listings {
             let existing = previous.remove(&name);
-            let is_unchanged = existing.as_ref().is_some_and(|tool| tool.listing == listing);
+            let mut schema = input_schema(&listing);
+            let unchecked = patterns.remove_unusable(&mut schema);
+            let is_unchanged = existing
+                .as_ref()
+                .is_some_and(|tool| tool.listing == listing && tool.unchecked == unchecked);
             let alias = match existing {
                 Some(tool) => tool.alias,
                 None => names::alias(server, &name, |alias| taken.contains(alias)),
             };
             taken.insert(alias.clone());
 
-            let schema = input_schema(&listing);
             let result = match budget.take(&schema) {
                 Err(reason) => Err(UnusableTool::SchemaOverLimit {
                     alias: alias.clone(),
                     reason: reason.to_string(),
                 }),
                 Ok(()) if is_unchanged => Ok(()),
-                Ok(()) => register(declare(&alias, &name).parameters(schema), &listing, registry),
+                Ok(()) => {
+                    let tool = declare(&alias, &listing).parameters(schema);
+                    register(tool, &listing, self.call_timeout, registry)
+                }
             };
             match result {
                 Ok(()) => {
-                    self.registered.insert(name, RegisteredTool { alias, listing });
+                    self.registered.insert(name, RegisteredTool { alias, listing, unchecked });
                 }
                 Err(error) => {
                     registry.remove(&alias);
@@ -114,11 +128,12 @@ impl Catalogue {
 
     /// Replaces the warnings, and logs those that are new.
     fn set_warnings(&mut self, server: &str, errors: &[UnusableTool]) {
+        let logged: HashSet<_> = self.warnings.iter().collect();
         let mut warnings = Vec::new();
         for error in errors {
             let warning = format!("A tool of the MCP server `{server}` is left out: {error}");
             let warning = cut(&warning, MAX_WARNING_BYTES).into_owned();
-            if !self.warnings.contains(&warning) {
+            if !logged.contains(&warning) {
                 tracing::warn!("{warning}");
             }
             warnings.push(warning);
@@ -160,19 +175,25 @@ fn input_schema(listing: &Value) -> Value {
 fn register(
     tool: ToolBuilder<Arguments>,
     listing: &Value,
+    timeout: Option<Duration>,
     registry: &Registry,
 ) -> Result<(), UnusableTool> {
-    let _ = registry.replace(build(tool, listing)?);
+    let _ = registry.replace(build(tool, listing, timeout)?);
     Ok(())
 }
 
 /// Finishes a tool with the description in its listing, and with what its annotations imply.
-fn build(tool: ToolBuilder<Arguments>, listing: &Value) -> Result<DynTool, BuildError> {
+fn build(
+    tool: ToolBuilder<Arguments>,
+    listing: &Value,
+    timeout: Option<Duration>,
+) -> Result<DynTool, BuildError> {
     let hints = &listing["annotations"];
     let is_read_only = hints["readOnlyHint"] == true;
     let is_closed_world = hints["openWorldHint"] == false;
 
     let nature = if is_read_only { Nature::reads() } else { Nature::changes() };
+    let nature = timeout.into_iter().fold(nature, Nature::timeout);
     let exposures = if is_closed_world {
         vec![Exposure::PrivateData]
     } else if is_read_only {

@@ -2,6 +2,6 @@
 
 pub(super) mod call;
 pub(super) mod catalogue;
-pub(super) mod listing;
 pub(super) mod names;
+pub(super) mod resources;
 mod result;

@@ -1,23 +1,18 @@
 //! Converts the result of a server's tool into an [`Output`].
-//!
-//! The result is handled as plain JSON, so that an unknown kind of content does not lose the rest.
 
 use haltable::{
-    Image, ToolError,
+    ToolError,
     tool::{Output, cut},
 };
 use serde_json::Value;
 
-use crate::mcp::client::connection::MAX_QUOTED_BYTES;
+use crate::mcp::client::{connection::MAX_QUOTED_BYTES, content::Content, request::Response};
 
-/// The most images that an [`Output`] accepts.
-const MAX_IMAGES: usize = 16;
-
-/// Converts a result. `note` is shown to the model after the text, but is not part of the data.
-pub(super) fn parse(mut result: Value, note: Option<String>) -> Result<Output, ToolError> {
+pub(super) fn parse(server: &str, response: Response) -> Result<Output, ToolError> {
+    let Response { mut result, notes } = response;
     if result["resultType"].as_str().is_some_and(|kind| kind != "complete") {
         return Err(
-            "the MCP server wants more input or a later request, which is not supported".into()
+            "the MCP server wants a later request for its result, which is not supported".into()
         );
     }
     if !has_known_shape(&result) {
@@ -29,30 +24,63 @@ pub(super) fn parse(mut result: Value, note: Option<String>) -> Result<Output, T
     }
 
     let data = result.get_mut("structuredContent").map(Value::take).unwrap_or_default();
+    let blocks = result["content"].as_array().map_or(&[][..], Vec::as_slice);
     let mut content = Content::default();
-    if let Some(blocks) = result["content"].as_array() {
-        for block in blocks {
-            content.add(block);
+    blocks.iter().for_each(|block| content.add_block(block));
+
+    let texts: Vec<_> = blocks.iter().filter_map(|block| block["text"].as_str()).collect();
+    if !data.is_null() && !is_repeated_in(&data, &texts) {
+        if !content.lines.is_empty() {
+            content.lines.push(format!("[Structured content from the MCP server `{server}`]"));
         }
-    }
-    if !content.has_text && !data.is_null() {
-        content.lines.insert(0, data.to_string());
+        content.lines.push(data.to_string());
     }
 
-    let text = content.lines.join("\n");
-    let with_note = |text: &str| match &note {
-        Some(note) => format!("{text}\n{note}"),
-        None => text.to_owned(),
-    };
-    let with_images = |output| content.images.into_iter().fold(output, Output::image);
-
-    if result["isError"] == true {
-        let message = if text.is_empty() { "the tool failed, and gave no reason" } else { &text };
-        return Err(ToolError::from(with_note(message))
-            .with_output(with_images(Output::new(data).text(""))));
+    if result["isError"] != true {
+        return Ok(to_output(content, data, &notes));
     }
+    if content.lines.iter().all(String::is_empty) {
+        content.lines = vec!["the tool failed, and gave no reason".into()];
+    }
+    let output = content.images.into_iter().fold(Output::new(data).text(""), Output::image);
+    Err(ToolError::from([content.lines, notes].concat().join("\n")).with_output(output))
+}
+
+/// Builds an output whose data is `data`, or else the text. Only the model gets the `notes`.
+pub(super) fn to_output(content: Content, data: Value, notes: &[String]) -> Output {
+    let mut text = content.lines.join("\n");
     let data = if data.is_null() { text.as_str().into() } else { data };
-    Ok(with_images(Output::new(data).text(with_note(&text))))
+    for note in notes {
+        text.extend(["\n", note]);
+    }
+    content.images.into_iter().fold(Output::new(data).text(text), Output::image)
+}
+
+/// Whether the text blocks have all that the structured content has.
+fn is_repeated_in(data: &Value, texts: &[&str]) -> bool {
+    // The Python SDK wraps a value that is no object, and gives each item of a list its own block.
+    let wrapped = data.as_object().filter(|fields| fields.len() == 1).and(data.get("result"));
+    let is_itemised = wrapped.and_then(Value::as_array).is_some_and(|items| {
+        !items.is_empty()
+            && items.len() == texts.len()
+            && items.iter().zip(texts).all(|(item, text)| spells(text, item))
+    });
+    let has_data =
+        |text: &&str| spells(text, data) || wrapped.is_some_and(|value| spells(text, value));
+    is_itemised || texts.iter().any(has_data)
+}
+
+/// Whether `text` is this string, or is this value as JSON. Words may surround an object.
+fn spells(text: &str, value: &Value) -> bool {
+    let start = text.find('{').filter(|_| value.is_object());
+    let parsed: Option<Value> = match start {
+        Some(start) => serde_json::Deserializer::from_str(&text[start..])
+            .into_iter()
+            .next()
+            .and_then(Result::ok),
+        None => serde_json::from_str(text).ok(),
+    };
+    value == text || parsed.as_ref() == Some(value)
 }
 
 /// Whether `result` can be read as a tool's result without losing anything. An empty result
@@ -71,57 +99,4 @@ fn has_known_shape(result: &Value) -> bool {
         _ => false,
     };
     has_content && (result["isError"].is_boolean() || result["isError"].is_null())
-}
-
-/// The text and the images collected from a result's content blocks.
-#[derive(Default)]
-struct Content {
-    lines: Vec<String>,
-    images: Vec<Image>,
-    has_text: bool,
-}
-
-impl Content {
-    fn add(&mut self, block: &Value) {
-        let resource = &block["resource"];
-        match text(&block["type"]) {
-            "text" => {
-                self.has_text = true;
-                self.lines.push(text(&block["text"]).into());
-            }
-            "image" => self.add_image(text(&block["data"])),
-            "resource" if resource["text"].is_string() => {
-                self.lines.push(format!(
-                    "[{}]\n{}",
-                    text(&resource["uri"]),
-                    text(&resource["text"])
-                ));
-            }
-            "resource" if text(&resource["mimeType"]).starts_with("image/") => {
-                self.add_image(text(&resource["blob"]));
-            }
-            "resource" => {
-                self.lines.push(format!("[{} is binary, and left out]", text(&resource["uri"])));
-            }
-            "resource_link" => {
-                self.lines.push(format!("[{}: {}]", text(&block["name"]), text(&block["uri"])));
-            }
-            kind => self.lines.push(format!("[content of the type {kind:?} is left out]")),
-        }
-    }
-
-    fn add_image(&mut self, base64: &str) {
-        // The image's type is detected from its bytes, whatever the server calls it.
-        match Image::try_from(format!("data:;base64,{base64}")) {
-            Ok(image) if self.images.len() < MAX_IMAGES => self.images.push(image),
-            Ok(_) => {
-                self.lines.push(format!("[an image after the first {MAX_IMAGES} is left out]"))
-            }
-            Err(error) => self.lines.push(format!("[an image is left out: {error}]")),
-        }
-    }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -1,20 +1,11 @@
-//! Reads the JSON files of `--mcp-config`.
-//!
-//! These are often another client's files, whose settings beside the servers can restrict them. A
-//! server is left out if it has a restriction that cannot be enforced here.
+//! The settings beside the servers that restrict them, as other clients spell them.
 
-use std::{
-    collections::BTreeMap,
-    mem,
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::{
-    catalog::mcp::tool_prefix,
-    spec::{error::ConfigError, files},
-};
+use super::file::take_setting;
+use crate::catalog::mcp::tool_prefix;
 
 /// What a setting beside the servers does to them.
 #[derive(Clone, Copy)]
@@ -27,7 +18,7 @@ enum RestrictionKind {
     DeniesTools,
     /// Lists tools that need approval even if they only read, which a server's entry cannot express.
     AsksAboutTools,
-    /// Lets no server run unless it is true.
+    /// Lets no server run unless it is true or `all`.
     Enables,
     /// Confines the programs that the other client starts.
     Sandboxes,
@@ -35,8 +26,8 @@ enum RestrictionKind {
     Misplaced,
 }
 
-/// The settings of Gemini CLI, in its present and its older spelling, and of Claude Code.
-const RESTRICTING_KEYS: [(&str, RestrictionKind); 20] = [
+/// The settings of Gemini CLI, in its present and its older spelling, of Claude Code and of VS Code.
+const RESTRICTING_KEYS: [(&str, RestrictionKind); 22] = [
     ("mcp.allowed", RestrictionKind::AllowsServers),
     ("allowMCPServers", RestrictionKind::AllowsServers),
     ("allowedMcpServers", RestrictionKind::AllowsServers),
@@ -53,35 +44,24 @@ const RESTRICTING_KEYS: [(&str, RestrictionKind); 20] = [
     ("permissions.deny", RestrictionKind::DeniesTools),
     ("permissions.ask", RestrictionKind::AsksAboutTools),
     ("admin.mcp.enabled", RestrictionKind::Enables),
+    ("chat.mcp.enabled", RestrictionKind::Enables),
+    ("chat.mcp.access", RestrictionKind::Enables),
     ("tools.sandbox", RestrictionKind::Sandboxes),
     ("sandbox.enabled", RestrictionKind::Sandboxes),
     ("sandbox", RestrictionKind::Sandboxes),
     ("sandboxEnabled", RestrictionKind::Sandboxes),
 ];
-const SERVER_KEYS: [&str; 2] = ["mcpServers", "servers"];
-const HARMLESS_KEYS: [&str; 2] = ["$schema", "inputs"];
 
-/// What a list of files configures.
-#[derive(Default)]
-#[allow(missing_debug_implementations, reason = "an entry can hold keys")]
-pub struct McpConfigFiles {
-    /// The servers' entries by name. A server that is left out has a disabled entry, so that rules
-    /// may still name it.
-    pub servers: BTreeMap<String, Value>,
-    /// A line for each server that is left out, and for each file with settings that are ignored.
-    pub warnings: Vec<String>,
-}
-
-struct Restriction<'a> {
-    file: &'a Path,
-    key: &'static str,
+pub struct Restriction<'a> {
+    pub file: &'a Path,
+    pub key: &'static str,
     kind: RestrictionKind,
     value: Value,
 }
 
 /// Why a restriction leaves a server out. The text follows the name of the restriction's key.
 #[derive(Debug, thiserror::Error)]
-enum Exclusion {
+pub enum Exclusion {
     #[error("does not list it")]
     NotAllowed,
     #[error("lists it")]
@@ -90,7 +70,7 @@ enum Exclusion {
     NeedsApproval,
     #[error("is beside the servers; move it into a server's entry")]
     Misplaced,
-    #[error("is not true")]
+    #[error("does not enable it")]
     Disabled,
     #[error("asks for a sandbox, which there is none of; remove that to run it unconfined")]
     NeedsSandbox,
@@ -100,74 +80,17 @@ enum Exclusion {
     HasPattern,
 }
 
-impl McpConfigFiles {
-    /// Reads the files. The restrictions in one file hold for the servers of all.
-    pub fn load(paths: &[PathBuf]) -> Result<Self, ConfigError> {
-        let mut config = Self::default();
-        let mut restrictions = Vec::new();
-        for file in paths {
-            let mut settings = files::read_json(file)?;
-            let servers = take_servers(&mut settings)
-                .ok_or_else(|| files::unreadable(file, "it has no `mcpServers` object"))?;
-            config.servers.extend(servers);
-            restrictions.extend(take_restrictions(file, &mut settings));
-            config.warnings.extend(warning_about_rest(file, &settings));
-        }
-
-        for (name, entry) in &mut config.servers {
-            for restriction in &restrictions {
-                if let Err(exclusion) = restriction.apply(name, entry) {
-                    config.warnings.push(format!(
-                        "the MCP server `{name}` is left out: `{}` in {} {exclusion}",
-                        restriction.key,
-                        restriction.file.display()
-                    ));
-                    *entry = json!({"disabled": true});
-                    break;
-                }
-            }
-        }
-        Ok(config)
+impl<'a> Restriction<'a> {
+    /// Removes the restrictions from the settings of `file`, and returns them.
+    pub fn take_all(file: &'a Path, settings: &mut Value) -> Vec<Self> {
+        let take = |(key, kind): (&'static str, RestrictionKind)| {
+            Some(Self { file, key, kind, value: take_setting(settings, key)? })
+        };
+        RESTRICTING_KEYS.into_iter().filter_map(take).collect()
     }
-}
 
-fn take_servers(settings: &mut Value) -> Option<Map<String, Value>> {
-    SERVER_KEYS.iter().find_map(|key| settings.get_mut(key)?.as_object_mut().map(mem::take))
-}
-
-fn take_restrictions<'a>(file: &'a Path, settings: &mut Value) -> Vec<Restriction<'a>> {
-    let mut restrictions = Vec::new();
-    for (key, kind) in RESTRICTING_KEYS {
-        let pointer = format!("/{}", key.replace('.', "/"));
-        let value = settings.pointer_mut(&pointer).map(Value::take).unwrap_or_default();
-        if !value.is_null() {
-            restrictions.push(Restriction { file, key, kind, value });
-        }
-    }
-    restrictions
-}
-
-/// Names the settings that remain. Any of them might restrict a server, so none is ignored in silence.
-fn warning_about_rest(file: &Path, settings: &Value) -> Option<String> {
-    let keys: Vec<_> = settings
-        .as_object()?
-        .iter()
-        .filter(|(key, value)| !HARMLESS_KEYS.contains(&key.as_str()) && !is_blank(value))
-        .map(|(key, _)| format!("`{key:.80}`"))
-        .collect();
-    if keys.is_empty() {
-        return None;
-    }
-    Some(format!("{} has settings that are ignored: {}", file.display(), keys.join(", ")))
-}
-
-fn is_blank(value: &Value) -> bool {
-    value.is_null() || value.as_object().is_some_and(|settings| settings.values().all(is_blank))
-}
-
-impl Restriction<'_> {
     /// Narrows a server's entry, or says why the server must be left out.
-    fn apply(&self, server: &str, entry: &mut Value) -> Result<(), Exclusion> {
+    pub fn apply(&self, server: &str, entry: &mut Value) -> Result<(), Exclusion> {
         match self.kind {
             RestrictionKind::AllowsServers if !self.names()?.contains(&server) => {
                 Err(Exclusion::NotAllowed)
@@ -193,7 +116,9 @@ impl Restriction<'_> {
                 Err(Exclusion::NeedsApproval)
             }
             RestrictionKind::Misplaced => Err(Exclusion::Misplaced),
-            RestrictionKind::Enables if self.value != true => Err(Exclusion::Disabled),
+            RestrictionKind::Enables if self.value != true && self.value != "all" => {
+                Err(Exclusion::Disabled)
+            }
             RestrictionKind::Sandboxes if self.demands_sandbox() && !entry["command"].is_null() => {
                 Err(Exclusion::NeedsSandbox)
             }
