@@ -1,10 +1,16 @@
-//! The traits that a browser implements, and the queries and steps that they take.
+//! The traits that a browser implements, and the queries, steps and commands that they take.
+
+use std::{sync::Arc, time::Duration};
 
 use haltable::Image;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{error::BrowserError, observation::Observation, policy::Policy};
+use super::{
+    error::{BrowserError, ErrorCode},
+    observation::Observation,
+    policy::Policy,
+};
 
 /// A browser that the tools can drive, such as [`Chromium`](super::Chromium).
 pub trait BrowserDriver: Send + Sync + 'static {
@@ -42,6 +48,15 @@ pub trait Tab: Send + 'static {
     /// Performs a step, and waits for the page to settle. An error about the element must mean that
     /// nothing was done.
     fn perform(&mut self, step: &Step) -> impl Future<Output = Result<(), BrowserError>> + Send;
+
+    /// Carries out a command, and waits for the page to settle. Returns a text for the model, which
+    /// may be empty and which the caller redacts. By default, no command is supported.
+    fn execute(
+        &mut self,
+        _command: &TabCommand,
+    ) -> impl Future<Output = Result<String, BrowserError>> + Send {
+        async { Err(BrowserError::new(ErrorCode::Unsupported, "This browser lacks that action.")) }
+    }
 
     /// Takes a screenshot of the window.
     fn screenshot(&mut self) -> impl Future<Output = Result<Image, BrowserError>> + Send;
@@ -103,6 +118,96 @@ pub struct Step {
 pub enum StepAction {
     Click,
     TextFieldSet,
+}
+
+/// An action of `browser_tool` that is neither a [`Query`] nor a [`Step`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TabCommand {
+    /// Moves the mouse onto an element.
+    Hover {
+        /// The selector of one element.
+        selector: String,
+    },
+    /// Scrolls. With neither field, it scrolls the page down.
+    Scroll {
+        /// The element to scroll in or, without a direction, to bring into view.
+        selector: Option<String>,
+        /// Where to scroll.
+        direction: Option<Direction>,
+    },
+    /// Presses and releases a key.
+    PressKey {
+        /// The key's name, such as `Enter` or `Shift+Tab`.
+        key: String,
+        /// The element to focus first.
+        selector: Option<String>,
+    },
+    /// Waits until an element is visible.
+    WaitForElement {
+        /// The selector, which may match several elements.
+        selector: String,
+        /// Whether to wait until no match is visible instead.
+        is_gone: bool,
+        /// How long to wait at most.
+        limit: Duration,
+    },
+    /// Waits until a text is visible.
+    WaitForText {
+        /// The text. Letter case is ignored.
+        text: String,
+        /// Whether to wait until it is not visible instead.
+        is_gone: bool,
+        /// How long to wait at most.
+        limit: Duration,
+    },
+    /// Answers the dialog that is open.
+    AnswerDialog {
+        /// Whether to accept the dialog or to dismiss it.
+        accept: bool,
+        /// The answer to a prompt, in place of the one that it proposes.
+        text: Option<String>,
+    },
+    /// Gives files to the page.
+    Upload {
+        /// The selector of a file field, or of an element that asks for files when it is clicked.
+        selector: String,
+        /// The files, which the caller has checked and read.
+        files: Vec<UploadFile>,
+    },
+    /// Lists the tabs that pages have opened, with their numbers.
+    ListTabs,
+    /// Makes the tab with this number the current one.
+    SwitchTab(usize),
+    /// Closes the tab with this number, or else the current one.
+    CloseTab(Option<usize>),
+    /// Lists the errors in the page's console.
+    ReadConsole,
+}
+
+/// Where to scroll.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(description = "")]
+#[allow(missing_docs, reason = "the model would be sent each comment with every request")]
+#[non_exhaustive]
+pub enum Direction {
+    Up,
+    Down,
+    Left,
+    Right,
+    Top,
+    Bottom,
+}
+
+/// A file to give to a page.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UploadFile {
+    /// The file's name, without its folder.
+    pub name: String,
+    /// The file's bytes.
+    pub contents: Arc<[u8]>,
 }
 
 impl Step {

@@ -36,6 +36,14 @@ pub enum ErrorCode {
     ElementNotFound,
     /// The element is covered, disabled or of the wrong kind.
     ElementUnusable,
+    /// What a wait was for did not happen within its limit.
+    WaitExpired,
+    /// There is no such dialog, tab, key or page of a result.
+    InvalidRequest,
+    /// A file may not be uploaded or cannot be read, or the page does not ask for it.
+    UploadRefused,
+    /// The driver lacks the action.
+    Unsupported,
     /// The policy's timeout expired.
     TimedOut,
     /// The call was cancelled.

@@ -28,6 +28,7 @@ mod error;
 mod fake;
 mod observation;
 mod operation_store;
+mod paging;
 pub(crate) mod policy;
 mod report;
 mod tools;
@@ -38,11 +39,12 @@ use std::{collections::HashSet, fmt, io, sync::Arc};
 use haltable::ExecuteContext;
 use parking_lot::Mutex;
 
+use crate::disk::DiskDriver;
 use operation_store::DynOperationStore;
 use policy::budget::RunBudgets;
 
 pub use chromium::{Chromium, ChromiumTab};
-pub use driver::{BrowserDriver, Query, Step, StepAction, Tab};
+pub use driver::{BrowserDriver, Direction, Query, Step, StepAction, Tab, TabCommand, UploadFile};
 pub use error::{BrowserError, ErrorCode};
 pub use fake::{FakeBrowser, FakeTab};
 pub use observation::{Element, Observation};
@@ -62,6 +64,8 @@ pub struct Browser<D = Chromium> {
     shared: Arc<BrowserShared<D>>,
     policy: Policy,
     store: Arc<dyn DynOperationStore>,
+    /// The files that `browser_tool` may upload.
+    uploads: Option<Arc<dyn DiskDriver>>,
     actor: Option<String>,
     run: Option<String>,
 }
@@ -79,12 +83,26 @@ impl<D: BrowserDriver> Browser<D> {
         let shared =
             BrowserShared { driver, budgets: RunBudgets::default(), in_flight: Mutex::default() };
         let store = Arc::new(MemoryOperations::default());
-        Self { shared: Arc::new(shared), policy, store, actor: None, run: None }
+        Self { shared: Arc::new(shared), policy, store, uploads: None, actor: None, run: None }
     }
 
     /// Keeps the operations that need review in `store`, instead of in memory.
     pub fn store(self, store: impl OperationStore) -> Self {
         Self { store: Arc::new(store), ..self }
+    }
+
+    /// Lets `browser_tool` upload the files of `disk`, apart from those that usually hold secrets.
+    /// Each upload needs approval.
+    ///
+    /// ```
+    /// use haltable_tools::{browser::{Browser, Chromium, Policy}, disk::LocalDisk};
+    ///
+    /// let browser = Browser::new(Chromium::new(), Policy::builder().allow("*").build()?);
+    /// let tool = browser.uploads_from(LocalDisk::open(".")?).browser_tool();
+    /// # Ok::<(), haltable::BuildError>(())
+    /// ```
+    pub fn uploads_from(self, disk: impl DiskDriver) -> Self {
+        Self { uploads: Some(Arc::new(disk)), ..self }
     }
 
     /// Sets who is browsing, for grants and reviews. The default is the call's session.
@@ -134,6 +152,7 @@ impl<D> Clone for Browser<D> {
             shared: self.shared.clone(),
             policy: self.policy.clone(),
             store: self.store.clone(),
+            uploads: self.uploads.clone(),
             actor: self.actor.clone(),
             run: self.run.clone(),
         }

@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{policy::redact::Redactor, truncate::truncate_with_ellipsis};
 
-/// The size limit of a title, a note, and an element's kind and label.
+/// The size limit of a title, and of an element's kind, label and state.
 const MAX_SHORT_FIELD_BYTES: usize = 200;
+const MAX_NOTE_BYTES: usize = 400;
+const MAX_NOTES: usize = 32;
 /// The size limit of an element's value.
 const MAX_VALUE_BYTES: usize = 800;
 
@@ -39,22 +41,30 @@ pub struct Observation {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Element {
-    /// A CSS selector that matches only this element.
+    /// A CSS selector that matches only this element. In it, `>>>` enters a shadow tree or a frame.
     pub selector: String,
     /// The kind of element, such as `link`, `button`, `checkbox` or `text`.
     pub kind: String,
     /// The element's label on the page.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub label: String,
-    /// A link's URL, or what a field holds. A password is never read.
+    /// A link's URL, what a field holds, or `checked` or `mixed`. A password is never read.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub value: String,
+    /// The states that the element is in, separated by commas, such as `disabled, selected`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub state: String,
 }
 
 impl Element {
     /// Creates an element with no value.
     pub fn new(selector: &str, kind: &str, label: &str) -> Self {
-        Self { selector: selector.into(), kind: kind.into(), label: label.into(), value: "".into() }
+        Self {
+            selector: selector.into(),
+            kind: kind.into(),
+            label: label.into(),
+            ..Self::default()
+        }
     }
 }
 
@@ -82,14 +92,16 @@ impl Observation {
 
         redactor.redact_text(&mut self.text);
         redact_and_shorten(&mut self.title, MAX_SHORT_FIELD_BYTES);
+        self.notes.truncate(MAX_NOTES);
         for note in &mut self.notes {
-            redact_and_shorten(note, MAX_SHORT_FIELD_BYTES);
+            redact_and_shorten(note, MAX_NOTE_BYTES);
         }
-        for Element { selector, kind, label, value } in &mut self.elements {
+        for Element { selector, kind, label, value, state } in &mut self.elements {
             redactor.redact_text(selector);
             redact_and_shorten(kind, MAX_SHORT_FIELD_BYTES);
             redact_and_shorten(label, MAX_SHORT_FIELD_BYTES);
             redact_and_shorten(value, MAX_VALUE_BYTES);
+            redact_and_shorten(state, MAX_SHORT_FIELD_BYTES);
         }
     }
 }

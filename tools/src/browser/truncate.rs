@@ -4,10 +4,10 @@ use std::{cmp::Reverse, mem};
 
 use haltable::__private::json_len;
 
-use super::observation::Observation;
+use super::observation::{Element, Observation};
 
 /// Text that does not fit is split into passages of at most this size, which stay or go as a whole.
-const MAX_PASSAGE_BYTES: usize = 400;
+pub(super) const MAX_PASSAGE_BYTES: usize = 400;
 /// Stands in for passages that were left out.
 const GAP_MARKER: &str = "[...]\n";
 const MAX_TOPIC_WORDS: usize = 16;
@@ -41,19 +41,31 @@ impl Observation {
 
         // The elements get a third of the rest, or more if the text does not need it.
         let element_budget = (budget / 3).max(budget.saturating_sub(json_len(&text)));
-        let candidates: Vec<_> = elements
+        let order = links_last(&elements);
+        let candidates: Vec<_> = order
             .iter()
+            .map(|&index| &elements[index])
             .map(|element| Candidate { text: &element.label, size: json_len(element) + 1 })
             .collect();
         let selected = select_within(&candidates, element_budget, topic);
-        for (element, is_selected) in elements.into_iter().zip(selected) {
-            if is_selected {
-                self.elements.push(element);
-            }
-        }
+        let kept = order.into_iter().zip(selected).filter(|(_, is_selected)| *is_selected);
+        self.elements = in_page_order(&elements, kept.map(|(index, _)| index).collect());
 
         self.text = excerpt(&text, budget.saturating_sub(json_len(&self.elements)), topic);
     }
+}
+
+/// Returns the positions of the elements in the order in which they get space. A page's many links
+/// must not crowd out its fields and buttons.
+pub(super) fn links_last(elements: &[Element]) -> Vec<usize> {
+    let mut order: Vec<_> = (0..elements.len()).collect();
+    order.sort_by_key(|&index| elements[index].kind == "link");
+    order
+}
+
+pub(super) fn in_page_order(elements: &[Element], mut positions: Vec<usize>) -> Vec<Element> {
+    positions.sort_unstable();
+    positions.into_iter().map(|index| elements[index].clone()).collect()
 }
 
 /// Returns the most relevant passages of `text` that fit in `budget`, with the gaps marked.
@@ -76,7 +88,7 @@ fn excerpt(text: &str, budget: usize, topic: &str) -> String {
 }
 
 /// Splits text into passages of at most `max_bytes`, after a line or else a word where possible.
-fn split_passages(mut rest: &str, max_bytes: usize) -> impl Iterator<Item = &str> {
+pub(super) fn split_passages(mut rest: &str, max_bytes: usize) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let window = &rest[..rest.floor_char_boundary(max_bytes)];
         let end = match window.rfind('\n').or_else(|| window.rfind(' ')) {

@@ -10,7 +10,7 @@ use haltable::{
 use haltable_tools::browser::{Browser, Chromium, PageRequest, Policy, Status, Step};
 use serde_json::{Value, json};
 
-use super::{Surfer, click, code, live, visit};
+use super::{Surfer, click, code, live, set, visit};
 use crate::support::{
     TEST_TIMEOUT, assert_has,
     site::{NO_RESPONSE, Site},
@@ -33,10 +33,6 @@ const FORM: &str = r#"<h1>Order tea</h1><p hidden>Unseen</p><div><form method=po
 
 fn shop() -> Site {
     Site::new([("/", FRONT), ("/form", FORM), ("/sent", "<pre>{request}</pre>")])
-}
-
-fn set(selector: &str, value: &str) -> Value {
-    json!({"action": "text_field_set", "selector": selector, "value": value})
 }
 
 #[tokio::test]
@@ -154,7 +150,7 @@ async fn dialogs_downloads_and_endless_loads_do_not_hang_it() {
     ]);
     let surfer = Surfer::new(&live(&site));
     surfer.ok(visit(&site.url("/"))).await;
-    assert_has(&surfer.ok(click("button")).await.to_string(), "A dialog was dismissed: Sure?");
+    assert_has(&surfer.ok(click("button")).await.to_string(), "It says: Sure?");
     assert_eq!(surfer.text().await, "false");
     assert_has(&surfer.call(visit(&site.url("/file"))).await.output, "nothing is downloaded");
     assert_eq!(code(&surfer.call(visit(&site.url("/login"))).await), "load_failed");

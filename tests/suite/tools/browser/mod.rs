@@ -1,13 +1,19 @@
 //! The browser tools.
 
 mod automation;
+mod controls;
 mod guarded;
+mod paging;
 mod policy;
+mod redaction;
 mod stopping;
+mod uploads;
+mod waiting;
 mod walls;
+mod windows;
 
 use haltable::{Agent, CallResult, ExecuteContext, Toolbox, model::ScriptedModel};
-use haltable_tools::browser::{Browser, BrowserDriver, Chromium, Policy, PolicyBuilder};
+use haltable_tools::browser::{Browser, BrowserDriver, Chromium, Element, Policy, PolicyBuilder};
 use serde_json::{Value, json};
 
 use crate::support::{TEST_TIMEOUT, site::Site};
@@ -31,6 +37,13 @@ impl Surfer {
         Self(agent.approve_all().grace(TEST_TIMEOUT).build().unwrap().toolbox())
     }
 
+    /// Starts at the site's front page.
+    async fn at(site: &Site) -> Self {
+        let surfer = Self::new(&live(site));
+        surfer.ok(visit(&site.url("/"))).await;
+        surfer
+    }
+
     async fn call_with(&self, arguments: Value, cx: &ExecuteContext) -> CallResult {
         self.0.execution("browser_tool", arguments).unwrap().run_with(cx).await
     }
@@ -49,6 +62,23 @@ impl Surfer {
     async fn text(&self) -> String {
         self.ok(json!({"action": "page_inspect"})).await["text"].as_str().unwrap().into()
     }
+
+    async fn elements(&self) -> Vec<Element> {
+        let mut page = self.ok(json!({"action": "page_inspect"})).await;
+        serde_json::from_value(page["elements"].take()).unwrap()
+    }
+
+    /// The selector that `page_inspect` lists for the first control with this label.
+    async fn selector_of(&self, label: &str) -> String {
+        let elements = self.elements().await;
+        let found = elements.iter().find(|element| element.label == label);
+        found.unwrap_or_else(|| panic!("no {label} in {elements:?}")).selector.clone()
+    }
+
+    /// The notes of a call that must succeed.
+    async fn notes(&self, arguments: Value) -> String {
+        self.ok(arguments).await["notes"].to_string()
+    }
 }
 
 fn visit(url: &str) -> Value {
@@ -57,6 +87,10 @@ fn visit(url: &str) -> Value {
 
 fn click(selector: &str) -> Value {
     json!({"action": "click", "selector": selector})
+}
+
+fn set(selector: &str, value: &str) -> Value {
+    json!({"action": "text_field_set", "selector": selector, "value": value})
 }
 
 fn code(result: &CallResult) -> &str {

@@ -79,13 +79,38 @@ async fn a_private_address_needs_to_be_listed_with_its_port() {
     assert_eq!(policy.addresses("other.test", 81).await.unwrap_err().code, ErrorCode::HostDenied);
 }
 
+#[tokio::test]
+async fn a_star_allows_every_public_host_and_no_private_one() {
+    let open = policy(&["*", "*:8443"], &["1.2.3.4"]);
+    for url in ["https://a.test/", "http://x.y.test", "http://1.2.3.4", "https://[2a00::1]:8443"] {
+        assert!(open.check(url).is_ok(), "{url}");
+    }
+    assert!(open.addresses("a.test", 443).await.is_ok());
+    assert_eq!(open.check("http://a.test:25").unwrap_err().code, ErrorCode::HostDenied);
+    assert_eq!(open.check("file:///x").unwrap_err().code, ErrorCode::SchemeDenied);
+
+    let private = "localhost LOCALHOST. 127.0.0.1 0x7f.1 2130706433 0 10.0.0.1 192.168.1.1 169.254.1.1 \
+        100.64.0.1 [::1] [::] [::ffff:127.0.0.1] [64:ff9b::a00:1] [fe80::1] [fd00::1]";
+    for host in private.split_whitespace() {
+        let refused = open.check(&format!("http://{host}/")).unwrap_err();
+        assert_eq!(refused.code, ErrorCode::AddressDenied, "{host}");
+        assert_eq!(open.addresses(host, 80).await.unwrap_err().code, refused.code, "{host}");
+    }
+
+    // A private address that is listed is reached by its own names, and not by a stranger's.
+    let mixed = policy(&["*", "wiki.test", "10.0.0.5:80"], &["10.0.0.5"]);
+    assert!(mixed.addresses("wiki.test", 80).await.is_ok());
+    assert!(mixed.addresses("10.0.0.5", 80).await.is_ok());
+    assert_eq!(mixed.addresses("evil.test", 80).await.unwrap_err().code, ErrorCode::AddressDenied);
+}
+
 #[test]
 fn a_bad_entry_is_refused_with_its_remedy() {
     for (host, remedy) in [
         ("10.0.0.5", "needs its port"),
         ("localhost", "needs its port"),
         ("https://a.test/", "no scheme"),
-        ("*", "*.example.com"),
+        ("*.*", "*.example.com"),
         ("", "*.example.com"),
         ("a.*.test", "*.example.com"),
         ("::1", "brackets"),

@@ -78,13 +78,33 @@ async fn a_server_that_is_not_listed_gets_no_connection() {
     surfer.0.close().await;
     assert_eq!(other.requests(), [""; 0]);
 
-    // Each way does lead there once it is listed, but for the popup, which races its closing.
+    // Each way does lead there once it is listed.
     let surfer = Surfer::new(&Browser::new(chromium, allowing(&[&site, &other]).build().unwrap()));
     surfer.ok(visit(&site.url("/"))).await;
     surfer.ok(click("button")).await;
-    for way in WAYS.iter().filter(|way| **way != "popup") {
+    for way in WAYS {
         other.wait_for_request(&format!(" /{way} ")).await;
     }
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
+async fn allowing_all_public_hosts_opens_no_way_to_a_private_one() {
+    let other = Site::new([]);
+    let port = other.host.rsplit(':').next().unwrap();
+    let site = trying(&other);
+    let policy = allowing(&[&site]).allow(format!("*:{port}"));
+    let policy = policy.resolver(async |_| Ok(vec![[127, 0, 0, 1].into()])).build().unwrap();
+    let surfer = Surfer::new(&Browser::new(Chromium::new(), policy));
+
+    surfer.ok(visit(&site.url("/"))).await;
+    surfer.ok(click("button")).await;
+    site.wait_for_request("/done").await;
+    for url in [site.url("/redirect"), other.url("/"), format!("http://public.test:{port}/")] {
+        assert_eq!(code(&surfer.call(visit(&url)).await), "address_denied", "{url}");
+    }
+    surfer.0.close().await;
+    assert_eq!(other.requests(), [""; 0]);
 }
 
 #[tokio::test]

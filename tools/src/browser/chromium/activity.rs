@@ -1,9 +1,14 @@
 //! Follows a page's DevTools events, to tell when it has settled and what went wrong.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use serde_json::Value;
 use tokio::{sync::watch, time::timeout};
+
+use super::{console::Console, dialog::Dialogs};
 
 /// A page has settled once it has loaded, and has made no request for this long.
 const QUIET_PERIOD: Duration = Duration::from_millis(300);
@@ -17,17 +22,33 @@ const MAX_NOTES: usize = 8;
 #[derive(Default)]
 pub(super) struct PageActivity {
     main_frame: String,
-    is_loading: bool,
+    main_session: String,
+    /// The frame of the last step. The page waits for it too, but not for frames such as adverts.
+    used_frame: String,
+    /// The IDs of those two frames, while they are loading.
+    loading: HashSet<String>,
     /// The main document, until it has been parsed.
     parsing: Option<PendingDocument>,
-    /// The IDs of the unfinished requests that the page must wait for.
-    requests: HashSet<String>,
+    /// The unfinished requests that the page must wait for, each with the ID of its frame.
+    requests: HashMap<String, String>,
     /// The URL that failed to load, if the browser is showing its error page.
     pub unreachable: Option<String>,
     /// Chromium's error text for the last document that failed to load.
     pub failure: String,
     /// Notes for the next observation of the page.
     pub notes: Vec<String>,
+    pub dialogs: Dialogs,
+    pub console: Console,
+    /// The event with which the page has last asked for a file.
+    pub file_chooser: Option<Value>,
+    pub frame_sessions: Vec<FrameSession>,
+}
+
+/// The DevTools session of a frame that runs in another process than its parent.
+pub(super) struct FrameSession {
+    pub frame: String,
+    pub session: String,
+    pub parent_session: String,
 }
 
 struct PendingDocument {
@@ -36,20 +57,27 @@ struct PendingDocument {
 }
 
 impl PageActivity {
-    pub fn new(main_frame: &str) -> Self {
-        Self { main_frame: main_frame.into(), ..Self::default() }
+    pub fn new(main_frame: &str, main_session: &str) -> Self {
+        Self { main_frame: main_frame.into(), main_session: main_session.into(), ..Self::default() }
     }
 
     /// Records an event, and returns whether it counts as activity, which restarts the quiet
     /// period.
     pub fn record_event(&mut self, method: &str, event: &Value) -> bool {
         let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let is_main = [text("/frameId"), text("/frame/id")].contains(&self.main_frame.as_str());
+        let frame = event["frameId"].as_str().unwrap_or_else(|| text("/frame/id"));
+        let is_main = frame == self.main_frame;
+        let is_awaited = is_main || (frame == self.used_frame && !frame.is_empty());
         let is_document = text("/type") == "Document";
 
         match method {
-            "Page.frameStartedLoading" if is_main => self.is_loading = true,
-            "Page.frameStoppedLoading" if is_main => self.is_loading = false,
+            "Page.frameStartedLoading" if is_awaited => _ = self.loading.insert(frame.into()),
+            // A new tab may have started to load before its events were turned on.
+            "Network.requestWillBeSent" if is_main && is_document => {
+                self.loading.insert(frame.into());
+            }
+            "Page.frameStoppedLoading" => return self.loading.remove(frame),
+            "Page.frameDetached" if is_awaited => self.stop_awaiting(frame),
             "Page.domContentEventFired" => self.parsing = None,
             "Network.dataReceived" => {
                 if let Some(document) = &mut self.parsing
@@ -60,35 +88,39 @@ impl PageActivity {
                 return false;
             }
             "Page.frameNavigated" if is_main => {
+                self.use_frame("");
                 self.requests.clear();
                 let request_id = text("/frame/loaderId").into();
                 self.parsing = Some(PendingDocument { request_id, received_bytes: 0 });
                 self.unreachable = event["frame"]["unreachableUrl"].as_str().map(String::from);
             }
+            "Page.frameNavigated" if is_awaited => self.requests.retain(|_, owner| owner != frame),
             // Other requests are not tracked. Either the page's load already waits for them, or
             // their end is reported to another session, or never.
             "Network.requestWillBeSent"
-                if is_main && matches!(text("/type"), "Fetch" | "XHR" | "Script") =>
+                if is_awaited && matches!(text("/type"), "Fetch" | "XHR" | "Script") =>
             {
                 if self.requests.len() < MAX_REQUESTS && !text("/loaderId").is_empty() {
-                    self.requests.insert(text("/requestId").into());
+                    self.requests.insert(text("/requestId").into(), frame.into());
                 }
             }
             "Network.loadingFailed" if is_document => self.failure = text("/errorText").into(),
             "Network.loadingFinished" | "Network.loadingFailed" => {
-                return self.requests.remove(text("/requestId"));
+                return self.requests.remove(text("/requestId")).is_some();
             }
             "Network.responseReceived" if is_main && is_document => {
                 if let Some(status @ 400..) = event["response"]["status"].as_u64() {
                     self.note(format!("The server answered with HTTP status {status}."));
                 }
             }
-            "Page.javascriptDialogOpening" => {
-                self.note(format!("A dialog was dismissed: {:.1000}", text("/message")));
-            }
-            "Page.windowOpen" => self.note(format!("A popup was closed: {:.1000}", text("/url"))),
+            // A person may have answered it in the window.
+            "Page.javascriptDialogClosed" => return self.dialogs.open.take().is_some(),
+            "Page.fileChooserOpened" => self.file_chooser = Some(event.clone()),
             "Page.downloadWillBegin" => self.note("A download was refused.".into()),
-            _ => return false,
+            _ => {
+                self.console.record_event(method, event);
+                return false;
+            }
         }
         true
     }
@@ -99,8 +131,38 @@ impl PageActivity {
         }
     }
 
+    /// Makes the page wait for this frame, in place of the frame of the step before.
+    pub fn use_frame(&mut self, frame: &str) {
+        let previous = std::mem::replace(&mut self.used_frame, frame.into());
+        if previous != self.main_frame {
+            self.stop_awaiting(&previous);
+        }
+    }
+
+    /// Stops waiting for the frame of a session that has ended, and returns whether it was awaited.
+    pub fn forget_session(&mut self, session: &str) -> bool {
+        if session == self.main_session {
+            self.loading.clear();
+            self.requests.clear();
+            self.dialogs.open = None;
+            return true;
+        }
+        let Some(index) = self.frame_sessions.iter().position(|it| it.session == session) else {
+            return false;
+        };
+        let frame = self.frame_sessions.swap_remove(index).frame;
+        self.stop_awaiting(&frame);
+        frame == self.used_frame
+    }
+
+    fn stop_awaiting(&mut self, frame: &str) {
+        self.loading.remove(frame);
+        self.requests.retain(|_, owner| owner != frame);
+    }
+
+    /// Whether there is nothing to wait for. An open dialog stops the page until it is answered.
     fn is_idle(&self) -> bool {
-        !self.is_loading && self.requests.is_empty()
+        self.dialogs.open.is_some() || (self.loading.is_empty() && self.requests.is_empty())
     }
 
     /// Whether a document of at least `bytes` is still being parsed.

@@ -15,7 +15,7 @@ use crate::browser::error::{BrowserError, ErrorCode};
 
 /// The session ID that addresses the browser itself, rather than a page.
 pub(super) const BROWSER_SESSION: &str = "";
-/// Longer messages are skipped. The results of `page.js` stay below this size.
+/// Longer messages are skipped. The results of the script stay below this size.
 const MAX_MESSAGE_BYTES: u64 = 128 << 20;
 const OUTBOX_CAPACITY: usize = 4096;
 
@@ -36,7 +36,7 @@ struct ConnectionState {
     last_id: u64,
     /// The commands that await a reply, by their IDs.
     pending: HashMap<u64, PendingCommand>,
-    /// The listener of each session.
+    /// The listener of each session, and of each browser context.
     listeners: HashMap<String, Listener>,
 }
 
@@ -120,6 +120,14 @@ impl CdpConnection {
         }
     }
 
+    /// Hands an event to the listener of a session or a context, and returns whether there is one.
+    pub fn notify(&self, session: &str, method: &str, event: &Value) -> bool {
+        // The listener may send commands, so it is called without the lock.
+        let listener =
+            self.state.lock().as_ref().and_then(|state| state.listeners.get(session).cloned());
+        listener.map(|listener| listener(self, method, event)).is_some()
+    }
+
     /// Whether the connection is open, and the session still has its listener.
     pub fn is_listening_to(&self, session: &str) -> bool {
         self.state.lock().as_ref().is_some_and(|state| state.listeners.contains_key(session))
@@ -177,10 +185,14 @@ impl CdpConnection {
                     ))
                 }
             });
-        } else if let Some(listener) = state.listeners.get(session_id).cloned() {
-            // The listener may send commands, which takes the lock.
+        } else {
             drop(guard);
-            listener(self, method, &body);
+            self.notify(session_id, method, &body);
         }
     }
+}
+
+/// Returns a string of a message, or an empty one if it is missing.
+pub(super) fn string_of(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
 }

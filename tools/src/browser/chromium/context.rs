@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    connection::{BROWSER_SESSION, CdpConnection},
+    connection::{BROWSER_SESSION, CdpConnection, string_of},
     proxy::{FailureLog, Proxy},
 };
 use crate::browser::{
@@ -25,7 +25,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// An isolated browser context. Dropping it disposes of it in the background.
 pub(super) struct BrowserContext {
-    pub connection: CdpConnection,
+    connection: CdpConnection,
     pub policy: Policy,
     proxy: Proxy,
     /// The context's ID. It is held as a future, so that a cancel cannot leak a context that is
@@ -50,6 +50,15 @@ impl BrowserContext {
     pub async fn call(&self, method: &str, mut params: Value) -> Result<Value, BrowserError> {
         params["browserContextId"] = self.id.clone().await?;
         self.connection.call(BROWSER_SESSION, method, params).await
+    }
+
+    /// Calls `listener` for each page that opens in this context, before the page runs.
+    pub async fn listen_for_pages(
+        &self,
+        listener: impl Fn(&CdpConnection, &str, &Value) + Send + Sync + 'static,
+    ) -> Result<(), BrowserError> {
+        self.connection.listen(&string_of(&self.id.clone().await?), listener);
+        Ok(())
     }
 
     pub fn failures(&self) -> FailureLog {
@@ -96,6 +105,7 @@ async fn dispose(
     id: impl Future<Output = Result<Value, BrowserError>>,
 ) -> Result<(), BrowserError> {
     let Ok(id) = id.await else { return Ok(()) };
+    connection.remove_session(&string_of(&id));
     let before = renderer_pids(&connection).await;
 
     // The error is ignored if the whole browser has gone, because its pages have gone with it.

@@ -1,15 +1,26 @@
-//! The driver for headless Chromium, which speaks the DevTools protocol over a pipe.
+//! The driver for Chromium, which speaks the DevTools protocol over a pipe.
 //!
 //! A proxy for each tab enforces the policy, because request interception misses WebSockets and
 //! workers. A pipe is used because other programs, and pages, could connect to a debugging port.
 
 mod activity;
 mod connection;
+mod console;
 mod context;
+mod dialog;
+mod events;
+mod frame;
+mod input;
+mod keyboard;
 mod page;
 mod process;
 mod profile;
 mod proxy;
+mod read;
+mod tabs;
+mod typing;
+mod upload;
+mod window;
 
 use std::{
     fmt,
@@ -22,18 +33,19 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::{
-    driver::{BrowserDriver, Query, Step, Tab},
+    driver::{BrowserDriver, Query, Step, Tab, TabCommand},
     error::BrowserError,
     observation::Observation,
     policy::Policy,
 };
 use connection::CdpConnection;
 use context::BrowserContext;
-use page::Page;
 use process::ChromiumProcess;
 use profile::Profile;
+use tabs::Tabs;
+use window::Window;
 
-/// Headless Chromium. It starts when it is first needed, and again if it has died.
+/// Chromium, which is headless by default. It starts when it is first needed, and again if it has died.
 ///
 /// Clones share one browser. That ends when its last clone and tab are dropped, on
 /// [`Browser::close`](super::Browser::close), or when the host dies.
@@ -41,15 +53,16 @@ use profile::Profile;
 #[must_use]
 pub struct Chromium {
     program: Option<PathBuf>,
+    window: Window,
     running: Arc<Mutex<Option<ChromiumProcess>>>,
 }
 
-/// A tab of [`Chromium`].
+/// A tab of [`Chromium`], together with the tabs that its pages open.
 pub struct ChromiumTab {
     chromium: Chromium,
     policy: Policy,
     context: Option<BrowserContext>,
-    page: Option<Page>,
+    tabs: Option<Tabs>,
     /// The cookies of the previous context, which are restored in the next one.
     cookies: Value,
 }
@@ -69,9 +82,16 @@ impl Chromium {
         Self { program: Some(program.into()), ..self }
     }
 
-    /// Checks that the program exists, without starting it.
+    /// Shows the browser's window on the display that `DISPLAY` or `WAYLAND_DISPLAY` names.
+    pub fn show_window(self) -> Self {
+        // The process of a clone may be running without a window.
+        Self { window: Window::Shown, running: Arc::default(), ..self }
+    }
+
+    /// Checks that the program exists and that a window has its display, without starting it.
     pub fn check(&self) -> Result<(), BrowserError> {
-        process::find_program(self.program.as_deref()).map(drop)
+        process::find_program(self.program.as_deref())?;
+        self.window.check()
     }
 
     /// Returns a connection to the browser, which is started or replaced if it does not respond.
@@ -86,7 +106,7 @@ impl Chromium {
         if let Some(unresponsive) = running.take() {
             unresponsive.end().await;
         }
-        running.insert(ChromiumProcess::start(self.program.as_deref())?).ping().await
+        running.insert(ChromiumProcess::start(self.program.as_deref(), self.window)?).ping().await
     }
 }
 
@@ -102,7 +122,7 @@ impl BrowserDriver for Chromium {
             chromium: self.clone(),
             policy: policy.clone(),
             context: None,
-            page: None,
+            tabs: None,
             cookies: Value::Null,
         }
     }
@@ -115,38 +135,42 @@ impl BrowserDriver for Chromium {
 }
 
 impl ChromiumTab {
-    fn page(&self) -> Result<&Page, BrowserError> {
-        self.page.as_ref().ok_or_else(BrowserError::no_page)
+    fn tabs(&mut self) -> Result<&mut Tabs, BrowserError> {
+        self.tabs.as_mut().ok_or_else(BrowserError::no_page)
     }
 }
 
 impl Tab for ChromiumTab {
     async fn visit(&mut self, url: &str) -> Result<(), BrowserError> {
         let connection = self.chromium.connect().await?;
-        if !self.page.as_ref().is_some_and(Page::is_alive) {
+        if !self.tabs.as_ref().is_some_and(Tabs::is_alive) {
             self.close().await?;
             let context = self.context.insert(BrowserContext::open(connection, &self.policy)?);
-            self.page = Some(Page::open(context, &self.cookies).await?);
+            self.tabs = Some(Tabs::open(context, &self.cookies).await?);
         }
-        self.page()?.visit(url).await
+        self.tabs()?.visit(url).await
     }
 
     async fn read(&mut self, query: &Query) -> Result<Observation, BrowserError> {
-        self.page()?.read(query).await
+        self.tabs()?.read(query).await
     }
 
     async fn perform(&mut self, step: &Step) -> Result<(), BrowserError> {
-        self.page()?.perform(step).await
+        self.tabs()?.perform(step).await
+    }
+
+    async fn execute(&mut self, command: &TabCommand) -> Result<String, BrowserError> {
+        self.tabs()?.execute(command).await
     }
 
     async fn screenshot(&mut self) -> Result<Image, BrowserError> {
-        self.page()?.screenshot().await
+        self.tabs()?.screenshot().await
     }
 
     /// Disposes of the whole context, because closing only the page would leave its service
     /// workers running.
     async fn close(&mut self) -> Result<(), BrowserError> {
-        let was_open = self.page.take().is_some();
+        let was_open = self.tabs.take().is_some();
         let Some(context) = self.context.take() else { return Ok(()) };
 
         context.disconnect();

@@ -1,101 +1,95 @@
-//! Navigates, reads and operates one open page.
+//! One open page: its navigation, its dialogs and its notes. Other files add the actions.
 
-use std::{mem, time::Duration};
+use std::{mem, sync::Arc};
 
 use haltable::Image;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
+use tokio::sync::watch;
 use url::Url;
 
 use super::{
     activity::{PageActivity, wait_until_settled},
-    connection::{BROWSER_SESSION, CdpConnection},
-    context::BrowserContext,
+    connection::{BROWSER_SESSION, CdpConnection, string_of},
+    console::Console,
+    dialog::Hold,
+    events,
+    frame::{Frame, FrameOwner},
     proxy::FailureLog,
 };
 use crate::browser::{
-    driver::{Query, Step},
     error::{BrowserError, ErrorCode},
     observation::Observation,
     policy::Policy,
 };
 
-const SCRIPT: &str = include_str!("page.js");
-/// How long a step waits for its element to appear and become usable.
-const ELEMENT_TIMEOUT: Duration = Duration::from_secs(3);
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// Reading is retried, because each navigation destroys the script's execution context.
-const MAX_READ_ATTEMPTS: usize = 5;
-
 pub(super) struct Page {
+    /// The number by which the model knows the page's tab.
+    pub number: usize,
     connection: CdpConnection,
     session: String,
     /// The ID of the main frame, which is also the ID of the DevTools target.
-    frame: String,
-    activity: watch::Sender<PageActivity>,
+    target: String,
+    pub activity: watch::Sender<PageActivity>,
     policy: Policy,
     failures: FailureLog,
 }
 
-/// The value that `page.js` returns.
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum ScriptResult {
-    /// The result of a query.
-    Seen(Observation),
-    /// The position that has to be clicked to complete the step.
-    Point(f64, f64),
-    /// The script has performed the step itself.
-    Done,
-    NotFound(String),
-    Unusable(String),
-}
-
 impl Page {
-    /// Opens a blank page in `context`, with these cookies.
-    pub async fn open(context: &BrowserContext, cookies: &Value) -> Result<Self, BrowserError> {
-        let connection = context.connection.clone();
-        context.call("Browser.setDownloadBehavior", json!({"behavior": "deny"})).await?;
-        // Cookies are set one by one, so that a rejected one does not lose the others.
-        for cookie in cookies.as_array().into_iter().flatten() {
-            let _ = context.call("Storage.setCookies", json!({"cookies": [cookie]})).await;
-        }
-
-        let target = context.call("Target.createTarget", json!({"url": "about:blank"})).await?;
-        let frame = string_of(&target["targetId"]);
-        let params = json!({"targetId": frame, "flatten": true});
-        let attached = connection.call(BROWSER_SESSION, "Target.attachToTarget", params).await?;
-        let session = string_of(&attached["sessionId"]);
-
-        let activity = watch::Sender::new(PageActivity::new(&frame));
-        connection.listen(&session, event_listener(session.clone(), activity.clone()));
-        let page = Self {
-            connection,
-            session,
-            frame,
-            activity,
-            policy: context.policy.clone(),
-            failures: context.failures(),
-        };
-        page.enable_events().await?;
-        Ok(page)
+    /// Takes over the page of a `Target.attachedToTarget` event.
+    pub fn attach(
+        number: usize,
+        connection: &CdpConnection,
+        event: &Value,
+        policy: Policy,
+        failures: FailureLog,
+    ) -> Self {
+        let session = string_of(&event["sessionId"]);
+        let target = string_of(&event["targetInfo"]["targetId"]);
+        let activity = watch::Sender::new(PageActivity::new(&target, &session));
+        events::follow(connection, &session, activity.clone());
+        Self { number, connection: connection.clone(), session, target, activity, policy, failures }
     }
 
     pub fn is_alive(&self) -> bool {
         self.connection.is_listening_to(&self.session)
     }
 
+    /// Sends a command at once, even if the returned future is never awaited.
+    pub fn call(
+        &self,
+        method: &str,
+        params: Value,
+    ) -> impl Future<Output = Result<Value, BrowserError>> + use<> {
+        self.connection.call(&self.session, method, params)
+    }
+
+    pub async fn main_frame(&self) -> Result<Arc<Frame>, BrowserError> {
+        Frame::open(self.connection.clone(), self.session.clone(), self.target.clone(), None).await
+    }
+
+    /// Opens the frame that `element` holds, which is a node of the owner's parent.
+    pub async fn inner_frame(
+        &self,
+        owner: FrameOwner,
+        element: &Value,
+    ) -> Result<Arc<Frame>, BrowserError> {
+        let id = owner.parent.frame_held_by(element).await?;
+        let session = self.session_of(&id).unwrap_or_else(|| owner.parent.session.clone());
+        Frame::open(self.connection.clone(), session, id, Some(owner)).await
+    }
+
     pub async fn visit(&self, url: &str) -> Result<(), BrowserError> {
         // Discard what is left over from the previous URL.
-        self.activity.send_modify(|activity| activity.notes.clear());
+        self.activity.send_modify(|activity| {
+            activity.notes.clear();
+            activity.console = Console::default();
+            activity.dialogs.hold = Hold::ExceptLeaving;
+        });
         self.failures.take_newly_refused();
 
-        let reply = self.call("Page.navigate", json!({"url": url})).await?;
-        wait_until_settled(&self.activity).await;
+        let reply = self.unless_dialog(self.call("Page.navigate", json!({"url": url}))).await?;
+        let Some(reply) = reply else { return Ok(()) };
+        self.settle().await;
         self.check_loaded()?;
 
         // These failures show no error page: the previous page just stays.
@@ -108,45 +102,6 @@ impl Page {
         Err(BrowserError::new(ErrorCode::LoadFailed, format!("The URL was not opened: {reason}.")))
     }
 
-    pub async fn read(&self, query: &Query) -> Result<Observation, BrowserError> {
-        let mut result = self.evaluate(json!(query)).await;
-        for _ in 1..MAX_READ_ATTEMPTS {
-            if result.as_ref().is_err_and(BrowserError::is_interruption) && self.is_alive() {
-                wait_until_settled(&self.activity).await;
-                result = self.evaluate(json!(query)).await;
-            }
-        }
-        self.check_loaded()?;
-        let ScriptResult::Seen(mut page) = result? else { return Err(unreadable_page()) };
-
-        self.activity.send_modify(|activity| page.notes.extend(mem::take(&mut activity.notes)));
-        let refused = self.failures.take_newly_refused().join(", ");
-        if !refused.is_empty() {
-            page.notes.push(format!("Not allowed to load: {refused}"));
-        }
-        Ok(page)
-    }
-
-    pub async fn perform(&self, step: &Step) -> Result<(), BrowserError> {
-        let started_at = Instant::now();
-        let mut result = self.evaluate(json!(step)).await;
-        while result.as_ref().is_err_and(|error| !error.is_interruption())
-            && started_at.elapsed() < ELEMENT_TIMEOUT
-        {
-            sleep(POLL_INTERVAL).await;
-            result = self.evaluate(json!(step)).await;
-        }
-        if result.is_err() {
-            self.check_loaded()?;
-        }
-
-        if let ScriptResult::Point(x, y) = result? {
-            self.click_at(x, y).await?;
-        }
-        wait_until_settled(&self.activity).await;
-        Ok(())
-    }
-
     pub async fn screenshot(&self) -> Result<Image, BrowserError> {
         let reply = self.call("Page.captureScreenshot", json!({"format": "png"})).await?;
         let data_url = format!("data:image/png;base64,{}", string_of(&reply["data"]));
@@ -155,67 +110,155 @@ impl Page {
         })
     }
 
-    /// Turns on the page's events, suppresses file choosers, and makes the page act as if focused.
-    async fn enable_events(&self) -> Result<(), BrowserError> {
-        let enabled = json!({"enabled": true});
-        let no_bodies =
-            json!({"maxTotalBufferSize": 1, "maxResourceBufferSize": 1, "maxPostDataSize": 1});
-        futures::future::try_join_all([
-            self.call("Inspector.enable", json!({})),
-            self.call("Page.enable", json!({})),
-            self.call("Network.enable", no_bodies),
-            self.call("Page.setInterceptFileChooserDialog", enabled.clone()),
-            self.call("Emulation.setFocusEmulationEnabled", enabled),
-        ])
-        .await?;
-        Ok(())
+    /// Returns the URL and the title without running a script, so that it works beside a dialog.
+    pub async fn place(&self) -> Result<Observation, BrowserError> {
+        let params = json!({"targetId": self.target});
+        let reply = self.connection.call(BROWSER_SESSION, "Target.getTargetInfo", params).await?;
+        let info = &reply["targetInfo"];
+        let (url, title) = (string_of(&info["url"]), string_of(&info["title"]));
+        Ok(Observation { url, title, ..Observation::default() })
     }
 
-    async fn click_at(&self, x: f64, y: f64) -> Result<(), BrowserError> {
-        let events = [("mouseMoved", "none"), ("mousePressed", "left"), ("mouseReleased", "left")];
-        for (kind, button) in events {
-            let event = json!({"type": kind, "x": x, "y": y, "button": button, "clickCount": 1});
-            self.call("Input.dispatchMouseEvent", event).await?;
-        }
-        Ok(())
+    /// Closes the page's tab, without asking the page.
+    pub fn close(&self) {
+        let params = json!({"targetId": self.target});
+        drop(self.connection.call(BROWSER_SESSION, "Target.closeTarget", params));
+        events::end(&self.connection, &self.session, &self.activity);
     }
 
-    fn call(
-        &self,
-        method: &str,
-        params: Value,
-    ) -> impl Future<Output = Result<Value, BrowserError>> + use<> {
-        self.connection.call(&self.session, method, params)
+    pub async fn settle(&self) {
+        wait_until_settled(&self.activity).await;
     }
 
-    /// Runs `page.js` in an isolated world, where the page cannot replace its built-ins. `request`
-    /// is passed as an argument, so it is never evaluated as code.
-    async fn evaluate(&self, request: Value) -> Result<ScriptResult, BrowserError> {
-        let params = json!({"frameId": self.frame, "worldName": "haltable"});
-        let world = self.call("Page.createIsolatedWorld", params).await?;
+    pub fn note(&self, note: String) {
+        self.activity.send_modify(|activity| activity.note(note));
+    }
 
-        let params = json!({
-            "functionDeclaration": SCRIPT,
-            "executionContextId": world["executionContextId"],
-            "arguments": [{"value": request}],
-            "returnByValue": true,
+    /// Returns the notes on what has happened since the last call, the most pressing first.
+    pub fn take_notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        self.activity.send_modify(|activity| {
+            notes.extend(activity.dialogs.open.as_ref().map(|dialog| dialog.note_while_open()));
+            if activity.file_chooser.take().is_some() {
+                notes.push("The page asks for a file. Use `upload` on the same element.".into());
+            }
+            notes.extend(mem::take(&mut activity.notes));
+            notes.extend(activity.console.take_note());
         });
-        let mut reply = self.call("Runtime.callFunctionOn", params).await?;
 
-        let value = reply["result"]["value"].take();
-        match serde_json::from_value(value).map_err(|_| unreadable_page())? {
-            ScriptResult::NotFound(reason) => {
-                Err(BrowserError::new(ErrorCode::ElementNotFound, reason))
-            }
-            ScriptResult::Unusable(reason) => {
-                Err(BrowserError::new(ErrorCode::ElementUnusable, reason))
-            }
-            result => Ok(result),
+        let refused = self.failures.take_newly_refused().join(", ");
+        if !refused.is_empty() {
+            notes.push(format!("Not allowed to load: {refused}"));
         }
+        notes
+    }
+
+    pub fn console_errors(&self) -> String {
+        let mut errors = String::new();
+        self.activity.send_modify(|activity| {
+            activity.console.take_note();
+            errors = activity.console.list(self.policy.redactor());
+        });
+        errors
+    }
+
+    /// Awaits an action, during which only the dialogs that it [holds](Self::hold_dialogs) stay
+    /// open. A dialog that the model has left unanswered gets its default answer first.
+    pub async fn attend<T>(
+        &self,
+        action: impl Future<Output = Result<T, BrowserError>>,
+    ) -> Result<T, BrowserError> {
+        self.unless_endless_dialogs(async {
+            if self.release_dialogs() {
+                self.settle().await;
+            }
+            action.await
+        })
+        .await
+    }
+
+    /// Awaits `work`, but fails if the page keeps it from ending with one dialog after another.
+    pub async fn unless_endless_dialogs<T>(
+        &self,
+        work: impl Future<Output = Result<T, BrowserError>>,
+    ) -> Result<T, BrowserError> {
+        self.activity.send_modify(|activity| activity.dialogs.count = 0);
+        tokio::select! {
+            result = work => result,
+            () = self.until(|activity| activity.dialogs.are_endless()) => {
+                let message = "The page opens dialogs without end, so it was closed.";
+                Err(BrowserError::new(ErrorCode::Crashed, message))
+            }
+        }
+    }
+
+    /// Awaits `work`, or returns `None` if a dialog stops the page first.
+    pub async fn unless_dialog<T>(
+        &self,
+        work: impl Future<Output = Result<T, BrowserError>>,
+    ) -> Result<Option<T>, BrowserError> {
+        tokio::select! {
+            biased;
+            () = self.until(|activity| activity.dialogs.open.is_some()) => Ok(None),
+            result = work => result.map(Some),
+        }
+    }
+
+    /// Leaves the dialogs that open from now on for the model to answer.
+    pub fn hold_dialogs(&self) {
+        self.activity.send_modify(|activity| activity.dialogs.hold = Hold::All);
+    }
+
+    /// Gives dialogs their default answers from now on, and returns whether one was open.
+    pub fn release_dialogs(&self) -> bool {
+        self.activity.send_modify(|activity| activity.dialogs.hold = Hold::None);
+        self.send_answer(None, None)
+    }
+
+    pub fn has_open_dialog(&self) -> bool {
+        self.activity.borrow().dialogs.open.is_some()
+    }
+
+    /// Answers the open dialog, and leaves the next one open in turn.
+    pub async fn answer_dialog(
+        &self,
+        accept: bool,
+        text: Option<&str>,
+    ) -> Result<(), BrowserError> {
+        if !self.send_answer(Some(accept), text) {
+            let message = "No dialog is open. A dialog must be answered right after it has opened.";
+            return Err(BrowserError::new(ErrorCode::InvalidRequest, message));
+        }
+        self.hold_dialogs();
+        self.settle().await;
+        Ok(())
+    }
+
+    pub async fn until(&self, condition: impl FnMut(&PageActivity) -> bool) {
+        // This cannot fail, because the page holds the sender.
+        let _ = self.activity.subscribe().wait_for(condition).await;
+    }
+
+    /// Answers the open dialog, by default if `accept` is `None`, and returns whether there was one.
+    fn send_answer(&self, accept: Option<bool>, text: Option<&str>) -> bool {
+        self.activity.send_if_modified(|activity| {
+            let Some(dialog) = activity.dialogs.open.take() else { return false };
+            let accept = accept.unwrap_or(dialog.default_answer());
+            let answer = json!({"accept": accept, "promptText": text.unwrap_or(&dialog.proposal)});
+            drop(self.call("Page.handleJavaScriptDialog", answer));
+            activity.note(dialog.note_on_answer(accept));
+            true
+        })
+    }
+
+    fn session_of(&self, frame: &str) -> Option<String> {
+        let activity = self.activity.borrow();
+        let found = activity.frame_sessions.iter().rfind(|it| it.frame == frame)?;
+        Some(found.session.clone())
     }
 
     /// Fails with the most specific reason known, if the browser is showing its error page.
-    fn check_loaded(&self) -> Result<(), BrowserError> {
+    pub fn check_loaded(&self) -> Result<(), BrowserError> {
         let PageActivity { unreachable: Some(url), failure, notes, .. } = &*self.activity.borrow()
         else {
             return Ok(());
@@ -240,33 +283,15 @@ impl Page {
 
 impl Drop for Page {
     fn drop(&mut self) {
-        self.connection.remove_session(&self.session);
+        events::end(&self.connection, &self.session, &self.activity);
     }
 }
 
-/// Returns the page's listener, which records activity, dismisses dialogs and notices a crash.
-fn event_listener(
-    session: String,
-    activity: watch::Sender<PageActivity>,
-) -> impl Fn(&CdpConnection, &str, &Value) {
-    move |connection, method, event| {
-        activity.send_if_modified(|activity| activity.record_event(method, event));
-        match method {
-            "Page.javascriptDialogOpening" => {
-                // Declining is safe, except when the dialog asks whether the page may be left.
-                let answer = json!({"accept": event["type"] == "beforeunload"});
-                drop(connection.call(&session, "Page.handleJavaScriptDialog", answer));
-            }
-            "Inspector.targetCrashed" | "Inspector.detached" => connection.remove_session(&session),
-            _ => {}
-        }
-    }
-}
-
-fn string_of(value: &Value) -> String {
-    value.as_str().unwrap_or_default().into()
-}
-
-fn unreadable_page() -> BrowserError {
-    BrowserError::new(ErrorCode::Crashed, "The page could not be read. Visit it again.")
+/// Closes the page of a `Target.attachedToTarget` event that no tab will take over.
+pub(super) fn discard(connection: &CdpConnection, event: &Value) {
+    // The page that has opened it is stopped for as long as this one waits.
+    let session = string_of(&event["sessionId"]);
+    drop(connection.call(&session, "Runtime.runIfWaitingForDebugger", json!({})));
+    let params = json!({"targetId": event["targetInfo"]["targetId"]});
+    drop(connection.call(BROWSER_SESSION, "Target.closeTarget", params));
 }

@@ -19,9 +19,11 @@ use tokio::{io::AsyncReadExt, process::ChildStderr, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    connection::{BROWSER_SESSION, CdpConnection},
+    connection::{BROWSER_SESSION, CdpConnection, string_of},
+    page,
     profile::Profile,
     proxy::Proxy,
+    window::Window,
 };
 use crate::browser::{
     error::{BrowserError, ErrorCode},
@@ -41,7 +43,6 @@ const WRAPPER: &str = r#"PATH=$PWD:$PATH exec "$0" "$@" 3<&0 4>&1 </dev/null >&2
 /// `false`.
 const URL_HANDLERS: [&str; 2] = ["xdg-email", "xdg-open"];
 const FLAGS: &[&str] = &[
-    "--headless",
     "--remote-debugging-pipe",
     "--user-data-dir=profile",
     "--window-size=1280,800",
@@ -52,6 +53,10 @@ const FLAGS: &[&str] = &[
     "--disable-gpu",
     "--disable-dev-shm-usage",
     "--js-flags=--max-old-space-size=1024",
+    // A tab that is behind another must keep running.
+    "--disable-background-timer-throttling",
+    "--disable-backgrounding-occluded-windows",
+    "--disable-renderer-backgrounding",
     // No traffic may bypass the proxy.
     "--proxy-bypass-list=<-loopback>",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -104,32 +109,37 @@ fn find_on_path(name: &Path) -> Option<PathBuf> {
 }
 
 impl ChromiumProcess {
-    pub fn start(program: Option<&Path>) -> Result<Self, BrowserError> {
+    pub fn start(program: Option<&Path>, window: Window) -> Result<Self, BrowserError> {
         let program = find_program(program)?;
+        window.check()?;
         let deny_all = Policy::builder().build().map_err(start_error)?;
-        Self::spawn(program, Proxy::start(deny_all)?).map_err(start_error)
+        Self::spawn(program, window, Proxy::start(deny_all)?).map_err(start_error)
     }
 
-    fn spawn(program: PathBuf, proxy: Proxy) -> io::Result<Self> {
+    fn spawn(program: PathBuf, window: Window, proxy: Proxy) -> io::Result<Self> {
         Profile::remove_abandoned();
         let profile = Profile::create()?;
         for name in URL_HANDLERS {
             symlink("/usr/bin/false", profile.path().join(name))?;
         }
 
-        let mut process = command(program, &proxy, &profile).start().map_err(io::Error::other)?;
+        let command = window.configure(command(program, &proxy, &profile));
+        let mut process = command.start().map_err(io::Error::other)?;
         let pipes = (process.stdin.take(), process.stdout.take(), process.stderr.take());
         let (Some(input), Some(output), Some(stderr)) = pipes else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
 
         let (connection, serve) = CdpConnection::new(input, output);
-        connection.listen(BROWSER_SESSION, close_popup);
-        drop(connection.call(
-            BROWSER_SESSION,
-            "Target.setDiscoverTargets",
-            json!({"discover": true}),
-        ));
+        connection.listen(BROWSER_SESSION, route_page_event);
+        // A new page waits until it has a listener, or a dialog in it could block it unnoticed.
+        let pages = json!({
+            "autoAttach": true,
+            "waitForDebuggerOnStart": true,
+            "flatten": true,
+            "filter": [{"type": "page"}],
+        });
+        drop(connection.call(BROWSER_SESSION, "Target.setAutoAttach", pages));
 
         let stderr_fd = stderr.as_fd().try_clone_to_owned()?;
         let stderr_tail = Arc::default();
@@ -189,15 +199,15 @@ fn command(program: PathBuf, proxy: &Proxy, profile: &Profile) -> Command {
         .env("TMPDIR", ".")
 }
 
-/// Closes each popup as it opens, because a dialog in it could block its opener unnoticed.
-fn close_popup(connection: &CdpConnection, method: &str, event: &Value) {
-    let target = &event["targetInfo"];
-    if method == "Target.targetCreated"
-        && target["type"] == "page"
-        && target["openerId"].is_string()
-    {
-        let params = json!({"targetId": target["targetId"]});
-        drop(connection.call(BROWSER_SESSION, "Target.closeTarget", params));
+/// Hands each new page to its browser context, and tells a page that it has closed.
+fn route_page_event(connection: &CdpConnection, method: &str, event: &Value) {
+    if method == "Target.detachedFromTarget" {
+        connection.notify(&string_of(&event["sessionId"]), method, event);
+    } else if method == "Target.attachedToTarget" {
+        let context = event["targetInfo"]["browserContextId"].as_str();
+        if !context.is_some_and(|context| connection.notify(context, method, event)) {
+            page::discard(connection, event);
+        }
     }
 }
 

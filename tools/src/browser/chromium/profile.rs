@@ -1,4 +1,4 @@
-//! The temporary folder that holds everything Chromium writes.
+//! The temporary folders that hold everything Chromium writes, and the copies of uploads.
 
 use std::{env, fs, io, path::Path};
 

@@ -9,11 +9,13 @@ use std::{
 use url::Host;
 
 /// The IPv4 blocks that are not reachable across the internet, with their prefix lengths.
-const RESERVED_V4: [([u8; 4], u32); 14] = [
+const RESERVED_V4: [([u8; 4], u32); 15] = [
     ([0, 0, 0, 0], 8),
     ([10, 0, 0, 0], 8),
     ([100, 64, 0, 0], 10),
     ([127, 0, 0, 0], 8),
+    // Azure serves a machine's own configuration at this address, which only looks public.
+    ([168, 63, 129, 16], 32),
     ([169, 254, 0, 0], 16),
     ([172, 16, 0, 0], 12),
     ([192, 0, 0, 0], 24),
@@ -35,19 +37,30 @@ pub(super) enum HostName {
     Localhost,
 }
 
-/// One entry of the allow list: `HOST[:PORT]` or `*.DOMAIN[:PORT]`.
+/// One entry of the allow list: `HOST[:PORT]`, `*.DOMAIN[:PORT]` or `*[:PORT]`.
 #[derive(Clone, Debug)]
 pub(super) struct HostPattern {
-    name: HostName,
-    is_wildcard: bool,
+    hosts: Hosts,
     /// The allowed port. `None` allows 80 and 443.
     port: Option<u16>,
+}
+
+/// The hosts that a [`HostPattern`] stands for.
+#[derive(Clone, Debug, PartialEq)]
+enum Hosts {
+    One(HostName),
+    /// The names below a domain.
+    Below(String),
+    /// Every domain and every public address.
+    Any,
 }
 
 /// Why a text is not a [`HostPattern`].
 #[derive(Debug, thiserror::Error)]
 pub(super) enum HostPatternError {
-    #[error("write it as example.com, *.example.com or 127.0.0.1:8080")]
+    #[error(
+        "write it as example.com, *.example.com or 127.0.0.1:8080, or as * for all public hosts"
+    )]
     Malformed,
     #[error("give only the host, with no scheme and no path")]
     HasSchemeOrPath,
@@ -72,22 +85,38 @@ impl HostName {
             },
         })
     }
+
+    /// Whether the host is known to be private without looking it up.
+    pub fn is_private(&self) -> bool {
+        match self {
+            Self::Domain(_) => false,
+            Self::Address(address) => !is_public(*address),
+            Self::Localhost => true,
+        }
+    }
 }
 
 impl HostPattern {
+    pub fn is_any(&self) -> bool {
+        self.hosts == Hosts::Any
+    }
+
     pub fn matches(&self, name: &HostName, port: u16) -> bool {
-        let name_matches = match (&self.name, name) {
-            (HostName::Domain(allowed), HostName::Domain(name)) if self.is_wildcard => {
+        let name_matches = match (&self.hosts, name) {
+            (Hosts::One(allowed), name) => allowed == name,
+            (Hosts::Below(allowed), HostName::Domain(name)) => {
                 name.strip_suffix(allowed).is_some_and(|subdomain| subdomain.ends_with('.'))
             }
-            (allowed, name) => allowed == name,
+            (Hosts::Below(_), _) => false,
+            (Hosts::Any, name) => !name.is_private(),
         };
         name_matches && self.port.map_or(matches!(port, 80 | 443), |allowed| allowed == port)
     }
 
     /// Whether the pattern names exactly this IP address and port.
     pub fn is_exactly(&self, address: SocketAddr) -> bool {
-        self.name == HostName::Address(address.ip()) && self.port == Some(address.port())
+        self.hosts == Hosts::One(HostName::Address(address.ip()))
+            && self.port == Some(address.port())
     }
 
     /// Splits the pattern into one for each port that it allows.
@@ -98,21 +127,29 @@ impl HostPattern {
 
     /// Whether this pattern allows all that `other` does. Both must name their port.
     fn covers(&self, other: &Self) -> bool {
-        if self.name == other.name {
-            return self.is_wildcard == other.is_wildcard && self.port == other.port;
+        if self.hosts == other.hosts {
+            return self.port == other.port;
         }
-        other.port.is_some_and(|port| self.matches(&other.name, port))
+        let name = match (&self.hosts, &other.hosts) {
+            (_, Hosts::One(name)) => name.clone(),
+            (Hosts::Below(_) | Hosts::Any, Hosts::Below(domain)) => {
+                HostName::Domain(domain.clone())
+            }
+            _ => return false,
+        };
+        other.port.is_some_and(|port| self.matches(&name, port))
     }
 }
 
 impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.name {
-            HostName::Domain(domain) if self.is_wildcard => write!(f, "*.{domain}")?,
-            HostName::Domain(domain) => f.write_str(domain)?,
-            HostName::Address(IpAddr::V4(address)) => write!(f, "{address}")?,
-            HostName::Address(IpAddr::V6(address)) => write!(f, "[{address}]")?,
-            HostName::Localhost => f.write_str("localhost")?,
+        match &self.hosts {
+            Hosts::Any => f.write_str("*")?,
+            Hosts::Below(domain) => write!(f, "*.{domain}")?,
+            Hosts::One(HostName::Domain(domain)) => f.write_str(domain)?,
+            Hosts::One(HostName::Address(IpAddr::V4(address))) => write!(f, "{address}")?,
+            Hosts::One(HostName::Address(IpAddr::V6(address))) => write!(f, "[{address}]")?,
+            Hosts::One(HostName::Localhost) => f.write_str("localhost")?,
         }
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
     }
@@ -157,26 +194,24 @@ impl FromStr for HostPattern {
             return Err(HostPatternError::HasSchemeOrPath);
         }
         let (host, port) = split_port(text)?;
+        if host == "*" {
+            return Ok(Self { hosts: Hosts::Any, port });
+        }
         let is_wildcard = host.starts_with("*.");
         let host = host.strip_prefix("*.").unwrap_or(host);
         if host.contains(['*', ',']) {
             return Err(HostPatternError::Malformed);
         }
 
-        let name = HostName::parse(host).ok_or(HostPatternError::Malformed)?;
-        if is_wildcard && !matches!(name, HostName::Domain(_)) {
-            return Err(HostPatternError::Malformed);
-        }
-
-        let is_private = match name {
-            HostName::Domain(_) => false,
-            HostName::Address(address) => !is_public(address),
-            HostName::Localhost => true,
+        let hosts = match HostName::parse(host).ok_or(HostPatternError::Malformed)? {
+            HostName::Domain(domain) if is_wildcard => Hosts::Below(domain),
+            _ if is_wildcard => return Err(HostPatternError::Malformed),
+            name if name.is_private() && port.is_none() => {
+                return Err(HostPatternError::PrivateWithoutPort);
+            }
+            name => Hosts::One(name),
         };
-        if is_private && port.is_none() {
-            return Err(HostPatternError::PrivateWithoutPort);
-        }
-        Ok(Self { name, is_wildcard, port })
+        Ok(Self { hosts, port })
     }
 }
 

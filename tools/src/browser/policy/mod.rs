@@ -3,6 +3,7 @@
 pub(crate) mod address;
 pub(super) mod budget;
 pub(super) mod grant;
+mod harmless;
 pub(super) mod redact;
 
 use std::{
@@ -57,8 +58,9 @@ pub(super) struct PolicyLimits {
 }
 
 impl PolicyBuilder {
-    /// Allows a host: `example.com`, the subdomains `*.example.com`, or `HOST:PORT`. Without a
-    /// port, 80 and 443 are allowed. A private address must itself be listed, with its port.
+    /// Allows a host: `example.com`, the subdomains `*.example.com`, or `*` for every public host.
+    /// Each may end in `:PORT`, and otherwise allows the ports 80 and 443. A private address must
+    /// itself be listed, with its port.
     pub fn allow(mut self, host: impl Into<String>) -> Self {
         self.hosts.push(host.into());
         self
@@ -180,7 +182,11 @@ impl Policy {
     /// Returns the addresses that may be connected to for this host and port. If the resolver gives
     /// even one address that is neither public nor listed, all of them are denied.
     pub async fn addresses(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, BrowserError> {
-        let domain = match self.allowed_host(host, port)? {
+        let name = self.allowed_host(host, port)?;
+        // A stranger's name must not lead to a listed private address, or the stranger's pages could
+        // read that server as their own.
+        let is_named = self.0.hosts.iter().any(|it| !it.is_any() && it.matches(&name, port));
+        let domain = match name {
             HostName::Address(address) => return Ok(vec![(address, port).into()]),
             HostName::Localhost => {
                 return Ok(vec![
@@ -194,7 +200,7 @@ impl Policy {
         let resolved = self.resolve(domain).await.map_err(|error| {
             BrowserError::new(ErrorCode::LoadFailed, format!("{host} was not found: {error}."))
         })?;
-        resolved.into_iter().map(|ip| self.allowed_address(host, ip, port)).collect()
+        resolved.into_iter().map(|ip| self.allowed_address(host, is_named, ip, port)).collect()
     }
 
     /// Fails unless the scheme, host and port of `url` are allowed.
@@ -206,6 +212,18 @@ impl Policy {
                 format!("Only http and https URLs are opened, and not `{scheme:.40}:`."),
             )),
         }
+    }
+
+    /// Fails unless a tab may show the page at `url`. A popup may be a blank page that its opener
+    /// has filled.
+    pub(super) fn check_shown(&self, url: &str) -> Result<(), BrowserError> {
+        if url == "about:blank" {
+            return Ok(());
+        }
+        self.check_location(&Url::parse(url).map_err(|error| {
+            let message = format!("The page's URL cannot be read: {error}.");
+            BrowserError::new(ErrorCode::InvalidUrl, message)
+        })?)
     }
 
     pub(super) fn limits(&self) -> PolicyLimits {
@@ -224,35 +242,47 @@ impl Policy {
         Ok(addresses)
     }
 
-    /// Accepts an address that `host` resolved to, if it is public or is itself listed.
+    /// Accepts an address that `host` resolved to, if it is public, or if both are listed by name.
     fn allowed_address(
         &self,
         host: &str,
+        is_named: bool,
         ip: IpAddr,
         port: u16,
     ) -> Result<SocketAddr, BrowserError> {
         let address = SocketAddr::new(ip.to_canonical(), port);
-        if is_public(address.ip()) || self.0.hosts.iter().any(|pattern| pattern.is_exactly(address))
-        {
+        let is_listed = self.0.hosts.iter().any(|pattern| pattern.is_exactly(address));
+        if is_public(address.ip()) || (is_named && is_listed) {
             return Ok(address);
         }
         let message = format!(
-            "{host} has the private address {address}, which is not listed. Only the user can allow it."
+            "{host} has the private address {address}, which is not listed for it. Only the user can allow it."
         );
         Err(BrowserError::new(ErrorCode::AddressDenied, message))
     }
 
     /// Parses `host`, and accepts it if it is on the allow list with this port.
     fn allowed_host(&self, host: &str, port: u16) -> Result<HostName, BrowserError> {
-        if let Some(name) = HostName::parse(host)
-            && self.0.hosts.iter().any(|pattern| pattern.matches(&name, port))
-        {
-            return Ok(name);
+        match HostName::parse(host) {
+            Some(name) if self.0.hosts.iter().any(|pattern| pattern.matches(&name, port)) => {
+                return Ok(name);
+            }
+            Some(name) if name.is_private() && self.0.hosts.iter().any(HostPattern::is_any) => {
+                let message = format!(
+                    "{host:.255}:{port} is a private address, which is not listed. Only the user can allow it."
+                );
+                return Err(BrowserError::new(ErrorCode::AddressDenied, message));
+            }
+            _ => {}
         }
 
         let port = if matches!(port, 80 | 443) { String::new() } else { format!(":{port}") };
-        let hosts = &self.0.settings.hosts;
-        let hosts = if hosts.is_empty() { "none".into() } else { hosts.join(", ") };
+        let hosts = self.0.settings.hosts.iter().map(|host| match host.trim() {
+            "*" => "public hosts on the ports 80 and 443",
+            _ => host,
+        });
+        let hosts = hosts.collect::<Vec<_>>().join(", ");
+        let hosts = if hosts.is_empty() { "none" } else { &hosts };
         let message = format!(
             "{host:.255}{port} is not an allowed host, and only the user can add it. Allowed: {hosts:.300}."
         );

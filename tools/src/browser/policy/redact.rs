@@ -5,7 +5,11 @@ use std::{borrow::Cow, sync::LazyLock};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
+use super::harmless::{Assignment, is_placeholder, looks_like_words};
+
 const REDACTED: &str = "[redacted]";
+/// A longer value is always redacted. This also bounds how often a text is searched again.
+const MAX_HARMLESS_BYTES: usize = 200;
 /// Matches the end of a name whose value is secret.
 const SECRET_NAMES: &str =
     "(?i-u:pass(?:word|wd|phrase)|secret|token|(?:api|access|private|secret)[ _-]?key)";
@@ -13,7 +17,7 @@ const SECRET_NAMES: &str =
 const PAGING_PREFIX: &str = "(?:page|next|continuation)[_-]?";
 
 /// The shapes of keys, tokens and passwords that are always redacted.
-static BUILT_IN_PATTERNS: LazyLock<[SecretPattern; 6]> = LazyLock::new(|| {
+static BUILT_IN_PATTERNS: LazyLock<[SecretPattern; 7]> = LazyLock::new(|| {
     // A header with no key below it must not match, or the rest of the page would be lost.
     let private_key = concat!(
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?s:.*?)-----END [A-Z ]*PRIVATE KEY-----",
@@ -27,21 +31,29 @@ static BUILT_IN_PATTERNS: LazyLock<[SecretPattern; 6]> = LazyLock::new(|| {
     let authorization = r"(?i-u:authorization: *(?:basic|bearer|token)) +([0-9A-Za-z._~+/=-]{12,})";
     let bearer_token = r"Bearer +([0-9A-Za-z._~+/=-]{12,})";
     let url_password = r#"://[^\s/:@"<>]*:([^\s/@"<>]+)@"#;
+    let quoted = r#"[bfr]?"[^"\n]+"|[bfr]?'[^'\n]+'|`[^`\s][^`\n]*`"#;
     let assignment = format!(
-        r#"(?i-u:{PAGING_PREFIX})?{SECRET_NAMES}["']?[ \t]*[:=][ \t]*("[^"\n]+"|'[^'\n]+'|[^\s"'&<>]{{4,}})"#
+        r#"(?i-u:{PAGING_PREFIX})?{SECRET_NAMES}["']?[ \t]*(?::=|[:=])[ \t]*({quoted}|[^\s"'&<>]{{4,}})"#
     );
+    // A type stands between the name and the value, as in `password: str = "..."`.
+    let typed_assignment = format!(
+        r"(?i-u:{PAGING_PREFIX})?{SECRET_NAMES}: [0-9A-Za-z_&'<>\[\]|?. ]{{1,40}} = ({quoted})"
+    );
+    let is_no_secret: IsHarmless = |captures, text| {
+        let value = captures.get(1).map_or(0..0, |value| value.range());
+        PAGING_TOKEN.is_match(&captures[0])
+            || Assignment::new(text, captures.get_match().start(), value).is_harmless()
+    };
 
     [
         SecretPattern::new(private_key),
         SecretPattern::new(prefixed_token).unless(|captures, _| looks_like_words(&captures[0])),
-        SecretPattern::new(authorization),
-        SecretPattern::new(bearer_token).unless(|captures, _| looks_like_words(&captures[1])),
-        SecretPattern::new(url_password),
-        SecretPattern::new(&assignment).unless(|captures, rest| {
-            PAGING_TOKEN.is_match(&captures[0])
-                || looks_like_code(&captures[1])
-                || looks_like_sentence(&captures[0], &captures[1], rest)
-        }),
+        SecretPattern::new(authorization).unless(|captures, _| is_placeholder(&captures[1])),
+        SecretPattern::new(bearer_token)
+            .unless(|captures, _| looks_like_words(&captures[1]) || is_placeholder(&captures[1])),
+        SecretPattern::new(url_password).unless(|captures, _| is_placeholder(&captures[1])),
+        SecretPattern::new(&typed_assignment).unless(is_no_secret),
+        SecretPattern::new(&assignment).unless(is_no_secret),
     ]
 });
 static PAGING_TOKEN: LazyLock<Regex> =
@@ -61,9 +73,10 @@ impl Redactor {
 
     pub fn redact_text(&self, text: &mut String) {
         for regex in &self.custom {
-            replace_all(regex, text, |captures, _| {
-                if captures[0].is_empty() { String::new() } else { REDACTED.into() }
-            });
+            let replace = |found: &Captures<'_>| if found[0].is_empty() { "" } else { REDACTED };
+            if let Cow::Owned(changed) = regex.replace_all(text, replace) {
+                *text = changed;
+            }
         }
         for pattern in &*BUILT_IN_PATTERNS {
             pattern.redact(text);
@@ -110,7 +123,7 @@ enum Scope {
     Secret,
 }
 
-/// Decides whether a match is no secret after all, given the match and the text that follows it.
+/// Decides whether a match is no secret after all, given the match and the whole text.
 type IsHarmless = fn(&Captures<'_>, &str) -> bool;
 
 /// One built-in shape of secret.
@@ -130,50 +143,26 @@ impl SecretPattern {
     }
 
     fn redact(&self, text: &mut String) {
-        replace_all(&self.regex, text, |captures, rest| {
+        let mut redacted = String::new();
+        let (mut copied, mut position) = (0, 0);
+        while let Some(captures) = self.regex.captures_at(text, position) {
             let whole = captures.get_match();
-            let mut replacement = whole.as_str().to_owned();
-            if !(self.is_harmless)(captures, rest) {
-                let secret = captures.get(1).unwrap_or(whole);
-                let range = secret.start() - whole.start()..secret.end() - whole.start();
-                replacement.replace_range(range, REDACTED);
+            let secret = captures.get(1).unwrap_or(whole);
+            if secret.len() <= MAX_HARMLESS_BYTES && (self.is_harmless)(&captures, text) {
+                // Code can hold a secret of its own, as `token = login(password="...")` does.
+                position = captures.get(1).map_or(whole.end(), |value| value.start());
+                continue;
             }
-            replacement
-        });
-    }
-}
-
-/// Replaces each match in `text`. `replace` is given the match and the text that follows it.
-fn replace_all(regex: &Regex, text: &mut String, replace: impl Fn(&Captures<'_>, &str) -> String) {
-    let replacer = |captures: &Captures<'_>| replace(captures, &text[captures.get_match().end()..]);
-    if let Cow::Owned(changed) = regex.replace_all(text, replacer) {
-        *text = changed;
+            redacted += &text[copied..secret.start()];
+            redacted += REDACTED;
+            (copied, position) = (secret.end(), whole.end());
+        }
+        if copied > 0 {
+            *text = redacted + &text[copied..];
+        }
     }
 }
 
 fn compile(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is fixed")
-}
-
-/// Whether `text` is ordinary words, such as `authentication.` or `sk-telecom-results-2030`.
-fn looks_like_words(text: &str) -> bool {
-    text.trim_end_matches(['.', ',']).split('-').all(|word| match word.as_bytes() {
-        [b'a'..=b'z' | b'A'..=b'Z', rest @ ..] => {
-            rest.len() < 15 && rest.iter().all(u8::is_ascii_lowercase)
-        }
-        number => number.len() <= 4 && number.iter().all(u8::is_ascii_digit),
-    })
-}
-
-/// Whether `value` is a piece of source code, such as `Token::new();`, `os.environ[` or `String)`.
-fn looks_like_code(value: &str) -> bool {
-    value.trim_end_matches([';', ',']).ends_with(['(', ')', '['])
-        && value.chars().all(|c| c.is_ascii_alphabetic() || "_.:;,()[]".contains(c))
-}
-
-/// Whether a match is part of a sentence, such as `The secret: always` before ` preheat the oven`.
-fn looks_like_sentence(whole: &str, value: &str, rest: &str) -> bool {
-    let continues = matches!(rest.as_bytes(), [b' ', b'a'..=b'z', b'a'..=b'z' | b' ', ..]);
-    let next_word = rest.split_whitespace().next().unwrap_or_default();
-    whole.contains(": ") && looks_like_words(value) && continues && looks_like_words(next_word)
 }

@@ -39,7 +39,7 @@ const MAX_CONCURRENT_CALLS: usize = 8;
 /// The state of one browser operation, from its start to its [`Report`].
 pub(super) struct BrowserCall<'a, D> {
     pub browser: &'a Browser<D>,
-    cx: &'a ExecuteContext,
+    pub cx: &'a ExecuteContext,
     actor: String,
     run: String,
     started_at: Instant,
@@ -131,16 +131,14 @@ impl<'a, D: BrowserDriver> BrowserCall<'a, D> {
         tab: &mut D::Tab,
         query: &Query,
     ) -> Result<Observation, BrowserError> {
-        let mut page = self.with_deadline(tab.read(query)).await?;
+        let page = self.with_deadline(tab.read(query)).await?;
         self.provenance.final_url =
             Some(redact_and_shorten(self.browser, &page.url, MAX_URL_BYTES));
+        self.browser.policy.check_shown(&page.url)?;
+        self.redact(page).await
+    }
 
-        let url = Url::parse(&page.url).map_err(|error| {
-            let message = format!("The page's URL cannot be read: {error}.");
-            BrowserError::new(ErrorCode::InvalidUrl, message)
-        })?;
-        self.browser.policy.check_location(&url)?;
-
+    pub async fn redact(&self, mut page: Observation) -> Result<Observation, BrowserError> {
         let policy = self.browser.policy.clone();
         let redact = move |_: &_| {
             page.redact(policy.redactor());
@@ -166,6 +164,16 @@ impl<'a, D: BrowserDriver> BrowserCall<'a, D> {
             self.escalate(Status::Truncated);
         }
         Ok(page)
+    }
+
+    /// Divides `content` into pages of the size that the call may return, and returns one of them.
+    pub async fn select_page(
+        &self,
+        mut content: Observation,
+        number: usize,
+    ) -> Result<Observation, BrowserError> {
+        let limit = self.max_value_bytes();
+        self.cx.blocking(move |_| content.keep_page(number, limit).map(|()| content)).await?
     }
 
     /// Truncates `page` to the size that the call may return, and charges the run for it.
@@ -255,12 +263,14 @@ impl<'a, D: BrowserDriver> BrowserCall<'a, D> {
     /// Takes up to `wanted` bytes from the run's budget, within the limits on one result, and
     /// returns how many it got.
     fn reserve_bytes(&self, wanted: usize) -> usize {
-        let limits = self.browser.policy.limits();
+        let limit = self.browser.policy.limits().run_bytes;
+        self.browser.shared.budgets.take(&self.run, wanted.min(self.max_value_bytes()), limit)
+    }
+
+    fn max_value_bytes(&self) -> usize {
+        let limit = self.browser.policy.limits().result_bytes.min(self.cx.max_output_bytes());
         let overhead = REPORT_OVERHEAD_BYTES + json_len(&self.provenance);
-        let available =
-            limits.result_bytes.min(self.cx.max_output_bytes()).saturating_sub(overhead);
-        let wanted = wanted.min(available).min(self.max_bytes);
-        self.browser.shared.budgets.take(&self.run, wanted, limits.run_bytes)
+        limit.saturating_sub(overhead).min(self.max_bytes)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use haltable::{
     Agent, BuildError, Error, ExecuteContext, Outcome, Run, RunStatus,
     model::{DynModel, ToolChoice},
-    tool::{IntoTool, Nature},
+    tool::{Hint, IntoTool, Nature},
 };
 use serde_json::{Value, json};
 
@@ -143,6 +143,7 @@ impl<D: BrowserDriver> Browser<D> {
         tool_builder("extract_tool", extract)
             .description(description)
             .nature(|_| Nature::reads().repeatable())
+            .hints([Hint::ReadOnly, Hint::Idempotent])
     }
 }
 

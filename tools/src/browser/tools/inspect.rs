@@ -2,7 +2,7 @@
 
 use haltable::{
     ExecuteContext,
-    tool::{IntoTool, Nature},
+    tool::{Hint, IntoTool, Nature},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -84,6 +84,7 @@ impl<D: BrowserDriver> Browser<D> {
         tool_builder("inspect_tool", inspect)
             .description("Reads a web page: its text, fields and links.")
             .nature(|_| Nature::reads().repeatable())
+            .hints([Hint::ReadOnly, Hint::Idempotent])
     }
 }
 

@@ -2,11 +2,13 @@
 
 mod act;
 mod automation;
+mod automation_args;
 mod call;
 mod extract;
 mod extract_schema;
 mod inspect;
+mod upload;
 
-pub use automation::BrowserAction;
+pub use automation_args::BrowserAction;
 pub use extract::Extraction;
 pub use inspect::PageRequest;
