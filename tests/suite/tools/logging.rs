@@ -148,7 +148,7 @@ fn the_command_does_not_log_operations() {
     let log = home.path().join("log");
     let mut command = std::process::Command::new("sh");
     command.args(["-c", r#"exec "$0" mcp 2>"$1""#]).arg(built_binary("haltable")).arg(&log);
-    command.current_dir(home.root()).env("HOME", home.path());
+    command.current_dir(home.root()).env("HOME", home.path()).env_remove("XDG_CONFIG_HOME");
 
     let mut server = PipedChild::start(command);
     let client = json!({"name": "test", "version": "1"});

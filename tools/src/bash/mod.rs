@@ -29,7 +29,7 @@ use std::{fmt, path::PathBuf, sync::Arc};
 
 use haltable::{
     BuildError, DynTool,
-    tool::{Exposure, IntoTool},
+    tool::{Exposure, Hint, IntoTool},
 };
 
 use crate::command_output;
@@ -160,6 +160,7 @@ impl IntoTool for BashTool {
             .name("bash_tool")
             .version(env!("CARGO_PKG_VERSION"))
             .output::<command_output::Data>()
+            .hints([Hint::ReadOnly])
             .exposes(settings.has_host_data().then_some(Exposure::PrivateData))
             .nature(Args::nature);
         for (tag, name, description) in TRANSLATIONS {

@@ -9,6 +9,7 @@ use super::{
     text::{
         encoding::FileText,
         lines::scan_lines,
+        nearest,
         replace::{Occurrences, replace},
     },
 };
@@ -20,5 +21,6 @@ pub fn fuzz(file: &[u8], old: &str, new: &str) {
     let _ = write::apply_write(file, new);
     if !old.is_empty() {
         let _ = replace(&FileText::new(file), old, new, Occurrences::All, 1 << 20);
+        let _ = nearest::describe(file, old);
     }
 }

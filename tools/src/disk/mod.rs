@@ -11,7 +11,9 @@ mod local;
 mod preview;
 pub(crate) mod reach;
 pub(crate) mod secrets;
+pub(crate) mod similar_paths;
 mod text;
+mod walk;
 
 use std::{fmt, path::Path, sync::Arc};
 
@@ -23,7 +25,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::operation_log::OperationLog;
-use actions::{manage, read, search, write};
+use actions::{find, manage, read, search, write};
 use args::Args;
 pub use args::DiskAction;
 pub use driver::{DiskDriver, DiskEntry, DiskFile, EntryKind, FileDetails};
@@ -32,6 +34,7 @@ pub use fuzzing::fuzz;
 pub use local::LocalDisk;
 #[cfg(feature = "bash")]
 pub(crate) use local::heed_databases_of;
+pub use preview::DiffObserver;
 
 /// Works on the files under a root folder, and cannot leave it.
 ///
@@ -128,37 +131,48 @@ impl DiskRunner {
         if reveals_contents(args.action) {
             secrets::approve_reading(self.driver.clone(), args.path().to_owned(), &cx).await?;
         }
-        log.finish(cx.blocking(move |cx| self.dispatch(&args, cx)).await?)
+        let run = move |cx: &ExecuteContext| {
+            self.dispatch(&args, cx).map_err(|error| self.with_similar_paths(error, &args, cx))
+        };
+        log.finish(cx.blocking(run).await?)
+    }
+
+    /// Adds to an error what the call's path may have been meant to be, if that is missing.
+    fn with_similar_paths(&self, error: ToolError, args: &Args, cx: &ExecuteContext) -> ToolError {
+        if args.action.creates_path() || cx.check().is_err() {
+            return error;
+        }
+        match similar_paths::hint(&*self.driver, args.path(), cx) {
+            hint if hint.is_empty() => error,
+            hint => format!("{error}{hint}").into(),
+        }
     }
 
     fn dispatch(&self, args: &Args, cx: &ExecuteContext) -> Result<Output, ToolError> {
         let _write_guard = args.action.is_mutating().then(|| self.write_lock.lock());
+        preview::notify_observer(&*self.driver, args, cx);
         cx.check()?;
 
         let disk = &*self.driver;
         let path = args.path();
         match args.action {
-            DiskAction::FileRead => read::read_file(disk, path, args.offset, args.limit, cx),
+            DiskAction::FileRead => read::read_file(disk, args, cx),
             DiskAction::FileWrite => write::write(disk, path, args.text()),
             DiskAction::FileCreate => write::create(disk, path, args.text()),
             DiskAction::FileDelete => manage::delete_file(disk, path),
             DiskAction::FileMove => manage::move_file(disk, path, args.destination()),
-            DiskAction::FileReplace => write::replace(disk, args),
+            DiskAction::FileReplace => write::replace(disk, args, cx),
             DiskAction::DirectoryList => read::list_directory(disk, path, cx),
             DiskAction::DirectoryCreate => manage::create_directory(disk, path),
             DiskAction::DirectoryDelete => manage::delete_directory(disk, args, cx),
             DiskAction::DirectoryMove => manage::move_directory(disk, path, args.destination()),
-            DiskAction::Search => search::search(disk, path, &args.pattern()?, cx),
+            DiskAction::Search => search::search(disk, args, cx),
+            DiskAction::FileFind => find::find(disk, args, cx),
         }
     }
 
     async fn fingerprints(self: Arc<Self>, args: Args) -> Fingerprints {
-        // The guard cancels the blocking work if this future is dropped.
-        let token = CancellationToken::new();
-        let cx = ExecuteContext::default().with_token(&token);
-        let _guard = token.drop_guard();
-
-        cx.blocking(move |cx| fingerprint::fingerprints(&*self.driver, &args, cx))
+        blocking(move |cx| fingerprint::fingerprints(&*self.driver, &args, cx))
             .await
             .unwrap_or_default()
     }
@@ -167,11 +181,18 @@ impl DiskRunner {
         if reveals_contents(args.action) {
             return secrets::preview_of_reading(&*self.driver, args.path());
         }
-        ExecuteContext::default()
-            .blocking(move |_| preview::diff(&*self.driver, &args))
-            .await
-            .ok()?
+        blocking(move |cx| preview::diff(&*self.driver, &args, cx)).await?
     }
+}
+
+/// Runs blocking work outside a call. Dropping the future cancels the work.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce(&ExecuteContext) -> T + Send + 'static,
+) -> Option<T> {
+    let token = CancellationToken::new();
+    let cx = ExecuteContext::default().with_token(&token);
+    let _guard = token.drop_guard();
+    cx.blocking(work).await.ok()
 }
 
 /// Whether the action shows the model the contents of the file at its path.

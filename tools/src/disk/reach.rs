@@ -18,6 +18,10 @@ use super::{
 /// The longest path that is resolved, which is also the longest that Linux takes.
 const MAX_PATH_BYTES: usize = 4096;
 
+/// The actions that show a file's name. A rule that keeps one of them from a path hides its name.
+pub(super) const REVEALING_ACTIONS: &[&str] =
+    &["file_read", "search", "directory_list", "file_find"];
+
 /// What an action does with a link at the end of its path.
 #[derive(Clone, Copy, PartialEq)]
 enum LastLink {
@@ -35,6 +39,11 @@ struct Resolver<'a> {
 /// Returns the name by which a tool on this root is told from one on another.
 pub(crate) fn root_name(disk: &dyn DiskDriver) -> String {
     Resolver::new(disk).root.display().to_string()
+}
+
+/// Returns where a path leads, relative to the root, unless it leaves the root.
+pub(super) fn target(disk: &dyn DiskDriver, path: &Path) -> Option<PathBuf> {
+    Resolver::new(disk).target(path, LastLink::Follow)
 }
 
 /// Reports what a call of the disk tool would touch.

@@ -17,6 +17,11 @@ use super::driver::{DiskDriver, EntryKind, FileDetails};
 
 /// How many entries under the root are scanned for the other names of a hard-linked file.
 const MAX_SCANNED_ENTRIES: usize = 100_000;
+/// How many entries are scanned for symbolic links with a secret's name. Every read needs this scan.
+const MAX_SCANNED_FOR_LINKS: usize = 10_000;
+/// The folders that this scan leaves out. Programs fill them, and they would use up its entries.
+const GENERATED_FOLDERS: [&str; 6] =
+    [".git", ".venv", "__pycache__", "node_modules", "target", "venv"];
 
 /// Reads the start of a file, or returns `None` if it holds a private key.
 pub(super) fn read_head_unless_private_key(file: impl Read) -> io::Result<Option<Vec<u8>>> {
@@ -36,12 +41,12 @@ pub(crate) fn nature_of_reading(disk: &dyn DiskDriver, path: &Path) -> Nature {
 
 /// Explains to the approver why a call that only reads needs approval.
 pub(crate) fn preview_of_reading(disk: &dyn DiskDriver, path: &Path) -> Option<String> {
-    secret_path(disk, path).map(|secret| warning(path, &secret))
+    secret_path(disk, path).map(|secret| warning(disk, path, &secret))
 }
 
 /// Asks for approval if `path` holds secrets that [`nature_of_reading`] could not see: a private
-/// key under an ordinary name, a hard link to a secret file, or a symbolic link that has changed
-/// since.
+/// key under an ordinary name, a hard link to a secret file, the target of a symbolic link with a
+/// secret's name, or a symbolic link that has changed since.
 pub(crate) async fn approve_reading(
     disk: Arc<dyn DiskDriver>,
     path: PathBuf,
@@ -52,7 +57,7 @@ pub(crate) async fn approve_reading(
     }
     let question = cx.blocking(move |_| {
         let secret = SecretFiles::default().find(&*disk, &path)?;
-        Some(format!("{} Read it?", warning(&path, &secret)))
+        Some(format!("{} Read it?", warning(&*disk, &path, &secret)))
     });
     if let Some(question) = question.await? {
         cx.ask(question).await?;
@@ -66,6 +71,8 @@ pub(crate) struct SecretFiles {
     /// The secret files that have hard links, by file id. Finding them takes a scan of the root, so
     /// that waits until a file with hard links comes up.
     hard_linked: OnceLock<HashMap<u128, PathBuf>>,
+    /// The symbolic links that may give a file a secret's name, each with its resolved target.
+    symbolic_links: OnceLock<Vec<(PathBuf, PathBuf)>>,
 }
 
 impl SecretFiles {
@@ -75,7 +82,18 @@ impl SecretFiles {
             || matches!(disk.read(path).and_then(read_head_unless_private_key), Ok(None));
         secret_path(disk, path)
             .or_else(|| self.find_hard_link(disk, &disk.details(path).ok()??))
+            .or_else(|| self.find_symbolic_link(disk, &disk.resolve(path).ok()?))
             .or_else(|| holds_key().then(|| path.to_owned()))
+    }
+
+    /// Returns the secret's name that a symbolic link gives to the file at `resolved`, if any does.
+    pub fn find_symbolic_link(&self, disk: &dyn DiskDriver, resolved: &Path) -> Option<PathBuf> {
+        let links = self.symbolic_links.get_or_init(|| suspect_links(disk));
+        links.iter().find_map(|(link, target)| {
+            let inner = resolved.strip_prefix(target).ok()?;
+            let name: PathBuf = link.components().chain(inner.components()).collect();
+            is_secret_file(&name).then_some(name)
+        })
     }
 
     /// Returns the secret file to which `file` is a hard link, if there is one.
@@ -95,35 +113,68 @@ fn secret_path(disk: &dyn DiskDriver, path: &Path) -> Option<PathBuf> {
     disk.resolve(path).ok().filter(|resolved| is_secret_file(resolved))
 }
 
-/// Scans the root for secret files that have hard links. The scan is breadth first, because secrets
-/// lie near the top of a tree and most other files do not.
+/// Scans the root for secret files that have hard links.
 fn hard_linked_secrets(disk: &dyn DiskDriver) -> HashMap<u128, PathBuf> {
     let mut secrets = HashMap::new();
+    scan(disk, MAX_SCANNED_ENTRIES, &[], |path, _| {
+        if is_secret_file(&path)
+            && let Ok(Some(file)) = disk.details(&path)
+            && file.hard_links > 1
+        {
+            secrets.insert(file.id, path);
+        }
+    });
+    secrets
+}
+
+/// Scans the root for symbolic links with a secret's name, or with that of a folder such as `.ssh`.
+fn suspect_links(disk: &dyn DiskDriver) -> Vec<(PathBuf, PathBuf)> {
+    let mut links = Vec::new();
+    scan(disk, MAX_SCANNED_FOR_LINKS, &GENERATED_FOLDERS, |path, kind| {
+        let is_hidden =
+            || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        if kind == EntryKind::Link && (is_hidden() || is_secret_file(&path)) {
+            // The driver follows no link with an absolute target, but other programs do.
+            let on_this_machine = || disk.local_root()?.join(&path).canonicalize().ok();
+            if let Some(target) = disk.resolve(&path).ok().or_else(on_this_machine) {
+                links.push((path, target));
+            }
+        }
+    });
+    links
+}
+
+/// Visits the entries under the root that are not folders, until about `limit` have been seen. The
+/// scan is breadth first, because secrets lie near the top of a tree and most other files do not.
+fn scan(
+    disk: &dyn DiskDriver,
+    limit: usize,
+    skipped_folders: &[&str],
+    mut visit: impl FnMut(PathBuf, EntryKind),
+) {
     let mut pending = VecDeque::from([PathBuf::from(".")]);
     let mut seen = 0;
-    while seen < MAX_SCANNED_ENTRIES
+    while seen < limit
         && let Some(directory) = pending.pop_front()
     {
         for entry in disk.list(&directory).unwrap_or_default() {
             seen += 1;
-            let path = directory.join(entry.name);
-            if entry.kind == EntryKind::Directory {
+            let path = directory.join(&entry.name);
+            if entry.kind != EntryKind::Directory {
+                visit(path, entry.kind);
+            } else if !skipped_folders.iter().any(|name| entry.name == *name) {
                 pending.push_back(path);
-            } else if is_secret_file(&path)
-                && let Ok(Some(file)) = disk.details(&path)
-                && file.hard_links > 1
-            {
-                secrets.insert(file.id, path);
             }
         }
     }
-    secrets
 }
 
-fn warning(path: &Path, secret: &Path) -> String {
+fn warning(disk: &dyn DiskDriver, path: &Path, secret: &Path) -> String {
     let subject = match secret.file_name() {
         Some(name) if Some(name) != path.file_name() => {
-            format!("`{}` is a link to `{}`, which", path.display(), name.display())
+            let is_target = disk.kind(secret).is_ok_and(|kind| kind == EntryKind::Link);
+            let relation = if is_target { "the target of the link" } else { "a link to" };
+            format!("`{}` is {relation} `{}`, which", path.display(), name.display())
         }
         _ => format!("`{}`", path.display()),
     };

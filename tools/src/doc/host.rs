@@ -21,7 +21,7 @@ use super::{
     limits, remote_file,
 };
 use crate::{
-    disk::{DiskDriver, EntryKind, secrets},
+    disk::{DiskDriver, EntryKind, secrets, similar_paths},
     operation_log::OperationLog,
 };
 
@@ -89,7 +89,10 @@ fn serve(
     child: UnixStream,
     cx: &ExecuteContext,
 ) -> Result<()> {
-    if disk.target_kind(path)? != EntryKind::File {
+    let kind = disk.target_kind(path).map_err(|error| {
+        DocError::new(format!("{}{}", DocError::from(error), similar_paths::hint(disk, path, cx)))
+    })?;
+    if kind != EntryKind::File {
         return Err(DocError::new("is no regular file. Give the path of a document."));
     }
     let mut opened = disk.read(path)?;

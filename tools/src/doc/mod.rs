@@ -18,7 +18,7 @@ use std::{fmt, future, path::Path, sync::Arc};
 
 use haltable::{
     BuildError, DynTool,
-    tool::{Exposure, IntoTool},
+    tool::{Exposure, Hint, IntoTool},
 };
 
 use crate::disk::{DiskDriver, LocalDisk, reach, secrets};
@@ -73,6 +73,7 @@ impl IntoTool for DocTool {
             .name("doc_tool")
             .version(env!("CARGO_PKG_VERSION"))
             .exposes([Exposure::PrivateData, Exposure::UntrustedContent])
+            .hints([Hint::ReadOnly, Hint::Idempotent])
             .validate(Args::validate)
             .nature(move |args| secrets::nature_of_reading(&*for_nature, Path::new(&args.path)))
             .preview(move |args| {

@@ -18,7 +18,7 @@ impl From<EvalAction> for Interpreter {
             EvalAction::Shell => Self {
                 program: "bash",
                 fallback: Some("/bin/sh"),
-                args: &["-c", r#"eval "$(command -p cat)""#],
+                args: &["-c", r#"eval "$HALTABLE_SHELL_SETUP"; eval "$(command -p cat)""#],
             },
             EvalAction::Python => Self { program: "python3", fallback: None, args: &["-u", "-"] },
             EvalAction::Ruby => Self {

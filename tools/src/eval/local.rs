@@ -10,6 +10,7 @@ use haltable::{
 use super::{
     driver::{EvalAction, EvalDriver},
     interpreter::Interpreter,
+    unattended,
 };
 
 /// Runs code on this machine, with the host's rights: bash (or else sh), python3 and ruby.
@@ -41,7 +42,8 @@ impl LocalEval {
     }
 
     fn command(&self, program: &str, args: &[&str], code: &str) -> Command {
-        let mut command = Command::new(program).args(args).current_dir(&self.folder).stdin(code);
+        let command = Command::new(program).args(args).current_dir(&self.folder).stdin(code);
+        let mut command = unattended::apply(command);
         for name in &self.inherited_env {
             command = command.inherit_env(name);
         }

@@ -7,6 +7,7 @@ mod container;
 mod driver;
 mod interpreter;
 mod local;
+mod unattended;
 #[cfg(all(any(feature = "confine", feature = "sandbox"), target_os = "linux"))]
 mod user_namespace;
 

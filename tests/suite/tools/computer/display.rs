@@ -23,7 +23,7 @@ use crate::support::TEST_TIMEOUT;
 pub struct Xvfb {
     /// Of the form that never falls back on TCP.
     pub name: String,
-    number: u32,
+    pub number: u32,
     server: Child,
 }
 

@@ -1,7 +1,7 @@
 //! `computer_tool`.
 
 mod contract;
-mod display;
+pub mod display;
 mod x11;
 
 use haltable::{Agent, CallResult, CallStatus, ExecuteContext, Toolbox, model::ScriptedModel};

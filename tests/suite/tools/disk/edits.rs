@@ -178,7 +178,12 @@ fn a_crash_in_the_middle_of_a_write_leaves_the_old_file_and_no_other() {
         .args(["-c", r#"ulimit -c 0; ulimit -f 1; exec "$@""#, "sh"])
         .arg(built_binary("haltable"));
     limited.args(["call", "--yes", "disk_tool", &arguments.to_string()]);
-    let ended = limited.current_dir(home.root()).env("HOME", home.path()).output().unwrap();
+    let ended = limited
+        .current_dir(home.root())
+        .env("HOME", home.path())
+        .env_remove("XDG_CONFIG_HOME")
+        .output()
+        .unwrap();
 
     assert_eq!(ended.status.signal(), Some(Signal::XFSZ.as_raw()), "{ended:?}");
     assert_eq!(home.read("f").unwrap(), "old");

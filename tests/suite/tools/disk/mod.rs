@@ -1,8 +1,10 @@
 //! `disk_tool` on real files.
 
 mod approvals;
+mod code;
 mod databases;
 mod edits;
+mod finding;
 mod roots;
 mod rules;
 mod secrets;
@@ -111,7 +113,7 @@ async fn no_action_leaves_the_root() {
         "file_move" | "directory_move" => json!({"destination": "taken"}),
         "file_replace" => json!({"old_text": "not", "new_text": ""}),
         "directory_delete" => json!({"all": true}),
-        "search" => json!({"pattern": "yours"}),
+        "search" | "file_find" => json!({"pattern": "yours"}),
         _ => json!({}),
     };
     for path in ["../private", "up/private", absolute, &back_out] {
@@ -242,7 +244,7 @@ async fn text_is_read_however_it_was_saved_and_the_rest_is_described() {
         ("\u{feff}café".as_bytes(), "café"),
         (&utf16, "café"),
         (b"caf\xe9 noir", "caf\u{fffd} noir\n[\u{fffd} may stand for bytes that are not UTF-8.]"),
-        (b"\x89PNG\r\n\x1a\n\0\0", "`f` is a binary file, so it was not read."),
+        (b"\x7fELF\x02\x01\x01\0\0", "`f` is a binary file, so it was not read."),
         (b"", "[The file is empty.]"),
     ] {
         home.write("f", bytes);

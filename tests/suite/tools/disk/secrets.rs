@@ -115,3 +115,28 @@ async fn a_private_key_is_secret_under_any_name_and_code_that_names_one_is_not()
         assert_has(&read.output, "It needs approval");
     }
 }
+
+#[tokio::test]
+async fn the_target_of_a_link_with_a_secrets_name_is_secret() {
+    let home = &TestHome::new();
+    for path in ["conf/local", "conf/absolute", "conf/ssh/work"] {
+        home.write(path, "hush");
+    }
+    home.write("python/pyvenv.cfg", "home");
+    symlink("conf/local", home.root().join(".env.local")).unwrap();
+    symlink(home.root().join("conf/absolute"), home.root().join("conf/prod.env")).unwrap();
+    symlink("conf/ssh", home.root().join(".ssh")).unwrap();
+    symlink("python", home.root().join(".env")).unwrap();
+
+    for path in ["conf/local", "conf/absolute", "conf/ssh/work"] {
+        for result in [
+            tool(home).call(json!({"action": "file_read", "path": path})).await,
+            doc_tool(home).call(json!({"action": "text_read", "path": path})).await,
+            shell(home).call(json!({"commands": format!("cat /work/{path}")})).await,
+        ] {
+            assert!(!format!("{result:?}").contains("hush"), "{path}");
+        }
+    }
+    let found = ok(home, "search", ".", json!({"pattern": "h"})).await;
+    assert!(found.starts_with("python/pyvenv.cfg:1: home\n[") && found.contains("3 passed over"));
+}

@@ -85,3 +85,13 @@ fn only_local_code_counts_as_a_way_out() {
     assert_has(&warning(EvalTool::new(".")).unwrap(), "eval_tool");
     assert_eq!(warning(EvalTool::with_driver(ContainerEval::new(SH, "."))), None);
 }
+
+#[tokio::test]
+#[cfg_attr(not(service = "docker"), ignore = "needs Docker; scripts/test sets it up")]
+async fn no_editor_opens_and_a_progress_bar_is_its_last_frame() {
+    let sandbox = Sandbox::new(BUSYBOX);
+    let result = sandbox.shell(r#"printf '1%%\r2%%\n'; eval "$EDITOR notes""#).await;
+    assert_has(&result.output, "2%\n[stderr]\nNo editor can open here.");
+    assert!(!result.output.contains("1%"), "{}", result.output);
+    sandbox.close().await;
+}

@@ -40,7 +40,9 @@ async fn the_code_has_no_privileges_and_only_the_variables_that_it_is_given() {
     assert_has(&sandbox.shell("touch /new").await.output, "Read-only file system");
     assert_eq!(sandbox.stdout("echo $PATH").await, std::env::var("PATH").unwrap());
     let names = sandbox.stdout("env | cut -d= -f1 | sort | xargs").await;
-    assert_eq!(names, "HOME HOSTNAME PATH PWD SHLVL");
+    let expected = "EDITOR GIT_EDITOR GIT_PAGER GIT_SEQUENCE_EDITOR GIT_TERMINAL_PROMPT \
+        HALTABLE_GIT_EDITOR HGEDITOR HOME HOSTNAME PAGER PATH PWD SHLVL VIMINIT";
+    assert_eq!(names, expected);
     sandbox.close().await;
 }
 

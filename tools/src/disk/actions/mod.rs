@@ -1,8 +1,10 @@
 //! The actions of the disk tool. Each of them blocks, and reaches files only through the driver.
 
+pub(super) mod find;
 pub(super) mod manage;
 pub(super) mod read;
 pub(super) mod search;
+mod skipped;
 pub(super) mod write;
 
 use std::path::Path;
@@ -10,13 +12,14 @@ use std::path::Path;
 use haltable::ToolError;
 
 use super::{
-    driver::{DiskDriver, DiskEntry},
+    driver::{DiskDriver, EntryKind},
     error::path_error,
 };
 
-/// Lists a directory by name, since a driver may return its entries in any order.
-fn list_sorted(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<DiskEntry>, ToolError> {
-    let mut entries = disk.list(path).map_err(path_error(path))?;
-    entries.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(entries)
+/// Fails unless `path` leads to a directory.
+fn expect_directory(disk: &dyn DiskDriver, path: &Path) -> Result<(), ToolError> {
+    match disk.target_kind(path).map_err(path_error(path))? {
+        EntryKind::Directory => Ok(()),
+        kind => Err(format!("`{}` is {}, not a directory.", path.display(), kind.noun()).into()),
+    }
 }

@@ -1,33 +1,40 @@
 //! The `file_read` and `directory_list` actions.
 
-use std::{ops::ControlFlow, path::Path};
+use std::{
+    io::Read,
+    ops::{ControlFlow, Range},
+    path::Path,
+};
 
 use haltable::{
-    ExecuteContext, ToolError,
+    ExecuteContext, Image, ToolError,
     tool::{Excerpt, Output},
 };
 use serde_json::json;
 
-use super::list_sorted;
+use super::{expect_directory, write::read_capped};
 use crate::disk::{
+    args::Args,
     driver::{DiskDriver, EntryKind},
     error::path_error,
     reach::Restrictions,
     text::lines::{ScanEnd, scan_lines},
+    walk::list_sorted,
 };
 
 /// The part of the output limit that is reserved for the notes below the text.
 const RESERVED_NOTE_BYTES: usize = 256;
+/// How much of a file's start is looked at to tell an image from text.
+const IMAGE_HEAD_BYTES: u64 = 512;
 
 /// Reads up to `limit` lines, starting at line `offset`. Text over the output limit loses its
-/// middle.
+/// middle, but numbered lines stop at the limit, so that every number is right.
 pub(crate) fn read_file(
     disk: &dyn DiskDriver,
-    path: &Path,
-    offset: Option<u64>,
-    limit: Option<u64>,
+    args: &Args,
     cx: &ExecuteContext,
 ) -> Result<Output, ToolError> {
+    let path = args.path();
     match disk.target_kind(path).map_err(path_error(path))? {
         EntryKind::File => {}
         EntryKind::Directory => {
@@ -36,9 +43,18 @@ pub(crate) fn read_file(
         other => return Ok(not_read(path, other.noun())),
     }
 
-    let first = offset.unwrap_or(1).max(1);
-    let end = first.saturating_add(limit.unwrap_or(u64::MAX));
-    let mut excerpt = Excerpt::new(cx.max_output_bytes() - RESERVED_NOTE_BYTES);
+    if is_image(disk, path) {
+        return read_image(disk, path);
+    }
+
+    let has_numbers = args.line_numbers == Some(true);
+    let max_bytes = cx.max_output_bytes() - RESERVED_NOTE_BYTES;
+    let first = args.offset.unwrap_or(1).max(1);
+    let mut end = first.saturating_add(args.limit.unwrap_or(u64::MAX));
+    if has_numbers {
+        end = end_of_numbered_lines(disk, path, first..end, max_bytes, cx)?;
+    }
+    let mut excerpt = Excerpt::new(max_bytes);
     let mut last = 0;
     let file = disk.read(path).map_err(path_error(path))?;
     let scan_end = scan_lines(file, path, cx, |line, piece| {
@@ -62,7 +78,14 @@ pub(crate) fn read_file(
     }
 
     let text = excerpt.to_string();
-    let mut shown = text.clone();
+    let mut shown = match has_numbers {
+        true if excerpt.is_cut() => format!("{first}\t{text}"),
+        true => {
+            let lines = text.split_inclusive('\n').zip(first..);
+            lines.map(|(line, number)| format!("{number}\t{line}")).collect()
+        }
+        false => text.clone(),
+    };
     if last == 0 {
         append_note(&mut shown, "[The file is empty.]");
     }
@@ -78,6 +101,46 @@ pub(crate) fn read_file(
         append_note(&mut shown, &format!("[More follows from line {end}.]"));
     }
     Ok(Output::new(json!({"text": text})).text(shown))
+}
+
+/// Returns the first of `lines` that does not fit in `max_bytes` with the numbered lines before it.
+/// The very first line always counts as fitting.
+fn end_of_numbered_lines(
+    disk: &dyn DiskDriver,
+    path: &Path,
+    lines: Range<u64>,
+    max_bytes: usize,
+    cx: &ExecuteContext,
+) -> Result<u64, ToolError> {
+    let mut end = lines.end;
+    let mut bytes = 0;
+    scan_lines(disk.read(path).map_err(path_error(path))?, path, cx, |line, piece| {
+        if line >= lines.start {
+            bytes += line.to_string().len() + 1 + piece.len();
+        }
+        if bytes <= max_bytes && line < end {
+            return ControlFlow::Continue(());
+        }
+        end = line.max(lines.start + 1);
+        ControlFlow::Break(())
+    })?;
+    Ok(end)
+}
+
+/// Whether a file starts as an image does, and not merely with a word such as `GIF89a`.
+fn is_image(disk: &dyn DiskDriver, path: &Path) -> bool {
+    let mut head = Vec::new();
+    let _ = disk.read(path).and_then(|file| file.take(IMAGE_HEAD_BYTES).read_to_end(&mut head));
+    let is_invalid = str::from_utf8(&head).is_err_and(|error| error.error_len().is_some());
+    (is_invalid || head.contains(&0)) && Image::new(&head).is_ok()
+}
+
+fn read_image(disk: &dyn DiskDriver, path: &Path) -> Result<Output, ToolError> {
+    let bytes = read_capped(disk, path)?;
+    let path = path.display();
+    let image = Image::new(&bytes).map_err(|error| format!("`{path}` was not read: {error}."))?;
+    let text = format!("`{path}` is an image ({}, {} bytes).", image.media_type(), bytes.len());
+    Ok(Output::new(json!({"text": null})).text(text).image(image))
 }
 
 /// The result for something that has no text to read, such as a device or a binary file.
@@ -99,10 +162,7 @@ pub(crate) fn list_directory(
     path: &Path,
     cx: &ExecuteContext,
 ) -> Result<Output, ToolError> {
-    let kind = disk.target_kind(path).map_err(path_error(path))?;
-    if kind != EntryKind::Directory {
-        return Err(format!("`{}` is {}, not a directory.", path.display(), kind.noun()).into());
-    }
+    expect_directory(disk, path)?;
 
     let mut lines = Vec::new();
     let mut entries = Vec::new();

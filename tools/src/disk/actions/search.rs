@@ -2,110 +2,83 @@
 //! ignore.
 
 use std::{
+    collections::VecDeque,
     io::{ErrorKind, Read},
     ops::ControlFlow,
-    path::{Path, PathBuf},
-    rc::Rc,
+    path::Path,
 };
 
 use haltable::{
-    __private::{is_secret_file, masked},
+    __private::{is_secret_file, json_len, masked},
     ExecuteContext, ToolError,
     tool::Output,
 };
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use regex::Regex;
 use serde::Serialize;
 use serde_json::json;
 
-use super::list_sorted;
+use super::skipped::SkippedFiles;
 use crate::disk::{
+    args::Args,
     driver::{DiskDriver, EntryKind},
     error::path_error,
     reach::Restrictions,
     secrets::{self, SecretFiles},
-    text::lines::{ScanEnd, scan_lines},
+    text::lines::{ScanEnd, for_each_line},
+    walk::{Found, Walk, display_path, walk_path},
 };
 
-/// A line longer than this is searched in pieces.
-const MAX_LINE_BYTES: usize = 1 << 20;
 /// How much of a line is shown on each side of the start of its match.
 const CONTEXT_BYTES: usize = 200;
-/// The maximum number of lines that are read from one `.gitignore`.
-const MAX_IGNORE_LINES: u64 = 10_000;
 
-/// The `.gitignore` rules of the folders above a path, with the nearest last.
-type IgnoreStack = Vec<Rc<Gitignore>>;
-
+/// A line that matches, or that is near one.
 #[derive(Serialize)]
-struct LineMatch {
+struct Line {
     path: String,
     line: u64,
     text: String,
-}
-
-/// A file or folder that the walk has yet to visit.
-struct PendingEntry {
-    path: PathBuf,
-    kind: EntryKind,
-    ignores: Rc<IgnoreStack>,
+    #[serde(skip)]
+    is_match: bool,
 }
 
 /// The state of one search.
 struct Searcher<'a> {
     disk: &'a dyn DiskDriver,
-    pattern: &'a Regex,
+    pattern: Regex,
+    /// How many lines are shown before and after a match.
+    context: usize,
     cx: &'a ExecuteContext,
-    matches: Vec<LineMatch>,
-    /// How many more bytes the result may take, or `None` once a match did not fit.
-    remaining_bytes: Option<usize>,
+    lines: Vec<Line>,
+    remaining_matches: u64,
+    remaining_bytes: usize,
+    /// This turns false once a line has had to be left out.
+    is_complete: bool,
     secrets: SecretFiles,
     restrictions: Restrictions,
     skipped: SkippedFiles,
 }
 
-/// Counts the files that were not searched, by reason.
-#[derive(Default)]
-struct SkippedFiles {
-    restricted: usize,
-    secret: usize,
-    database: usize,
-    unreadable: usize,
-}
-
-impl SkippedFiles {
-    fn notes(&self) -> impl Iterator<Item = String> {
-        let reasons = [
-            (self.restricted, "Files that a rule covers"),
-            (self.secret, "Files that usually hold secrets, which file_read asks about"),
-            (self.database, "Files of a SQLite database that this program has open"),
-            (self.unreadable, "Files and directories that could not be read"),
-        ];
-        let reasons = reasons.into_iter().filter(|(count, _)| *count > 0);
-        reasons.map(|(count, reason)| format!("[{reason}: {count} passed over.]"))
-    }
-}
-
 pub(crate) fn search(
     disk: &dyn DiskDriver,
-    path: &Path,
-    pattern: &Regex,
+    args: &Args,
     cx: &ExecuteContext,
 ) -> Result<Output, ToolError> {
     let mut searcher = Searcher {
         disk,
-        pattern,
+        pattern: args.pattern()?,
+        context: args.context.unwrap_or(0),
         cx,
-        matches: Vec::new(),
-        remaining_bytes: Some(cx.max_output_bytes() * 3 / 4),
+        lines: Vec::new(),
+        remaining_matches: args.limit.unwrap_or(u64::MAX),
+        remaining_bytes: cx.max_output_bytes() * 3 / 4,
+        is_complete: true,
         secrets: SecretFiles::default(),
         // A search shows what a read would, so the rules for reading hold too.
-        restrictions: Restrictions::new(disk, path, &["file_read"], cx),
+        restrictions: Restrictions::new(disk, args.path(), &["file_read"], cx),
         skipped: SkippedFiles::default(),
     };
 
-    // Normalise the path, because ignore rules are matched against its text.
-    let path: PathBuf = Path::new(".").join(path).components().collect();
+    let path = walk_path(args.path());
     let shown_path = display_path(&path);
     if disk.target_kind(&path).map_err(path_error(shown_path))? == EntryKind::Directory {
         searcher.search_tree(&path)?;
@@ -122,40 +95,25 @@ pub(crate) fn search(
 }
 
 impl Searcher<'_> {
-    /// Walks a folder depth first. Symbolic links are not followed, so there can be no cycle.
     fn search_tree(&mut self, top: &Path) -> Result<(), ToolError> {
-        let mut ignores: IgnoreStack = top
-            .ancestors()
-            .skip(1)
-            .filter_map(|directory| self.read_gitignore(directory))
-            .collect();
-        ignores.reverse();
         let resolved_top = self.disk.resolve(top).map_err(path_error(display_path(top)))?;
-
-        let mut pending = vec![PendingEntry {
-            path: top.to_owned(),
-            kind: EntryKind::Directory,
-            ignores: Rc::new(ignores),
-        }];
-        while self.remaining_bytes.is_some()
-            && let Some(PendingEntry { path, kind, ignores }) = pending.pop()
-        {
-            let inner = path.strip_prefix(top).unwrap_or(&path);
-            let result = match kind {
-                EntryKind::File if self.restrictions.cover(inner) => {
-                    self.skipped.restricted += 1;
-                    Ok(())
+        for found in Walk::new(self.disk, top, self.cx) {
+            let result = found.and_then(|Found { path, kind }| {
+                let inner = path.strip_prefix(top).unwrap_or(&path);
+                match kind {
+                    EntryKind::File if self.restrictions.cover(inner) => {
+                        self.skipped.restricted += 1;
+                        Ok(())
+                    }
+                    EntryKind::File => self.search_found_file(&path, &resolved_top.join(inner)),
+                    _ => Ok(()),
                 }
-                EntryKind::File => self.search_found_file(&path, &resolved_top.join(inner)),
-                EntryKind::Directory => {
-                    self.children(&path, &ignores).map(|children| pending.extend(children))
-                }
-                _ => Ok(()),
-            };
+            });
 
             self.cx.check()?;
-            if result.is_err() {
-                self.skipped.unreadable += 1;
+            self.skipped.unreadable += usize::from(result.is_err());
+            if !self.is_complete {
+                break;
             }
         }
         Ok(())
@@ -170,6 +128,7 @@ impl Searcher<'_> {
         }
         if is_secret_file(path)
             || is_secret_file(resolved)
+            || self.secrets.find_symbolic_link(self.disk, resolved).is_some()
             || details.is_some_and(|file| self.secrets.find_hard_link(self.disk, &file).is_some())
         {
             self.skipped.secret += 1;
@@ -193,100 +152,94 @@ impl Searcher<'_> {
         Ok(())
     }
 
-    /// Lists the entries of a folder that are not ignored. They are in reverse order, so that the
-    /// walk pops them by name.
-    fn children(
-        &self,
-        directory: &Path,
-        inherited: &IgnoreStack,
-    ) -> Result<Vec<PendingEntry>, ToolError> {
-        let mut ignores = inherited.clone();
-        if let Some(rules) = self.read_gitignore(directory) {
-            ignores.push(rules);
-        }
-        let ignores = Rc::new(ignores);
-
-        let mut children = Vec::new();
-        for entry in list_sorted(self.disk, directory)?.into_iter().rev() {
-            let path = directory.join(&entry.name);
-            if entry.name != ".git" && !is_ignored(&ignores, &path, entry.kind) {
-                children.push(PendingEntry { path, kind: entry.kind, ignores: ignores.clone() });
-            }
-        }
-        Ok(children)
-    }
-
-    fn read_gitignore(&self, directory: &Path) -> Option<Rc<Gitignore>> {
-        let path = directory.join(".gitignore");
-        let file = self.disk.read(&path).ok()?;
-
-        let mut rules = GitignoreBuilder::new(directory);
-        let add_rule = |number, line: &str| {
-            // Git also skips a line that it cannot parse.
-            let _ = rules.add_line(None, line);
-            if number < MAX_IGNORE_LINES {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        };
-        for_each_line(file, &path, self.cx, add_rule).ok()?;
-        rules.build().ok().map(Rc::new)
-    }
-
-    /// Records the matching lines of one file, until the result is full.
+    /// Records the matching lines of one file with their context, until the result is full.
     fn search_file(&mut self, file: impl Read, path: &Path) -> Result<ScanEnd, ToolError> {
-        for_each_line(file, path, self.cx, |line, text| {
+        let shown_path = display_path(path).display().to_string();
+        let mut before = VecDeque::new();
+        let mut wanted_after = 0;
+        for_each_line(file, path, self.cx, |number, text| {
             // Mask secrets before matching. Otherwise a series of patterns could spell one out, and
             // truncating the line could split one so that it is no longer recognised.
             let text = &*masked(text);
-            let Some(found) = self.pattern.find(text) else { return ControlFlow::Continue(()) };
-
-            let line_match = LineMatch {
-                path: display_path(path).display().to_string(),
-                line,
-                text: excerpt_around(text, found.start()),
-            };
-            let bytes = json!(line_match).to_string().len();
-            self.remaining_bytes =
-                self.remaining_bytes.and_then(|remaining| remaining.checked_sub(bytes));
-            if self.remaining_bytes.is_none() {
-                return ControlFlow::Break(());
+            let found = self.pattern.find(text).map(|found| found.start());
+            if found.is_none() && self.context == 0 {
+                return ControlFlow::Continue(());
             }
 
-            self.matches.push(line_match);
-            ControlFlow::Continue(())
+            let line = Line {
+                path: shown_path.clone(),
+                line: number,
+                text: excerpt_around(text, found.unwrap_or(CONTEXT_BYTES)),
+                is_match: found.is_some(),
+            };
+            if line.is_match {
+                wanted_after = self.context;
+                self.add_match(line, &mut before)
+            } else if wanted_after > 0 {
+                wanted_after -= 1;
+                self.add(line)
+            } else {
+                before.push_back(line);
+                before.drain(..before.len().saturating_sub(self.context));
+                ControlFlow::Continue(())
+            }
         })
     }
 
-    fn into_output(self) -> Output {
-        let is_complete = self.remaining_bytes.is_some();
-        let mut lines: Vec<_> = self
-            .matches
-            .iter()
-            .map(|found| format!("{}:{}: {}", found.path, found.line, found.text))
-            .collect();
-        if self.matches.is_empty() {
-            lines.push("[No line matches.]".into());
+    /// Adds a match, after as many of the lines `before` it as leave room for it.
+    fn add_match(&mut self, line: Line, before: &mut VecDeque<Line>) -> ControlFlow<()> {
+        if self.remaining_matches == 0 {
+            self.is_complete = false;
+            return ControlFlow::Break(());
         }
-        if !is_complete {
-            lines.push("[There are more matches. Narrow `path` or `pattern`.]".into());
-        }
-        lines.extend(self.skipped.notes());
+        self.remaining_matches -= 1;
 
-        Output::new(json!({"matches": self.matches, "complete": is_complete}))
-            .text(lines.join("\n"))
+        let mut bytes: usize = before.iter().chain([&line]).map(json_len).sum();
+        while bytes > self.remaining_bytes
+            && let Some(dropped) = before.pop_front()
+        {
+            bytes -= json_len(&dropped);
+        }
+        before.drain(..).chain([line]).try_for_each(|line| self.add(line))
     }
-}
 
-/// Whether git would ignore `path`. The nearest `.gitignore` with a matching rule decides.
-fn is_ignored(ignores: &IgnoreStack, path: &Path, kind: EntryKind) -> bool {
-    ignores
-        .iter()
-        .rev()
-        .map(|rules| rules.matched(path, kind == EntryKind::Directory))
-        .find(|verdict| !verdict.is_none())
-        .is_some_and(|verdict| verdict.is_ignore())
+    fn add(&mut self, line: Line) -> ControlFlow<()> {
+        let Some(remaining) = self.remaining_bytes.checked_sub(json_len(&line)) else {
+            self.is_complete = false;
+            return ControlFlow::Break(());
+        };
+        self.remaining_bytes = remaining;
+        self.lines.push(line);
+        ControlFlow::Continue(())
+    }
+
+    /// Lays the lines out as grep does.
+    fn into_output(self) -> Output {
+        let mut shown = Vec::new();
+        let mut previous: Option<&Line> = None;
+        for line in &self.lines {
+            let is_apart = |other: &Line| other.path != line.path || other.line + 1 < line.line;
+            if self.context > 0 && previous.replace(line).is_some_and(is_apart) {
+                shown.push("--".into());
+            }
+            let mark = if line.is_match { ':' } else { '-' };
+            shown.push(format!("{}{mark}{}{mark} {}", line.path, line.line, line.text));
+        }
+        if !self.is_complete {
+            shown.push("[There are more matches. Narrow `path` or `pattern`.]".into());
+        } else if self.lines.is_empty() {
+            shown.push("[No line matches.]".into());
+        }
+        shown.extend(self.skipped.notes());
+
+        let (matches, context): (Vec<&Line>, Vec<&Line>) =
+            self.lines.iter().partition(|line| line.is_match);
+        let mut data = json!({"matches": matches, "complete": self.is_complete});
+        if self.context > 0 {
+            data["context"] = json!(context);
+        }
+        Output::new(data).text(shown.join("\n"))
+    }
 }
 
 /// Returns the part of `line` around `position`, with dots where it was truncated.
@@ -296,36 +249,4 @@ fn excerpt_around(line: &str, position: usize) -> String {
     let prefix = if start > 0 { "..." } else { "" };
     let suffix = if end < line.len() { "..." } else { "" };
     format!("{prefix}{}{suffix}", &line[start..end])
-}
-
-/// Calls `visit` with each line's number and its whole text, without the line ending.
-fn for_each_line(
-    file: impl Read,
-    path: &Path,
-    cx: &ExecuteContext,
-    mut visit: impl FnMut(u64, &str) -> ControlFlow<()>,
-) -> Result<ScanEnd, ToolError> {
-    let mut line = String::new();
-    let mut last_number = 0;
-    let scan_end = scan_lines(file, path, cx, |number, piece| {
-        line.push_str(piece);
-        last_number = number;
-        if !piece.ends_with('\n') && line.len() < MAX_LINE_BYTES {
-            return ControlFlow::Continue(());
-        }
-
-        let flow = visit(number, line.trim_end_matches(['\r', '\n']));
-        line.clear();
-        flow
-    })?;
-
-    if !line.is_empty() {
-        let _ = visit(last_number, &line);
-    }
-    Ok(scan_end)
-}
-
-/// Strips the leading `./` that a search adds to each path.
-fn display_path(path: &Path) -> &Path {
-    path.strip_prefix(".").unwrap_or(path)
 }

@@ -7,17 +7,19 @@ use std::{
     path::Path,
 };
 
-use haltable::{ToolError, tool::Output};
+use haltable::{__private::is_action_restricted, ExecuteContext, ToolError, tool::Output};
 use serde_json::json;
 
 use crate::disk::{
     args::Args,
     driver::{DiskDriver, EntryKind},
     error::{path_error, wrong_kind},
+    reach::Restrictions,
+    secrets::SecretFiles,
     text::{
         EditError, RECREATE_HINT,
         encoding::FileText,
-        line_endings,
+        line_endings, nearest,
         replace::{self, Occurrences, Replaced},
     },
 };
@@ -50,13 +52,19 @@ pub(crate) fn create(disk: &dyn DiskDriver, path: &Path, text: &str) -> Result<O
     Ok(Output::new(json!({"bytes": text.len()})).text(write_summary(text.len(), path)))
 }
 
-pub(crate) fn replace(disk: &dyn DiskDriver, args: &Args) -> Result<Output, ToolError> {
+pub(crate) fn replace(
+    disk: &dyn DiskDriver,
+    args: &Args,
+    cx: &ExecuteContext,
+) -> Result<Output, ToolError> {
     let path = args.path();
     let old = read_whole(disk, path)?;
-    let Replaced { file, count } = apply_replace(&old, args).map_err(not_changed(path))?;
-    if file == old && args.old_text != args.new_text {
-        return Err(not_changed(path)(EditError::OnlyLineEndingsDiffer));
-    }
+    let may_quote = || {
+        SecretFiles::default().find(disk, path).is_none()
+            && !is_action_restricted(cx, "file_read")
+            && !Restrictions::new(disk, path, &["file_read"], cx).cover(Path::new(""))
+    };
+    let Replaced { file, count } = apply_edits(&old, args, may_quote, cx)?;
     let hard_link_note = overwrite(disk, path, &file)?;
 
     let matches = if count == 1 { "match" } else { "matches" };
@@ -80,12 +88,47 @@ pub(crate) fn apply_write(old: &[u8], text: &str) -> Result<Vec<u8>, EditError> 
     Ok(old.encode(text.into_owned().into_bytes()))
 }
 
-/// Returns the bytes that `file_replace` would store in a file that now holds `old`.
-pub(crate) fn apply_replace(old: &[u8], args: &Args) -> Result<Replaced, EditError> {
-    let old_text = args.old_text.as_deref().unwrap_or_default();
-    let new_text = args.new_text.as_deref().unwrap_or_default();
-    let occurrences = if args.all() { Occurrences::All } else { Occurrences::ExactlyOne };
-    replace::replace(&FileText::new(old), old_text, new_text, occurrences, MAX_FILE_BYTES)
+/// Returns the bytes that `file_replace` would store in a file that now holds `old`. If an edit
+/// matches nothing and the model may read the file, the error quotes the nearest match.
+pub(crate) fn apply_edits(
+    old: &[u8],
+    args: &Args,
+    may_quote: impl Fn() -> bool,
+    cx: &ExecuteContext,
+) -> Result<Replaced, ToolError> {
+    let edits = args.edits();
+    let mut edited = Replaced { file: old.to_vec(), count: 0 };
+    for (number, edit) in (1..).zip(&edits) {
+        cx.check()?;
+        let source = FileText::new(&edited.file);
+        let occurrences = if edit.all { Occurrences::All } else { Occurrences::ExactlyOne };
+        let error = match replace::replace(&source, edit.old, edit.new, occurrences, MAX_FILE_BYTES)
+        {
+            Ok(next) if next.file == edited.file && edit.old != edit.new => {
+                EditError::OnlyLineEndingsDiffer
+            }
+            Ok(next) => {
+                edited = Replaced { count: edited.count + next.count, ..next };
+                continue;
+            }
+            Err(error) => error,
+        };
+
+        let wants_quote = matches!(error, EditError::NoMatch) && may_quote();
+        let nearest = wants_quote.then(|| nearest::describe(&source.text, edit.old)).flatten();
+        let mut message = not_changed(args.path())(error).to_string();
+        if edits.len() > 1 {
+            let count = edits.len();
+            message += &format!(
+                " That is edit {number} of {count}, which sees the text as the earlier ones leave it. No edit was made."
+            );
+        }
+        if let Some(nearest) = nearest {
+            message += &format!("\n{nearest}");
+        }
+        return Err(message.into());
+    }
+    Ok(edited)
 }
 
 /// Reads a whole regular file, and fails if it is over [`MAX_FILE_BYTES`].
@@ -118,7 +161,7 @@ fn read_sample(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<u8>, ToolError>
 
 /// Reads at most one byte more than [`MAX_FILE_BYTES`], which is enough to show that a file is too
 /// large.
-fn read_capped(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<u8>, ToolError> {
+pub(super) fn read_capped(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<u8>, ToolError> {
     let mut bytes = Vec::new();
     disk.read(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))

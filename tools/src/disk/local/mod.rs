@@ -5,6 +5,7 @@ mod attributes;
 mod root;
 mod sqlite_guard;
 mod temp_file;
+mod token_guard;
 
 use std::{
     ffi::{OsStr, OsString},
@@ -39,7 +40,8 @@ const PRIVATE_MODE: Mode = Mode::from_raw_mode(0o600);
 ///
 /// No `..`, absolute path or symbolic link can lead out of the root. An absolute path inside it
 /// works, but a symbolic link with an absolute target is never followed. Using a file of a SQLite
-/// database that this process has open fails with [`ErrorKind::ResourceBusy`].
+/// database that this process has open fails with [`ErrorKind::ResourceBusy`]. The files in which
+/// haltable keeps OAuth tokens can be neither read nor changed.
 #[derive(Debug)]
 pub struct LocalDisk {
     root: Root,
@@ -149,7 +151,7 @@ impl DiskDriver for LocalDisk {
 }
 
 /// An open folder and a name in it that is safe to change. Changes to files go through this type,
-/// which refuses the root and the files of open databases.
+/// which refuses the root, token files and the files of open databases.
 struct WriteTarget {
     folder: Dir,
     name: OsString,
@@ -183,6 +185,7 @@ impl WriteTarget {
                 "the root cannot be changed, nor a path that ends in `..`",
             ));
         };
+        token_guard::refuse_name(path)?;
         sqlite_guard::refuse_open_database(root, path, FinalSymlink::NoFollow)?;
         Ok((or_dot(parent), name))
     }
@@ -190,6 +193,7 @@ impl WriteTarget {
 
 /// Opens a regular file. The open does not block, in case a FIFO has just taken the file's place.
 fn open_file(root: &Dir, path: &Path, options: &mut OpenOptions) -> io::Result<LockSafeFile> {
+    token_guard::refuse_target(root, path)?;
     sqlite_guard::refuse_open_database(root, path, FinalSymlink::Follow)?;
     let flags = OFlags::NONBLOCK | OFlags::NOCTTY;
     let file = root.open_with(path, options.custom_flags(flags.bits() as i32))?;

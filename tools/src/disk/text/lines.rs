@@ -8,6 +8,8 @@ use haltable::{ExecuteContext, ToolError};
 use crate::disk::error::path_error;
 
 const READ_BYTES: usize = 64 * 1024;
+/// [`for_each_line`] passes a line that is longer than this in pieces.
+const MAX_LINE_BYTES: usize = 1 << 20;
 
 /// Why a scan ended.
 #[derive(PartialEq)]
@@ -62,4 +64,31 @@ pub(crate) fn scan_lines(
         }
     }
     Ok(ScanEnd::EndOfFile)
+}
+
+/// Calls `visit` with each line's number and its whole text, without the line ending.
+pub(crate) fn for_each_line(
+    file: impl Read,
+    path: &Path,
+    cx: &ExecuteContext,
+    mut visit: impl FnMut(u64, &str) -> ControlFlow<()>,
+) -> Result<ScanEnd, ToolError> {
+    let mut line = String::new();
+    let mut last_number = 0;
+    let scan_end = scan_lines(file, path, cx, |number, piece| {
+        line.push_str(piece);
+        last_number = number;
+        if !piece.ends_with('\n') && line.len() < MAX_LINE_BYTES {
+            return ControlFlow::Continue(());
+        }
+
+        let flow = visit(number, line.trim_end_matches(['\r', '\n']));
+        line.clear();
+        flow
+    })?;
+
+    if !line.is_empty() {
+        let _ = visit(last_number, &line);
+    }
+    Ok(scan_end)
 }

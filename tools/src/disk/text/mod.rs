@@ -3,6 +3,8 @@
 pub(super) mod encoding;
 pub(super) mod line_endings;
 pub(super) mod lines;
+pub(super) mod lookalike;
+pub(super) mod nearest;
 pub(super) mod replace;
 
 pub(super) const RECREATE_HINT: &str =

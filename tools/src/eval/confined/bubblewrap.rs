@@ -25,7 +25,10 @@ use super::{
     layout::{Layout, Options, memory_file},
     seccomp,
 };
-use crate::{eval::interpreter::Interpreter, resolution::Resolution};
+use crate::{
+    eval::{interpreter::Interpreter, unattended},
+    resolution::Resolution,
+};
 
 const ISOLATION: [&str; 9] = [
     "--unshare-user",
@@ -114,7 +117,7 @@ impl Launcher {
         let Self { mut command, env, mut report } = self;
         let Interpreter { program, fallback, args } = interpreter;
         command = command.args([program, fallback.unwrap_or_default()]).args(args).stdin(code);
-        command = inherited_env.iter().fold(command, Command::inherit_env);
+        command = inherited_env.iter().fold(unattended::apply(command), Command::inherit_env);
         for (name, value) in env {
             command = command.env(name, value);
         }

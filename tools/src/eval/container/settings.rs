@@ -13,6 +13,7 @@ use super::{
     owner::{self, Owner},
     script::Script,
 };
+use crate::eval::unattended;
 
 /// The path at which the folder is mounted in the container.
 const WORK_FOLDER: &str = "/work";
@@ -65,13 +66,18 @@ impl ContainerSettings {
         Err(ContainerError::Setting(reason))
     }
 
-    /// Returns the inherited variables that are set, each as `NAME=value`.
+    /// Returns the variables for the code, each as `NAME=value`.
     pub fn environment(&self) -> Result<Vec<String>, ContainerError> {
         let entry = |name: &OsString| {
             let entry = [name.clone(), env::var_os(name)?].join("=".as_ref());
             Some(entry.into_string().map_err(|_| ContainerError::Variable(name.clone())))
         };
-        self.inherited_env.iter().filter_map(entry).collect()
+        let is_inherited = |name: &str| {
+            self.inherited_env.iter().any(|known| known == name) && env::var_os(name).is_some()
+        };
+        let defaults = unattended::VARIABLES.into_iter().filter(|(name, _)| !is_inherited(name));
+        let defaults = defaults.map(|(name, value)| Ok(format!("{name}={value}")));
+        defaults.chain(self.inherited_env.iter().filter_map(entry)).collect()
     }
 
     /// Returns the configuration of a container whose main process is `reaper`.
