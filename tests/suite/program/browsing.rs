@@ -1,12 +1,16 @@
 //! The browser tools on the command line.
 
 use serde_json::{Value, json};
+use x11rb::{connection::Connection, protocol::xproto::ConnectionExt};
 
-use crate::support::{
-    assert_has,
-    program::*,
-    server::*,
-    site::{NO_RESPONSE, Site, WatchedChromium},
+use crate::{
+    support::{
+        assert_has,
+        program::*,
+        server::*,
+        site::{NO_RESPONSE, Site, WatchedChromium},
+    },
+    tools::computer::display::Xvfb,
 };
 
 fn shop() -> Site {
@@ -83,4 +87,69 @@ async fn an_approval_grants_an_act_and_a_killed_host_leaves_it_for_review() {
         (0, "".into(), "There is nothing to review.\n".into())
     );
     assert_eq!(run_to_exit(home.haltable(&dismiss)).0, 2);
+}
+
+#[test]
+#[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
+fn it_uploads_from_the_root_what_the_rules_allow() {
+    let home = TestHome::new();
+    home.write("out/report.txt", "Figures");
+    home.write("notes.txt", "Private");
+    home.write("out/plan.txt", "Unreadable");
+    let page = "<input type=file onchange='files[0].text().then(text => fetch(`/got?${text}`))'>";
+    let site = Site::new([("/", page)]);
+    let call = |arguments| call_reply(&[("browser_tool", arguments)]);
+    let upload = |path| call(json!({"action": "upload", "selector": "input", "paths": [path]}));
+    let server = Server::new([
+        call(json!({"action": "visit", "url": site.url("/")})),
+        upload("notes.txt"),
+        upload("out/plan.txt"),
+        upload("out/report.txt"),
+        text_reply("Sent."),
+    ]);
+    let options = [
+        "run",
+        "Go.",
+        "--allow-host",
+        &site.host,
+        "--allow=browser",
+        "--allow=browser:upload(out/**)",
+        "--deny=disk:file_read(out/plan.txt)",
+    ];
+    assert_eq!(run_to_exit(home.haltable_with(&server, &options)).1, "Sent.\n");
+
+    let sent: Vec<_> = site.requests().into_iter().filter(|it| it.contains("/got")).collect();
+    assert!(sent.len() == 1 && sent[0].contains("/got?Figures"), "{sent:?}");
+}
+
+#[tokio::test]
+#[cfg_attr(not(all(service = "chromium", service = "xvfb")), ignore = "needs Chromium and Xvfb")]
+async fn the_window_is_shown_on_a_display_and_is_refused_without_one() {
+    let home = TestHome::new();
+    let page = "<button onclick=fetch('/never')>Go</button>";
+    let site = Site::new([("/", page), ("/never", NO_RESPONSE)]);
+    home.write("a.toml", format!("allow_host = ['{}']\nshow_browser = true", site.host));
+    let call = |arguments| call_reply(&[("browser_tool", arguments)]);
+    let server = Server::new([
+        call(json!({"action": "visit", "url": site.url("/")})),
+        call(json!({"action": "click", "selector": "button"})),
+    ]);
+
+    let visit = json!({"action": "visit", "url": site.url("/")}).to_string();
+    let options = ["call", "browser", &visit, "--allow-host", &site.host, "--show-browser"];
+    assert_has(&run_to_exit(home.haltable(&options)).1, "needs a display");
+
+    // The run stays at the approval of the click, and the window with it.
+    let xvfb = Xvfb::with_screen("1400x900x24").await;
+    let mut command = home.haltable_with(&server, &["run", "Go.", "--json", "--agent", "a.toml"]);
+    command.env("DISPLAY", format!(":{}", xvfb.number));
+    let mut run = PipedChild::start(command);
+    let call = run.event("approval_requested")["call"].clone();
+
+    let (x11, screen) = x11rb::connect(Some(&xvfb.name)).unwrap();
+    let windows = x11.query_tree(x11.setup().roots[screen].root).unwrap().reply().unwrap().children;
+    let width_of = |window| Some(x11.get_geometry(window).ok()?.reply().ok()?.width);
+    assert!(windows.into_iter().filter_map(width_of).any(|width| width > 1000));
+    run.send(json!({"type": "approve", "call": call}));
+    site.wait_for_request("/never").await;
 }

@@ -61,6 +61,7 @@ fn a_looser_key_at_any_depth_is_an_error_with_its_line() {
         ("sandbox_cpus", "0.5", "1"),
         ("sandbox_processes", "32", "33"),
         ("browser_run_bytes", "4096", "4097"),
+        ("show_browser", "false", "true"),
         ("database_access", "'read-only'", "'read-write'"),
         ("allow_host", "['a.example']", "['a.example', 'b.example']"),
     ];
@@ -94,6 +95,11 @@ fn a_childs_hosts_must_lie_within_its_parents() {
         ("'a.example'", "'a.example:8080'", false),
         ("'a.example:443'", "'a.example'", false),
         ("", "'a.example'", false),
+        ("'*'", "'*', 'a.example', '*.b.example:443', '1.2.3.4'", true),
+        ("'*'", "'*:8080'", false),
+        ("'*:3000'", "'localhost:3000'", false),
+        ("'*'", "'10.0.0.5:80'", false),
+        ("'*.example'", "'*'", false),
     ] {
         let text = format!("allow_host = [{above}]{TEAM}tools = 'inspect'\nallow_host = [{below}]");
         assert_eq!(check(&text).0 == 0, is_within, "{above} over {below}");
@@ -151,6 +157,19 @@ fn read_only_holds_for_a_childs_own_database_and_for_a_stored_session() {
     assert_eq!(visits_after(&[]), 1);
     assert_eq!(visits_after(&["--database-access", "read-write"]), 2);
     assert_eq!(visits_after(&["--agent", "b.toml"]), 2);
+}
+
+#[test]
+fn a_rule_against_listing_holds_for_finding_files() {
+    let home = TestHome::new();
+    home.write("a.toml", format!("{TEAM}tools = ['disk']"));
+    home.write("plans.txt", "");
+    let find = ("disk_tool", json!({"action": "file_find", "path": ".", "pattern": "*.txt"}));
+    let server = team_model(vec![find]);
+    for (rule, is_found) in [("disk:file_delete", true), ("disk:directory_list", false)] {
+        let results = leaf_results(&home, &server, &["--agent", "a.toml", "--deny", rule]);
+        assert_eq!(results.contains("plans.txt"), is_found, "{results}");
+    }
 }
 
 #[test]

@@ -22,22 +22,10 @@ fn chat(options: &[&str]) -> (Pty, TestHome, Server) {
     (terminal, home, server)
 }
 
-/// Types a line, and waits until `answer` and the next prompt are below it.
-#[track_caller]
-fn enter(terminal: &mut Pty, line: &str, answer: &str) {
-    terminal.press(line);
-    terminal.wait_until(|screen| screen.trim_end().ends_with(line));
-    terminal.press("\r");
-    terminal.wait_until(|screen| {
-        let below = screen.rsplit_once(&format!("{line}\n")).unwrap_or_default().1;
-        below.contains(answer) && below.trim_end().lines().last() == Some(">")
-    });
-}
-
 #[test]
 fn a_stopped_call_names_its_files_and_undo_brings_them_back() {
     let (mut terminal, home, _server) = chat(&[]);
-    enter(&mut terminal, "/undo", "no run yet");
+    terminal.enter("/undo", "no run yet");
     terminal.press("$ sed -i s/old/new/ a; echo $'\\e[2J' >$'b\\n'; echo $((6*7))s; sleep 600\r");
     terminal.wait_for("42s");
     terminal.press("/undo\r");
@@ -46,24 +34,24 @@ fn a_stopped_call_names_its_files_and_undo_brings_them_back() {
     terminal.prompt_after("/undo brings the files back.");
     assert_has(&terminal.screen(), "  modified a\n  added b\\n\n");
 
-    enter(&mut terminal, "/diff", "a (modified)\n│ @@ -1,2 +1,2 @@\n│  same\n│ -old\n│ +new\n");
+    terminal.enter("/diff", "a (modified)\n│ @@ -1,2 +1,2 @@\n│  same\n│ -old\n│ +new\n");
     assert_has(&terminal.screen(), "│ +\\u{1b}[2J\n");
     home.write("b\n", "mine");
-    enter(&mut terminal, "/undo", "  a\nKept, because somebody else has changed them:\n  b\\n\n");
+    terminal.enter("/undo", "  a\nKept, because somebody else has changed them:\n  b\\n\n");
     assert_eq!(home.read("a").unwrap(), "same\nold\n");
-    enter(&mut terminal, "/redo", "Restored 1 file");
+    terminal.enter("/redo", "Restored 1 file");
     assert_eq!(home.read("a").unwrap(), "same\nnew\n");
-    enter(&mut terminal, "/undo 1", "Went back to before run 1.");
-    enter(&mut terminal, "Hello.", "Done.");
-    enter(&mut terminal, "/redo", "no /undo since the last run");
-    enter(&mut terminal, "/diff 9", "no run has that number");
+    terminal.enter("/undo 1", "Went back to before run 1.");
+    terminal.enter("Hello.", "Done.");
+    terminal.enter("/redo", "no /undo since the last run");
+    terminal.enter("/diff 9", "no run has that number");
 }
 
 #[test]
 fn a_rewind_goes_on_in_a_fork_and_offers_the_old_prompt() {
     let (mut terminal, home, server) = chat(&["--session", "work"]);
-    enter(&mut terminal, "$ echo one >a", "Done.");
-    enter(&mut terminal, "$ echo two >a", "Done.");
+    terminal.enter("$ echo one >a", "Done.");
+    terminal.enter("$ echo two >a", "Done.");
     terminal.press("/rewind\r");
     assert_has(&terminal.wait_for("which number?"), "2. $ echo two >a (1 file changed)\n");
     terminal.press(CTRL_C);
@@ -73,16 +61,16 @@ fn a_rewind_goes_on_in_a_fork_and_offers_the_old_prompt() {
     terminal.wait_for("[y/n]");
     terminal.press("y\r");
     terminal.wait_until(|screen| screen.trim_end().ends_with("\n> $ echo two >a"));
-    assert_has(&terminal.screen(), "haltable chat --session work");
+    assert_has(&terminal.screen(), "/resume work");
     assert_eq!(home.read("a").unwrap(), "one\n");
-    enter(&mut terminal, "b", "Done.");
+    terminal.enter("b", "Done.");
     assert_eq!(server.last_messages("user"), ["$ echo one >a", "$ echo two >ab"]);
 
     terminal.press("/rewind 1\r");
     terminal.wait_until(|screen| screen.trim_end().ends_with("[y/n]"));
     terminal.press("n\r");
     terminal.wait_until(|screen| screen.trim_end().ends_with("\n> $ echo one >a"));
-    enter(&mut terminal, "c", "Done.");
+    terminal.enter("c", "Done.");
     assert_eq!(server.last_messages("user"), ["$ echo one >ac"]);
     assert_eq!(home.read("ab").unwrap(), "two\n");
     terminal.press(CTRL_D);
@@ -92,14 +80,14 @@ fn a_rewind_goes_on_in_a_fork_and_offers_the_old_prompt() {
 #[test]
 fn an_unknown_command_gets_a_hint_and_a_path_stays_a_prompt() {
     let (mut terminal, _home, server) = chat(&["--no-store"]);
-    enter(&mut terminal, "/udno", "There is no command /udno.");
-    enter(&mut terminal, "/help", "/rewind [NUMBER]");
+    terminal.enter("/udno", "There is no command /udno.");
+    terminal.enter("/help", "/rewind [NUMBER]");
     let prompts = ["/etc/hosts is what?", "/tmp is full", " /udno now"];
     for prompt in prompts {
-        enter(&mut terminal, prompt, "Done.");
+        terminal.enter(prompt, "Done.");
     }
     assert_eq!(server.last_messages("user"), prompts);
-    enter(&mut terminal, "/undo", "needs a stored session");
+    terminal.enter("/undo", "needs a stored session");
 }
 
 #[test]

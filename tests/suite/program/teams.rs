@@ -241,8 +241,7 @@ fn a_chat_lists_background_calls_shows_their_wake_up_and_stops_them() {
     terminal.press("Hello?\r");
     terminal.prompt_after("Still here.");
     assert_eq!((terminal.wait_for("& [2] eval_tool").contains("[1]"), tree.alive()), (false, 3));
-    terminal.press("2\r");
-    terminal.prompt_after("(cancelled");
+    terminal.enter("/stop 2", "(cancelled");
     terminal.press("\x04");
     assert_eq!((tree.alive(), terminal.finish(), server.requests().len()), (0, Some(0), 4));
 }

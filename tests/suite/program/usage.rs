@@ -104,7 +104,7 @@ fn tools_lists_each_with_its_schema() {
 }
 
 #[test]
-fn chat_adds_agents_md_to_the_instructions_however_they_were_saved() {
+fn agents_md_is_added_to_the_instructions_however_they_were_saved() {
     let home = TestHome::new();
     let server = Server::new([text_reply("One."), text_reply("Two."), text_reply("Three.")]);
     home.write("AGENTS.md", "\u{feff}Use tabs.\r\nBe kind.\r\n");
@@ -119,7 +119,7 @@ fn chat_adds_agents_md_to_the_instructions_however_they_were_saved() {
     assert_eq!(server.last_messages("system"), ["Sei kurz.\n\nUse tabs.\nBe kind."]);
 
     run_to_exit(home.haltable_with(&server, &["run", "Go."]));
-    assert_eq!(server.last_messages("system"), [""; 0]);
+    assert_has(&server.last_messages("system")[0], "\n\nUse tabs.\nBe kind.");
 }
 
 #[test]

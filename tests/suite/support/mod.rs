@@ -2,6 +2,7 @@
 
 pub mod fixtures;
 pub mod mcp;
+pub mod oauth;
 pub mod postgres;
 pub mod probe;
 pub mod program;

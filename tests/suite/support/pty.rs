@@ -20,7 +20,8 @@ use super::{TEST_TIMEOUT, program::ChildGuard};
 const ROWS: u16 = 60;
 const COLUMNS: u16 = 100;
 
-/// A program that runs on a pseudo-terminal, with an emulator that keeps its screen.
+/// A program that runs on a pseudo-terminal, with an emulator that keeps its screen. The emulator
+/// answers no query.
 pub struct Pty {
     pub program: ChildGuard,
     /// Every byte that the program has written so far.
@@ -87,6 +88,17 @@ impl Pty {
         self.parser.screen().bracketed_paste()
     }
 
+    pub fn resize(&mut self, columns: u16) {
+        self.parser.screen_mut().set_size(ROWS, columns);
+        let size = Winsize { ws_row: ROWS, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        tcsetwinsize(&self.master, size).unwrap();
+    }
+
+    /// Returns the row and the column of the cursor.
+    pub fn cursor(&self) -> (u16, u16) {
+        self.parser.screen().cursor_position()
+    }
+
     pub fn screen(&self) -> String {
         self.parser.screen().contents()
     }
@@ -116,12 +128,28 @@ impl Pty {
         self.process_output(&bytes);
     }
 
-    /// Waits until `text` is on the screen, with the prompt of `chat` below it.
+    /// Waits until `text` is on the screen, and `chat` is between runs with an empty prompt.
     #[track_caller]
     pub fn prompt_after(&mut self, text: &str) {
+        self.wait_until(|screen| screen.contains(text) && is_at_prompt(screen));
+    }
+
+    /// Types a line in `chat`, and waits until `answer` and the next prompt are below it.
+    #[track_caller]
+    pub fn enter(&mut self, line: &str, answer: &str) {
+        self.press(line);
+        self.wait_for_end(line);
+        self.press("\r");
         self.wait_until(|screen| {
-            screen.contains(text) && screen.trim_end().lines().last() == Some(">")
+            let below = screen.rsplit_once(&format!("{line}\n")).unwrap_or_default().1;
+            below.contains(answer) && is_at_prompt(below)
         });
+    }
+
+    /// Waits until the screen ends with `text`, and returns its contents.
+    #[track_caller]
+    pub fn wait_for_end(&mut self, text: &str) -> String {
+        self.wait_until(|screen| screen.trim_end().ends_with(text))
     }
 
     /// Waits for the exit, checks that the terminal is usable again, and returns the exit code.
@@ -144,4 +172,9 @@ impl Pty {
         self.parser.process(bytes);
         self.raw.extend(bytes);
     }
+}
+
+fn is_at_prompt(screen: &str) -> bool {
+    screen.trim_end().lines().last() == Some(">")
+        && !["Ctrl-C stops the run", "Stopping."].iter().any(|hint| screen.contains(hint))
 }

@@ -30,6 +30,7 @@ use exit::{CliError, Exit};
 use stdio::{
     console::{Console, print_error},
     job_control,
+    piped::PipedInput,
     signals::Signals,
     tty,
 };
@@ -64,6 +65,12 @@ fn protect_environment() {
 fn run(command: cli::Command) -> Result<Exit, CliError> {
     #[cfg(any(feature = "otlp", feature = "service"))]
     let _logging = logging::start(&command)?;
+    let input = match &command {
+        cli::Command::Run { prompt, dash, args, .. } if prompt == "-" || dash.is_some() => {
+            Some(PipedInput::take(!args.json)?)
+        }
+        _ => None,
+    };
     let runtime = tokio::runtime::Runtime::new()?;
     let _mode = tty::SavedMode::save();
 
@@ -73,7 +80,9 @@ fn run(command: cli::Command) -> Result<Exit, CliError> {
         job_control::listen()?;
         let console = Console::open(signals.clone());
         let work = async {
-            let exit = commands::dispatch(command, &console, &signals).await;
+            let exit = commands::dispatch(command, input, &console, &signals).await;
+            #[cfg(feature = "all-tools")]
+            haltable_tools::mcp::finish_token_refreshes().await;
             console.flush().await?;
             exit
         };

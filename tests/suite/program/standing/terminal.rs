@@ -31,6 +31,8 @@ fn a_person_picks_a_choice_corrects_an_answer_and_declines() {
     assert_eq!(terminal.finish(), Some(0));
     let told = desk.server.last_messages("tool");
     assert_eq!(told, ["large", "1", "Error: The user has declined to answer."]);
+    let history = desk.home.read("../.local/state/haltable/history").unwrap_or_default();
+    assert!(!history.contains("lots"), "{history}");
 }
 
 #[test]

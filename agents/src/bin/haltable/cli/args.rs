@@ -46,6 +46,9 @@ pub struct SessionArgs {
     /// Drop the rules, variables, hosts and MCP files that the session had, where otherwise new ones add to them
     #[arg(long)]
     pub reset_rules: bool,
+    /// The metadata that the session starts with if it is new, which has another one's settings.
+    #[arg(skip)]
+    pub metadata: serde_json::Value,
 }
 
 /// The arguments of `sessions schedule`.

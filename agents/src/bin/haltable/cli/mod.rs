@@ -3,6 +3,8 @@
 mod args;
 #[cfg(feature = "service")]
 mod file_options;
+#[cfg(feature = "all-tools")]
+mod login_args;
 #[cfg(feature = "service")]
 mod service_args;
 
@@ -11,11 +13,16 @@ use std::path::PathBuf;
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use clap_complete::Shell;
 use haltable::RunId;
+use haltable_agents::__private::{ListOrder, ListStatus};
 
 use crate::exit::CliError;
 pub use args::{AgentArgs, ScheduleArgs, SessionArgs};
 #[cfg(feature = "service")]
 pub use file_options::files_named_by_options;
+#[cfg(feature = "all-tools")]
+pub use login_args::{McpAction, ServerArgs};
+#[cfg(all(feature = "all-tools", feature = "service"))]
+pub use service_args::McpHttpArgs;
 #[cfg(feature = "cluster")]
 pub use service_args::WorkerArgs;
 #[cfg(feature = "service")]
@@ -27,9 +34,12 @@ pub use service_args::{ServeArgs, ServiceArgs};
 pub enum Command {
     /// Answers one prompt. The answer goes to stdout, and progress to stderr
     Run {
-        /// What the agent should do
+        /// What the agent should do, or - to read that from standard input
         #[arg(value_parser = parse_prompt)]
         prompt: String,
+        /// Add standard input to the prompt
+        #[arg(value_name = "-", value_parser = parse_dash)]
+        dash: Option<String>,
         /// An image to show with the prompt
         #[arg(long, value_name = "FILE")]
         image: Vec<PathBuf>,
@@ -38,8 +48,11 @@ pub enum Command {
         #[command(flatten)]
         session: SessionArgs,
     },
-    /// Holds a conversation. It heeds the root's AGENTS.md
+    /// Holds a conversation
     Chat {
+        /// The first prompt
+        #[arg(value_parser = parse_prompt)]
+        prompt: Option<String>,
         /// Go on with the last conversation in this folder
         #[arg(long = "continue", short = 'c', conflicts_with = "session")]
         continue_last: bool,
@@ -101,22 +114,31 @@ pub enum Command {
         args: AgentArgs,
     },
     /// Finds all faults of an agent file, without running anything
-    Check { file: PathBuf },
+    Check {
+        /// The file [default: config.toml in $XDG_CONFIG_HOME/haltable, which has your settings]
+        file: Option<PathBuf>,
+    },
     /// Lists the tools with their schemas, and says which are not usable here and why
     #[command(mut_arg("json", |json| json.help("Print one JSON object for each tool")))]
     Tools {
         #[command(flatten)]
         args: AgentArgs,
     },
-    /// Offers the tools, or an agent, to an MCP client on stdin and stdout
+    /// Offers the tools, or an agent, to MCP clients on stdin and stdout or over HTTP
     #[cfg(feature = "all-tools")]
     #[command(mut_arg("json", |json| json.hide(true)))]
+    #[command(args_conflicts_with_subcommands = true)]
     Mcp {
+        #[command(subcommand)]
+        action: Option<McpAction>,
         /// Offer the agent as one tool of this name [default with --agent: the file's name]
         #[arg(long, value_name = "NAME")]
         name: Option<String>,
         #[command(flatten)]
         args: AgentArgs,
+        #[cfg(feature = "service")]
+        #[command(flatten)]
+        http: McpHttpArgs,
     },
     /// Lists what the browser did whose end is not known
     #[cfg(feature = "all-tools")]
@@ -135,12 +157,8 @@ pub enum Command {
 /// A session is given by its name or its id.
 #[derive(Subcommand)]
 pub enum SessionAction {
-    /// Lists sessions, the latest first. This is the default
-    List {
-        /// How many [default: 50]
-        #[arg(long, value_name = "N")]
-        limit: Option<usize>,
-    },
+    /// Lists sessions, first those that wait or have failed. This is the default
+    List(ListArgs),
     /// Prints a session's conversation, its schedules and what it waits for
     Show { session: String },
     /// Lists a session's runs, each with its id and how many files it has changed
@@ -195,8 +213,29 @@ pub enum SessionAction {
         #[arg(value_name = "JSON")]
         data: Option<String>,
     },
+    /// Gives a session another name
+    Rename { session: String, name: String },
     /// Removes a session for good
     Delete { session: String },
+}
+
+#[derive(Default, clap::Args)]
+pub struct ListArgs {
+    /// How many [default: 50]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Only those in this state, the latest first
+    #[arg(long)]
+    pub status: Option<ListStatus>,
+    /// Only those of this agent, which is named after its agent file
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
+    /// Only those whose name or title has each of these words, in any case
+    #[arg(long, value_name = "WORDS")]
+    pub text: Option<String>,
+    /// Which come first
+    #[arg(long, value_enum, default_value_t)]
+    pub order: ListOrder,
 }
 
 /// Parses the command line. For `--help` and `--version`, it prints the text and exits.
@@ -231,6 +270,14 @@ pub fn completions(shell: Shell) -> String {
 
 fn parse_run(text: &str) -> Result<RunId, &'static str> {
     text.parse().map_err(|_| "it is no run's id; `haltable sessions runs SESSION` lists them")
+}
+
+fn parse_dash(text: &str) -> Result<String, &'static str> {
+    if text == "-" {
+        Ok(text.into())
+    } else {
+        Err("only - can follow the prompt; put the prompt in quotes")
+    }
 }
 
 fn parse_prompt(text: &str) -> Result<String, &'static str> {

@@ -1,4 +1,4 @@
-//! The options of `haltable serve` and `haltable worker`.
+//! The options of `haltable serve`, `haltable worker` and `haltable mcp --listen`.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -77,7 +77,47 @@ pub struct ServeArgs {
     /// Delete a session that has not been written to for this long
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     pub expire_after: Option<Duration>,
+    #[command(flatten)]
+    pub limits: LimitArgs,
+}
 
+/// The options with which `mcp` serves over HTTP.
+#[cfg(feature = "all-tools")]
+#[derive(Args)]
+#[command(next_help_heading = "Service")]
+#[command(mut_group("ServiceArgs", |group| group.requires("listen")))]
+#[command(mut_group("LimitArgs", |group| group.requires("listen")))]
+#[command(mut_args(describe_for_mcp))]
+pub struct McpHttpArgs {
+    /// Serve streamable HTTP here, such as 127.0.0.1:8080, and not stdin and stdout
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// Let web pages of this origin send requests. Repeatable
+    #[arg(long, value_name = "ORIGIN", requires = "listen")]
+    pub allow_origin: Vec<String>,
+    /// A name by which clients reach the server, apart from localhost and addresses. Repeatable
+    #[arg(long, value_name = "HOST", requires = "listen")]
+    pub server_name: Vec<String>,
+    #[command(flatten)]
+    pub service: ServiceArgs,
+    #[command(flatten)]
+    pub limits: LimitArgs,
+}
+
+/// Adapts the service's options to an MCP server, which stores no sessions and has no cluster.
+#[cfg(feature = "all-tools")]
+fn describe_for_mcp(option: clap::Arg) -> clap::Arg {
+    match option.get_id().as_str() {
+        "no_undo" | "task_queue" | "temporal" => option.hide(true),
+        "store" => option.help("Where each user's tokens are counted [default: as for serve]"),
+        "max_sessions" => option.help("MCP sessions [default: 10000]"),
+        "max_runs" => option.help("Calls at once [default: 256]"),
+        _ => option,
+    }
+}
+
+#[derive(Args)]
+pub struct LimitArgs {
     /// The bytes of a request's body [default: 4194304]
     #[arg(long, value_name = "N", value_parser = at_least(1024), help_heading = LIMITS_HEADING)]
     max_body_bytes: Option<usize>,
@@ -95,7 +135,7 @@ pub struct ServeArgs {
     max_subscribers: Option<usize>,
 }
 
-impl ServeArgs {
+impl LimitArgs {
     pub fn limits(&self) -> Limits {
         let mut limits = Limits::default();
         limits.body_bytes = self.max_body_bytes.unwrap_or(limits.body_bytes);

@@ -20,6 +20,7 @@ use crate::{
     stdio::{console::Console, escape::one_line, signals::Signals},
     ui::{
         context::{Mode, UiContext, WhenUnattended},
+        edits::Edits,
         json,
     },
 };
@@ -53,6 +54,8 @@ pub async fn run(
         runtime: &runtime,
         console,
         signals,
+        root: team.lead().settings.tools.root(),
+        edits: &Edits::default(),
         mode: Mode::Call,
         when_unattended,
         obstacle: &watch::channel(None).1,

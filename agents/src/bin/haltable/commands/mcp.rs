@@ -18,8 +18,6 @@ use crate::{
     ui::context::WhenUnattended,
 };
 
-const DEFAULT_DESCRIPTION: &str = "An agent. Give it a task, and it answers with the result.";
-
 /// Offers the agent as one tool if it has a `name` or a file, and otherwise offers its tools.
 pub async fn run(
     team: &Team,
@@ -34,12 +32,8 @@ pub async fn run(
     };
     let server = match name.or_else(|| name_from_file(args)) {
         Some(name) => {
-            refuse_session_tools(&session_tools(team.lead())?, "mcp")?;
-            let description = match team.lead().description.as_str() {
-                "" => DEFAULT_DESCRIPTION,
-                description => description,
-            };
-            McpServer::new().agent(name, description, build(team.builder()?)?)
+            refuse_agent_with_session_tools(team)?;
+            McpServer::new().agent(name, &team.lead().description, build(team.builder()?)?)
         }
         None => McpServer::new().tools(build(tools_without_model(team, args)?)?.toolbox()),
     };
@@ -57,14 +51,24 @@ pub async fn run(
     Ok(signals.current().unwrap_or(Exit::Success))
 }
 
-/// Turns the name of the agent file into a valid name for a tool.
 fn name_from_file(args: &AgentArgs) -> Option<String> {
-    let stem = args.agent.as_deref()?.file_stem()?.to_string_lossy();
-    Some(stem.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"))
+    Some(tool_name(&args.agent.as_deref()?.file_stem()?.to_string_lossy()))
 }
 
-/// Returns a builder for an agent that never runs, and only applies the rules to the lead's tools.
-fn tools_without_model(team: &Team, args: &AgentArgs) -> Result<AgentBuilder, CliError> {
+/// Turns the name of an agent file, without its extension, into a valid name for a tool.
+pub(super) fn tool_name(file_name: &str) -> String {
+    file_name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+}
+
+pub(super) fn refuse_agent_with_session_tools(team: &Team) -> Result<(), CliError> {
+    refuse_session_tools(&session_tools(team.lead())?, "mcp")
+}
+
+/// Returns the lead's tools of the library, and fails if an option or a tool needs an agent.
+pub(super) fn offered_tool_names(
+    team: &Team,
+    args: &AgentArgs,
+) -> Result<Vec<&'static str>, CliError> {
     refuse_model_budgets(args)?;
     if args.settings.budgets.max_time.is_some() {
         return Err(CliError::usage(
@@ -74,9 +78,13 @@ fn tools_without_model(team: &Team, args: &AgentArgs) -> Result<AgentBuilder, Cl
 
     let names = offered_tools(&team.lead().settings.tools)?;
     refuse_session_tools(&names, "mcp")?;
+    Ok(names)
+}
 
+/// Returns a builder for an agent that never runs, and only applies the rules to the lead's tools.
+fn tools_without_model(team: &Team, args: &AgentArgs) -> Result<AgentBuilder, CliError> {
     let mut tools = Vec::new();
-    for name in names {
+    for name in offered_tool_names(team, args)? {
         tools.push(team.tool(name)?);
     }
     tools.extend(team.mcp_tools());

@@ -1,7 +1,10 @@
 //! The subcommands, and which of them a command line runs.
 
 mod call;
+mod chat;
 mod check;
+#[cfg(feature = "all-tools")]
+mod login;
 #[cfg(feature = "all-tools")]
 mod mcp;
 #[cfg(feature = "all-tools")]
@@ -9,6 +12,7 @@ mod operations;
 mod run;
 #[cfg(feature = "service")]
 mod service;
+mod session_list;
 mod sessions;
 mod tools;
 mod undo;
@@ -20,29 +24,34 @@ use crate::{
     cli::{self, AgentArgs, Command},
     exit::{CliError, Exit},
     files,
-    session::{open::Purpose, saved::SavedSettings, setup},
-    stdio::{console::Console, signals::Signals},
+    session::{
+        open::Purpose,
+        saved::SavedSettings,
+        setup::{self, TeamUse},
+    },
+    stdio::{console::Console, piped::PipedInput, signals::Signals},
 };
 
+/// Runs a subcommand. `input` is standard input, if `run` has been told to read that.
 pub async fn dispatch(
     command: Command,
+    input: Option<PipedInput>,
     console: &Console,
     signals: &Signals,
 ) -> Result<Exit, CliError> {
     match command {
-        Command::Run { prompt, image, args, session } => {
+        Command::Run { prompt, image, args, session, .. } => {
             let images = image.iter().map(|path| files::read_image(path));
             let images = images.collect::<Result<Vec<_>, _>>()?;
-            let prompt = haltable::Command::prompt_with(prompt, images);
-            run::run_session(&args, &session, Purpose::Run, Some(prompt), console, signals).await
+            run::run_prompt(&args, &session, prompt, images, input, console, signals).await
         }
-        Command::Chat { continue_last, args, session } => {
+        Command::Chat { prompt, continue_last, args, session } => {
             let purpose = if continue_last { Purpose::ContinueChat } else { Purpose::Chat };
-            run::run_session(&args, &session, purpose, None, console, signals).await
+            chat::run(prompt, args, session, purpose, console, signals).await
         }
         Command::Resume { args, session } => {
             let resume = haltable::Command::resume();
-            run::run_session(&args, &session, Purpose::Resume, Some(resume), console, signals).await
+            run::run_session(&args, &session, Purpose::Resume, resume, console, signals).await
         }
         #[cfg(feature = "service")]
         Command::Serve { args, service, serve } => {
@@ -60,16 +69,28 @@ pub async fn dispatch(
             let call = async |team: &Team| {
                 call::run(team, &args, &tool, &arguments, console, signals).await
             };
-            with_team(&args, signals, call).await
+            with_team(&args, TeamUse::Tools, signals, call).await
         }
-        Command::Check { file } => check::run(&file, console).await,
+        Command::Check { file } => check::run(file, console).await,
         Command::Tools { args } => {
             let format = OutputFormat::from_json_flag(args.json);
-            with_team(&args, signals, async |team| tools::run(team, format, console).await).await
+            with_team(&args, TeamUse::Tools, signals, async |team| {
+                tools::run(team, format, console).await
+            })
+            .await
+        }
+        #[cfg(all(feature = "all-tools", feature = "service"))]
+        Command::Mcp { action: None, name, args, http } if http.listen.is_some() => {
+            service::mcp::run(&args, name, &http, console, signals).await
         }
         #[cfg(feature = "all-tools")]
-        Command::Mcp { name, args } => {
-            with_team(&args, signals, async |team| mcp::run(team, &args, name, signals).await).await
+        Command::Mcp { action: Some(action), .. } => login::run(action, console, signals).await,
+        #[cfg(feature = "all-tools")]
+        Command::Mcp { action: None, name, args, .. } => {
+            with_team(&args, TeamUse::Server, signals, async |team| {
+                mcp::run(team, &args, name, signals).await
+            })
+            .await
         }
         #[cfg(feature = "all-tools")]
         Command::Operations { dismiss, json } => {
@@ -99,11 +120,12 @@ impl OutputFormat {
 /// Starts the team that the options describe, with no stored session, does `work`, and closes it.
 async fn with_team(
     args: &AgentArgs,
+    team_use: TeamUse,
     signals: &Signals,
     work: impl AsyncFnOnce(&Team) -> Result<Exit, CliError>,
 ) -> Result<Exit, CliError> {
     let mut saved = SavedSettings::default();
-    let team = match signals.unless_raised(setup::start_team(args, &mut saved)).await {
+    let team = match signals.unless_raised(setup::start_team(args, &mut saved, team_use)).await {
         Ok(team) => team?,
         Err(exit) => return Ok(exit),
     };

@@ -1,8 +1,8 @@
-//! `haltable run`, `chat` and `resume`, which run a session in this process.
+//! `haltable run` and `resume`, which run a session in this process.
 
 use std::{cell::Cell, time::SystemTime};
 
-use haltable::Command;
+use haltable::{Command, Image};
 
 use crate::{
     cli::{AgentArgs, SessionArgs},
@@ -11,52 +11,89 @@ use crate::{
         open::{OpenSession, Purpose},
         peers::Peers,
     },
-    stdio::{console::Console, escape::one_line, signals::Signals},
+    stdio::{
+        console::{Console, print_error},
+        escape::one_line,
+        piped::{PipedInput, UNREAD_NOTE, has_waiting_data},
+        signals::Signals,
+    },
     ui::{
         closing::describe_unreached,
         context::{Ending, Mode, UiContext},
         json,
-        terminal::{ChatEnd, Terminal},
+        terminal::Terminal,
     },
 };
 
-/// Opens the session, and shows the run that `command` starts. With no command, it holds a chat,
-/// which goes on in a fork whenever the user rewinds.
+/// Answers one prompt, with the `input` if there is any. Otherwise it leaves standard input unread, for
+/// instance for the shell's loop that the command is in, and says so if data waits there.
+pub async fn run_prompt(
+    args: &AgentArgs,
+    which: &SessionArgs,
+    mut prompt: String,
+    images: Vec<Image>,
+    input: Option<PipedInput>,
+    console: &Console,
+    signals: &Signals,
+) -> Result<Exit, CliError> {
+    // With `--json`, standard input has the commands.
+    let mut owes_note = input.is_none() && !args.json;
+    let mut note_unread_data = || {
+        if owes_note && has_waiting_data() {
+            owes_note = false;
+            print_error(UNREAD_NOTE);
+        }
+    };
+    if let Some(input) = input {
+        let own = Some(prompt.as_str()).filter(|prompt| *prompt != "-");
+        match signals.unless_raised(input.append_to(own)).await {
+            Ok(whole) => prompt = whole?,
+            Err(exit) => return Ok(exit),
+        }
+    }
+
+    note_unread_data();
+    let command = Command::prompt_with(prompt, images);
+    let exit = run_session(args, which, Purpose::Run, command, console, signals).await;
+    // A slow program before the pipe may have written only by now.
+    if signals.current().is_none() {
+        console.flush().await?;
+        note_unread_data();
+    }
+    exit
+}
+
+/// Opens the session, shows the run that `command` starts, and closes the session.
 pub async fn run_session(
     args: &AgentArgs,
     which: &SessionArgs,
     purpose: Purpose,
-    command: Option<Command>,
+    command: Command,
     console: &Console,
     signals: &Signals,
 ) -> Result<Exit, CliError> {
-    let mut end = open_and_show(args, which, purpose, command, "", console, signals).await?;
-    loop {
-        let rewind = match end {
-            ChatEnd::Exit(exit) => return Ok(exit),
-            ChatEnd::Rewind(rewind) => rewind,
-        };
-        let fork = SessionArgs { session: Some(rewind.fork.to_string()), ..which.clone() };
-        let draft = &rewind.prompt;
-        end = open_and_show(args, &fork, Purpose::Chat, None, draft, console, signals).await?;
-    }
-}
-
-/// Works on one session, and closes it. A chat's first prompt starts out as `draft`.
-async fn open_and_show(
-    args: &AgentArgs,
-    which: &SessionArgs,
-    purpose: Purpose,
-    command: Option<Command>,
-    draft: &str,
-    console: &Console,
-    signals: &Signals,
-) -> Result<ChatEnd, CliError> {
     let open = match signals.unless_raised(OpenSession::open(args, which, purpose)).await {
         Ok(open) => open?,
-        Err(exit) => return Ok(ChatEnd::Exit(exit)),
+        Err(exit) => return Ok(exit),
     };
-    let OpenSession { session, runtime, .. } = &open;
+    let show = async |context: UiContext<'_>| send_and_show(context, command, args).await;
+    let exit = with_interface(&open, which, purpose, Mode::Run, console, signals, show).await;
+    open.close().await;
+    exit
+}
+
+/// Runs an interface on a session, beside the sessions whose answers that waits for. It then says
+/// what the session leaves behind.
+pub async fn with_interface<T>(
+    open: &OpenSession,
+    which: &SessionArgs,
+    purpose: Purpose,
+    mode: Mode,
+    console: &Console,
+    signals: &Signals,
+    interface: impl AsyncFnOnce(UiContext<'_>) -> T,
+) -> T {
+    let OpenSession { session, runtime, root, edits, .. } = open;
     let mut peers = Peers::new(runtime, session, which.store.as_deref(), purpose == Purpose::Run);
     let leftovers = Cell::default();
     let context = UiContext {
@@ -64,26 +101,15 @@ async fn open_and_show(
         runtime,
         console,
         signals,
-        mode: if command.is_some() { Mode::Run } else { Mode::Chat },
+        root,
+        edits,
+        mode,
         when_unattended: open.when_unattended,
         obstacle: &peers.obstacle(),
         leftovers: &leftovers,
     };
-
-    let show = async {
-        match command {
-            Some(command) => send_and_show(context, command, args).await.map(ChatEnd::Exit),
-            None if args.json => {
-                let events = session.subscribe();
-                runtime.resume_wakeups();
-                json::serve(context, events, None).await;
-                Ok(ChatEnd::Exit(signals.current().unwrap_or(Exit::Success)))
-            }
-            None => Terminal::new(context).chat(draft).await,
-        }
-    };
     let end = tokio::select! {
-        end = show => end,
+        end = interface(context) => end,
         never = peers.serve() => match never {},
     };
 
@@ -93,16 +119,9 @@ async fn open_and_show(
     session.close().await;
     let unreached = runtime.unreached_sessions(session.id()).await.unwrap_or_default();
     lines.extend(unreached.iter().map(|name| describe_unreached(name)));
-    if let (Ok(ChatEnd::Rewind(rewind)), Some(key)) = (&end, &open.key) {
-        lines.push(format!("The chat goes on in the fork {}.", rewind.fork));
-        lines.push(format!(
-            "`haltable chat --session {key}` has all that came after, in the same store."
-        ));
-    }
     for line in lines {
         let _ = signals.run_or_abandon(console.err(one_line(&line) + "\n"), async {}).await;
     }
-    open.close().await;
     end
 }
 
@@ -128,7 +147,7 @@ pub async fn send_and_show(
     let ending = if args.json {
         json::serve(context, events, run).await
     } else {
-        Terminal::new(context).show(&mut events, run).await?
+        Terminal::open(context, None).await.show(&mut events, run).await?
     };
     Ok(match ending {
         Ending::Finished(status) => Exit::for_run(status, context.signals.current()),

@@ -1,4 +1,4 @@
-//! `haltable sessions`, which lists, shows, undoes, copies and deletes stored sessions.
+//! `haltable sessions`, which lists, shows, undoes, copies, renames and deletes stored sessions.
 //!
 //! A session's *key* is its name or its id.
 
@@ -9,16 +9,17 @@ use std::{
 
 use haltable::{
     CallStage, Error, RunId, Runtime, SessionId, SessionStatus, Undo,
-    model::{Message, Part, Role},
+    model::{Part, Role},
     store::{Filter, SessionInfo, Snapshot, StoreError},
     visible,
 };
+use haltable_agents::__private::{ROSTER_NAME, declared_names};
 use serde_json::json;
 
 use crate::{
-    cli::{ScheduleArgs, SessionAction},
+    cli::{ListArgs, ScheduleArgs, SessionAction},
     commands::{
-        OutputFormat,
+        OutputFormat, session_list,
         undo::{Stream, Undoer},
         wakeups,
     },
@@ -34,11 +35,12 @@ use crate::{
         escape::one_line,
         signals::Signals,
     },
-    ui::{changes, closing::flatten, wording},
+    ui::{
+        changes,
+        closing::flatten,
+        wording::{self, age},
+    },
 };
-
-const DEFAULT_LIST_LIMIT: usize = 50;
-const TITLE_CHARS: usize = 50;
 
 pub(super) async fn run(
     action: Option<SessionAction>,
@@ -47,9 +49,9 @@ pub(super) async fn run(
     console: &Console,
     signals: &Signals,
 ) -> Result<Exit, CliError> {
-    let action = action.unwrap_or(SessionAction::List { limit: None });
+    let action = action.unwrap_or(SessionAction::List(ListArgs::default()));
     let runtime = match action {
-        SessionAction::List { .. }
+        SessionAction::List(_)
         | SessionAction::Show { .. }
         | SessionAction::Runs { .. }
         | SessionAction::Export { .. } => store::open_read_only(location).await?,
@@ -58,7 +60,7 @@ pub(super) async fn run(
     };
     let Some(runtime) = runtime else {
         return match (location, action) {
-            (None, SessionAction::List { .. }) => Ok(Exit::Success),
+            (None, SessionAction::List(_)) => Ok(Exit::Success),
             (None, _) => Err(CliError::usage("no session has been stored yet")),
             (Some(path), _) => {
                 Err(CliError::usage(format!("there is no store at {}", path.display())))
@@ -69,7 +71,9 @@ pub(super) async fn run(
     let runtime = store::with_checkpoints(runtime, location);
     let sessions = Sessions { runtime, store: location, format, console, signals };
     match action {
-        SessionAction::List { limit } => sessions.list(limit.unwrap_or(DEFAULT_LIST_LIMIT)).await?,
+        SessionAction::List(args) => {
+            session_list::run(&sessions.runtime, &args, format, console).await?
+        }
         SessionAction::Show { session } => sessions.show(&session).await?,
         SessionAction::Export { session } => sessions.export(&session).await?,
         SessionAction::Runs { session } => sessions.list_runs(&session).await?,
@@ -94,6 +98,7 @@ pub(super) async fn run(
         SessionAction::Event { session, name, data } => {
             wakeups::post_event(&sessions.runtime, &session, name, data.as_deref()).await?;
         }
+        SessionAction::Rename { session, name } => sessions.rename(&session, name).await?,
         SessionAction::Delete { session } => sessions.delete(&session).await?,
     }
     Ok(Exit::Success)
@@ -109,47 +114,6 @@ struct Sessions<'a> {
 }
 
 impl Sessions<'_> {
-    async fn list(&self, limit: usize) -> Result<(), CliError> {
-        let infos = self.runtime.list(&Filter::new(), limit).await?;
-        let width = infos.iter().map(|info| key_of(info).chars().count()).max().unwrap_or_default();
-        // The column is left out if no session has a wake-up.
-        let wakeup_width = infos.iter().map(|info| wakeup_of(info).len()).max().unwrap_or_default();
-
-        for info in &infos {
-            let (status, title) = match self.runtime.snapshot(info.id).await {
-                Ok(snapshot) => (status_of(&snapshot), title_of(&snapshot)),
-                Err(_) => ("damaged", String::new()),
-            };
-            let saved = SavedSettings::read(&info.metadata).unwrap_or_default();
-            let root = saved.root.unwrap_or_default();
-
-            let line = match self.format {
-                OutputFormat::Json => {
-                    let updated = info.updated.duration_since(SystemTime::UNIX_EPOCH);
-                    let fields = json!({
-                        "id": info.id,
-                        "name": info.name,
-                        "status": status,
-                        "updated": updated.unwrap_or_default().as_secs(),
-                        "wakes": info.wakes.map(|time| wording::millis(time) / 1000),
-                        "root": root,
-                        "title": title,
-                    });
-                    fields.to_string()
-                }
-                OutputFormat::Text => format!(
-                    "{:<width$}  {status:<10}  {:>8}  {:<wakeup_width$}{}  {title}",
-                    key_of(info),
-                    age(info.updated),
-                    wakeup_of(info),
-                    one_line(&root.to_string_lossy())
-                ),
-            };
-            self.console.out(line + "\n").await;
-        }
-        Ok(())
-    }
-
     async fn show(&self, key: &str) -> Result<(), CliError> {
         let snapshot = self.snapshot(key).await?;
         for message in snapshot.transcript() {
@@ -271,6 +235,26 @@ impl Sessions<'_> {
         Ok(exit)
     }
 
+    async fn rename(&self, key: &str, mut name: String) -> Result<(), CliError> {
+        let found = self.runtime.find(key).await.map_err(session_error(key))?;
+        let info = found.ok_or_else(|| no_such_session(key))?;
+        // The service would make a second session of the old name, and both would keep the schedules.
+        let roster = self.runtime.find(ROSTER_NAME).await.map_err(session_error(key))?;
+        let declared = roster.as_ref().map(declared_names).unwrap_or_default();
+        if info.name.as_ref().is_some_and(|old| declared.contains(old)) {
+            return Err(CliError::usage(format!(
+                "a service declares session `{key}` by its name; change the declaration"
+            )));
+        }
+        // A service finds a user's session only under a name that starts with the user's.
+        if let Some(user) = info.user.as_ref().filter(|_| info.metadata.get("service").is_some()) {
+            let bare = name.strip_prefix(&format!("{user}/")).unwrap_or(&name);
+            SessionInfo::new().name(bare).validate().map_err(session_error(bare))?;
+            name = format!("{user}/{bare}");
+        }
+        self.runtime.save(info.name(&name)).await.map(drop).map_err(session_error(&name))
+    }
+
     async fn delete(&self, key: &str) -> Result<(), CliError> {
         self.runtime.delete(self.id(key).await?).await.map_err(session_error(key))
     }
@@ -321,13 +305,6 @@ impl Sessions<'_> {
     }
 }
 
-fn key_of(info: &SessionInfo) -> String {
-    match &info.name {
-        Some(name) => one_line(name),
-        None => info.id.to_string(),
-    }
-}
-
 fn status_of(snapshot: &Snapshot) -> &'static str {
     match snapshot.status() {
         SessionStatus::Idle => "idle",
@@ -335,12 +312,6 @@ fn status_of(snapshot: &Snapshot) -> &'static str {
         // In a snapshot, a run that goes on in another process looks like one that was interrupted.
         _ => "unfinished",
     }
-}
-
-/// Returns the column for a session's next wake-up, with the gap after it.
-fn wakeup_of(info: &SessionInfo) -> String {
-    let column = |time| format!("wakes {}  ", wording::time_until(wording::millis(time)));
-    info.wakes.map(column).unwrap_or_default()
 }
 
 /// Describes each call that waits for a person or for another session.
@@ -361,13 +332,6 @@ fn waits_of(snapshot: &Snapshot) -> Vec<String> {
     waits.collect()
 }
 
-/// Returns the start of the session's first message.
-fn title_of(snapshot: &Snapshot) -> String {
-    let first = snapshot.transcript().first().map(Message::text).unwrap_or_default();
-    let start: String = first.chars().take(4 * TITLE_CHARS).collect();
-    one_line(&start).chars().take(TITLE_CHARS).collect()
-}
-
 fn format_part(role: Role, part: &Part) -> String {
     match part {
         Part::Text(text) if role == Role::User => prefix_lines("> ", text),
@@ -381,13 +345,4 @@ fn format_part(role: Role, part: &Part) -> String {
 
 fn prefix_lines(prefix: &str, text: &str) -> String {
     text.lines().map(|line| format!("{prefix}{line}\n")).collect()
-}
-
-fn age(time: SystemTime) -> String {
-    match time.elapsed().unwrap_or_default().as_secs() / 60 {
-        0 => "now".into(),
-        minutes @ ..120 => format!("{minutes}m ago"),
-        minutes @ ..2880 => format!("{}h ago", minutes / 60),
-        minutes => format!("{}d ago", minutes / 1440),
-    }
 }

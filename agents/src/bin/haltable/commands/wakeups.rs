@@ -66,7 +66,7 @@ async fn send(
         .map_err(|error| CliError::usage(format!("session `{key}`: {}", error.message)))?;
 
     // No run starts, so no model is needed. The agent must leave pending approvals pending.
-    let team = setup::read_team(&AgentArgs::default(), &mut saved)?;
+    let team = setup::read_team(&AgentArgs::default(), &mut saved, setup::TeamUse::Tools)?;
     let agent = team.without_model().builder()?.approve_by_command().build()?;
     runtime.pause_wakeups();
     let session = runtime.open(agent, info.id).await.map_err(|error| match error {

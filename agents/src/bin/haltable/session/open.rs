@@ -1,6 +1,10 @@
 //! Finds or creates the session of `run`, `chat` or `resume`, and opens it with its team.
 
-use std::{path::Path, time::Duration};
+use std::{
+    io::{IsTerminal, stderr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use haltable::{
     Error, Runtime, Session, SessionStatus,
@@ -14,7 +18,7 @@ use crate::{
     exit::CliError,
     session::{saved::SavedSettings, setup, store},
     stdio::console::print_error,
-    ui::context::WhenUnattended,
+    ui::{context::WhenUnattended, edits::Edits},
 };
 
 /// How many sessions are fetched from the store at a time.
@@ -33,7 +37,10 @@ pub enum Purpose {
 }
 
 pub struct OpenSession {
-    team: Team,
+    pub team: Team,
+    pub root: PathBuf,
+    /// The diffs of the agent's edits, which are kept only for a terminal.
+    pub edits: Edits,
     pub session: Session,
     /// The session's runtime, whose wake-ups are paused until an interface is ready to show them.
     pub runtime: Runtime,
@@ -61,6 +68,9 @@ impl OpenSession {
             Some(info) => info,
             None => new_session(which, purpose)?,
         };
+        if is_new {
+            info.metadata.clone_from(&which.metadata);
+        }
 
         let mut saved = SavedSettings::read(&info.metadata)?;
         let old_root = saved.root.clone();
@@ -68,14 +78,18 @@ impl OpenSession {
         if which.reset_rules {
             saved.reset_rules();
         }
-        let mut team = setup::start_team(args, &mut saved).await?;
+        let mut team = setup::start_team(args, &mut saved, setup::TeamUse::Session).await?;
         setup::confine(&mut team, which.store.as_deref()).await?;
 
         // A request is left pending only in a session that the user knows how to come back to.
         let name = which.session.clone().or(info.name.clone());
         let when_unattended =
             if name.is_some() { WhenUnattended::Wait } else { WhenUnattended::Deny };
-        let builder = setup::with_protection(team.builder()?, args, which.store.as_deref());
+        let mut builder = setup::with_protection(team.builder()?, args, which.store.as_deref());
+        let (root, edits) = (saved.root.clone().unwrap_or_default(), Edits::default());
+        if !args.json && stderr().is_terminal() {
+            builder = builder.value(edits.observer());
+        }
         let agent = setup::build_and_warn(setup::with_approval(builder, args, when_unattended))?;
         let is_stored = runtime.is_some();
         let runtime = runtime.unwrap_or_default();
@@ -87,7 +101,16 @@ impl OpenSession {
                 );
             }
             let session = runtime.spawn(&agent);
-            return Ok(Self { team, session, runtime, key: None, when_unattended, is_new: false });
+            return Ok(Self {
+                team,
+                root,
+                edits,
+                session,
+                runtime,
+                key: None,
+                when_unattended,
+                is_new: false,
+            });
         }
 
         saved.write(&mut info.metadata)?;
@@ -110,12 +133,25 @@ impl OpenSession {
         if !is_new {
             runtime.save(info).await.map_err(session_error(&key))?;
         }
-        Ok(Self { team, session, runtime, key: Some(key), when_unattended, is_new })
+        Ok(Self { team, root, edits, session, runtime, key: Some(key), when_unattended, is_new })
+    }
+
+    /// Whether nothing has happened in the session.
+    pub fn is_empty(&self) -> bool {
+        self.session.subscribe().cursor() == 0
+    }
+
+    /// Returns what the store has about the session, if it is stored.
+    pub async fn info(&self) -> Result<Option<SessionInfo>, CliError> {
+        if self.key.is_none() {
+            return Ok(None);
+        }
+        Ok(self.runtime.find(&self.session.id().to_string()).await?)
     }
 
     /// Closes the session and its team. A new session in which nothing was said is deleted.
     pub async fn close(self) {
-        let is_empty = self.session.subscribe().cursor() == 0;
+        let is_empty = self.is_empty();
         self.session.close().await;
         self.team.close().await;
         if is_empty && self.is_new {

@@ -194,7 +194,8 @@ impl<'a> Peers<'a> {
             Some(Peer::Busy(team)) => *team,
             _ => {
                 let mut saved = SavedSettings::require(&info.metadata)?;
-                let mut team = setup::start_team(&args, &mut saved).await?;
+                let mut team =
+                    setup::start_team(&args, &mut saved, setup::TeamUse::Session).await?;
                 setup::confine(&mut team, self.store).await?;
                 team
             }

@@ -9,7 +9,8 @@ use std::{
 
 use haltable_agents::{
     __private::{
-        AgentSpec, Api, Budgets, ModelSettings, PerToolSettings, Settings, TokenPrices,
+        AgentSpec, Api, Budgets, Excess, ModelSettings, PerToolSettings, Settings, TokenPrices,
+        UserSettings,
         files::{read_json, read_text},
         is_connection_string, model_from_environment,
     },
@@ -18,7 +19,7 @@ use haltable_agents::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{cli::AgentArgs, exit::CliError, files};
+use crate::{cli::AgentArgs, exit::CliError, files, stdio::console::print_error};
 
 /// The key of a session's metadata under which the settings are stored.
 const METADATA_KEY: &str = "haltable";
@@ -27,9 +28,10 @@ const METADATA_KEY: &str = "haltable";
 #[serde(default)]
 pub struct SavedSettings {
     pub root: Option<PathBuf>,
-    /// Whether the session is a chat, which reads the root's AGENTS.md and which `--continue` finds.
+    /// Whether the session is a chat, which `--continue` finds.
     pub is_chat: bool,
     instructions: Option<String>,
+    tell_date: Option<bool>,
     output_schema: Option<Value>,
     agent: Option<SavedAgentFile>,
     tools: Option<Vec<String>>,
@@ -39,6 +41,7 @@ pub struct SavedSettings {
     deny: Vec<String>,
     halt_on: Vec<String>,
     env: Vec<String>,
+    tool_search: Option<String>,
     tool_timeout: Option<Duration>,
     approval_expiry: Option<Duration>,
     max_steps: Option<u32>,
@@ -120,6 +123,19 @@ impl SavedSettings {
         saved.write(metadata)
     }
 
+    /// Saves the model that a chat has switched to, unless its server cannot be saved.
+    pub fn switch_model(&mut self, settings: &ModelSettings) {
+        if !is_unsaved_url(settings.base_url.as_deref()) {
+            self.model.clone_from(&settings.model);
+            self.context_window = settings.context_window;
+        }
+    }
+
+    /// Returns the path that the session's agent file was read from, if it has one.
+    pub fn agent_file(&self) -> Option<&str> {
+        self.agent.as_ref().map(|file| file.name.as_str())
+    }
+
     /// Empties the lists to which options otherwise add.
     pub fn reset_rules(&mut self) {
         self.allow.clear();
@@ -135,13 +151,18 @@ impl SavedSettings {
     }
 
     /// Saves the options that were given, and returns the lead with all its settings. The options
-    /// override the saved settings, which override those of the agent file.
-    pub fn merge(&mut self, args: &AgentArgs) -> Result<AgentSpec, CliError> {
-        let mut lead = match (&args.agent, &self.agent) {
-            (Some(path), _) => self.replace_agent_file(path)?,
-            (None, Some(file)) => file.parse()?,
-            (None, None) => AgentSpec::default(),
+    /// override the saved settings, which override those of the agent file, which override the user's.
+    pub fn merge(&mut self, args: &AgentArgs, user: &UserSettings) -> Result<AgentSpec, CliError> {
+        let file = match (&args.agent, &self.agent) {
+            (Some(path), _) => Some(self.replace_agent_file(path)?),
+            (None, Some(file)) => Some(file.parse()?),
+            (None, None) => None,
         };
+        let (mut lead, mut warnings) = user.complete(file, &args.settings);
+        warnings.extend(user.describe(self.lower_limits_to(user.settings()), &args.settings));
+        for warning in warnings {
+            print_error(&warning);
+        }
 
         let mut given = args.settings.clone();
         self.merge_root(&mut given)?;
@@ -151,15 +172,22 @@ impl SavedSettings {
         if let Some(path) = &args.output_schema {
             self.output_schema = Some(read_json(path)?);
         }
+        merge_value(&mut given.tell_date, &mut self.tell_date);
         self.merge_tools_and_rules(&mut given);
         self.merge_budgets(&mut given.budgets);
         self.merge_per_tool(&mut given.tools.per_tool)?;
+        let has_saved_model = self.model.is_some() && given.model.model.is_none();
         self.merge_model(&mut given.model, &lead.settings.model);
+        let chosen = given.model.clone().over(&lead.settings.model);
+        let user_model = user.model_for(&chosen, has_saved_model && chosen.base_url.is_none());
+        self.adopt_model(&mut given.model, &mut lead.settings.model, &user_model);
+        self.forget_unsaved_server();
         self.merge_prices(&mut given.model, &lead.settings.model);
 
         lead.instructions = self.instructions.clone().or(lead.instructions);
         lead.output_schema = self.output_schema.clone().or(lead.output_schema);
         lead.settings = given.over(&lead.settings);
+        lead.settings.model = lead.settings.model.over(&user_model);
         Ok(lead)
     }
 
@@ -178,19 +206,21 @@ impl SavedSettings {
     }
 
     /// Lowers the saved limits, so that an earlier option does not loosen a file that is given now.
-    fn lower_limits_to(&mut self, file: &Settings) {
+    /// Returns those that were higher.
+    fn lower_limits_to(&mut self, file: &Settings) -> Vec<Excess> {
         let mut saved = Settings::default();
         self.merge_budgets(&mut saved.budgets);
         saved.tools.tool_timeout = self.tool_timeout;
         saved.tools.per_tool = self.per_tool.clone();
         saved.approval.approval_expiry = self.approval_expiry;
 
-        saved.lower_limits_to(file);
+        let excesses = saved.lower_limits_to(file);
 
         self.merge_budgets(&mut saved.budgets);
         self.tool_timeout = saved.tools.tool_timeout;
         self.per_tool = saved.tools.per_tool;
         self.approval_expiry = saved.approval.approval_expiry;
+        excesses
     }
 
     fn merge_root(&mut self, given: &mut Settings) -> Result<(), CliError> {
@@ -210,6 +240,7 @@ impl SavedSettings {
 
     fn merge_tools_and_rules(&mut self, given: &mut Settings) {
         merge_value(&mut given.tools.tools, &mut self.tools);
+        merge_value(&mut given.tools.tool_search, &mut self.tool_search);
         merge_value(&mut given.tools.tool_timeout, &mut self.tool_timeout);
         merge_value(&mut given.approval.approval_expiry, &mut self.approval_expiry);
 
@@ -262,17 +293,40 @@ impl SavedSettings {
         merge_value(&mut given.api, &mut self.api);
         merge_value(&mut given.base_url, &mut self.base_url);
         merge_value(&mut given.context_window, &mut self.context_window);
+    }
 
-        // A URL is not saved if it may hold a key, or if it comes from the environment, which may
-        // differ next time. The model is then not saved either, or the conversation might go to the
-        // default provider unasked.
-        let url_is_unsaved = match &self.base_url {
-            Some(url) => url.contains(['?', '#', '@']),
-            None => ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"]
-                .iter()
-                .any(|name| env::var_os(name).is_some()),
-        };
-        if url_is_unsaved {
+    /// Takes the model and the server that nothing else names from the user's settings, and saves them
+    /// as if they had been given, so that a later edit of that file moves no conversation.
+    fn adopt_model(
+        &mut self,
+        given: &mut ModelSettings,
+        file: &mut ModelSettings,
+        defaults: &ModelSettings,
+    ) {
+        let chosen = given.clone().over(file);
+        if chosen.model.is_none() {
+            given.model.clone_from(&defaults.model);
+            self.model.clone_from(&defaults.model);
+        }
+        if chosen.base_url.is_none() {
+            given.base_url.clone_from(&defaults.base_url);
+            self.base_url.clone_from(&defaults.base_url);
+        }
+        if chosen.api.is_none() {
+            given.api = defaults.api;
+            self.api = defaults.api;
+        }
+        // A file that names no wire format has nothing that is meant for another.
+        if given.api == defaults.api {
+            file.api = file.api.or(defaults.api);
+        }
+    }
+
+    /// A URL is not saved if it may hold a key, or if it comes from the environment, which may differ
+    /// next time. The model is then not saved either, or the conversation might go to the default
+    /// provider unasked.
+    fn forget_unsaved_server(&mut self) {
+        if is_unsaved_url(self.base_url.as_deref()) {
             self.base_url = None;
             self.model = None;
         }
@@ -300,6 +354,16 @@ impl SavedAgentFile {
             lead.sanitize();
         }
         Ok(lead)
+    }
+}
+
+/// Whether a server's URL may hold a key, or comes from the environment.
+fn is_unsaved_url(url: Option<&str>) -> bool {
+    match url {
+        Some(url) => url.contains(['?', '#', '@']),
+        None => {
+            ["OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"].iter().any(|name| env::var_os(name).is_some())
+        }
     }
 }
 

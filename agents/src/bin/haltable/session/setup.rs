@@ -1,18 +1,23 @@
-//! Sets a team up from the command line, its agent file and a session's saved settings.
+//! Sets a team up from the command line, its agent file, a session's saved settings and the user's.
 
 use std::path::{Path, PathBuf};
 
 use haltable::{__private::SQLITE_SIDECAR_SUFFIXES, Agent, AgentBuilder};
 use haltable_agents::{
-    __private::{AgentSpec, McpConfigFiles, SESSION_TOOLS, files::state_folder, offered_tools},
+    __private::{
+        AgentSpec, McpConfigFiles, SESSION_TOOLS, UserSettings,
+        files::{settings_file, state_folder},
+        offered_tools,
+    },
     team::Team,
 };
 
 use crate::{
     cli::AgentArgs,
     exit::CliError,
-    files,
     session::{
+        project::ProjectInstructions,
+        prompt::default_prompt,
         saved::SavedSettings,
         store::{checkpoint_folder, postgres_url},
     },
@@ -20,32 +25,72 @@ use crate::{
     ui::context::WhenUnattended,
 };
 
+/// What a team is set up for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TeamUse {
+    /// The user's own session, which is told its folder and the project's AGENTS.md.
+    Session,
+    /// The user looks at the tools or calls one, and no model is asked.
+    Tools,
+    /// The agent or its tools are offered to others.
+    Server,
+}
+
 /// [Reads](read_team) a team, and starts its MCP servers.
-pub async fn start_team(args: &AgentArgs, saved: &mut SavedSettings) -> Result<Team, CliError> {
-    let mut team = read_team(args, saved)?;
+pub async fn start_team(
+    args: &AgentArgs,
+    saved: &mut SavedSettings,
+    team_use: TeamUse,
+) -> Result<Team, CliError> {
+    let mut team = read_team(args, saved, team_use)?;
     team.connect().await?;
     print_warnings(team.warnings());
     Ok(team)
 }
 
 /// Reads a team without starting anything, and updates `saved` with the options.
-pub fn read_team(args: &AgentArgs, saved: &mut SavedSettings) -> Result<Team, CliError> {
-    let mut lead = saved.merge(args)?;
-
-    if saved.is_chat
-        && let Some(project) = files::read_project_instructions(lead.settings.tools.root())?
-    {
-        lead.instructions = Some(match lead.instructions {
-            Some(own) => format!("{own}\n\n{project}"),
-            None => project,
-        });
+pub fn read_team(
+    args: &AgentArgs,
+    saved: &mut SavedSettings,
+    team_use: TeamUse,
+) -> Result<Team, CliError> {
+    let file = settings_file();
+    let mut user =
+        file.as_deref().map(UserSettings::load).transpose()?.flatten().unwrap_or_default();
+    if team_use == TeamUse::Server {
+        user = user.for_others();
+    }
+    let mut lead = saved.merge(args, &user)?;
+    if let Some(file) = file {
+        lead.protected.extend(file.parent().map(PathBuf::from));
+        lead.protected.extend(file.is_symlink().then_some(file));
     }
 
-    let mcp_config = McpConfigFiles::load(&lead.settings.tools.per_tool.mcp_config)?;
+    let tools = &lead.settings.tools;
+    let mcp_config = McpConfigFiles::load(&tools.per_tool.mcp_config, tools.root())?;
     print_warnings(&mcp_config.warnings);
     lead.mcp_servers.extend(mcp_config.servers);
 
+    let root = saved.root.as_deref().filter(|_| team_use == TeamUse::Session);
+    complete_instructions(&mut lead, root)?;
     Ok(Team::from_spec(lead)?)
+}
+
+/// Gives a lead without instructions the default ones, and adds those of the project in `root`.
+fn complete_instructions(lead: &mut AgentSpec, root: Option<&Path>) -> Result<(), CliError> {
+    if lead.instructions.is_none() {
+        let has_tools =
+            !offered_tools(&lead.settings.tools)?.is_empty() || !lead.mcp_servers.is_empty();
+        lead.instructions = Some(default_prompt(root, has_tools));
+        lead.is_told_date_by_default = true;
+    }
+
+    let project = root.map(ProjectInstructions::read).unwrap_or_default();
+    print_warnings(&project.warnings);
+    lead.protected.extend(project.files);
+    let own = lead.instructions.take().filter(|own| !own.is_empty());
+    lead.instructions = Some(own.into_iter().chain(project.texts).collect::<Vec<_>>().join("\n\n"));
+    Ok(())
 }
 
 /// Sets how the agent's calls are approved. They are denied if nobody could ever answer.
@@ -54,12 +99,12 @@ pub fn with_approval(
     args: &AgentArgs,
     when_unattended: WhenUnattended,
 ) -> AgentBuilder {
-    if args.yes {
-        agent.approve_all()
-    } else if when_unattended == WhenUnattended::Wait || args.json || tty::is_attended() {
-        agent.approve_by_command()
-    } else {
-        agent
+    let can_answer = when_unattended == WhenUnattended::Wait || args.json || tty::is_attended();
+    match (args.yes, can_answer) {
+        (true, true) => agent.approve_all().answer_by_command(),
+        (true, false) => agent.approve_all(),
+        (false, true) => agent.approve_by_command(),
+        (false, false) => agent,
     }
 }
 

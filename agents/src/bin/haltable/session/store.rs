@@ -52,15 +52,36 @@ pub fn with_checkpoints(runtime: Runtime, location: Option<&Path>) -> Runtime {
 /// Returns where a store's checkpoints are kept: beside a SQLite file, and in the state folder for
 /// PostgreSQL. Neither the store nor the folder need exist yet.
 pub fn checkpoint_folder(location: Option<&Path>) -> Option<PathBuf> {
+    folder_beside(location, "-undo")
+}
+
+/// Returns where the OAuth tokens of a service's users are kept. They belong to its store, because
+/// another service may have other users of the same names.
+#[cfg(feature = "service")]
+pub fn token_folder(location: Option<&Path>) -> Option<PathBuf> {
+    let folder = folder_beside(location, "-tokens")?;
+    #[cfg(feature = "postgres")]
+    if let Some(url) = location.and_then(postgres_url) {
+        use sha2::{Digest, Sha256};
+
+        let database = haltable::__private::PostgresTarget::parse(url).ok()?.database_name();
+        let digest = Sha256::digest(database);
+        let name: String = digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+        return Some(folder.join(name));
+    }
+    Some(folder)
+}
+
+fn folder_beside(location: Option<&Path>, suffix: &str) -> Option<PathBuf> {
     let store = if location.and_then(postgres_url).is_some() {
         state_folder()?.join("postgres")
     } else {
         let path = sqlite_path(location).ok().filter(|path| path.as_os_str() != ":memory:")?;
-        // A store that is reached through a link has the same checkpoints.
+        // A store that is reached through a link has the same folders.
         path.canonicalize().unwrap_or(path)
     };
     let mut folder = store.into_os_string();
-    folder.push("-undo");
+    folder.push(suffix);
     Some(folder.into())
 }
 

@@ -3,5 +3,9 @@
 pub mod console;
 pub mod escape;
 pub mod job_control;
+pub mod keyboard;
+pub mod keys;
+pub mod lines;
+pub mod piped;
 pub mod signals;
 pub mod tty;

@@ -14,7 +14,7 @@ use std::{
 
 use rustix::{
     process::getpgrp,
-    termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr},
+    termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr},
 };
 
 /// How long a terminal that takes no output may delay a change of its mode.
@@ -85,12 +85,5 @@ impl Drop for SavedMode {
             return;
         }
         let _ = tcsetattr(stdin(), OptionalActions::Now, &self.termios);
-
-        // Only the line editor turns signals off. It has also turned bracketed paste on, and left
-        // its line open.
-        if !current.local_modes.contains(LocalModes::ISIG) {
-            set_bracketed_paste(BracketedPaste::Off);
-            let _ = stderr().write_all(b"\n");
-        }
     }
 }

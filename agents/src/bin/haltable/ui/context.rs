@@ -4,6 +4,7 @@ use std::{
     cell::Cell,
     collections::{HashMap, HashSet},
     future::pending,
+    path::Path,
 };
 
 use haltable::{
@@ -14,7 +15,7 @@ use tokio::sync::watch;
 use crate::{
     exit::Exit,
     stdio::{console::Console, signals::Signals},
-    ui::closing::Leftovers,
+    ui::{closing::Leftovers, edits::Edits},
 };
 
 pub const MESSAGE_TOOL: &str = "message_tool";
@@ -71,6 +72,9 @@ pub struct UiContext<'a> {
     pub runtime: &'a Runtime,
     pub console: &'a Console,
     pub signals: &'a Signals,
+    /// The folder in which the agent's tools work.
+    pub root: &'a Path,
+    pub edits: &'a Edits,
     pub mode: Mode,
     pub when_unattended: WhenUnattended,
     /// Why the sessions whose answers this one waits for cannot give them, whenever that is so.
@@ -114,8 +118,8 @@ impl EphemeralRequests {
             {
                 self.pending.insert(call.id, NOBODY_TO_APPROVE);
             }
-            EventKind::QuestionAsked { call, .. }
-                if in_background || when_unattended == WhenUnattended::Deny =>
+            EventKind::QuestionAsked { call, running, .. }
+                if in_background || *running || when_unattended == WhenUnattended::Deny =>
             {
                 self.pending.insert(*call, NOBODY_TO_ANSWER);
             }

@@ -214,7 +214,10 @@ impl Relay<'_> {
             status = Some(outcome.status);
         }
 
-        let is_request = matches!(event.kind, EventKind::ApprovalRequested { .. });
+        let is_request = matches!(
+            event.kind,
+            EventKind::ApprovalRequested { .. } | EventKind::QuestionAsked { .. }
+        );
         if self.context.mode != Mode::Call || is_request {
             print(self.context.console, event).await;
         }

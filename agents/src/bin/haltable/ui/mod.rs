@@ -3,6 +3,7 @@
 pub mod changes;
 pub mod closing;
 pub mod context;
+pub mod edits;
 pub mod json;
 pub mod terminal;
 pub mod wording;

@@ -1,12 +1,18 @@
-//! Describes times and schedules in the same words for all commands.
+//! Describes times, schedules and stored sessions in the same words for all commands.
 
 use std::time::SystemTime;
 
-use haltable::{__private::format_time, Schedule};
+use haltable::{
+    __private::format_time,
+    Schedule,
+    model::Message,
+    store::{SessionInfo, Snapshot},
+};
 
 use crate::stdio::escape::one_line;
 
 const TEXT_CHARS: usize = 200;
+const TITLE_CHARS: usize = 50;
 
 /// Converts to milliseconds since the Unix epoch, in which schedules give their times.
 pub fn millis(time: SystemTime) -> u64 {
@@ -41,6 +47,31 @@ pub fn schedule(schedule: &Schedule) -> String {
     let text: String = schedule.text.chars().take(TEXT_CHARS).collect();
     let more = if text.len() < schedule.text.len() { "…" } else { "" };
     one_line(&format!("{line}: {text}{more}"))
+}
+
+/// Says how long ago a time was, as in `5m ago`.
+pub fn age(time: SystemTime) -> String {
+    match time.elapsed().unwrap_or_default().as_secs() / 60 {
+        0 => "now".into(),
+        minutes @ ..120 => format!("{minutes}m ago"),
+        minutes @ ..2880 => format!("{}h ago", minutes / 60),
+        minutes => format!("{}d ago", minutes / 1440),
+    }
+}
+
+/// Returns a session's name, or else its id.
+pub fn key_of(info: &SessionInfo) -> String {
+    match &info.name {
+        Some(name) => one_line(name),
+        None => info.id.to_string(),
+    }
+}
+
+/// Returns the start of a session's first message.
+pub fn title_of(snapshot: &Snapshot) -> String {
+    let first = snapshot.transcript().first().map(Message::text).unwrap_or_default();
+    let start: String = first.chars().take(4 * TITLE_CHARS).collect();
+    one_line(&start).chars().take(TITLE_CHARS).collect()
 }
 
 /// Counts things, as in `1 schedule` or `2 schedules`.

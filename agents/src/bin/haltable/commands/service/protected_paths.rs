@@ -47,14 +47,14 @@ impl ProtectedPaths {
         }
     }
 
-    /// Adds a SQLite file with its sidecars, or the certificates that a connection string names.
+    /// Adds a SQLite file with its sidecars, or the files that a connection string has haltable read.
     pub fn add_database(&mut self, source: &str, location: &Path) {
         match location.to_str() {
             Some(":memory:") => {}
             Some(string) if is_connection_string(string) => {
                 #[cfg(any(feature = "all-tools", feature = "postgres"))]
-                if let Some(path) = haltable::__private::PostgresTarget::root_certificates(string) {
-                    self.add("sslrootcert", path);
+                for (keyword, path) in haltable::__private::PostgresTarget::files(string) {
+                    self.add(keyword, path);
                 }
             }
             _ => {

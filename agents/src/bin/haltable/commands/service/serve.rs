@@ -19,7 +19,7 @@ pub async fn run(
     console: &Console,
     signals: &Signals,
 ) -> Result<Exit, CliError> {
-    let setup = ServiceSetup::start(args, service_args, serve_args.limits());
+    let setup = ServiceSetup::start(args, service_args, serve_args.limits.limits());
     let ServiceSetup { mut service, teams, generated_token } =
         match signals.unless_raised(setup).await {
             Ok(setup) => setup?,
@@ -56,7 +56,7 @@ pub async fn run(
 }
 
 /// Formats an address for a link. Browsers refuse to open 0.0.0.0.
-fn address_for_browser(address: SocketAddr) -> String {
+pub(super) fn address_for_browser(address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         format!("localhost:{}", address.port())
     } else {

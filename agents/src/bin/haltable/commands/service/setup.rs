@@ -5,6 +5,7 @@ use std::{
     fs::DirBuilder,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use futures::future::join_all;
@@ -13,8 +14,8 @@ use haltable::{AgentBuilder, BuildError};
 use haltable_agents::service::Cluster;
 use haltable_agents::{
     __private::{
-        McpServers, Sharing, TeamUser,
-        files::{state_folder, unreadable},
+        McpServers, Sharing,
+        files::{settings_file, state_folder, unreadable},
     },
     config::{Login, UsersFile},
     service::{Limits, Service, ServiceBuilder, StandingAgent},
@@ -22,13 +23,16 @@ use haltable_agents::{
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::protected_paths::ProtectedPaths;
+use super::{
+    protected_paths::ProtectedPaths,
+    user_agent::{Finish, UserAgent},
+};
 use crate::{
     cli::{self, AgentArgs, ServiceArgs},
     exit::CliError,
     session::{
         saved::SavedSettings,
-        setup::{print_warnings, read_team, store_files, with_approval, with_protection},
+        setup::{TeamUse, print_warnings, read_team, store_files, with_approval, with_protection},
         store,
     },
     ui::context::WhenUnattended,
@@ -37,34 +41,49 @@ use crate::{
 /// A service that only remains to be built.
 pub struct ServiceSetup {
     pub service: ServiceBuilder,
-    pub teams: Teams,
+    pub teams: StartedTeams,
     /// The token that was generated for the only user, if none was given.
     pub generated_token: Option<String>,
 }
 
 /// The service's teams, each with the name under which it is offered.
-pub struct Teams {
+struct Teams {
     by_name: Vec<(String, Team)>,
 }
+
+/// The teams once their servers have started, which must be closed.
+pub struct StartedTeams(Vec<Arc<Team>>);
 
 /// A team's lead, built for each user.
 struct OfferedAgent {
     name: String,
     description: String,
-    by_user: HashMap<String, AgentBuilder>,
+    by_user: HashMap<String, UserAgent>,
 }
 
 impl ServiceSetup {
     pub async fn start(
         args: &AgentArgs,
         service_args: &ServiceArgs,
+        limits: Limits,
+    ) -> Result<Self, CliError> {
+        Self::start_with(args, service_args, limits, |name, team| Ok((name, team))).await
+    }
+
+    /// Like [`start`](Self::start), but lets `prepare` check or change each team and its name.
+    pub async fn start_with(
+        args: &AgentArgs,
+        service_args: &ServiceArgs,
         mut limits: Limits,
+        prepare: impl Fn(String, Team) -> Result<(String, Team), CliError>,
     ) -> Result<Self, CliError> {
         raise_open_file_limit();
 
         let (logins, generated_token) = load_users(service_args, args.settings.tools.root())?;
         let agent_files = agent_files(args, service_args)?;
-        let mut teams = Teams::read(&agent_files, args)?;
+        let read = Teams::read(&agent_files, args)?.by_name.into_iter();
+        let by_name = read.map(|(name, team)| prepare(name, team)).collect::<Result<_, _>>()?;
+        let mut teams = Teams { by_name };
         let store = service_args.store.clone().or_else(|| Some(state_folder()?.join("service.db")));
         for login in &logins {
             create_folder(&login.folder)?;
@@ -78,14 +97,18 @@ impl ServiceSetup {
         }
 
         teams.confine(&logins, service_args, store.as_deref()).await?;
-        teams.connect_servers(service_args).await?;
+        #[cfg_attr(not(feature = "all-tools"), allow(unused_variables))]
+        let servers = teams.connect_servers(service_args, store.as_deref()).await?;
+        let mut started = Vec::new();
         let mut agents = Vec::new();
         let mut standing = Vec::new();
-        for (name, team) in &teams.by_name {
+        for (name, team) in teams.by_name {
+            let team = Arc::new(team);
             print_warnings(team.warnings());
-            check_team_for_users(team, &logins, service_args)?;
-            agents.push(OfferedAgent::new(name, team, &logins, args, service_args)?);
-            standing.extend(standing_agents(name, team, &logins)?);
+            check_team_for_users(&team, &logins, service_args)?;
+            agents.push(OfferedAgent::new(&name, &team, &logins, args, service_args)?);
+            standing.extend(standing_agents(&name, &team, &logins)?);
+            started.push(team);
         }
 
         limits.tokens_a_day = service_args.max_tokens_a_day;
@@ -95,25 +118,38 @@ impl ServiceSetup {
         }
         for OfferedAgent { name, description, by_user } in agents {
             service = service.agent(name, description, move |owner| {
-                by_user.get(&owner.name).cloned().ok_or_else(|| BuildError::new("its user is gone"))
+                by_user
+                    .get(&owner.name)
+                    .ok_or_else(|| BuildError::new("its user is gone"))?
+                    .builder()
             });
         }
         let service = standing.into_iter().fold(service, ServiceBuilder::standing_agent);
-        Ok(Self { service, teams, generated_token })
+        #[cfg(feature = "all-tools")]
+        let service = servers.login_clients().into_iter().fold(service, ServiceBuilder::mcp_server);
+        Ok(Self { service, teams: StartedTeams(started), generated_token })
+    }
+}
+
+impl StartedTeams {
+    pub async fn close(self) {
+        join_all(self.0.into_iter().filter_map(Arc::into_inner).map(Team::close)).await;
     }
 }
 
 impl Teams {
     /// Reads a team from each file. With no file at all, the options alone make one.
     fn read(files: &[PathBuf], args: &AgentArgs) -> Result<Self, CliError> {
+        let read =
+            |args: &AgentArgs| read_team(args, &mut SavedSettings::default(), TeamUse::Server);
         let mut by_name = Vec::new();
         for file in files {
             let name = file.file_stem().unwrap_or("default".as_ref()).to_string_lossy();
             let args = AgentArgs { agent: Some(file.clone()), ..args.clone() };
-            by_name.push((name.into_owned(), read_team(&args, &mut SavedSettings::default())?));
+            by_name.push((name.into_owned(), read(&args)?));
         }
         if files.is_empty() {
-            by_name.push(("default".into(), read_team(args, &mut SavedSettings::default())?));
+            by_name.push(("default".into(), read(args)?));
         }
         Ok(Self { by_name })
     }
@@ -129,6 +165,7 @@ impl Teams {
         for (_, team) in &mut self.by_name {
             team.hide(store_files(store));
             team.hide(service_args.users.clone());
+            team.hide(store::token_folder(store));
             if logins.len() > 1 {
                 team.hide(logins.iter().map(|login| login.folder.clone()));
                 team.forbid_unconfined();
@@ -141,15 +178,23 @@ impl Teams {
     }
 
     /// Starts each distinct MCP server once, so that a user has the same one with every agent.
-    async fn connect_servers(&mut self, service_args: &ServiceArgs) -> Result<(), CliError> {
+    async fn connect_servers(
+        &mut self,
+        service_args: &ServiceArgs,
+        store: Option<&Path>,
+    ) -> Result<McpServers, CliError> {
         let mut entries = Vec::new();
         for entry in self.by_name.iter().flat_map(|(_, team)| team.server_entries()) {
             if !entries.contains(&entry) {
                 entries.push(entry);
             }
         }
+        let token_folder = store::token_folder(store);
         let sharing = if service_args.users.is_some() {
-            Sharing::PerUser { idle_timeout: service_args.idle_timeout() }
+            Sharing::PerUser {
+                idle_timeout: service_args.idle_timeout(),
+                token_folder: token_folder.as_deref(),
+            }
         } else {
             Sharing::Shared
         };
@@ -159,31 +204,32 @@ impl Teams {
         for (_, team) in &mut self.by_name {
             team.use_servers(servers.clone());
         }
-        Ok(())
-    }
-
-    pub async fn close(self) {
-        join_all(self.by_name.into_iter().map(|(_, team)| team.close())).await;
+        Ok(servers)
     }
 }
 
 impl OfferedAgent {
     fn new(
         name: &str,
-        team: &Team,
+        team: &Arc<Team>,
         logins: &[Login],
         args: &AgentArgs,
         service_args: &ServiceArgs,
     ) -> Result<Self, CliError> {
+        let (args, store, agents) =
+            (args.clone(), service_args.store.clone(), service_args.agents.clone());
+        let finish: Finish = Arc::new(move |builder| {
+            let builder = with_protection(builder, &args, store.as_deref());
+            let builder = agents.iter().fold(builder, AgentBuilder::protect);
+            with_approval(builder, &args, WhenUnattended::Wait)
+        });
+
         let mut by_user = HashMap::new();
-        for Login { user, folder, .. } in logins {
-            let builder = team.builder_for(TeamUser { name: &user.name, folder })?;
-            let builder = with_protection(builder, args, service_args.store.as_deref());
-            let builder = service_args.agents.iter().fold(builder, AgentBuilder::protect);
-            let builder = with_approval(builder, args, WhenUnattended::Wait);
+        for login in logins {
+            let agent = UserAgent::new(team, login, finish.clone());
             // An agent that cannot be built stops the service now, rather than failing a request.
-            builder.clone().build()?;
-            by_user.insert(user.name.clone(), builder);
+            agent.builder()?.build()?;
+            by_user.insert(login.user.name.clone(), agent);
         }
         Ok(Self { name: name.into(), description: team.lead().description.clone(), by_user })
     }
@@ -291,12 +337,18 @@ fn protected_paths(
     for path in service_args.agents.iter().chain(agent_files) {
         paths.add("--agents", path);
     }
+    if let Some(file) = settings_file() {
+        paths.add("haltable as its settings file", file);
+    }
     if let Some(store) = store {
         paths.add_database("--store", store);
     }
     // The folder may hold copies from before `--no-undo` was passed.
     if let Some(folder) = store::checkpoint_folder(store) {
         paths.add("the checkpoints of --store", folder);
+    }
+    if let Some(folder) = store::token_folder(store) {
+        paths.add("the OAuth tokens of --store", folder);
     }
     for (_, team) in &teams.by_name {
         paths.add_team(team);

@@ -31,6 +31,8 @@ pub struct OpenCall {
     pub summary: String,
     pub started: Option<Instant>,
     pub in_background: bool,
+    /// Whether the user has been shown what the call would do.
+    pub was_previewed: bool,
     output_tail: String,
 }
 
@@ -80,6 +82,7 @@ impl CallTree {
             summary: format::summary(call),
             started: None,
             in_background: false,
+            was_previewed: false,
             output_tail: match call.arguments["to"].as_str() {
                 Some(to) if &*call.tool == MESSAGE_TOOL && call.arguments["wait"] == true => {
                     format!("Waiting for {}", format::detail(to))
@@ -95,6 +98,13 @@ impl CallTree {
     pub fn stop_clock(&mut self, id: CallId) {
         if let Some(index) = self.index_of(id) {
             self.calls[index].started = None;
+        }
+    }
+
+    /// Gives a call its status line back, when it goes on after a question.
+    pub fn restart_clock(&mut self, id: CallId) {
+        if let Some(index) = self.index_of(id) {
+            self.calls[index].started = Some(Instant::now());
         }
     }
 

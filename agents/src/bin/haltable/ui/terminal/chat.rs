@@ -1,171 +1,199 @@
-//! Takes the prompts of `chat`, and shows the runs that start between them.
+//! Holds a chat with a person, from its first prompt until it leaves its session.
 
-use std::time::{Duration, Instant};
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
 
-use haltable::{Command, EventKind, Events, RunStatus, SessionStatus};
-use tokio::time::timeout;
+use futures::future::LocalBoxFuture;
+use haltable::{EventKind, Events, SessionStatus};
+use haltable_agents::__private::McpServers;
 
 use super::{
-    Terminal,
-    editor::{Editor, EditorInput},
-    slash::SlashCommand,
-    undo::Rewind,
+    Input, Terminal, editor::Entry, slash::SlashCommand, stop, style::Style, view::Activity,
 };
 use crate::{
     exit::{CliError, Exit},
     stdio::tty::is_attended,
-    ui::{closing::POLL_INTERVAL, context::Ending},
+    ui::changes,
 };
 
 /// A Ctrl-C at the prompt exits if it comes this soon after the last one.
 const DOUBLE_PRESS: Duration = Duration::from_secs(2);
 
+/// What a chat needs from the command that has opened its session.
+pub trait ChatHost {
+    /// Returns the name of the model that answers the next prompt.
+    fn model(&self) -> String;
+
+    fn switch_model<'a>(&'a self, name: &'a str) -> LocalBoxFuture<'a, Result<(), CliError>>;
+
+    /// Returns the MCP servers, whose prompts are commands.
+    fn servers(&self) -> &McpServers;
+
+    /// Lists the latest of the other stored sessions, those of this root first.
+    fn stored_chats(&self) -> LocalBoxFuture<'_, Result<Vec<StoredChat>, CliError>>;
+
+    /// Fails unless the chat can switch to the stored session with this name or id.
+    fn check_stored<'a>(&'a self, key: &'a str) -> LocalBoxFuture<'a, Result<(), CliError>>;
+}
+
+pub struct StoredChat {
+    /// The session's name or id.
+    pub key: String,
+    pub description: String,
+}
+
+/// What a chat starts with.
+#[derive(Default)]
+pub enum Opening {
+    #[default]
+    Nothing,
+    /// A prompt that is sent at once.
+    Prompt(String),
+    /// A prompt that is offered for editing.
+    Draft(String),
+}
+
 /// Why a chat has left its session.
 pub enum ChatEnd {
     Exit(Exit),
-    Rewind(Rewind),
+    Switch(Switch),
+}
+
+/// The session in which a chat goes on.
+pub enum Switch {
+    New,
+    /// The one with this name or id.
+    Stored(String),
+    /// A fork, which ends before `prompt`.
+    Fork {
+        fork: String,
+        prompt: String,
+    },
 }
 
 impl Terminal<'_> {
-    /// Takes prompts until stdin ends or the user rewinds, and closes the session. The first prompt
-    /// starts out as `draft`.
-    pub async fn chat(mut self, draft: &str) -> Result<ChatEnd, CliError> {
-        self.view.offer_input(draft);
+    /// Takes prompts until the input ends or a command leaves the session, and closes the session.
+    pub async fn chat(mut self, opening: Opening) -> Result<ChatEnd, CliError> {
         let mut events = self.context.session.subscribe();
-        let exit = self.take_prompts(&mut events).await;
-        self.context.close().await;
+        self.load_prompts().await;
+        let end = if is_attended() {
+            self.converse(&mut events, opening).await
+        } else {
+            self.read_prompts(&mut events, opening).await
+        };
 
-        // Closing rolls an open transaction back, and a warning says so.
-        while let Some(event) = events.next().await {
-            if matches!(event.kind, EventKind::Warning { .. }) {
-                self.view.show(&event).await;
-            }
+        let context = self.context;
+        context.runtime.pause_wakeups();
+        if is_attended() && self.view.activity() == Activity::Run {
+            stop(context.session, Activity::Run).await;
         }
-        let exit = exit?;
-        Ok(self.rewind.map_or(ChatEnd::Exit(exit), ChatEnd::Rewind))
+        context.close().await;
+        let show_rest = async {
+            self.view.clear_status().await;
+            // Closing stops background calls and rolls an open transaction back, as these say.
+            while let Some(event) = events.next().await {
+                if is_attended() || matches!(event.kind, EventKind::Warning { .. }) {
+                    self.view.show(&event).await;
+                }
+            }
+        };
+        let _ = context.signals.run_or_abandon(show_rest, async {}).await;
+        end
     }
 
-    async fn take_prompts(&mut self, events: &mut Events) -> Result<Exit, CliError> {
-        let mut editor = Editor::open()?;
-        if is_attended() {
-            self.show_recap().await?;
-        }
-        self.load_view().await;
+    async fn converse(
+        &mut self,
+        events: &mut Events,
+        opening: Opening,
+    ) -> Result<ChatEnd, CliError> {
+        let (session, signals) = (self.context.session, self.context.signals);
+        self.greet().await?;
         self.context.runtime.resume_wakeups();
+        let mut command = match opening {
+            Opening::Nothing => None,
+            Opening::Prompt(text) => self.view.submit(Entry { text, has_paste: true }).await,
+            Opening::Draft(text) => {
+                self.view.offer_draft(text);
+                None
+            }
+        };
 
-        let mut last_interrupt: Option<Instant> = None;
+        let mut last_interrupt = None;
         loop {
-            if let Some(command) = self.pending_command.take() {
+            if let Some(command) = command.take() {
                 self.run_slash_command(command).await;
             }
-            if self.rewind.is_some() {
-                return Ok(Exit::Success);
+            if let Some(end) = self.end.take() {
+                return Ok(end);
             }
-            self.context.console.flush().await?;
-            let signals = self.context.signals;
-            let input = tokio::select! {
-                biased;
-                exit = signals.raised() => return Ok(exit),
-                input = self.read_input(&mut editor, events) => input?,
-            };
-            let prompt = match input {
-                None => None,
-                Some(EditorInput::End) if is_attended() || self.fall_silent(events).await => {
-                    return Ok(Exit::Success);
-                }
-                // A run has started just as the input ended. The end is read again after that run.
-                Some(EditorInput::End) => {
-                    if let Ok(Some(event)) = timeout(POLL_INTERVAL, events.next()).await {
-                        self.handle_event(&event).await;
-                    }
-                    continue;
-                }
-                Some(EditorInput::Line(text)) if text.trim().is_empty() => continue,
-                Some(EditorInput::Line(text)) => {
-                    self.pending_command = SlashCommand::parse(&text).filter(|_| is_attended());
-                    if self.pending_command.is_some() {
-                        continue;
-                    }
-                    Some(text)
-                }
-                Some(EditorInput::Interrupt) => {
-                    if last_interrupt.is_some_and(|time| time.elapsed() < DOUBLE_PRESS) {
-                        return Ok(Exit::Interrupted);
-                    }
-                    last_interrupt = Some(Instant::now());
-                    self.view.notice("Ctrl-C again, or Ctrl-D, exits.").await;
-                    continue;
-                }
-            };
 
-            let ending = self.send_and_show(events, prompt).await;
-            self.view.clear_status().await;
-
-            // A person can go on however the run ended. The rest of a script would make no sense.
-            if is_attended() {
-                if self.context.signals.take_interrupt() {
-                    last_interrupt = Some(Instant::now());
-                }
-                if let Err(error) = ending {
-                    self.view.notice(&format!("Failed: {}", error.message)).await;
-                }
-            } else if let Ending::Finished(status) = ending?
-                && status != RunStatus::Completed
-            {
-                return Ok(Exit::for_run(status, self.context.signals.current()));
+            let activity = Cell::new(self.view.activity());
+            let stop = async { stop(session, activity.get()).await };
+            let attend = self.attend(events, &activity);
+            command = signals.run_or_abandon(attend, stop).await.unwrap_or_default();
+            if signals.take_interrupt() {
+                let finish = self.on_interrupt(activity.get(), &mut last_interrupt);
+                let _ = signals.unless_raised(finish).await;
+            } else if let Some(exit) = signals.current() {
+                self.context.console.flush().await?;
+                return Ok(ChatEnd::Exit(exit));
             }
         }
     }
 
-    /// Reads the next input, or returns `None` if there is something to show first.
-    async fn read_input(
+    /// Shows events and takes keys, until the chat ends, a signal has had its effect, or there is a
+    /// command that may ask questions. `activity` is kept at what a signal would stop.
+    async fn attend(
         &mut self,
-        editor: &mut Editor,
         events: &mut Events,
-    ) -> Result<Option<EditorInput>, CliError> {
-        if let Some(input) = self.pending_input.take() {
-            return Ok(Some(input));
-        }
-        if !is_attended() {
-            return self.read_from_pipe(editor, events).await;
-        }
+        activity: &Cell<Activity>,
+    ) -> Option<SlashCommand> {
+        self.view.invalidate();
+        while self.end.is_none() {
+            let is_signalled = self.notice_signal();
+            if !is_signalled {
+                activity.set(self.view.activity());
+            } else if activity.get() == Activity::Idle || self.view.activity() < activity.get() {
+                break;
+            }
 
-        // The line editor cannot be interrupted, so it is used only while nothing else can happen.
-        let input = if !self.view.can_wake() && self.fall_silent(events).await {
-            Some(editor.read(self.view.take_input()).await?)
+            let input = self.next_input(events, is_signalled).await;
+            // A prompt sent since the signal may start the next run at once, with no pause to see.
+            let has_stopped = is_signalled && activity.get() == Activity::Run && ends_run(&input);
+            match self.handle(input).await {
+                Some(command) if self.view.activity() != Activity::Run => return Some(command),
+                Some(command) => self.run_slash_command(command).await,
+                None if has_stopped => break,
+                None => {}
+            }
+        }
+        None
+    }
+
+    /// Finishes with a Ctrl-C, which has already stopped whatever was going on.
+    async fn on_interrupt(&mut self, stopped: Activity, last: &mut Option<Instant>) {
+        let previous = last.replace(Instant::now());
+        if stopped != Activity::Idle {
+            return self.view.expect_run(None);
+        }
+        if self.view.discard_draft() {
+            *last = None;
+        } else if previous.is_some_and(|time| time.elapsed() < DOUBLE_PRESS) {
+            self.end = Some(ChatEnd::Exit(Exit::Interrupted));
         } else {
-            None
-        };
-        self.context.runtime.resume_wakeups();
-        Ok(input)
-    }
-
-    async fn read_from_pipe(
-        &mut self,
-        editor: &mut Editor,
-        events: &mut Events,
-    ) -> Result<Option<EditorInput>, CliError> {
-        while !self.view.has_run() {
-            tokio::select! {
-                Some(event) = events.next() => self.handle_event(&event).await,
-                input = editor.read(String::new()) => return input.map(Some),
-            }
+            self.view.notice("Ctrl-C again, or Ctrl-D, exits.").await;
         }
-        Ok(None)
     }
 
-    /// Pauses wake-ups, and returns whether nothing is left to show. Behind a pipe, background calls
-    /// do not count.
-    async fn fall_silent(&mut self, events: &Events) -> bool {
-        self.context.runtime.pause_wakeups();
-        let status = self.context.session.status().await;
-        !status.is_ok_and(|status| status == SessionStatus::Running)
-            && if is_attended() { self.is_quiet(events) } else { self.has_shown_all(events) }
-    }
-
-    /// Reminds a person of where an earlier conversation stands.
-    async fn show_recap(&mut self) -> Result<(), CliError> {
+    /// Says who the person is talking to, and reminds them of where an earlier conversation stands.
+    async fn greet(&mut self) -> Result<(), CliError> {
         let session = self.context.session;
+        let model = self.host.map(|host| host.model()).unwrap_or_default();
+        let root = changes::path(&self.context.root.to_string_lossy());
+        let greeting = format!("{model} works in {root}. /help lists the commands and keys.");
+        self.view.print(&[(Style::Dim, greeting)]).await;
         self.view.show_recap(&session.transcript().await?).await;
 
         let effect_of_prompt = match session.status().await? {
@@ -179,17 +207,10 @@ impl Terminal<'_> {
         self.view.notice(&format!("{effect_of_prompt}; {resume}.")).await;
         Ok(())
     }
+}
 
-    /// Sends the prompt, if there is one, and shows events until a run ends or nothing is left.
-    async fn send_and_show(
-        &mut self,
-        events: &mut Events,
-        prompt: Option<String>,
-    ) -> Result<Ending, CliError> {
-        let run = match prompt {
-            Some(text) => self.context.session.send(Command::prompt(text)).await?,
-            None => None,
-        };
-        self.show(events, run).await
-    }
+/// Whether the input is the end of one of the session's own runs.
+fn ends_run(input: &Input) -> bool {
+    let Input::Session(Some(event)) = input else { return false };
+    event.parent.is_none() && matches!(event.kind, EventKind::RunFinished(_))
 }

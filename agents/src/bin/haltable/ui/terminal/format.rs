@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use haltable::{
-    CallResult, CallStatus, Limit, Outcome, RunCause, RunStatus, Usage, model::ToolCall,
-};
+use haltable::{Limit, Outcome, RunCause, RunStatus, Usage, model::ToolCall};
 use haltable_agents::__private::{FilePatch, Patch};
 use serde_json::Value;
 
-use super::screen::{Line, Style, truncate};
+use super::style::{Line, Style, truncate};
 use crate::{
     stdio::escape::one_line,
     ui::{changes, wording::counted},
@@ -16,8 +14,6 @@ use crate::{
 
 const SUMMARY_COLUMNS: usize = 60;
 const DETAIL_COLUMNS: usize = 160;
-/// How many of the files that a stopped call had changed are named.
-const MAX_NAMED_CHANGES: usize = 10;
 
 /// Formats a call as its tool and the start of its arguments.
 pub fn summary(call: &ToolCall) -> String {
@@ -60,7 +56,8 @@ pub fn cause(cause: RunCause) -> Option<Line> {
 
 pub fn duration(time: Duration) -> String {
     match time.as_secs() {
-        ..60 => format!("{:.1}s", time.as_secs_f64()),
+        ..10 => format!("{:.1}s", time.as_secs_f64()),
+        seconds @ ..60 => format!("{seconds}s"),
         seconds => format!("{}m{:02}s", seconds / 60, seconds % 60),
     }
 }
@@ -103,7 +100,7 @@ pub fn approval_request(
     lines
 }
 
-fn diff_style(line: &str) -> Style {
+pub fn diff_style(line: &str) -> Style {
     match line.as_bytes() {
         [b'+', ..] => Style::Green,
         [b'-', ..] => Style::Red,
@@ -163,54 +160,6 @@ pub fn compaction(summarised: usize) -> Line {
     (Style::Dim, format!("The context was nearly full, so {how}."))
 }
 
-pub fn call_result(title: &str, result: &CallResult) -> Vec<Line> {
-    let exit_code = result
-        .metadata
-        .get("exit_code")
-        .filter(|code| **code != 0)
-        .map(|code| format!("exit code {code}"));
-    let (style, mark, status) = match result.status {
-        CallStatus::Ok if exit_code.is_none() => (Style::Green, '✓', None),
-        CallStatus::Ok => (Style::Yellow, '✓', exit_code.as_deref()),
-        CallStatus::Denied => (Style::Yellow, '✗', Some("denied")),
-        CallStatus::Cancelled => (Style::Yellow, '✗', Some("cancelled")),
-        CallStatus::TimedOut => (Style::Yellow, '✗', Some("timed out")),
-        CallStatus::Halted => (Style::Red, '✗', Some("halted")),
-        CallStatus::Error => (Style::Red, '✗', Some("error")),
-        _ => (Style::Red, '✗', Some("unknown")),
-    };
-    let millis = result.metadata.get("duration_ms").and_then(Value::as_u64);
-    let time = millis.map(|millis| duration(Duration::from_millis(millis)));
-
-    let mut heading = format!("{mark} {title}");
-    let notes: Vec<_> = [status, time.as_deref()].into_iter().flatten().collect();
-    if !notes.is_empty() {
-        heading += &format!(" ({})", notes.join(", "));
-    }
-
-    let mut lines = vec![(style, heading)];
-    if matches!(result.status, CallStatus::Error | CallStatus::Denied | CallStatus::Unknown) {
-        lines.push((Style::Dim, format!("  {}", detail(&result.output))));
-    }
-    if !matches!(result.status, CallStatus::Ok | CallStatus::Error) {
-        lines.extend(changes_so_far(result));
-    }
-    lines
-}
-
-/// Names the files that a call had changed by the time that it was stopped.
-fn changes_so_far(result: &CallResult) -> Vec<Line> {
-    let files = result.changes.as_deref().unwrap_or_default();
-    let mut lines = Vec::new();
-    for file in files.iter().take(MAX_NAMED_CHANGES) {
-        lines.push((Style::Yellow, format!("  {} {}", file.change, changes::path(&file.path))));
-    }
-    if let rest @ 1.. = files.len() - lines.len() + result.unlisted_changes as usize {
-        lines.push((Style::Yellow, format!("  and {rest} more")));
-    }
-    lines
-}
-
 pub fn halt(message: &str) -> Line {
     (Style::Red, format!("Halted: {}", one_line(message)))
 }
@@ -249,7 +198,7 @@ pub fn outcome(outcome: &Outcome) -> Vec<Line> {
     lines
 }
 
-fn usage(usage: &Usage) -> String {
+pub fn usage(usage: &Usage) -> String {
     let share =
         |tokens, kind| if tokens > 0 { format!(" ({tokens} {kind})") } else { String::new() };
     format!(

@@ -1,20 +1,20 @@
 //! The interface for people. It shows a run, and takes approvals, answers, steers and prompts.
 
+mod call_result;
 mod calls;
 mod chat;
-mod decoder;
 mod editor;
 mod format;
-mod input;
-mod keys;
+mod markdown;
 mod outcome;
+mod piped_chat;
 mod screen;
 mod slash;
+mod style;
 mod text;
-mod undo;
 mod view;
 
-use std::{cell::Cell, mem, pin::pin, time::Duration};
+use std::{cell::Cell, pin::pin};
 
 use futures::FutureExt;
 use haltable::{
@@ -22,54 +22,62 @@ use haltable::{
 };
 use tokio::{
     sync::watch,
-    time::{MissedTickBehavior, interval},
+    time::{Instant, sleep_until},
 };
 
 use crate::{
-    exit::CliError,
-    stdio::tty::is_attended,
+    exit::{CliError, Exit},
+    stdio::{
+        keyboard::{Keyboard, TerminalEvent},
+        keys::Key,
+        tty::is_attended,
+    },
     ui::context::{Ending, EphemeralRequests, Mode, UiContext, next_obstacle},
 };
-pub use chat::ChatEnd;
-use decoder::Key;
-use editor::EditorInput;
-use keys::Keys;
+pub use chat::{ChatEnd, ChatHost, Opening, StoredChat, Switch};
 use outcome::OutcomeTracker;
-use slash::SlashCommand;
-use undo::{PastUndo, Rewind};
-use view::View;
-
-/// How often the status lines are redrawn.
-const TICK: Duration = Duration::from_millis(100);
+use slash::{SlashCommand, SlashState};
+use view::{Activity, View};
 
 pub struct Terminal<'a> {
     context: UiContext<'a>,
+    /// This is `None` outside a chat.
+    host: Option<&'a dyn ChatHost>,
     view: View,
-    is_view_loaded: bool,
+    keyboard: Keyboard,
     ephemeral: EphemeralRequests,
     obstacle: watch::Receiver<Option<String>>,
-    /// A Ctrl-C or Ctrl-D that was pressed between runs, while the view stood in for the line editor.
-    pending_input: Option<EditorInput>,
-    /// A command that was typed at such a time, and needs the prompt.
-    pending_command: Option<SlashCommand>,
-    /// The undos that `/redo` can take back, the latest last.
-    undos: Vec<PastUndo>,
-    /// Set by `/rewind`, to end the chat in this session.
-    rewind: Option<Rewind>,
+    slash: SlashState,
+    /// Set to end the chat in this session.
+    end: Option<ChatEnd>,
+}
+
+/// What the terminal waits for.
+#[allow(clippy::large_enum_variant, reason = "only one exists at a time")]
+enum Input {
+    /// This is `None` once the session is closed.
+    Session(Option<Event>),
+    Terminal(TerminalEvent),
+    Obstacle(String),
+    Signal,
+    /// It is time to redraw.
+    Frame,
 }
 
 impl<'a> Terminal<'a> {
-    pub fn new(context: UiContext<'a>) -> Self {
+    pub async fn open(context: UiContext<'a>, host: Option<&'a dyn ChatHost>) -> Self {
+        let keyboard = Keyboard::open();
+        let mut view = View::new(context);
+        view.load().await;
         Self {
             context,
-            view: View::new(context.console.clone(), context.session.clone(), context.mode),
-            is_view_loaded: false,
+            host,
+            view,
+            keyboard,
             ephemeral: EphemeralRequests::default(),
             obstacle: context.obstacle.clone(),
-            pending_input: None,
-            pending_command: None,
-            undos: Vec::new(),
-            rewind: None,
+            slash: SlashState::default(),
+            end: None,
         }
     }
 
@@ -81,13 +89,12 @@ impl<'a> Terminal<'a> {
         run: Option<RunId>,
     ) -> Result<Ending, CliError> {
         let UiContext { session, signals, .. } = self.context;
-        let is_at_prompt = Cell::new(false);
-        let cancel = async {
-            if !is_at_prompt.get() {
-                cancel(session).await;
-            }
+        let follow = async {
+            let outcome = self.follow(events, run).await;
+            self.view.clear_status().await;
+            outcome
         };
-        match signals.run_or_abandon(self.follow(events, run, &is_at_prompt), cancel).await {
+        match signals.run_or_abandon(follow, stop(session, Activity::Background)).await {
             Ok(Some(Outcome { status: RunStatus::Failed, text, .. })) => {
                 Err(CliError::failed(text))
             }
@@ -97,90 +104,78 @@ impl<'a> Terminal<'a> {
         }
     }
 
-    async fn load_view(&mut self) {
-        if !mem::replace(&mut self.is_view_loaded, true) {
-            self.view.load().await;
-        }
-    }
-
-    /// Whether nothing runs, and every event has been shown.
-    fn is_quiet(&self, events: &Events) -> bool {
-        self.view.is_idle() && self.has_shown_all(events)
-    }
-
-    fn has_shown_all(&self, events: &Events) -> bool {
-        events.cursor() >= self.context.session.subscribe().cursor()
-    }
-
     /// Shows events and takes keys. In a chat it returns when `run` is over, and otherwise when all
-    /// runs are. `is_at_prompt` is set while a chat has nothing that a signal could stop.
-    async fn follow(
-        &mut self,
-        events: &mut Events,
-        run: Option<RunId>,
-        is_at_prompt: &Cell<bool>,
-    ) -> Option<Outcome> {
-        self.load_view().await;
+    /// runs are.
+    async fn follow(&mut self, events: &mut Events, run: Option<RunId>) -> Option<Outcome> {
         let context = self.context;
         let is_chat = context.mode == Mode::Chat;
-        let mut keys = Keys::listen();
         let mut tracker = OutcomeTracker::new(run, context.mode);
         let can_answer = Cell::new(false);
         let mut close_when_idle = pin!(context.close_when_idle(&can_answer).fuse());
         let mut close_when_blocked = pin!(context.close_when_blocked().fuse());
-        let mut ticks = interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
 
-        loop {
-            let is_stopping = context.signals.current().is_some();
-            let is_between_runs = is_chat && run.is_none() && self.view.is_idle();
-            let is_asleep =
-                is_between_runs && self.view.can_wake() && is_attended() && !is_stopping;
-            is_at_prompt.set(is_asleep);
-            can_answer.set(self.view.can_answer_deferred_calls() && !is_stopping);
-
-            tokio::select! {
-                event = events.next() => {
-                    let Some(event) = event else { return tracker.outcome };
-                    self.handle_event(&event).await;
-                    tracker.observe(event);
-                    if is_chat && tracker.outcome.is_some() {
-                        return tracker.outcome;
-                    }
-                }
-                () = &mut close_when_idle, if !is_chat => {}
-                () = &mut close_when_blocked, if !is_attended() => {}
-                obstacle = next_obstacle(&mut self.obstacle) => self.view.notice(&obstacle).await,
-                () = context.session.idle(), if is_between_runs && !is_asleep => {
-                    if self.is_quiet(events) {
-                        return None;
-                    }
-                }
-                _ = context.signals.raised(), if is_asleep => {
-                    if context.signals.take_interrupt() {
-                        self.view.take_input();
-                        self.pending_input = Some(EditorInput::Interrupt);
-                    }
-                    return None;
-                }
-                key = keys.next() => {
-                    if key == Key::End && is_chat && self.view.awaits_prompt() {
-                        self.pending_input = Some(EditorInput::End);
-                        return None;
-                    }
-                    if let Some(command) = self.view.press(key).await {
-                        self.pending_command = self.run_or_defer(command).await;
-                        if self.pending_command.is_some() {
-                            return None;
-                        }
-                    }
-                }
-                _ = ticks.tick() => {
-                    self.view.set_stopping(is_stopping);
-                    self.view.draw().await;
-                }
+        while !is_chat || tracker.outcome.is_none() {
+            let is_signalled = self.notice_signal();
+            can_answer.set(self.view.can_answer_deferred_calls() && !is_signalled);
+            let input = tokio::select! {
+                input = self.next_input(events, is_signalled) => input,
+                () = &mut close_when_idle, if !is_chat => continue,
+                () = &mut close_when_blocked, if !is_attended() => continue,
+            };
+            match &input {
+                Input::Session(Some(event)) => tracker.observe(event),
+                Input::Session(None) => break,
+                _ => {}
+            }
+            if let Some(command) = self.handle(input).await {
+                self.run_slash_command(command).await;
             }
         }
+        tracker.outcome
+    }
+
+    /// Tells the view whether a signal has come, and returns that.
+    fn notice_signal(&mut self) -> bool {
+        let is_signalled = self.context.signals.current().is_some();
+        self.view.set_signalled(is_signalled);
+        is_signalled
+    }
+
+    /// Waits for something to handle. This method is cancel safe.
+    async fn next_input(&mut self, events: &mut Events, is_signalled: bool) -> Input {
+        let frame = self.view.next_frame();
+        tokio::select! {
+            event = events.next() => Input::Session(event),
+            event = self.keyboard.next() => Input::Terminal(event),
+            obstacle = next_obstacle(&mut self.obstacle) => Input::Obstacle(obstacle),
+            _ = self.context.signals.raised(), if !is_signalled => Input::Signal,
+            () = sleep_until(frame.unwrap_or_else(Instant::now)), if frame.is_some() => Input::Frame,
+        }
+    }
+
+    /// Handles an input, and returns the slash command that it completes, if any.
+    async fn handle(&mut self, input: Input) -> Option<SlashCommand> {
+        self.view.invalidate();
+        match input {
+            Input::Session(Some(event)) => self.handle_event(&event).await,
+            Input::Session(None) => self.end = Some(ChatEnd::Exit(Exit::Failed)),
+            Input::Terminal(TerminalEvent::Key(Key::Suspend)) => self.suspend().await,
+            Input::Terminal(TerminalEvent::Key(key)) => return self.view.press(key).await,
+            Input::Terminal(TerminalEvent::Closed) => {
+                self.view.press_end().await;
+                self.end = Some(ChatEnd::Exit(Exit::HungUp));
+            }
+            Input::Terminal(TerminalEvent::Disturbed) | Input::Signal => {}
+            Input::Obstacle(obstacle) => self.view.notice(&obstacle).await,
+            Input::Frame => {
+                // Keys that were typed ahead must not answer a request that this frame would show.
+                if self.keyboard.has_unread_keys() {
+                    self.view.note_key_press();
+                }
+                self.view.draw().await;
+            }
+        }
+        None
     }
 
     async fn handle_event(&mut self, event: &Event) {
@@ -190,12 +185,47 @@ impl<'a> Terminal<'a> {
             self.ephemeral.deny_all(self.context.session);
         }
     }
+
+    async fn suspend(&mut self) {
+        self.view.clear_status().await;
+        let _ = self.context.console.flush().await;
+        self.keyboard.suspend();
+    }
+
+    /// Asks one of the terminal's own questions, between runs. Returns `None` after Esc, Ctrl-D or a
+    /// signal, and if nobody is there.
+    async fn ask(&mut self, question: &str) -> Option<String> {
+        let signals = self.context.signals;
+        let mut answer = None;
+        while self.keyboard.is_open() {
+            self.view.draw_question(question).await;
+            match signals.unless_raised(self.keyboard.next()).await {
+                Ok(TerminalEvent::Key(Key::Suspend)) => self.suspend().await,
+                Ok(TerminalEvent::Key(key)) => {
+                    if let Some(given) = self.view.press_in_question(key) {
+                        answer = given;
+                        break;
+                    }
+                }
+                Ok(_) => {}
+                Err(_) => break,
+            }
+        }
+        signals.take_interrupt();
+        self.view.end_question(question, answer.as_deref()).await;
+        answer
+    }
 }
 
-/// Cancels the run, or between runs the background calls, and waits until the session is idle. A
-/// call that only waits for approval in the background is left waiting.
-async fn cancel(session: &Session) {
-    if session.status().await.is_ok_and(|status| status == SessionStatus::Idle) {
+/// Cancels the run, and waits until the session is idle. [`Activity::Background`] also cancels the
+/// background calls if there is no run, but for those that only wait for approval.
+async fn stop(session: &Session, activity: Activity) {
+    if activity == Activity::Idle {
+        return;
+    }
+    if activity == Activity::Background
+        && session.status().await.is_ok_and(|status| status == SessionStatus::Idle)
+    {
         for open in session.open_calls().await.unwrap_or_default() {
             if open.stage != CallStage::Waiting {
                 drop(session.send(Command::cancel_call(open.call.id)));

@@ -19,12 +19,12 @@ impl OutcomeTracker {
         Self { run, mode, has_started: false, outcome: None }
     }
 
-    pub fn observe(&mut self, event: Event) {
+    pub fn observe(&mut self, event: &Event) {
         if event.parent.is_some() {
             return;
         }
         let is_followed_run = self.run.is_none() || event.run == self.run;
-        match event.kind {
+        match &event.kind {
             EventKind::RunStarted { .. } => self.has_started = true,
             EventKind::RunFinished(outcome) if self.has_started || is_followed_run => {
                 let counts = if self.mode == Mode::Chat {
@@ -37,7 +37,7 @@ impl OutcomeTracker {
                     self.outcome.as_ref().is_none_or(|last| last.status == RunStatus::Completed)
                 };
                 if counts {
-                    self.outcome = Some(outcome);
+                    self.outcome = Some(outcome.clone());
                 }
             }
             _ => {}

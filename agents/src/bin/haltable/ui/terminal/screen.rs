@@ -1,4 +1,6 @@
-//! Draws text that scrolls, above a few status lines that are redrawn in place.
+//! Draws text that scrolls, above a few rows of status that are redrawn in place.
+//!
+//! The cursor is only ever moved relative to where it is, so the terminal is asked nothing.
 
 use std::{
     env,
@@ -7,25 +9,30 @@ use std::{
 };
 
 use haltable::visible;
-use unicode_width::UnicodeWidthChar;
 
-use crate::stdio::{console::Console, tty::supports_escapes};
+use super::style::{Ansi, Line, Row, Span, row_width, truncate, width};
+use crate::stdio::{
+    console::Console,
+    tty::{in_background, supports_escapes},
+};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Style {
-    Plain,
-    Dim,
-    Bold,
-    Green,
-    Red,
-    Yellow,
-}
-
-pub type Line = (Style, String);
-
+#[derive(Clone, Copy)]
 pub struct Size {
     pub columns: usize,
     pub rows: usize,
+}
+
+/// The rows at the bottom of the screen.
+#[derive(Default, PartialEq)]
+pub struct Status {
+    pub rows: Vec<Row>,
+    pub cursor: Cursor,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Cursor {
+    pub row: usize,
+    pub column: usize,
 }
 
 /// The output of the terminal interface. It escapes all text that it shows, so no caller has to.
@@ -35,11 +42,11 @@ pub struct Screen {
     pub streams: bool,
     /// Whether stderr is a terminal whose cursor can be moved.
     pub redraws: bool,
-    has_colours: bool,
-    /// How many status lines are on the screen. The cursor is at the end of the last.
-    status_lines: usize,
-    /// The style of the streamed text, if its last line has not been ended.
-    open_line: Option<Style>,
+    pub has_colours: bool,
+    /// The status as it is on the screen.
+    status: Status,
+    /// Whether the last line on stdout has not been ended.
+    has_open_line: bool,
 }
 
 impl Screen {
@@ -50,28 +57,35 @@ impl Screen {
             streams: stdout().is_terminal(),
             redraws,
             has_colours: redraws && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
-            status_lines: 0,
-            open_line: None,
+            status: Status::default(),
+            has_open_line: false,
         }
     }
 
+    /// Returns the room that there is to draw in. It leaves the last column out, because terminals
+    /// differ in where a character there leaves the cursor.
     pub fn size(&self) -> Size {
         match rustix::termios::tcgetwinsize(stderr()) {
-            Ok(size) if size.ws_col > 0 && size.ws_row > 0 => {
-                Size { columns: size.ws_col.into(), rows: size.ws_row.into() }
+            Ok(size) if size.ws_col > 1 && size.ws_row > 0 => {
+                Size { columns: usize::from(size.ws_col) - 1, rows: size.ws_row.into() }
             }
-            _ => Size { columns: 80, rows: 24 },
+            _ => Size { columns: 79, rows: 24 },
         }
     }
 
-    /// Appends text to the answer on stdout if its style is plain, and otherwise to a remark on stderr.
-    pub async fn stream(&mut self, style: Style, text: &str) {
-        if self.open_line != Some(style) {
+    /// Appends text to the answer on stdout.
+    pub async fn stream(&mut self, text: &str) {
+        self.clear_status().await;
+        self.console.out(visible(text)).await;
+        self.has_open_line = !text.ends_with('\n');
+    }
+
+    /// Appends rendered rows to the answer on stdout.
+    pub async fn stream_rows(&mut self, rows: &[Row]) {
+        if !rows.is_empty() {
             self.clear_status().await;
-            self.end_line().await;
+            self.console.out(rows.iter().map(|row| self.paint_row(row) + "\n").collect()).await;
         }
-        self.write(style, text).await;
-        self.open_line = (!text.ends_with('\n')).then_some(style);
     }
 
     /// Prints the whole answer without escaping it, for a program to read.
@@ -86,83 +100,108 @@ impl Screen {
         self.end_line().await;
         let mut text = self.erase_status();
         for (style, line) in lines {
-            text += &self.paint(*style, line);
+            text += &self.paint((*style).into(), line);
             text.push('\n');
         }
         self.console.err(text).await;
     }
 
-    /// Replaces the status lines. Each is truncated to the width of the screen.
-    pub async fn draw_status(&mut self, lines: &[Line]) {
-        if !self.redraws || (lines.is_empty() && self.status_lines == 0) {
+    /// Replaces the status. Rows are truncated, and the top ones left out, to fit the screen. A
+    /// terminal that cannot move its cursor gets only the cursor's row.
+    pub async fn draw_status(&mut self, Status { mut rows, mut cursor }: Status) {
+        let size = self.size();
+        if !self.redraws {
+            rows.truncate(cursor.row + 1);
+        }
+        let room = if self.redraws { size.rows } else { 1 };
+        let hidden = rows.len().saturating_sub(room).min(cursor.row);
+        let rows: Vec<_> =
+            rows.iter().skip(hidden).take(room).map(|row| fit(row, size.columns)).collect();
+        cursor.row -= hidden;
+        cursor.column = cursor.column.min(size.columns);
+
+        let status = Status { rows, cursor };
+        if status == self.status || in_background() {
             return;
         }
         self.end_line().await;
-
-        let width = self.size().columns - 1;
-        let lines: Vec<_> = lines
-            .iter()
-            .map(|(style, line)| self.paint(*style, &truncate(&visible(line), width)))
-            .collect();
-        let text = self.erase_status() + &lines.join("\n");
-        self.status_lines = lines.len();
+        let painted: Vec<_> = status.rows.iter().map(|row| self.paint_row(row)).collect();
+        let text = self.erase_status() + &painted.join("\n") + &self.place_cursor(&status);
+        self.status = status;
         self.console.err(text).await;
     }
 
     pub async fn clear_status(&mut self) {
-        self.draw_status(&[]).await;
+        if !self.status.rows.is_empty() {
+            let text = self.erase_status();
+            self.console.err(text).await;
+        }
+    }
+
+    /// Empties the screen.
+    pub async fn clear(&mut self) {
+        if self.redraws {
+            self.status = Status::default();
+            self.console.err("\x1b[H\x1b[2J".into()).await;
+        }
     }
 
     pub async fn end_line(&mut self) {
-        if let Some(style) = self.open_line.take() {
-            self.write(style, "\n").await;
+        if mem::take(&mut self.has_open_line) {
+            self.console.out("\n".into()).await;
         }
     }
 
-    async fn write(&self, style: Style, text: &str) {
-        match style {
-            Style::Plain => self.console.out(visible(text)).await,
-            _ => self.console.err(self.paint(style, text)).await,
+    /// Returns what moves the cursor to its place, from the end of the last row.
+    fn place_cursor(&self, Status { rows, cursor }: &Status) -> String {
+        let Some(last) = rows.last() else { return String::new() };
+        let up = rows.len() - 1 - cursor.row;
+        if !self.redraws {
+            "\x08".repeat(row_width(last).saturating_sub(cursor.column))
+        } else if up == 0 && cursor.column >= row_width(last) {
+            String::new()
+        } else {
+            format!("\r{}{}", steps(up, 'A'), steps(cursor.column, 'C'))
         }
     }
 
-    /// Returns the escape sequence that erases the status lines, and counts them as gone.
+    /// Returns what erases the status, and counts that as gone.
     fn erase_status(&mut self) -> String {
-        match mem::take(&mut self.status_lines) {
-            0 => String::new(),
-            1 => "\r\x1b[J".into(),
-            lines => format!("\r\x1b[{}A\x1b[J", lines - 1),
+        let Status { rows, cursor } = mem::take(&mut self.status);
+        let Some(last) = rows.last() else { return String::new() };
+        if !self.redraws {
+            return format!("\r{}\r", " ".repeat(row_width(last)));
         }
+
+        // If the window has become narrower, the terminal has wrapped the rows again.
+        let columns = self.size().columns + 1;
+        let heights = rows[..cursor.row].iter().map(|row| row_width(row).div_ceil(columns).max(1));
+        let up = heights.sum::<usize>() + cursor.column / columns;
+        // The first row is erased apart, because tmux saves a screen that is erased from its top.
+        format!("\r{}\x1b[K\x1b[C\x1b[J\r", steps(up, 'A'))
     }
 
-    fn paint(&self, style: Style, text: &str) -> String {
-        if !self.has_colours {
-            return visible(text);
-        }
-        let code = match style {
-            Style::Plain => return visible(text),
-            Style::Dim => 2,
-            Style::Bold => 1,
-            Style::Green => 32,
-            Style::Red => 31,
-            Style::Yellow => 33,
-        };
-        format!("\x1b[{code}m{}\x1b[0m", visible(text))
+    fn paint_row(&self, row: &[Span]) -> String {
+        row.iter().map(|(style, text)| self.paint(*style, text)).collect()
+    }
+
+    fn paint(&self, style: Ansi, text: &str) -> String {
+        let text = visible(text);
+        if self.has_colours && !text.is_empty() { style.paint(text).to_string() } else { text }
     }
 }
 
-/// Returns the start of a line that fits in `width` columns, ending in `…` if there was more.
-pub fn truncate(line: &str, width: usize) -> String {
-    let mut used = 0;
-    let fits = |c: &char| {
-        // A variation selector makes the character before it a wide one.
-        used += if *c == '\u{fe0f}' { 1 } else { c.width().unwrap_or(1) };
-        used <= width
+/// Returns the escape sequence that moves the cursor `count` times in a direction.
+fn steps(count: usize, direction: char) -> String {
+    if count == 0 { String::new() } else { format!("\x1b[{count}{direction}") }
+}
+
+/// Returns a row as it is drawn in the status: escaped, on one line, and in at most `columns`.
+fn fit(row: &[Span], mut columns: usize) -> Row {
+    let fit_span = |(style, text): &Span| {
+        let text = truncate(&visible(text).replace('\t', "    ").replace('\n', " "), columns);
+        columns = columns.saturating_sub(width(&text));
+        (*style, text)
     };
-    let mut start: String = line.chars().take_while(fits).collect();
-    if start.len() < line.len() {
-        start.pop();
-        start.push('…');
-    }
-    start
+    row.iter().map(fit_span).collect()
 }

@@ -1,48 +1,27 @@
-//! Asks the terminal's own questions, such as those of `/rewind`, between runs.
+//! Shows the terminal's own questions, such as those of `/rewind`, between runs.
 
 use super::View;
 use crate::{
-    stdio::signals::Signals,
-    ui::terminal::{decoder::Key, input::InputLine, keys::Keys, screen::Style},
+    stdio::keys::Key,
+    ui::terminal::{editor::Request, style::Style},
 };
 
 impl View {
-    /// Reads one line of answer. Returns `None` after Ctrl-C, Ctrl-D or another signal.
-    pub async fn ask_user(&mut self, question: &str, signals: &Signals) -> Option<String> {
-        let mut keys = Keys::listen();
-        let mut answer = InputLine::default();
-        if !self.screen.redraws {
-            self.screen.stream(Style::Bold, question).await;
-        }
+    pub async fn draw_question(&mut self, question: &str) {
+        self.screen.draw_status(self.editor.layout(question, self.screen.size())).await;
+    }
 
-        let is_answered = loop {
-            let room = self.screen.size().columns.saturating_sub(question.len() + 2);
-            let line = format!("{question}{}", answer.tail(room));
-            self.screen.draw_status(&[(Style::Bold, line)]).await;
-            let text = match signals.unless_raised(keys.next()).await {
-                Ok(Key::Char(c)) => c.to_string(),
-                Ok(Key::Paste(text)) => text,
-                Ok(Key::Backspace) => {
-                    answer.pop();
-                    continue;
-                }
-                Ok(Key::Clear | Key::Suspend) => {
-                    answer.clear();
-                    continue;
-                }
-                Ok(Key::Enter) => break true,
-                Ok(Key::End) | Err(_) => break false,
-            };
-            answer.push(&text);
-            self.echo(&text).await;
-        };
-        signals.take_interrupt();
-
-        let answer = answer.text().trim();
-        if self.screen.redraws {
-            self.screen.print(&[(Style::Bold, format!("{question}{answer}"))]).await;
+    /// Handles a key. Once that ends the question, it returns the answer, or `None` for no answer.
+    pub fn press_in_question(&mut self, key: Key) -> Option<Option<String>> {
+        match self.editor.press(key, &self.commands)? {
+            Request::Submit(entry) => Some(Some(entry.text.trim().into())),
+            Request::Escape | Request::End => Some(None),
+            Request::ClearScreen | Request::TooLong => None,
         }
-        self.screen.end_line().await;
-        is_answered.then(|| answer.into())
+    }
+
+    pub async fn end_question(&mut self, question: &str, answer: Option<&str>) {
+        self.editor.take();
+        self.print(&[(Style::Bold, format!("{question}{}", answer.unwrap_or_default()))]).await;
     }
 }

@@ -5,15 +5,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use haltable::{CallStage, CallStatus, Event, EventKind, Limit, Outcome, RunStatus, tool::Chunk};
+use haltable::{
+    CallId, CallResult, CallStage, CallStatus, Event, EventKind, Limit, Outcome, RunCause,
+    RunStatus, tool::Chunk,
+};
 
-use super::{RunView, View, requests::Approval};
+use super::{RunView, View, approvals::Approval};
 use crate::{
     stdio::{escape::one_line, tty::is_attended},
     ui::{
         closing::all_open_calls,
         context::Mode,
-        terminal::{format, screen::Style, text::TextBuffer},
+        terminal::{
+            call_result, format,
+            style::{Line, Style},
+        },
     },
 };
 
@@ -25,7 +31,7 @@ impl View {
             return;
         }
         match (&event.kind, event.parent) {
-            // Output is only recorded, and the next tick draws it, however fast it comes.
+            // Output is only recorded, and the next frame draws it, however fast it comes.
             (EventKind::TextDelta { text, .. }, Some(call)) => self.calls.push_output(call, text),
             (EventKind::CallOutput { call, chunk, .. }, _) => match chunk {
                 Chunk::Stdout(text) | Chunk::Stderr(text) => self.calls.push_output(*call, text),
@@ -36,6 +42,7 @@ impl View {
             },
             (EventKind::Warning { message, .. }, _) => self.show_warning(event, message).await,
             (EventKind::Error { message, .. }, _) => self.notice(message).await,
+            (EventKind::QuestionClosed { call, .. }, _) => self.close_question(*call).await,
             (
                 EventKind::ApprovalRequested { .. }
                 | EventKind::QuestionAsked { .. }
@@ -75,6 +82,8 @@ impl View {
         match &event.kind {
             EventKind::RunStarted { resumed, cause, .. } => {
                 self.run.id = event.run;
+                self.run.is_compaction = *cause == Some(RunCause::Compaction);
+                self.expected_run.take_if(|run| Some(*run) == event.run);
                 self.run.waiting_since = Some(Instant::now());
                 if *resumed {
                     self.load_waiting_calls().await;
@@ -85,23 +94,24 @@ impl View {
             }
             EventKind::TextDelta { text, .. } => {
                 self.run.waiting_since = None;
-                self.run.text.push(text);
+                self.run.text.push(&mut self.screen, text).await;
             }
-            EventKind::ReasoningDelta { text, .. }
-                if self.screen.redraws && self.input.is_empty() =>
-            {
+            EventKind::ReasoningDelta { text, .. } if self.screen.redraws => {
                 self.run.waiting_since = None;
-                self.screen.stream(Style::Dim, text).await;
-                return;
+                self.run.text.push_reasoning(&mut self.screen, text).await;
             }
             EventKind::AttemptDiscarded { reason, wait_ms, .. } => {
-                self.run.text = TextBuffer::default();
+                self.run.text.discard(&mut self.screen).await;
                 self.run.waiting_since = Some(Instant::now());
                 // Retries are shown only on a terminal. A log gets just the last error, if any.
                 if self.screen.redraws || self.screen.streams {
                     let wait = Duration::from_millis(*wait_ms);
                     self.notice(&format::discarded_attempt(reason, wait)).await;
                 }
+            }
+            EventKind::Compacted { summarised, .. } if self.run.is_compaction => {
+                let text = format!("A summary has replaced {summarised} messages.");
+                self.screen.print(&[(Style::Plain, text)]).await;
             }
             EventKind::Compacted { summarised, .. } => {
                 self.screen.print(&[format::compaction(*summarised)]).await;
@@ -110,13 +120,9 @@ impl View {
                 self.run.text.flush_as_remark(&mut self.screen).await;
                 self.notice("[The terminal fell behind, so some text is missing here.]").await;
             }
-            EventKind::RunFinished(outcome) => {
-                self.finish_run(outcome).await;
-                return;
-            }
-            _ => return,
+            EventKind::RunFinished(outcome) => self.finish_run(event, outcome).await,
+            _ => {}
         }
-        self.draw().await;
     }
 
     /// Adds the calls that a resumed run still waits for, since they do not start again.
@@ -155,14 +161,17 @@ impl View {
                     lines.push((Style::Yellow, format!("? {title} needs approval")));
                 }
             }
-            EventKind::QuestionAsked { call, question, .. } => {
-                self.calls.stop_clock(*call);
+            EventKind::QuestionAsked { call, question, running, .. } => {
+                if !running {
+                    self.calls.stop_clock(*call);
+                }
                 self.queue_question(*call, question.clone());
                 if !is_attended() {
                     lines.push((Style::Yellow, format!("? {}", one_line(&question.text))));
                 }
             }
             EventKind::CallStarted { call, .. } => {
+                self.dismiss_request(call.id);
                 let was_deferred = self.requests.take_deferred(call.id).is_some();
                 let call = self.calls.get_or_insert(call, parent);
                 call.in_background |= was_deferred;
@@ -179,19 +188,12 @@ impl View {
                     let summary = format::summary(call);
                     lines.push((Style::Dim, format!("& {summary} runs in the background")));
                 } else {
-                    let title = self.calls.get_or_insert(call, parent).title();
-                    self.calls.remove(call.id);
-                    self.dismiss_request(call.id);
-                    lines = format::call_result(&title, result);
+                    self.calls.get_or_insert(call, parent);
+                    lines = self.finish_call(call.id, result);
                 }
             }
             EventKind::BackgroundFinished { call, result, .. } => {
-                let deferred =
-                    self.requests.take_deferred(*call).map(|call| format::summary(&call));
-                let title = self.calls.remove(*call).map(|call| call.title()).or(deferred);
-                self.dismiss_request(*call);
-                lines =
-                    format::call_result(title.as_deref().unwrap_or("A background call"), result);
+                lines = self.finish_call(*call, result);
                 // Between runs, no outcome follows that would show the halt's message.
                 if result.status == CallStatus::Halted && self.run.id.is_none() {
                     lines.push(format::halt(&result.output));
@@ -203,23 +205,40 @@ impl View {
         if !lines.is_empty() {
             self.screen.print(&lines).await;
         }
-        self.draw().await;
     }
 
-    async fn finish_run(&mut self, outcome: &Outcome) {
-        let RunView { mut text, has_changes, .. } = mem::take(&mut self.run);
+    /// Forgets a call, and returns the lines that say how it has ended.
+    fn finish_call(&mut self, id: CallId, result: &CallResult) -> Vec<Line> {
+        let deferred = self.requests.take_deferred(id).map(|call| format::summary(&call));
+        let call = self.calls.remove(id);
+        self.dismiss_request(id);
+
+        let was_previewed = call.as_ref().is_some_and(|call| call.was_previewed);
+        let diff = self.edits.take(id).filter(|_| !was_previewed);
+        let title = call.map(|call| call.title()).or(deferred);
+        call_result::lines(title.as_deref().unwrap_or("A background call"), result, diff)
+    }
+
+    async fn finish_run(&mut self, event: &Event, outcome: &Outcome) {
+        let RunView { mut text, has_changes, is_compaction, .. } = mem::take(&mut self.run);
+        // The expected run never starts if this one drops the queue.
+        self.expected_run.take_if(|run| Some(*run) == event.run || !outcome.unsent.is_empty());
         self.calls.end_run();
         self.dismiss_stale_requests();
 
         let shows_outcome = self.mode != Mode::Call;
         let has_answer =
             outcome.status == RunStatus::Completed || outcome.limit == Some(Limit::OutputTokens);
-        if shows_outcome && has_answer {
-            text.finish_with_answer(&mut self.screen, &outcome.text).await;
+        if shows_outcome && has_answer && !(is_compaction && outcome.text.is_empty()) {
+            text.finish_with_answer(&mut self.screen, outcome).await;
         }
         text.flush_as_remark(&mut self.screen).await;
 
         let mut lines = if shows_outcome { format::outcome(outcome) } else { Vec::new() };
+        // Elsewhere, the error ends the program, which then reports it.
+        if outcome.status == RunStatus::Failed && self.mode == Mode::Chat && is_attended() {
+            lines.push((Style::Red, format!("Failed: {}", one_line(&outcome.text))));
+        }
         if has_changes && matches!(outcome.status, RunStatus::Cancelled | RunStatus::Halted) {
             lines.push((Style::Dim, self.undo_hint()));
         }

@@ -1,14 +1,16 @@
-//! Decides what is on the screen during a run, and what a typed line means.
+//! Decides what is on the screen, and what a typed line means.
 
+mod approvals;
 mod asking;
 mod events;
+mod form;
 mod questions;
 mod requests;
 mod schedules;
 mod status;
 mod typing;
 
-use std::{mem, time::Instant};
+use std::time::Instant;
 
 use haltable::{
     RunId, Session,
@@ -17,17 +19,23 @@ use haltable::{
 
 use super::{
     calls::CallTree,
+    editor::Editor,
     format,
-    input::InputLine,
-    screen::{Line, Screen, Style},
+    screen::Screen,
+    slash::SlashCommands,
+    style::{Line, Style},
     text::TextBuffer,
 };
 use crate::{
-    stdio::{console::Console, escape::one_line},
-    ui::context::Mode,
+    stdio::escape::one_line,
+    ui::{
+        context::{Mode, UiContext},
+        edits::Edits,
+    },
 };
 use requests::Requests;
 use schedules::Schedules;
+use status::Frames;
 
 const RECAP_COLUMNS: usize = 400;
 
@@ -37,8 +45,9 @@ pub struct View {
     screen: Screen,
     session: Session,
     mode: Mode,
-    /// The line that is being typed. It outlasts the run.
-    input: InputLine,
+    frames: Frames,
+    editor: Editor,
+    pub commands: SlashCommands,
     last_key_press: Option<Instant>,
     /// The latest warnings, which are not shown again.
     recent_warnings: Vec<String>,
@@ -46,7 +55,20 @@ pub struct View {
     calls: CallTree,
     requests: Requests,
     schedules: Schedules,
+    edits: Edits,
     run: RunView,
+    /// A run that the user has started, and whose first event has yet to come.
+    expected_run: Option<RunId>,
+    is_signalled: bool,
+}
+
+/// What Ctrl-C would stop.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Activity {
+    /// Nothing. A line that is being typed shields the background calls.
+    Idle,
+    Background,
+    Run,
 }
 
 /// The part of the view that is reset when a run ends.
@@ -56,24 +78,32 @@ struct RunView {
     text: TextBuffer,
     /// When the wait for the model began, unless its reply has started.
     waiting_since: Option<Instant>,
-    is_stopping: bool,
+    /// Whether Esc has stopped it.
+    is_escaped: bool,
+    /// Whether it was started by `/compact`.
+    is_compaction: bool,
     /// Whether one of its calls has changed files.
     has_changes: bool,
 }
 
 impl View {
-    pub fn new(console: Console, session: Session, mode: Mode) -> Self {
+    pub fn new(context: UiContext<'_>) -> Self {
         Self {
-            screen: Screen::new(console),
-            session,
-            mode,
-            input: InputLine::default(),
+            screen: Screen::new(context.console.clone()),
+            session: context.session.clone(),
+            mode: context.mode,
+            frames: Frames::default(),
+            editor: Editor::new(context.root.into()),
+            commands: SlashCommands::built_in(),
             last_key_press: None,
             recent_warnings: Vec::new(),
             calls: CallTree::default(),
             requests: Requests::default(),
             schedules: Schedules::default(),
+            edits: context.edits.clone(),
             run: RunView::default(),
+            expected_run: None,
+            is_signalled: false,
         }
     }
 
@@ -83,28 +113,34 @@ impl View {
         self.load_deferred_calls().await;
     }
 
-    /// Whether a run can start without a prompt. The line editor could not show that run.
-    pub fn can_wake(&self) -> bool {
-        self.schedules.next().is_some() || self.requests.deferred_count() > 0
-    }
-
     pub fn has_run(&self) -> bool {
         self.run.id.is_some()
     }
 
-    /// Whether the view knows of no run and no background call.
-    pub fn is_idle(&self) -> bool {
-        self.run.id.is_none() && self.calls.all().is_empty()
+    pub fn activity(&self) -> Activity {
+        if self.has_run() || self.expected_run.is_some() {
+            Activity::Run
+        } else if self.calls.all().is_empty() || !self.editor.is_empty() {
+            Activity::Idle
+        } else {
+            Activity::Background
+        }
     }
 
-    /// Whether the next key would start a new prompt.
-    pub fn awaits_prompt(&self) -> bool {
-        self.run.id.is_none() && !self.requests.is_asking() && self.input.is_empty()
+    pub fn expected_run(&self) -> Option<RunId> {
+        self.expected_run
     }
 
-    /// Removes the status lines, to make way for the line editor.
+    pub fn expect_run(&mut self, run: Option<RunId>) {
+        self.expected_run = run;
+    }
+
     pub async fn clear_status(&mut self) {
         self.screen.clear_status().await;
+    }
+
+    pub async fn clear_screen(&mut self) {
+        self.screen.clear().await;
     }
 
     /// Shows the last prompt and the last answer of an earlier conversation.
@@ -122,16 +158,16 @@ impl View {
         self.screen.print(&lines).await;
     }
 
-    /// Takes the text that was typed during the last run and not sent.
-    pub fn take_input(&mut self) -> String {
-        mem::take(&mut self.input).text().into()
+    /// Starts the next prompt with this text, for the user to edit.
+    pub fn offer_draft(&mut self, text: String) {
+        self.editor.insert(text);
     }
 
-    /// Starts the next prompt with this text, for the user to edit.
-    pub fn offer_input(&mut self, text: &str) {
-        if !text.is_empty() {
-            self.input.paste(text);
-        }
+    /// Drops the text that is being typed, and returns whether there was any.
+    pub fn discard_draft(&mut self) -> bool {
+        let had_draft = !self.editor.is_empty();
+        self.editor.take();
+        had_draft
     }
 
     pub async fn print(&mut self, lines: &[Line]) {
@@ -144,9 +180,9 @@ impl View {
 
     /// Records whether a signal is stopping the run, for the hint at the bottom. Between runs, a
     /// signal ends the review of deferred calls.
-    pub fn set_stopping(&mut self, is_stopping: bool) {
-        self.run.is_stopping = is_stopping;
-        if is_stopping && !self.has_run() {
+    pub fn set_signalled(&mut self, is_signalled: bool) {
+        self.is_signalled = is_signalled;
+        if is_signalled && !self.has_run() {
             self.put_off_deferred_calls();
         }
     }

@@ -2,18 +2,19 @@
 
 use std::{collections::VecDeque, mem, time::Duration};
 
-use haltable::{CallId, Command, Decision, Question, model::ToolCall};
+use haltable::{CallId, Question, model::ToolCall};
 
-use super::{View, questions};
+use super::{
+    View,
+    approvals::{Approval, is_bare_answer},
+    form::{self, Form},
+    questions,
+};
 use crate::{
     stdio::tty::is_attended,
     ui::{
         context::Mode,
-        terminal::{
-            calls::OpenCall,
-            format,
-            screen::{Line, Style},
-        },
+        terminal::{calls::OpenCall, format, style::Style},
     },
 };
 
@@ -25,6 +26,8 @@ pub(super) struct Requests {
     queue: VecDeque<Request>,
     /// The number of the call that the user is being asked about, which is the first in `queue`.
     asking_about: Option<usize>,
+    /// The form that is being filled in, if the question on the screen has one.
+    pub form: Option<Form>,
     /// The calls that wait for approval in the background, until the user turns to them.
     deferred: Vec<Approval>,
     /// Whether the user has chosen to leave the deferred calls for later.
@@ -34,23 +37,6 @@ pub(super) struct Requests {
 enum Request {
     Approval(Approval),
     Question(CallId, Question),
-}
-
-#[derive(Clone)]
-pub(super) struct Approval {
-    call: ToolCall,
-    /// What the call asks, if it is already running.
-    question: Option<String>,
-    /// What the answer `always` would allow for the rest of the session.
-    always: String,
-    is_deferred: bool,
-}
-
-impl Approval {
-    pub fn new(call: &ToolCall, question: &Option<String>, always: &str) -> Self {
-        let (call, question) = (call.clone(), question.clone());
-        Self { call, question, always: always.into(), is_deferred: false }
-    }
 }
 
 impl Request {
@@ -88,6 +74,13 @@ impl Requests {
         }
     }
 
+    pub fn shown_approval(&self) -> Option<&Approval> {
+        match self.shown()? {
+            Request::Approval(approval) => Some(approval),
+            Request::Question(..) => None,
+        }
+    }
+
     /// Returns the text before the user's answer, if a request is on the screen.
     pub fn prompt(&self) -> Option<String> {
         Some(match self.shown()? {
@@ -99,12 +92,8 @@ impl Requests {
     /// Says what can be typed, if a request is on the screen.
     pub fn hint(&self) -> Option<&'static str> {
         Some(match self.shown()? {
-            Request::Approval(Approval { is_deferred: true, .. }) => {
-                "y allows, l leaves it for later, h halts, other words go to the model with a no."
-            }
-            Request::Approval(_) => {
-                "y allows, h halts the run, other words go to the model with a no."
-            }
+            Request::Approval(approval) => approval.hint(),
+            Request::Question(..) if self.form.is_some() => form::HINT,
             Request::Question(_, question) => questions::hint(question),
         })
     }
@@ -126,13 +115,28 @@ impl View {
         self.requests.queue.push_back(Request::Question(call, question));
     }
 
-    /// Drops a call's request, and anything that was typed in answer to it.
+    /// Drops a call's request, and a `y` or the like that was typed for it.
     pub(super) fn dismiss_request(&mut self, id: CallId) {
         if self.requests.shown().is_some_and(|request| request.call() == id) {
             self.requests.asking_about = None;
-            self.input.clear();
+            if is_bare_answer(self.editor.text()) {
+                self.editor.take();
+            }
         }
         self.requests.queue.retain(|request| request.call() != id);
+    }
+
+    /// Drops the requests of the calls that no longer wait, as when `always` has allowed them too.
+    pub(super) async fn dismiss_settled_approvals(&mut self) {
+        let Ok(waiting) = self.session.approvals().await else { return };
+        let is_settled = |request: &&Request| {
+            matches!(request, Request::Approval(Approval { question: None, .. }))
+                && waiting.iter().all(|open| open.call.id != request.call())
+        };
+        let settled = self.requests.queue.iter().filter(is_settled).map(Request::call);
+        for id in settled.collect::<Vec<_>>() {
+            self.dismiss_request(id);
+        }
     }
 
     /// Drops the requests of the calls that have ended with their run.
@@ -202,13 +206,13 @@ impl View {
     }
 }
 
-/// Asking and answering.
+/// Asking.
 impl View {
     /// Shows the next request, unless one is on the screen or the user is typing.
     pub(super) async fn ask_next(&mut self) {
         let can_ask = is_attended()
             && !self.requests.is_asking()
-            && self.input.is_empty()
+            && self.editor.is_empty()
             && self.last_key_press.is_none_or(|time| time.elapsed() > QUIET_PERIOD);
         let Some(request) = self.requests.queue.front().filter(|_| can_ask) else { return };
 
@@ -217,77 +221,15 @@ impl View {
         let breadcrumbs = open_call.map(OpenCall::breadcrumbs).unwrap_or_default();
         let lines = match request {
             Request::Approval(approval) => {
-                self.approval_lines(approval, number, &breadcrumbs).await
+                self.approval_lines(&approval.clone(), number, &breadcrumbs).await
             }
-            Request::Question(_, question) => questions::lines(question, &breadcrumbs),
+            Request::Question(_, question) => {
+                self.requests.form = Form::of(question);
+                questions::lines(question, self.requests.form.as_ref(), &breadcrumbs)
+            }
         };
 
         self.requests.asking_about = Some(number);
         self.screen.print(&lines).await;
-        if let Some(prompt) = self.requests.prompt().filter(|_| !self.screen.redraws) {
-            self.screen.stream(Style::Bold, &prompt).await;
-        }
-    }
-
-    async fn approval_lines(
-        &self,
-        approval: &Approval,
-        number: usize,
-        breadcrumbs: &str,
-    ) -> Vec<Line> {
-        let Approval { call, question, .. } = approval;
-        let preview = self.session.preview(call.id).await.ok().flatten();
-        let mut lines = format::approval_request(
-            number,
-            breadcrumbs,
-            call,
-            question.as_deref(),
-            preview.as_deref(),
-        );
-
-        let may_outdate_preview = |other: &OpenCall| {
-            let runs_first = other.number < number || other.started.is_some();
-            let is_ancestor = breadcrumbs.starts_with(&other.child_breadcrumbs());
-            runs_first && !is_ancestor
-        };
-        if preview.is_some() && self.calls.all().iter().any(may_outdate_preview) {
-            let warning = "Other calls have not finished, and may change this first.";
-            lines.push((Style::Yellow, warning.into()));
-        }
-        lines
-    }
-
-    /// Takes a line as the answer to the request for approval that is on the screen.
-    pub(super) async fn answer_approval(&mut self, line: &str, is_pasted: bool) -> Option<Command> {
-        self.requests.asking_about = None;
-        let Request::Approval(approval) = self.requests.queue.front()? else { return None };
-        if approval.is_deferred && !is_pasted && matches!(&*line.to_lowercase(), "l" | "later") {
-            self.put_off_deferred_calls();
-            self.screen.print(&[(Style::Dim, "Left for later.".into())]).await;
-            return None;
-        }
-
-        let decision = parse_decision(line, self.always_offer().is_some()).filter(|_| !is_pasted);
-        let decision = decision.unwrap_or_else(|| Decision::Deny(format!("The user said: {line}")));
-        Some(Command::answer(self.requests.queue.pop_front()?.call(), decision))
-    }
-
-    /// Returns what `always` would allow, if it is offered for the first pending call.
-    pub(super) fn always_offer(&self) -> Option<&str> {
-        let Request::Approval(Approval { question, always, .. }) = self.requests.queue.front()?
-        else {
-            return None;
-        };
-        (question.is_none() && self.mode != Mode::Call).then_some(always.as_str())
-    }
-}
-
-pub(super) fn parse_decision(line: &str, offers_always: bool) -> Option<Decision> {
-    match line.to_lowercase().as_str() {
-        "y" | "yes" => Some(Decision::Approve),
-        "" | "n" | "no" => Some(Decision::Deny(String::new())),
-        "a" | "always" if offers_always => Some(Decision::ApproveAlways(None)),
-        "h" | "halt" => Some(Decision::Halt("The user halted the run.".into())),
-        _ => None,
     }
 }

@@ -4,7 +4,7 @@ use haltable::{Command, EventKind, Schedule, Session, UnscheduleReason};
 
 use super::View;
 use crate::ui::{
-    terminal::{format, screen::Style},
+    terminal::{format, style::Style},
     wording,
 };
 

@@ -1,119 +1,161 @@
-//! Takes the keys that are pressed during a run, and works out what a typed line means.
+//! Works out what the user means by the text that they have entered.
 
-use std::{mem, time::Instant};
+use std::time::Instant;
 
-use haltable::Command;
+use haltable::{CallId, Command};
 
-use super::{View, requests::parse_decision};
-use crate::ui::{
-    context::Mode,
-    terminal::{decoder::Key, input::MAX_INPUT_BYTES, screen::Style, slash::SlashCommand},
+use super::{Activity, View, approvals::is_bare_answer};
+use crate::{
+    stdio::keys::{Key, MAX_MESSAGE_BYTES},
+    ui::{
+        context::Mode,
+        terminal::{
+            editor::{Entry, Request},
+            slash::SlashCommand,
+            style::{Style, truncate},
+        },
+        wording::counted,
+    },
 };
+
+/// How much of a message is repeated on the screen when it is sent.
+const MAX_ECHOED_LINES: usize = 20;
+const MAX_ECHOED_COLUMNS: usize = 2000;
 
 impl View {
     /// Handles a key, and sends the command that it completes, if any. A slash command is returned.
     pub async fn press(&mut self, key: Key) -> Option<SlashCommand> {
-        self.last_key_press = Some(Instant::now());
-        let was_truncated = self.input.is_truncated();
-
-        let mut command = None;
-        match key {
-            Key::Char(c) => {
-                let text = c.to_string();
-                self.input.push(&text);
-                self.echo(&text).await;
+        self.note_key_press();
+        match self.editor.press(key, &self.commands)? {
+            Request::Submit(entry) => return self.submit(entry).await,
+            Request::End => return self.press_end().await,
+            Request::Escape if self.activity() == Activity::Run => {
+                self.run.is_escaped = true;
+                self.session.cancel();
             }
-            Key::Paste(text) => {
-                self.input.paste(&text);
-                self.echo(&text).await;
+            Request::Escape => self.put_off_deferred_calls(),
+            Request::ClearScreen => self.screen.clear().await,
+            Request::TooLong => {
+                let limit = MAX_MESSAGE_BYTES >> 20;
+                let text = format!("A message holds {limit} MiB. Put longer text in a file.");
+                self.notice(&text).await;
             }
-            Key::Backspace => self.input.pop(),
-            Key::Clear => self.input.clear(),
-            Key::Enter => match self.take_slash_command().await {
-                Some(slash_command) => return Some(slash_command),
-                None => command = self.submit().await,
-            },
-            Key::End if self.input.is_empty() && self.requests.shown_question().is_some() => {
-                command = self.decline_question().await;
-            }
-            Key::End if self.input.is_empty() => command = self.submit().await,
-            Key::End | Key::Suspend => {}
         }
-
-        if self.input.is_truncated() && !was_truncated {
-            let limit = MAX_INPUT_BYTES >> 20;
-            let text =
-                format!("A message holds {limit} MiB, so the rest is left out. Ctrl-U clears it.");
-            self.notice(&text).await;
-        }
-        if let Some(command) = command {
-            self.send(command).await;
-        }
-        self.draw().await;
         None
     }
 
-    /// Takes the typed line if it is a slash command. A paste or the answer to a question is none.
-    async fn take_slash_command(&mut self) -> Option<SlashCommand> {
-        if self.input.has_paste() || self.requests.shown_question().is_some() {
+    /// Holds the next request back for a moment, because the user is typing.
+    pub fn note_key_press(&mut self) {
+        self.last_key_press = Some(Instant::now());
+    }
+
+    /// Handles Ctrl-D, which declines what is being asked, and between runs means `/exit`.
+    pub async fn press_end(&mut self) -> Option<SlashCommand> {
+        if self.requests.shown_question().is_some() {
+            self.decline_question().await;
+        } else if self.requests.is_asking() {
+            self.answer_approval("").await;
+        } else if self.mode == Mode::Chat && self.activity() == Activity::Run {
+            self.notice("A run is under way. Esc stops it, and /exit ends the chat.").await;
+        } else if self.mode == Mode::Chat {
+            return self.commands.parse("/exit");
+        }
+        None
+    }
+
+    /// Takes text as a slash command, which is returned, or as an answer, the number of a call to
+    /// cancel, a steer or a prompt.
+    pub async fn submit(&mut self, Entry { text, has_paste }: Entry) -> Option<SlashCommand> {
+        let is_question = self.requests.shown_question().is_some();
+        let command = self.commands.parse(&text);
+        if let Some(command) = command.filter(|it| !is_question || it.definition.is_some()) {
+            self.editor.history.add(text.trim_end());
+            self.echo(&text).await;
+            return Some(command);
+        }
+
+        let line = text.trim();
+        let typed = Some(line).filter(|_| !has_paste);
+        if is_question {
+            self.answer_question(&text).await;
+        } else if let Some(call) = typed.and_then(|line| self.call_with_number(line)) {
+            match call {
+                Some(call) => _ = self.send(Command::cancel_call(call)).await,
+                None => self.notice(&format!("Call {line} has ended already.")).await,
+            }
+        } else if self.requests.is_asking() && !has_paste {
+            self.answer_approval(&text).await;
+        } else if self.activity() == Activity::Run && typed.is_some_and(is_bare_answer) {
+            // With no request on the screen, this is a key that was pressed twice.
+            if !line.is_empty() {
+                self.notice(&format!("Not sent: nothing asks for the answer `{line}`.")).await;
+            }
+        } else if !line.is_empty() {
+            self.send_message(text.trim_end()).await;
+        }
+        None
+    }
+
+    /// Sends a steer, or in a chat a prompt if no run can take a steer.
+    async fn send_message(&mut self, text: &str) {
+        self.editor.history.add(text);
+        let is_stopping = self.is_signalled || self.run.is_escaped;
+        let command = match (self.mode, self.run.id) {
+            (Mode::Chat, Some(_)) if !is_stopping => Command::steer(text),
+            (Mode::Chat, _) => Command::prompt(text),
+            (Mode::Run, Some(run)) => Command::steer_run(run, text),
+            _ => return self.notice("Not sent: no run can take a message.").await,
+        };
+        self.echo(text).await;
+        match self.session.send(command).await {
+            Ok(Some(run)) if Some(run) != self.run.id => self.expect_run(Some(run)),
+            Ok(_) => {}
+            Err(error) => self.notice(&format!("Not sent: {error}")).await,
+        }
+    }
+
+    /// Sends a command, and returns whether the session has accepted it.
+    pub(super) async fn send(&mut self, command: Command) -> bool {
+        let Err(error) = self.session.send(command).await else { return true };
+        self.notice(&format!("Not sent: {error}")).await;
+        false
+    }
+
+    /// Leaves on the screen what the user has entered.
+    pub(super) async fn echo(&mut self, text: &str) {
+        let mut lines = Vec::new();
+        if self.mode == Mode::Chat && self.screen.redraws {
+            lines.push((Style::Plain, String::new()));
+        }
+        let mut entered = text.trim_end().lines();
+        for (index, line) in entered.by_ref().take(MAX_ECHOED_LINES).enumerate() {
+            let margin = if index == 0 { '>' } else { ' ' };
+            lines.push((Style::Bold, format!("{margin} {}", truncate(line, MAX_ECHOED_COLUMNS))));
+        }
+        if let rest @ 1.. = entered.count() {
+            lines.push((Style::Dim, format!("  ⋮ {}", counted(rest, "more line"))));
+        }
+        self.print(&lines).await;
+    }
+
+    /// Stops the call that is shown with this number.
+    pub async fn stop_call(&mut self, number: &str) {
+        let number = number.parse::<usize>().ok();
+        let call = self.calls.all().iter().find(|call| Some(call.number) == number);
+        let Some(call) = call.map(|call| call.id) else {
+            return self.notice("/stop needs the number of a call that is running.").await;
+        };
+        self.send(Command::cancel_call(call)).await;
+    }
+
+    /// Returns `Some` if the line is a call's number, with the call unless that has ended in the run
+    /// that is under way. Between the runs of a chat, a number is a reply to the model.
+    fn call_with_number(&self, line: &str) -> Option<Option<CallId>> {
+        if self.mode == Mode::Chat && self.activity() != Activity::Run {
             return None;
         }
-        let command = SlashCommand::parse(self.input.text())?;
-        let line = self.take_input();
-        self.screen.print(&[(Style::Bold, format!("> {}", line.trim()))]).await;
-        Some(command)
-    }
-
-    /// Sends a command. A question stays on the screen until the session has accepted its answer.
-    async fn send(&mut self, command: Command) {
-        let answered = match command {
-            Command::Result { call, .. } => Some(call),
-            _ => None,
-        };
-        match (self.session.send(command).await, answered) {
-            (Ok(_), Some(call)) => self.dismiss_request(call),
-            (Ok(_), None) => {}
-            (Err(error), _) => self.notice(&format!("Not sent: {error}")).await,
-        }
-    }
-
-    /// Shows what was typed, on a terminal that has no status line for it.
-    pub(super) async fn echo(&mut self, text: &str) {
-        if !self.screen.redraws {
-            self.screen.stream(Style::Bold, text).await;
-        }
-    }
-
-    /// Interprets the typed line as an answer, the number of a call to cancel, a steer or a prompt.
-    async fn submit(&mut self) -> Option<Command> {
-        let input = mem::take(&mut self.input);
-        let line = input.text().trim();
-        let is_pasted = input.has_paste() && !line.is_empty();
-
-        if self.requests.shown_question().is_some() {
-            return self.answer_question(line).await;
-        }
-        if !is_pasted
-            && let Ok(number) = line.parse()
-            && self.calls.has_issued(number)
-        {
-            let call = self.calls.all().iter().find(|call| call.number == number)?;
-            return Some(Command::cancel_call(call.id));
-        }
-
-        if self.requests.is_asking() {
-            return self.answer_approval(line, is_pasted).await;
-        }
-
-        // A decision with no request on the screen is a key that was pressed twice, not a steer.
-        let is_decision =
-            !is_pasted && parse_decision(line, self.always_offer().is_some()).is_some();
-        let command = match self.run.id {
-            Some(run) if !is_decision && self.mode != Mode::Call => Command::steer_run(run, line),
-            None if self.mode == Mode::Chat && !line.is_empty() => Command::prompt(line),
-            _ => return None,
-        };
-        self.screen.print(&[(Style::Bold, format!("> {line}"))]).await;
-        Some(command)
+        let number = line.parse().ok().filter(|number| self.calls.has_issued(*number))?;
+        let call = self.calls.all().iter().find(|call| call.number == number);
+        (call.is_some() || self.has_run()).then(|| call.map(|call| call.id))
     }
 }

@@ -2,21 +2,19 @@
 //!
 //! A run's *number* is its place among the session's runs, from 1.
 
-use haltable::{Error, RunId, RunSummary, SessionId, Undo, Undone};
+use haltable::{Error, RunId, RunSummary, Undo, Undone};
 use haltable_agents::__private::Patch;
 
-use super::{Terminal, format, screen::Style};
-use crate::{exit::CliError, ui::changes};
+use crate::{
+    exit::CliError,
+    ui::{
+        changes,
+        terminal::{ChatEnd, Switch, Terminal, format, style::Style},
+    },
+};
 
 /// How many of the latest runs `/rewind` offers. `/runs` lists all.
 const MAX_OFFERED_RUNS: usize = 15;
-
-/// The fork in which a chat goes on.
-pub struct Rewind {
-    pub fork: SessionId,
-    /// The prompt that the fork ends before, which is offered for editing.
-    pub prompt: String,
-}
 
 /// An undo that `/redo` can take back.
 pub(super) struct PastUndo {
@@ -59,7 +57,7 @@ impl Terminal<'_> {
         };
         let undone = self.undo_and_ask(request).await?;
 
-        self.undos.push(PastUndo { id: undone.id, run_count: runs.len() });
+        self.slash.undos.push(PastUndo { id: undone.id, run_count: runs.len() });
         if let Some(index) = runs.iter().position(|run| run.run == undone.before) {
             let text = format!("Went back to before run {}. /redo takes that back.", index + 1);
             self.view.print(&[(Style::Dim, text)]).await;
@@ -69,12 +67,12 @@ impl Terminal<'_> {
 
     pub(super) async fn redo(&mut self) -> Result<(), CliError> {
         let run_count = self.runs().await?.len();
-        self.undos.retain(|undo| undo.run_count == run_count);
-        let Some(id) = self.undos.last().map(|undo| undo.id) else {
+        self.slash.undos.retain(|undo| undo.run_count == run_count);
+        let Some(id) = self.slash.undos.last().map(|undo| undo.id) else {
             return Err(CliError::usage("there has been no /undo since the last run"));
         };
         self.undo_and_ask(Undo::run(id)).await?;
-        self.undos.pop();
+        self.slash.undos.pop();
         Ok(())
     }
 
@@ -99,9 +97,8 @@ impl Terminal<'_> {
             self.undo_and_ask(Undo::run(*run)).await?;
         }
         let fork = runtime.restore(snapshot, None).await?;
-        // The line editor prints the prompt as it is.
-        let prompt = haltable::visible(prompt.as_deref().unwrap_or_default()).to_string();
-        self.rewind = Some(Rewind { fork, prompt });
+        let prompt = prompt.clone().unwrap_or_default();
+        self.end = Some(ChatEnd::Switch(Switch::Fork { fork: fork.to_string(), prompt }));
         Ok(())
     }
 
@@ -133,10 +130,6 @@ impl Terminal<'_> {
         let left = changes::left(&undone).into_iter().map(|line| (Style::Yellow, line));
         self.view.print(&restored.chain(left).collect::<Vec<_>>()).await;
         Ok(undone)
-    }
-
-    async fn ask(&mut self, question: &str) -> Option<String> {
-        self.view.ask_user(question, self.context.signals).await
     }
 
     /// Returns the session's runs, of which there is at least one.
