@@ -16,11 +16,17 @@ mod tool_library {}
 #[doc = include_str!("../docs/tools/mcp.md")]
 mod mcp {}
 
+#[doc = include_str!("../docs/tools/mcp-oauth.md")]
+mod mcp_oauth {}
+
 #[doc = include_str!("../docs/guarded-browsing.md")]
 mod guarded_browsing {}
 
 #[doc = include_str!("../docs/writing-tools.md")]
 mod writing_tools {}
+
+#[doc = include_str!("../docs/tool-search.md")]
+mod tool_search {}
 
 #[doc = include_str!("../docs/models.md")]
 mod models {}

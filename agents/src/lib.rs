@@ -7,7 +7,9 @@
 #![forbid(unsafe_code)]
 
 // Each module imports only from those declared above it.
+mod listing;
 mod patch;
+mod roster;
 
 #[cfg(feature = "service")]
 mod host;
@@ -36,17 +38,20 @@ pub mod __private {
     pub use crate::{
         catalog::{
             SESSION_TOOLS, TOOL_NAMES,
-            mcp::{McpServers, ServerEntry, Sharing, TeamUser},
+            mcp::{McpServers, ServerEntry, ServerPrompt, Sharing},
             offered_tools, sample_tool,
         },
-        config::mcp_config::McpConfigFiles,
+        config::{mcp_config::McpConfigFiles, user_settings::UserSettings},
+        listing::{ListOrder, ListQuery, ListStatus, Listed, has_words},
         patch::{FilePatch, Patch},
+        roster::{ROSTER_NAME, declared_names},
         spec::{
             AgentSpec,
             connection_string::is_connection_string,
+            environment::model_from_environment,
             files, parse,
             settings::{Api, Budgets, ModelSettings, PerToolSettings, Settings, TokenPrices},
+            tighten::Excess,
         },
-        team::model::model_from_environment,
     };
 }

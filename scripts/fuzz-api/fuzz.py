@@ -18,8 +18,14 @@ CALLS = {"lookup": {}, "disk_tool": {"action": "file_write", "path": "note", "te
 class Model(BaseHTTPRequestHandler):
     """Answers a prompt with a call for the client and one that needs approval."""
 
+    def do_GET(self) -> None:
+        self.send_error(404)
+
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/mcp":  # It is also an MCP server that needs a sign-in.
+            self.send_error(401)
+            return
         calls = [
             {"index": at, "id": name, "function": {"name": name, "arguments": json.dumps(given)}}
             for at, (name, given) in enumerate(CALLS.items())
@@ -57,6 +63,10 @@ def main(folder: str) -> bool:
     command = [sys.argv[1], "serve", "--listen", "127.0.0.1:0", "--store", "store.db"]
     command += ["--root", "root", "--tools", "disk", "--max-runs", "10000", "--model", "mock"]
     command += ["--base-url", f"http://127.0.0.1:{model.server_port}/v1"]
+    command += ["--users", "users.toml", "--mcp-config", "mcp.json"]
+    tracker = {"url": f"http://127.0.0.1:{model.server_port}/mcp", "oauth": {"clientId": "fuzz"}}
+    Path(folder, "mcp.json").write_text(json.dumps({"mcpServers": {"tracker": tracker}}))
+    Path(folder, "users.toml").write_text("[users.ann]\ntoken_env = 'HALTABLE_TOKEN'")
     Path(folder, "root").mkdir()
 
     with subprocess.Popen(
@@ -67,12 +77,14 @@ def main(folder: str) -> bool:
         lines = (line for line in log if '"level":"INFO"' not in line)
         reader = threading.Thread(target=faults.extend, args=[lines])
         try:
+            assert "sign in" in log.readline()
             env["HALTABLE_URL"] = "http://" + json.loads(log.readline())["address"]
             reader.start()
             passed = schemathesis(folder, env)
             env["SCHEMATHESIS_HOOKS"] = str(HERE / "live_sessions.py")
+            paths = r"\{(id|server)\}"
             passed &= schemathesis(
-                folder, env, "--phases", "coverage,fuzzing", "--include-path-regex", r"\{id\}"
+                folder, env, "--phases", "coverage,fuzzing", "--include-path-regex", paths
             )
         finally:
             server.terminate()

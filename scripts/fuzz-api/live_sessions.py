@@ -29,6 +29,9 @@ def open_calls(session: str) -> list[Any]:
 
 
 def before_call(_context: Any, case: Any, _arguments: Any) -> None:
+    if "{server}" in case.path:
+        case.path_parameters = {"server": "tracker"}
+        return
     with request("/v1/sessions", {"tools": [{"name": "lookup"}]}) as made:
         session = json.load(made)["id"]
     calls = open_calls(session)

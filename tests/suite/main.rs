@@ -25,6 +25,7 @@ mod runtime {
     mod offering;
     mod output;
     mod passivation;
+    mod patterns;
     mod prompt_hooks;
     mod rules;
     mod schemas;
@@ -36,6 +37,7 @@ mod runtime {
     mod teams;
     mod terminal_approver;
     mod tokio_runtimes;
+    mod tool_search;
     mod tracing;
     mod tree_budgets;
     mod tree_policy;
@@ -78,7 +80,7 @@ mod tools {
     mod actions;
     mod bash;
     mod browser;
-    mod computer;
+    pub mod computer;
     mod confine;
     mod database;
     mod disk;
@@ -87,7 +89,9 @@ mod tools {
     mod logging;
     mod mcp;
     mod sandbox;
+    mod saved_output;
     mod standing;
+    mod unattended;
 }
 
 mod undo {
@@ -114,10 +118,12 @@ mod program {
     mod numbers;
     mod pipes;
     mod policy;
+    mod prompt;
     mod providers;
     mod rewind;
     mod secrets;
     mod sessions;
+    mod settings;
     mod standing;
     mod teams;
     mod terminal;

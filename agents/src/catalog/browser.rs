@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, env, path::PathBuf, time::Duration};
 
 use haltable::{DynTool, ExecuteContext, tool::IntoTool};
-use haltable_tools::browser::{
-    Browser, BrowserDriver, Chromium, Extraction, FolderOperations, Policy, Proposal,
+use haltable_tools::{
+    browser::{Browser, BrowserDriver, Chromium, Extraction, FolderOperations, Policy, Proposal},
+    disk::LocalDisk,
 };
 use parking_lot::Mutex;
 use serde_json::json;
@@ -20,16 +21,19 @@ const GRANT_LIFETIME: Duration = Duration::from_secs(60);
 /// One Chromium, with a [`Browser`] for each policy. Tools with the same policy share their
 /// `Browser`, so that they draw on the same budget of bytes in a run.
 pub struct Browsers {
-    chromium: Chromium,
+    headless: Chromium,
+    /// The Chromium for the agents that show its window. Neither starts until it is needed.
+    with_window: Chromium,
     by_policy: Mutex<BTreeMap<PolicyKey, Browser>>,
 }
 
-/// The settings that make up a policy.
+/// The settings that make up a policy, and the choice of Chromium.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct PolicyKey {
     hosts: Vec<String>,
     redactions: Vec<String>,
     max_run_bytes: Option<usize>,
+    shows_window: bool,
 }
 
 impl Browsers {
@@ -38,7 +42,11 @@ impl Browsers {
         if let Some(program) = chromium_program(lead) {
             chromium = chromium.program(program);
         }
-        Self { chromium, by_policy: Mutex::default() }
+        Self {
+            with_window: chromium.clone().show_window(),
+            headless: chromium,
+            by_policy: Mutex::default(),
+        }
     }
 
     /// Returns the browser that has the policy of these settings.
@@ -47,12 +55,19 @@ impl Browsers {
             hosts: settings.per_tool.allow_host.clone(),
             redactions: settings.per_tool.redact.clone(),
             max_run_bytes: settings.per_tool.browser_run_bytes,
+            shows_window: settings.show_browser == Some(true),
         };
-        let mut browser = Browser::new(self.chromium.clone(), key.policy()?);
+        let mut browser = Browser::new(self.chromium(settings).clone(), key.policy()?);
         if let Some(store) = operation_store() {
             browser = browser.store(store);
         }
         Ok(self.by_policy.lock().entry(key).or_insert(browser).clone())
+    }
+
+    /// Makes a `browser_tool` that uploads from the root.
+    pub fn browser_tool(&self, settings: &ToolSettings) -> Result<DynTool, ConfigError> {
+        let browser = self.get(settings)?.uploads_from(LocalDisk::open(settings.root())?);
+        Ok(browser.browser_tool().into_tool()?)
     }
 
     pub fn extract_tool(
@@ -75,17 +90,24 @@ impl Browsers {
         Ok(self.get(settings)?.act_tool(granter).into_tool()?)
     }
 
-    /// Fails if there is no Chromium, or no host that it may visit.
+    /// Fails if there is no Chromium, no display for its window, or no host that it may visit.
     pub fn check(&self, settings: &ToolSettings) -> Result<(), ConfigError> {
-        self.chromium.check().map_err(ConfigError::new)?;
+        self.chromium(settings).check().map_err(ConfigError::new)?;
         if settings.per_tool.allow_host.is_empty() {
-            return Err(ConfigError::new("no host is allowed; pass --allow-host"));
+            return Err(ConfigError::new(
+                "no host is allowed; pass --allow-host, with '*' for all public hosts",
+            ));
         }
         Ok(())
     }
 
     pub async fn close(self) {
-        self.chromium.close().await;
+        self.headless.close().await;
+        self.with_window.close().await;
+    }
+
+    fn chromium(&self, settings: &ToolSettings) -> &Chromium {
+        if settings.show_browser == Some(true) { &self.with_window } else { &self.headless }
     }
 }
 

@@ -82,7 +82,7 @@ impl ToolFactory {
             #[cfg(feature = "all-tools")]
             "computer_tool" => self.computer.clone().into_tool(),
             #[cfg(feature = "all-tools")]
-            "browser_tool" => self.browsers.get(settings)?.browser_tool().into_tool(),
+            "browser_tool" => return self.browsers.browser_tool(settings),
             #[cfg(feature = "all-tools")]
             "inspect_tool" => self.browsers.get(settings)?.inspect_tool().into_tool(),
             #[cfg(feature = "all-tools")]

@@ -11,7 +11,11 @@ use crate::{
     },
 };
 
+const DISK_TOOL: &str = "disk_tool";
 const DOC_TOOL: &str = "doc_tool";
+const BROWSER_TOOL: &str = "browser_tool";
+/// The action of `browser_tool` that reads files.
+const UPLOAD: &str = "upload";
 
 /// One of the constructors of [`Rule`], such as [`Rule::deny`].
 type RuleKind = fn(String) -> Rule;
@@ -73,38 +77,59 @@ impl ToolNames {
     /// Resolves the rules in the settings. A rule for a tool that the team lacks is harmless and is
     /// left out, but a misspelt one is an error.
     pub fn rules(&self, settings: &ApprovalSettings) -> Result<Vec<ResolvedRule>, ConfigError> {
-        let lists: [(&[String], RuleKind); 5] = [
-            (&settings.allow, Rule::allow),
+        let restrictions: [(&[String], RuleKind); 4] = [
             (&settings.ask, Rule::ask),
             (&settings.ask_in_background, |tool| Rule::ask(tool).in_background()),
             (&settings.deny, Rule::deny),
             (&settings.halt_on, Rule::halt),
         ];
-        let mut rules = Vec::new();
-        for (texts, kind) in lists {
-            for text in texts {
-                let text = RuleText::parse(text);
+        let mut rules = self.allow_rules(&settings.allow)?;
+        for (texts, kind) in restrictions {
+            for text in texts.iter().map(|text| RuleText::parse(text)) {
                 for tool in self.targets(&text, kind)? {
                     rules.push(ResolvedRule { tool: tool.into(), rule: text.to_rule(kind, tool) });
+                    // A glob shows the same names as a listing.
+                    if tool == DISK_TOOL && text.action == Some("directory_list") {
+                        let rule = text.to_rule(kind, tool).action("file_find");
+                        rules.push(ResolvedRule { tool: tool.into(), rule });
+                    }
                 }
             }
         }
-        rules.extend(self.doc_rules(&lists[1..]));
+        rules.extend(self.reading_rules(&restrictions));
         Ok(rules)
     }
 
-    /// Repeats for `doc_tool` the rules that keep `disk_tool` from reading some paths, since both
-    /// tools read the same files.
-    fn doc_rules(&self, lists: &[(&[String], RuleKind)]) -> Vec<ResolvedRule> {
+    fn allow_rules(&self, texts: &[String]) -> Result<Vec<ResolvedRule>, ConfigError> {
         let mut rules = Vec::new();
-        for &(texts, kind) in lists.iter().filter(|_| self.has_tool(DOC_TOOL)) {
+        for text in texts.iter().map(|text| RuleText::parse(text)) {
+            for tool in self.targets(&text, Rule::allow)? {
+                let mut rule = text.to_rule(Rule::allow, tool);
+                // Whoever allows browsing as a whole may not mean to give files away.
+                if tool == BROWSER_TOOL && text.action.is_none() && text.pattern.is_none() {
+                    rule = rule.when(|arguments| arguments["action"] != UPLOAD);
+                }
+                rules.push(ResolvedRule { tool: tool.into(), rule });
+            }
+        }
+        Ok(rules)
+    }
+
+    /// Repeats the rules that keep `disk_tool` from reading for the other readers of the same files:
+    /// all of them for uploads, and those that name paths for `doc_tool`.
+    fn reading_rules(&self, lists: &[(&[String], RuleKind)]) -> Vec<ResolvedRule> {
+        let mut rules = Vec::new();
+        for &(texts, kind) in lists {
             for text in texts.iter().map(|text| RuleText::parse(text)) {
-                if matches!(resolve_tool(text.name), Ok("disk_tool"))
-                    && matches!(text.action, None | Some("file_read"))
-                    && text.pattern.is_some()
-                {
+                let restricts_reading = matches!(resolve_tool(text.name), Ok(DISK_TOOL))
+                    && matches!(text.action, None | Some("file_read"));
+                if restricts_reading && text.pattern.is_some() && self.has_tool(DOC_TOOL) {
                     let rule = RuleText { action: None, ..text }.to_rule(kind, DOC_TOOL);
                     rules.push(ResolvedRule { tool: DOC_TOOL.into(), rule });
+                }
+                if restricts_reading && self.has_tool(BROWSER_TOOL) {
+                    let rule = text.to_rule(kind, BROWSER_TOOL).action(UPLOAD);
+                    rules.push(ResolvedRule { tool: BROWSER_TOOL.into(), rule });
                 }
             }
         }

@@ -12,6 +12,9 @@ pub enum WorkerSignal {
     /// A subscriber lacks the start of a reply that is streaming.
     #[serde(rename = "recap")]
     ResendText,
+    /// A subscriber lacks some of the running calls' output.
+    #[serde(rename = "tails")]
+    SendTails,
 }
 
 /// A worker's report to the subscribers of a session.

@@ -43,10 +43,11 @@ impl SessionTable {
         rows.iter().map(|row| column::<&str>(row, 0)?.parse().map_err(StoreError::failed)).collect()
     }
 
-    /// Sets a session's metadata. Unlike the store's `save`, it cannot bring a deleted one back.
-    pub async fn update_metadata(&self, info: &SessionInfo) -> Result<(), StoreError> {
-        let sql = "UPDATE haltable.sessions SET metadata = $2 WHERE id = $1";
-        self.database.query(sql, &[&info.id.uuid(), &info.metadata.to_string()]).await?;
+    /// Unlike the store's `save`, this cannot bring a deleted session back.
+    pub async fn update_info(&self, info: &SessionInfo) -> Result<(), StoreError> {
+        let sql = "UPDATE haltable.sessions SET name = $2, agent = $3, metadata = $4 WHERE id = $1";
+        let (id, metadata) = (info.id.uuid(), info.metadata.to_string());
+        self.database.query(sql, &[&id, &info.name, &info.agent, &metadata]).await?;
         Ok(())
     }
 }

@@ -17,6 +17,7 @@ mod reader;
 mod secrets;
 mod standing;
 mod tree;
+pub(crate) mod user_settings;
 #[cfg(feature = "service")]
 mod users;
 

@@ -20,18 +20,26 @@ pub fn refuse_secrets_in_server(entry: &Value) -> Result<(), ConfigError> {
     )))
 }
 
-/// Returns the name of the first variable or header that is a secret and is spelt out.
+/// Returns the name of the first variable, header or key that is a secret and is spelt out.
 fn secret_variable_or_header(entry: &Value) -> Option<&str> {
     let is_secret = |name: &str| {
         name.to_lowercase().split(['_', '-']).any(|word| {
             SECRET_WORDS.iter().any(|secret| word.ends_with(secret)) || word == "authorization"
         })
     };
-    ["env", "headers"]
-        .iter()
-        .filter_map(|key| entry[key].as_object())
-        .flatten()
-        .find(|(name, value)| is_secret(name) && literal(value).is_some())
+    let pairs_of = |keys: &'static [&'static str]| {
+        keys.iter().filter_map(move |key| entry[*key].as_object()).flatten()
+    };
+    let variables =
+        pairs_of(&["env", "headers", "http_headers"]).filter(|(name, _)| is_secret(name));
+    let client_secrets =
+        pairs_of(&["auth", "oauth"]).filter(|(name, _)| name.to_lowercase().ends_with("secret"));
+    let token = entry.as_object().and_then(|keys| keys.get_key_value("bearer_token"));
+
+    variables
+        .chain(client_secrets)
+        .chain(token)
+        .find(|(_, value)| literal(value).is_some())
         .map(|(name, _)| name.as_str())
 }
 

@@ -21,7 +21,7 @@ const TOOL_KEYS: [(&[&str], &[&str]); 4] = [
     ),
     (&["database", "database_access"], &["database_tool"]),
     (
-        &["allow_host", "redact", "browser_run_bytes"],
+        &["allow_host", "redact", "browser_run_bytes", "show_browser"],
         &["browser_tool", "inspect_tool", "extract_tool", "act_tool"],
     ),
     (&["extract_schema"], &["extract_tool"]),

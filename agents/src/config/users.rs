@@ -15,8 +15,7 @@ use crate::{
 };
 
 const MAX_NAME_BYTES: usize = 64;
-const EXPECTED_FORM: &str =
-    r#"write each user as [users."NAME"], with token = "TOKEN" and perhaps roles = ["ROLE"]"#;
+const EXPECTED_FORM: &str = r#"write each user as [users."NAME"], with token = "TOKEN" and perhaps roles = ["ROLE"] or admin = true"#;
 
 /// The users of a service, as the file of `haltable serve --users` lists them.
 ///
@@ -52,7 +51,7 @@ pub struct UsersFile {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Login {
-    /// The user's name and roles.
+    /// The user's name and rights.
     pub user: User,
     /// The bearer token, from the file or from the variable that its `token_env` names.
     pub token: String,
@@ -74,6 +73,8 @@ struct UserTable {
     token_env: Option<String>,
     #[serde(default)]
     roles: Vec<String>,
+    #[serde(default)]
+    admin: bool,
     folder: Option<PathBuf>,
 }
 
@@ -143,6 +144,7 @@ impl UserTable {
 
         let mut user = User::new(name);
         user.roles = self.roles;
+        user.admin = self.admin;
         Ok(Login { user, token, folder: root.join(folder) })
     }
 }

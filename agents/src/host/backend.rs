@@ -57,11 +57,11 @@ pub trait Backend: Send + Sync {
         options: SubscribeOptions,
     ) -> BoxFuture<'a, Result<EventStream, ApiError>>;
 
-    /// Stores a session's new metadata.
+    /// Stores a session's new name, agent and metadata.
     ///
     /// The caller keeps this process from deleting the session meanwhile. If another process may
     /// delete it, the backend must not bring it back.
-    fn update_metadata(&self, info: SessionInfo) -> BoxFuture<'_, Result<(), Error>>;
+    fn update_info(&self, info: SessionInfo) -> BoxFuture<'_, Result<(), Error>>;
 
     /// Stops a session's work, and waits until no process owns the session.
     fn close(&self, session: SessionId) -> BoxFuture<'_, Result<(), ApiError>>;

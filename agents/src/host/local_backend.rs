@@ -50,7 +50,7 @@ impl Backend for LocalBackend {
         })
     }
 
-    fn update_metadata(&self, info: SessionInfo) -> BoxFuture<'_, Result<(), Error>> {
+    fn update_info(&self, info: SessionInfo) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async move {
             self.host.runtime.save(info).await?;
             Ok(())

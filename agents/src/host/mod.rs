@@ -7,8 +7,9 @@ pub mod digest;
 pub mod error;
 pub mod limits;
 pub mod metrics;
-pub mod session_name;
 pub mod text_stream;
+
+pub mod session_name;
 pub mod user;
 
 pub mod backend;

@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use haltable::{Command, NewSchedule, Schedule, store::SessionInfo};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -15,10 +14,8 @@ use super::{
     standing_agent::{DECLARED_PREFIX, StandingAgent},
     user::User,
 };
+use crate::roster::{ROSTER_NAME, declared_names};
 
-/// The name of an empty session whose metadata lists the sessions that may have declared schedules.
-/// Without it, each start would have to read the whole store to find those that are no longer declared.
-const ROSTER_NAME: &str = "haltable:standing-agents";
 /// How soon another attempt is made, as when the previous process still owns a session.
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 
@@ -120,7 +117,7 @@ impl Reconciler {
             return Ok(info);
         }
         let info = SessionMeta { agent, ..meta }.write_into(info);
-        self.backend.update_metadata(info.clone()).await?;
+        self.backend.update_info(info.clone()).await?;
         Ok(info)
     }
 
@@ -169,7 +166,7 @@ impl Reconciler {
     async fn read_roster(&self) -> Result<Roster, ApiError> {
         let found = self.host.runtime.find(ROSTER_NAME).await?;
         let info = found.unwrap_or_else(|| SessionInfo::new().name(ROSTER_NAME));
-        let names = BTreeSet::deserialize(&info.metadata["standing_agents"]).unwrap_or_default();
+        let names = declared_names(&info);
         Ok(Roster { info, names })
     }
 

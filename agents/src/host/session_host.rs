@@ -9,7 +9,7 @@ use std::{
 use haltable::{
     Agent, AgentBuilder, AgentSource, BuildError, Error, Event, EventKind, Runtime, Session,
     SessionId,
-    store::{SessionInfo, Snapshot},
+    store::{Failure, SessionInfo, Snapshot},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -44,6 +44,9 @@ pub(crate) struct SessionHost {
     /// The first agent is the default.
     pub agents: Vec<RegisteredAgent>,
     pub standing_agents: Vec<StandingAgent>,
+    /// The MCP servers that users can sign in to, by name.
+    #[cfg(feature = "all-tools")]
+    pub mcp_servers: std::collections::BTreeMap<String, haltable_tools::mcp::McpClient>,
     pub bearer_tokens: BearerTokens,
     pub limits: Limits,
     pub accounts: Accounts,
@@ -110,13 +113,18 @@ impl SessionHost {
         for tool in client_tool::build_all(meta.tools, oversized)? {
             builder = builder.tool(tool);
         }
+        let builder = builder.on_event(self.event_observer(info.id, &owner.name));
+        self.for_owner(builder, owner).build()
+    }
+
+    /// Gives an agent its owner, and that user's token quota.
+    pub fn for_owner(&self, mut builder: AgentBuilder, owner: Owner) -> AgentBuilder {
         let account = self.account(&owner.name);
         if let Some(quota) = &account.token_quota {
             builder = builder.quota(quota.clone());
         }
         // The agent holds the account, which keeps it and its token count from being pruned.
-        let builder = builder.value(account);
-        builder.on_event(self.event_observer(info.id, &owner.name)).value(owner).build()
+        builder.value(account).value(owner)
     }
 
     fn find_agent(&self, name: &str) -> Result<&RegisteredAgent, BuildError> {
@@ -171,7 +179,8 @@ impl SessionHost {
                     let run = event.run.map(tracing::field::display);
                     let status = outcome.status.to_string();
                     let tokens = outcome.usage.total_tokens();
-                    tracing::info!(%session, user, run, status, tokens, "a run ended");
+                    let reason = Failure::of(outcome).map(|failure| failure.reason);
+                    tracing::info!(%session, user, run, status, tokens, reason, "a run ended");
                 }
                 EventKind::ApprovalAnswered { call, by, approved, .. } => {
                     let by: &str = by;

@@ -10,6 +10,7 @@ use super::client_tool::ClientTool;
 pub struct SessionMeta {
     /// The name under which the session's agent is registered.
     pub agent: String,
+    /// The title that the user has given, or in format 1 the start of the first prompt.
     pub title: Option<String>,
     /// The client's own data, which the service does not interpret.
     pub metadata: Value,
@@ -24,6 +25,6 @@ impl SessionMeta {
     }
 
     pub fn write_into(&self, info: SessionInfo) -> SessionInfo {
-        info.metadata(json!({"service": self}))
+        info.agent(&self.agent).metadata(json!({"service": self}))
     }
 }

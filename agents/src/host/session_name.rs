@@ -4,6 +4,8 @@
 
 use haltable::{SessionId, store::SessionInfo};
 
+use super::error::{ApiError, ErrorCode};
+
 /// Of the 200 bytes that a stored name can have, this leaves the rest for the user's name.
 const MAX_NAME_BYTES: usize = 100;
 
@@ -28,4 +30,12 @@ pub fn scoped(user: &str, name: &str) -> String {
 /// Returns the name by which a session's user knows it, if it has one.
 pub fn bare(info: &SessionInfo) -> Option<&str> {
     info.name.as_deref()?.strip_prefix(info.user.as_deref()?)?.strip_prefix('/')
+}
+
+/// Returns the error for a session whose name another of its user's sessions has.
+pub fn taken(info: &SessionInfo) -> ApiError {
+    let name = bare(info).unwrap_or_default();
+    let message =
+        format!("you have a session named `{name}` already; use it, or choose another name");
+    ApiError::new(ErrorCode::Refused, message)
 }

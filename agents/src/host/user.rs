@@ -8,6 +8,8 @@ use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::error::ApiError;
+
 const MIN_TOKEN_BYTES: usize = 16;
 
 /// The user who makes a request. Your own middleware can put one into the request's extensions.
@@ -23,6 +25,8 @@ pub struct User {
     pub name: String,
     /// What it may approve in others' sessions. The role `operator` reads `/metrics`.
     pub roles: Vec<String>,
+    /// Whether it can see and stop the work of every user.
+    pub admin: bool,
 }
 
 /// The owner of a session. A tool gets it from `cx.value::<Owner>()`, even after a restart.
@@ -38,7 +42,7 @@ pub struct Owner {
 impl User {
     /// Creates a user with no roles. The name can be up to 200 bytes long.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), roles: Vec::new() }
+        Self { name: name.into(), roles: Vec::new(), admin: false }
     }
 
     /// Adds a role.
@@ -46,6 +50,25 @@ impl User {
     pub fn role(mut self, role: impl Into<String>) -> Self {
         self.roles.push(role.into());
         self
+    }
+
+    /// Lets the user see and stop the work of every user. It gives no other right in their sessions.
+    #[must_use]
+    pub fn admin(self) -> Self {
+        Self { admin: true, ..self }
+    }
+
+    /// Returns whose sessions a request covers if it asks for those of `requested`. `None` means
+    /// everybody's.
+    pub(crate) fn scope(&self, requested: Option<String>) -> Result<Option<String>, ApiError> {
+        match requested {
+            Some(name) if name.contains('\0') => Err(ApiError::invalid_request("`user` has a NUL")),
+            requested if self.admin => Ok(requested),
+            Some(name) if name != self.name => {
+                Err(ApiError::forbidden("only an admin can name another `user`"))
+            }
+            _ => Ok(Some(self.name.clone())),
+        }
     }
 
     /// Whether this user can answer, in anybody's session, an approval that requires `roles`.

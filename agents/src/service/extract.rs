@@ -38,6 +38,10 @@ impl AnySession {
     pub fn is_owned_by(&self, user: &User) -> bool {
         self.info.user.as_ref() == Some(&user.name)
     }
+
+    pub fn is_visible_to(&self, user: &User) -> bool {
+        user.admin || self.is_owned_by(user)
+    }
 }
 
 impl FromRequestParts<AppState> for AnySession {
@@ -59,12 +63,37 @@ impl FromRequestParts<AppState> for OwnedSession {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, ApiError> {
-        let session = AnySession::from_request_parts(parts, state).await?;
-        if !parts.extensions.get::<User>().is_some_and(|user| session.is_owned_by(user)) {
-            return Err(ApiError::session_not_found());
-        }
-        Ok(Self { info: session.info, meta: session.meta })
+        let AnySession { info, meta } = load_if(parts, state, AnySession::is_owned_by).await?;
+        Ok(Self { info, meta })
     }
+}
+
+/// The session that the path names, which the caller owns or, as an admin, may see and stop.
+pub struct VisibleSession {
+    pub info: SessionInfo,
+    pub meta: SessionMeta,
+}
+
+impl FromRequestParts<AppState> for VisibleSession {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, ApiError> {
+        let AnySession { info, meta } = load_if(parts, state, AnySession::is_visible_to).await?;
+        Ok(Self { info, meta })
+    }
+}
+
+/// Loads the session that the path names. Unless the caller `has_right`, it seems not to exist.
+async fn load_if(
+    parts: &mut Parts,
+    state: &AppState,
+    has_right: fn(&AnySession, &User) -> bool,
+) -> Result<AnySession, ApiError> {
+    let session = AnySession::from_request_parts(parts, state).await?;
+    if !parts.extensions.get::<User>().is_some_and(|user| has_right(&session, user)) {
+        return Err(ApiError::session_not_found());
+    }
+    Ok(session)
 }
 
 /// The run that the path names. The session may have no such run.
@@ -80,7 +109,7 @@ impl<S: Sync> FromRequestParts<S> for PathRun {
 }
 
 /// Reads a parameter by its name, because the router may be nested under others.
-async fn path_parameter<T: FromStr>(parts: &mut Parts, name: &str) -> Option<T> {
+pub async fn path_parameter<T: FromStr>(parts: &mut Parts, name: &str) -> Option<T> {
     let path = Path::<HashMap<String, String>>::from_request_parts(parts, &()).await;
     path.ok()?.get(name)?.parse().ok()
 }

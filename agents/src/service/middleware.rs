@@ -22,8 +22,8 @@ use crate::host::{
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// The body of a cancel command is always smaller than this.
-const MAX_CANCEL_BYTES: usize = 1024;
+/// The body of a cancel or a stop is always smaller than this.
+pub const MAX_CANCEL_BYTES: usize = 1024;
 /// How much of an oversized body is read and discarded. A client that is cut off while it is still
 /// sending might never see the error.
 const MAX_DISCARDED_BYTES: usize = 64 << 20;
@@ -62,11 +62,7 @@ pub async fn authenticate(
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let user = find_user(&host, &request).ok_or_else(|| {
-        let message = "send a valid token, as `Authorization: Bearer TOKEN`";
-        ApiError::new(ErrorCode::Unauthorized, message)
-    })?;
-
+    let user = find_user(&host, &request)?;
     let mut response = run_within_limits(&host, &user, request, next).await.into_response();
     // `observe` logs the user from here.
     response.extensions_mut().insert(user);
@@ -74,11 +70,12 @@ pub async fn authenticate(
 }
 
 /// Returns the user that an embedder's middleware has set, or else the user of the bearer token.
-fn find_user(host: &SessionHost, request: &Request) -> Option<User> {
-    if let Some(user) = request.extensions().get::<User>() {
-        return Some(user.clone());
-    }
-    host.bearer_tokens.user(bearer_token(request.headers())?).cloned()
+pub fn find_user(host: &SessionHost, request: &Request) -> Result<User, ApiError> {
+    let of_token = || host.bearer_tokens.user(bearer_token(request.headers())?);
+    request.extensions().get::<User>().or_else(of_token).cloned().ok_or_else(|| {
+        let message = "send a valid token, as `Authorization: Bearer TOKEN`";
+        ApiError::new(ErrorCode::Unauthorized, message)
+    })
 }
 
 fn bearer_token(headers: &HeaderMap) -> Option<&str> {
@@ -98,11 +95,11 @@ async fn run_within_limits(
         Ok(permit) => (Some(permit), read_body(body, host.limits.body_bytes).await?),
         // The user is at the limit, where only a cancel gets through.
         Err(_) => {
-            let body = read_body(body, MAX_CANCEL_BYTES).await.unwrap_or_default();
-            if !is_cancel(&parts, &body) {
+            let body = read_body(body, MAX_CANCEL_BYTES).await.ok();
+            let Some(body) = body.filter(|body| is_cancel(&parts, body)) else {
                 let message = format!("you have {} requests open already", host.limits.requests);
                 return Err(ApiError::new(ErrorCode::TooManyRequests, message));
-            }
+            };
             (account.cancel_permits.clone().acquire_owned().await.ok(), body)
         }
     };
@@ -120,13 +117,14 @@ async fn run_within_limits(
 }
 
 fn is_cancel(parts: &Parts, body: &[u8]) -> bool {
+    let path = parts.uri.path();
+    let is_cancel_command = || matches!(serde_json::from_slice(body), Ok(Command::Cancel { .. }));
     parts.method == Method::POST
-        && parts.uri.path().ends_with("/commands")
-        && matches!(serde_json::from_slice(body), Ok(Command::Cancel { .. }))
+        && (path.ends_with("/stop") || (path.ends_with("/commands") && is_cancel_command()))
 }
 
 /// Buffers a body of up to `limit` bytes, which must arrive within [`BODY_TIMEOUT`].
-async fn read_body(body: Body, limit: usize) -> Result<Bytes, ApiError> {
+pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, ApiError> {
     tokio::time::timeout(BODY_TIMEOUT, collect_body(body, limit)).await.map_err(|_| {
         ApiError::new(ErrorCode::RequestTimeout, format!("the body took over {BODY_TIMEOUT:?}"))
     })?

@@ -27,11 +27,15 @@ mod extract;
 
 mod openapi;
 
+#[cfg(feature = "all-tools")]
+mod mcp;
 mod routes;
 
 use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use haltable::{AgentBuilder, BuildError, Runtime};
+#[cfg(feature = "all-tools")]
+use haltable_tools::mcp::McpClient;
 use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "cluster")]
@@ -53,6 +57,8 @@ pub use crate::host::{
     standing_agent::StandingAgent,
     user::{Owner, User},
 };
+#[cfg(feature = "all-tools")]
+pub use mcp::{McpService, McpSettings};
 use state::AppState;
 
 /// Hosts agents for many users. Clones refer to the same service.
@@ -67,6 +73,8 @@ pub struct ServiceBuilder {
     cluster: Option<Cluster>,
     agents: Vec<RegisteredAgent>,
     standing_agents: Vec<StandingAgent>,
+    #[cfg(feature = "all-tools")]
+    mcp_servers: std::collections::BTreeMap<String, McpClient>,
     bearer_tokens: BearerTokens,
     limits: Limits,
     expiry: Option<Duration>,
@@ -84,6 +92,8 @@ impl Service {
             cluster: None,
             agents: Vec::new(),
             standing_agents: Vec::new(),
+            #[cfg(feature = "all-tools")]
+            mcp_servers: Default::default(),
             bearer_tokens: BearerTokens::default(),
             limits: Limits::default(),
             expiry: None,
@@ -156,6 +166,17 @@ impl ServiceBuilder {
         self
     }
 
+    /// Lets each user [sign in](McpClient::login_for) to an MCP server, at `/v1/mcp-servers/NAME`.
+    #[cfg(feature = "all-tools")]
+    pub fn mcp_server(mut self, client: &McpClient) -> Self {
+        let name = client.name();
+        if self.mcp_servers.insert(name.into(), client.clone()).is_some() {
+            let error = BuildError::new(format!("two MCP servers are called `{name}`; rename one"));
+            self.first_error.get_or_insert(error);
+        }
+        self
+    }
+
     /// Accepts this bearer token for `user`. It is [masked](haltable::add_secret) in all sessions.
     pub fn token(mut self, token: &str, user: User) -> Self {
         haltable::add_secret(token);
@@ -215,6 +236,17 @@ impl ServiceBuilder {
         Ok(Worker::new(host, cluster, router))
     }
 
+    /// Checks the settings, and makes an MCP server in place of the service. It keeps no sessions,
+    /// so the runtime needs a store only for [`Limits::tokens_a_day`].
+    ///
+    /// # Panics
+    ///
+    /// Panics if it is called outside a tokio runtime.
+    #[cfg(feature = "all-tools")]
+    pub fn build_mcp(self, settings: McpSettings) -> Result<McpService, BuildError> {
+        McpService::start(self.into_host()?, settings)
+    }
+
     fn into_host(self) -> Result<Arc<SessionHost>, BuildError> {
         if let Some(error) = self.first_error {
             return Err(error);
@@ -228,6 +260,8 @@ impl ServiceBuilder {
             runtime: self.runtime.clone(),
             agents: self.agents,
             standing_agents: self.standing_agents,
+            #[cfg(feature = "all-tools")]
+            mcp_servers: self.mcp_servers,
             bearer_tokens: self.bearer_tokens,
             limits: self.limits,
             accounts: Accounts::new(self.runtime),

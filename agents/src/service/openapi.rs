@@ -18,7 +18,7 @@ use serde_json::json;
 use super::{
     extract::{
         AnySession, IdempotencyKey, JsonBody, LastEventId, MAX_HEADER_BYTES, OwnedSession, PathRun,
-        QueryParams,
+        QueryParams, VisibleSession,
     },
     response::JsonResponse,
     state::AppState,
@@ -87,6 +87,12 @@ impl OperationInput for OwnedSession {
     }
 }
 
+impl OperationInput for VisibleSession {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        AnySession::operation_input(context, operation);
+    }
+}
+
 impl OperationInput for PathRun {
     fn operation_input(context: &mut GenContext, operation: &mut Operation) {
         let run = context.schema.subschema_for::<RunId>();
@@ -149,7 +155,7 @@ fn add_header(context: &mut GenContext, operation: &mut Operation, name: &str, d
 }
 
 /// Adds each property of an object's `schema` to the operation as a parameter.
-fn add_properties(
+pub fn add_properties(
     context: &mut GenContext,
     operation: &mut Operation,
     location: ParamLocation,

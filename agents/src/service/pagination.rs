@@ -1,4 +1,5 @@
 //! Pages through lists. A session's cursor is `NANOS.ID`: when it was last written, and its id.
+//! In a list of sessions, `SECTION-` comes before that.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +10,10 @@ use haltable::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::host::{clock::since_epoch, error::ApiError};
+use crate::{
+    host::{clock::since_epoch, error::ApiError},
+    listing::ListCursor,
+};
 
 const DEFAULT_PAGE_SIZE: usize = 50;
 const MAX_PAGE_SIZE: usize = 200;
@@ -43,11 +47,24 @@ impl PageQuery {
         let (updated, id) = parse_cursor(cursor).ok_or_else(unknown_cursor)?;
         Ok(Filter::new().before(updated, id))
     }
+
+    pub fn list_cursor(&self) -> Result<Option<ListCursor>, ApiError> {
+        let parse = |cursor: &str| {
+            let (section, rest) = cursor.split_once('-')?;
+            let (updated, id) = parse_cursor(rest)?;
+            Some(ListCursor { section: section.parse().ok()?, updated, id })
+        };
+        self.cursor().map(|cursor| parse(cursor).ok_or_else(unknown_cursor)).transpose()
+    }
 }
 
 /// Returns the cursor of the page that follows the session `last`.
 pub fn cursor_after(last: &SessionInfo) -> String {
     format!("{}.{}", since_epoch(last.updated).as_nanos(), last.id)
+}
+
+pub fn encode_list_cursor(ListCursor { section, updated, id }: ListCursor) -> String {
+    format!("{section}-{}.{id}", since_epoch(updated).as_nanos())
 }
 
 pub fn unknown_cursor() -> ApiError {

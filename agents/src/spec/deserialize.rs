@@ -94,6 +94,10 @@ pub fn dialect<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Dialect>, D
     String::deserialize(input)?.parse().map(Some).map_err(Error::custom)
 }
 
+pub fn tool_search<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    parse::tool_search_text(&String::deserialize(input)?).map(Some).map_err(Error::custom)
+}
+
 pub fn prices<'de, D: Deserializer<'de>>(input: D) -> Result<Option<TokenPrices>, D::Error> {
     let amounts = Vec::<String>::deserialize(input)?;
     parse::prices(&amounts.join(",")).map(Some).map_err(Error::custom)

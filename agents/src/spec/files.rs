@@ -17,12 +17,22 @@ pub const MAX_BYTES: usize = 1 << 20;
 
 /// Returns the folder in which haltable keeps its stores, its history and the browser's operations.
 pub fn state_folder() -> Option<PathBuf> {
+    own_folder("XDG_STATE_HOME", ".local/state")
+}
+
+/// Returns the path of the user's settings file, which need not exist.
+pub fn settings_file() -> Option<PathBuf> {
+    Some(own_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"))
+}
+
+/// Returns haltable's folder in the one that `variable` names, or else in `default` below the home folder.
+fn own_folder(variable: &str, default: &str) -> Option<PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let state_home = match absolute("XDG_STATE_HOME") {
+    let base = match absolute(variable) {
         Some(folder) => folder,
-        None => absolute("HOME")?.join(".local/state"),
+        None => absolute("HOME")?.join(default),
     };
-    Some(state_home.join("haltable"))
+    Some(base.join("haltable"))
 }
 
 /// Reads a text file of up to [`MAX_BYTES`].

@@ -1,7 +1,11 @@
-//! Combines settings: options over an agent file, and an agent under its parent.
+//! Combines settings: options over an agent file, that file within the user's settings, and an agent
+//! under its parent.
 
-use crate::spec::settings::{
-    Api, ApprovalSettings, Budgets, ModelSettings, PerToolSettings, Settings, ToolSettings,
+use crate::spec::{
+    settings::{
+        Api, ApprovalSettings, Budgets, ModelSettings, PerToolSettings, Settings, ToolSettings,
+    },
+    tighten::Excess,
 };
 
 /// A setting that can take what it lacks from a setting of lower precedence.
@@ -29,13 +33,27 @@ impl Settings {
     /// Lays these settings over others for the same agent, as options are laid over its file.
     #[must_use]
     pub fn over(mut self, base: &Self) -> Self {
+        self.fill_all_but_tool_settings(base);
+        self.tools.inherit_from(&base.tools);
+        self
+    }
+
+    /// Takes what these settings lack from `defaults`, and tightens those that are looser. Returns the
+    /// latter.
+    pub(crate) fn fill_within(&mut self, defaults: &Self) -> Vec<Excess> {
+        let excesses = self.tighten_to(defaults);
+        self.fill_all_but_tool_settings(defaults);
+        self.tools.inherit_within(&defaults.tools);
+        excesses
+    }
+
+    fn fill_all_but_tool_settings(&mut self, base: &Self) {
         self.tool_choice.fill_from(&base.tool_choice);
+        self.tell_date.fill_from(&base.tell_date);
         self.model.fill_from(&base.model);
         self.budgets.fill_from(&base.budgets);
         self.tools.tools.fill_from(&base.tools.tools);
-        self.tools.inherit_from(&base.tools);
         self.approval.fill_from(&base.approval);
-        self
     }
 
     /// Returns a child's settings with those that it inherits from its parent, and with none that
@@ -52,18 +70,18 @@ impl Settings {
         }
         child.model.fill_from(&parent.model);
         child.budgets.fill_from(&parent.budgets);
-
-        // A child's own list of hosts or folders replaces its parent's, where other lists add up.
-        let own_hosts = child.tools.limits_hosts().then(|| child.tools.per_tool.allow_host.clone());
-        let own_folders = child.tools.has_read_list.then(|| child.tools.per_tool.read.clone());
-        child.tools.inherit_from(&parent.tools);
-        if let Some(folders) = own_folders {
-            child.tools.per_tool.read = folders;
-        }
-        if let Some(hosts) = own_hosts {
-            child.tools.per_tool.allow_host = hosts;
-        }
+        child.tell_date.fill_from(&parent.tell_date);
+        child.tools.inherit_within(&parent.tools);
         child
+    }
+}
+
+impl ModelSettings {
+    /// Lays these settings over others.
+    #[must_use]
+    pub fn over(mut self, base: &Self) -> Self {
+        self.fill_from(base);
+        self
     }
 }
 
@@ -132,9 +150,25 @@ impl ToolSettings {
     fn inherit_from(&mut self, base: &Self) {
         self.root.fill_from(&base.root);
         self.tool_timeout.fill_from(&base.tool_timeout);
+        self.tool_search.fill_from(&base.tool_search);
         self.env.fill_from(&base.env);
+        self.show_browser.fill_from(&base.show_browser);
         self.has_host_list |= base.has_host_list;
         self.per_tool.inherit_from(&base.per_tool);
+    }
+
+    /// Like [`inherit_from`](Self::inherit_from), but its own list of hosts or folders replaces that of
+    /// the base, where other lists add up.
+    fn inherit_within(&mut self, base: &Self) {
+        let own_hosts = self.limits_hosts().then(|| self.per_tool.allow_host.clone());
+        let own_folders = self.has_read_list.then(|| self.per_tool.read.clone());
+        self.inherit_from(base);
+        if let Some(folders) = own_folders {
+            self.per_tool.read = folders;
+        }
+        if let Some(hosts) = own_hosts {
+            self.per_tool.allow_host = hosts;
+        }
     }
 }
 

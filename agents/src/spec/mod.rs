@@ -2,6 +2,7 @@
 
 pub mod connection_string;
 pub mod deserialize;
+pub mod environment;
 pub mod error;
 pub mod files;
 mod merge;
@@ -9,7 +10,7 @@ pub mod parse;
 pub mod settings;
 pub mod tighten;
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::{collections::BTreeMap, fmt::Display, path::PathBuf};
 
 use haltable::NewSchedule;
 use serde_json::Value;
@@ -26,6 +27,8 @@ pub struct AgentSpec {
     pub description: String,
     /// The system prompt.
     pub instructions: Option<String>,
+    /// Whether the agent is told the date if `tell_date` is not set. Its children do not inherit this.
+    pub is_told_date_by_default: bool,
     /// The JSON Schema that the answer must fit.
     pub output_schema: Option<Value>,
     /// Whether a halt of this agent is only an error for its parent.
@@ -40,6 +43,10 @@ pub struct AgentSpec {
     pub children: Vec<AgentSpec>,
     /// The named sessions of this agent that a service keeps. Only the lead has any.
     pub standing: Vec<StandingSpec>,
+    /// The other files that decide what the agent is told or may do.
+    pub protected: Vec<PathBuf>,
+    /// The names of servers and agents that the rules may use, although the team does not have them.
+    pub(crate) absent_names: Vec<String>,
     /// The name of the file that describes the agent, if one does.
     pub(crate) file: Option<String>,
     /// The line of that file on which the description starts.
@@ -92,6 +99,13 @@ impl AgentSpec {
             agents.extend(child.all_agents());
         }
         agents
+    }
+
+    /// Returns the names by which rules know the MCP servers and the agents of this team.
+    pub(crate) fn team_names(&self) -> Vec<String> {
+        let agents = self.all_agents();
+        let servers = agents.iter().flat_map(|agent| agent.mcp_servers.keys().cloned());
+        servers.chain(agents[1..].iter().map(|agent| agent.tool_name())).collect()
     }
 
     /// Removes the models, databases, readable folders and MCP servers of an agent from an untrusted

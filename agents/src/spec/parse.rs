@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use haltable::ToolSearch;
 use serde_json::Value;
 
 use crate::spec::{error::ConfigError, files, settings::TokenPrices};
@@ -51,6 +52,21 @@ pub fn seconds(text: &str) -> Result<Duration, ConfigError> {
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| ConfigError::new("give a number of seconds above 0"))
+}
+
+/// Parses `always`, `never` or a percentage, with or without its sign.
+pub(crate) fn tool_search(text: &str) -> Result<ToolSearch, ConfigError> {
+    match (text, text.strip_suffix('%').unwrap_or(text).trim().parse::<u8>()) {
+        ("always", _) | (_, Ok(0)) => Ok(ToolSearch::Always),
+        ("never", _) => Ok(ToolSearch::Never),
+        (_, Ok(percent @ 1..=100)) => Ok(ToolSearch::Above(percent)),
+        _ => Err(ConfigError::new("give a whole percentage up to 100, `always` or `never`")),
+    }
+}
+
+/// Checks a [`tool_search`], and keeps it as the text that a session can store.
+pub(crate) fn tool_search_text(text: &str) -> Result<String, ConfigError> {
+    tool_search(text).map(|_| text.into())
 }
 
 pub(crate) fn variable_name(name: &str) -> Result<String, ConfigError> {

@@ -29,6 +29,10 @@ pub struct Settings {
     /// Whether the model must first call a tool [default: auto]
     #[arg(long, value_name = "auto|none|required|TOOL")]
     pub tool_choice: Option<String>,
+    /// Tell the model today's date [default: only with the default prompt]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    pub tell_date: Option<bool>,
     /// The model.
     #[command(flatten)]
     #[serde(skip)]
@@ -184,10 +188,18 @@ pub struct ToolSettings {
     #[arg(long, value_name = "SECS", value_parser = parse::seconds)]
     #[serde(deserialize_with = "deserialize::seconds")]
     pub tool_timeout: Option<Duration>,
+    /// Offer a search in place of the MCP servers' tools, if they take more of the context window [default: 10]
+    #[arg(long, value_name = "PERCENT|always|never", value_parser = parse::tool_search_text)]
+    #[serde(deserialize_with = "deserialize::tool_search")]
+    pub tool_search: Option<String>,
     /// The browser's program [default: HALTABLE_CHROMIUM, or else the one on PATH]
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub chromium: Option<PathBuf>,
+    /// Show the browser's window
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    pub show_browser: Option<bool>,
     /// Whether `allow_host` is set even if it is empty, in which case no host is allowed.
     #[arg(skip)]
     #[serde(skip)]
@@ -240,7 +252,7 @@ pub struct PerToolSettings {
     /// Whether it may be changed [default: read-write]
     #[arg(long, value_name = "ACCESS")]
     pub database_access: Option<DatabaseAccess>,
-    /// Where the browser tools may go, such as example.com, '*.example.com' or localhost:3000
+    /// Where the browser tools may go, such as example.com, '*.example.com', localhost:3000, or '*' for all public hosts
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     #[serde(deserialize_with = "deserialize::comma_list")]
     pub allow_host: Vec<String>,
@@ -253,8 +265,8 @@ pub struct PerToolSettings {
     /// A file with the JSON Schema that the extract tool fills in
     #[arg(long, value_name = "FILE", value_parser = parse::json_file)]
     pub extract_schema: Option<Value>,
-    /// Offer the tools of the servers in this file's `mcpServers`
-    #[arg(long, value_name = "FILE.json")]
+    /// Offer the tools of the MCP servers in this file of Claude, VS Code, Cursor, Gemini CLI or Codex
+    #[arg(long, value_name = "FILE")]
     pub mcp_config: Vec<PathBuf>,
 }
 

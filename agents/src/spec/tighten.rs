@@ -30,9 +30,14 @@ pub struct Excess {
 impl Settings {
     /// Tightens a child's own settings to those of its parent, and returns those that were looser.
     pub(crate) fn tighten_under(&mut self, parent: &Self) -> Vec<Excess> {
-        let mut excesses = self.lower_limits_to(&parent.with_default_limits());
-        excesses.extend(self.tools.narrow_hosts_to(&parent.tools));
-        excesses.extend(self.tools.narrow_folders_to(&parent.tools));
+        self.tighten_to(&parent.with_default_limits())
+    }
+
+    /// Tightens each setting that `bounds` sets, and returns those that were looser.
+    pub(crate) fn tighten_to(&mut self, bounds: &Self) -> Vec<Excess> {
+        let mut excesses = self.lower_limits_to(bounds);
+        excesses.extend(self.tools.narrow_hosts_to(&bounds.tools));
+        excesses.extend(self.tools.narrow_folders_to(&bounds.tools));
         excesses
     }
 
@@ -49,12 +54,14 @@ impl Settings {
         lowered.number("max_parallel_calls", &mut own.max_parallel_calls, bound.max_parallel_calls);
 
         lowered.time("tool_timeout", &mut self.tools.tool_timeout, bounds.tools.tool_timeout);
+        let window = &mut self.tools.show_browser;
+        lowered.switch("show_browser", window, bounds.tools.show_browser, false);
         let expiry = &mut self.approval.approval_expiry;
         lowered.time("approval_expiry", expiry, bounds.approval.approval_expiry);
 
         let own = &mut self.tools.per_tool;
         let bound = &bounds.tools.per_tool;
-        lowered.switch_on("confine", &mut own.confine, bound.confine);
+        lowered.switch("confine", &mut own.confine, bound.confine, true);
         lowered.number("sandbox_memory", &mut own.sandbox_memory, bound.sandbox_memory);
         lowered.number("sandbox_cpus", &mut own.sandbox_cpus, bound.sandbox_cpus);
         lowered.number("sandbox_processes", &mut own.sandbox_processes, bound.sandbox_processes);
@@ -146,10 +153,17 @@ impl Lowered {
         }
     }
 
-    fn switch_on(&mut self, key: &'static str, own: &mut Option<bool>, bound: Option<bool>) {
-        if *own == Some(false) && bound == Some(true) {
+    /// `strict` is the position of the switch that allows less.
+    fn switch(
+        &mut self,
+        key: &'static str,
+        own: &mut Option<bool>,
+        bound: Option<bool>,
+        strict: bool,
+    ) {
+        if *own == Some(!strict) && bound == Some(strict) {
             *own = bound;
-            self.excesses.push(Excess { key, bound: "`true`".into() });
+            self.excesses.push(Excess { key, bound: format!("`{strict}`") });
         }
     }
 

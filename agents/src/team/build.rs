@@ -1,6 +1,6 @@
 //! Builds the agents of a team from their specs.
 
-use haltable::{Agent, AgentBuilder, DynTool, SubAgent, model::DynModel, tool::Registry};
+use haltable::{Agent, AgentBuilder, DynTool, SubAgent, model::DynModel};
 
 use super::{
     Purpose, Team,
@@ -16,6 +16,7 @@ use crate::{
     spec::{
         AgentSpec,
         error::ConfigError,
+        parse,
         settings::{ApprovalSettings, Budgets, ModelSettings, Settings},
     },
 };
@@ -45,8 +46,12 @@ impl Team {
                 continue;
             };
             // A rule for a server holds for the tools that it has now, so a later one would escape it.
-            let offered = if self.restricts_server(name) { snapshot(&offered) } else { offered };
+            let offered = if self.restricts_server(name) { offered.snapshot() } else { offered };
             agent = agent.tools_from(&offered);
+        }
+
+        if let Some(text) = &settings.tools.tool_search {
+            agent = agent.tool_search(parse::tool_search(text)?);
         }
 
         let names = self.tool_names(spec, settings, user)?;
@@ -58,6 +63,9 @@ impl Team {
         agent = with_protected_settings(agent, spec, settings);
         if let Some(instructions) = &spec.instructions {
             agent = agent.instructions(instructions);
+        }
+        if settings.tell_date.unwrap_or(spec.is_told_date_by_default) {
+            agent = agent.tell_date();
         }
         if let Some(schema) = &spec.output_schema {
             agent = agent.output_schema(schema.clone());
@@ -80,7 +88,9 @@ impl Team {
         Ok(if child.contain_halt { sub_agent.contain_halt() } else { sub_agent })
     }
 
-    fn model(&self, settings: &ModelSettings) -> Result<DynModel, ConfigError> {
+    /// Builds the model that these settings describe, with the team's keys.
+    #[doc(hidden)]
+    pub fn model(&self, settings: &ModelSettings) -> Result<DynModel, ConfigError> {
         let Some(model) = self.model.clone() else {
             return build_model(settings, self.key_commands.credentials(settings).as_ref());
         };
@@ -139,6 +149,13 @@ impl Team {
                 names.excluded.extend(excluded);
             }
             names.servers.push(server);
+            // A rule may be for a tool that the server lists only for other users.
+            if user.is_some_and(|user| user.own_tools.contains_key(name)) {
+                names.servers.push(ServerNames { name: name.clone(), tools: None });
+            }
+        }
+        for name in &spec.absent_names {
+            names.servers.push(ServerNames { name: name.clone(), tools: None });
         }
         for child in &spec.children {
             names.add_child(child, self.tool_names(child, &child.settings, user)?);
@@ -157,7 +174,7 @@ pub(super) fn with_protected_settings(
     if let Some(file) = &spec.file {
         agent = agent.protect(file).protect(settings.tools.root().join(file));
     }
-    for file in &settings.tools.per_tool.mcp_config {
+    for file in spec.protected.iter().chain(&settings.tools.per_tool.mcp_config) {
         agent = agent.protect(file);
     }
     for file in settings.model.api_key_command.iter().flat_map(|line| named_files(line)) {
@@ -193,13 +210,4 @@ pub(super) fn with_budgets(mut agent: AgentBuilder, budgets: &Budgets) -> AgentB
         agent = agent.max_parallel_calls(calls.into());
     }
     agent
-}
-
-/// Copies the tools that a registry has now into one that does not change.
-fn snapshot(tools: &Registry) -> Registry {
-    let copy = Registry::new();
-    for tool in tools.list() {
-        copy.replace(tool);
-    }
-    copy
 }

@@ -1,7 +1,7 @@
 //! The methods of a team that the `haltable` command needs, and that are not public API.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -90,6 +90,11 @@ impl Team {
         Ok(())
     }
 
+    /// Returns the team's MCP servers that have started.
+    pub fn servers(&self) -> &McpServers {
+        &self.servers
+    }
+
     /// Has the team use MCP servers that were started for several teams at once.
     pub fn use_servers(&mut self, servers: McpServers) {
         self.servers = servers;
@@ -129,8 +134,9 @@ impl Team {
         let budgets = Budgets { max_time, max_parallel_calls, ..Budgets::default() };
         let mut agent = with_budgets(with_timeouts(Agent::builder(model), settings), &budgets);
         agent = with_protected_settings(agent, &self.lead, settings);
+        let present: HashSet<&str> = tools.iter().map(DynTool::name).collect();
         for resolved in names.rules(&settings.approval)? {
-            if tools.iter().any(|tool| tool.name() == resolved.tool) {
+            if present.contains(resolved.tool.as_str()) {
                 agent = agent.rule(resolved.rule);
             }
         }
@@ -140,10 +146,27 @@ impl Team {
         Ok(agent)
     }
 
+    /// Returns a user's tools of each MCP server that lists them only after a sign-in.
+    pub fn own_tools(&self, user: &str, folder: &Path) -> BTreeMap<String, Registry> {
+        let tools_of = |entry: ServerEntry| {
+            self.servers.own_tools(&entry, user, folder).map(|tools| (entry.name, tools))
+        };
+        self.server_entries().into_iter().filter_map(tools_of).collect()
+    }
+
     /// Returns a builder for the lead, in a user's folder and with that user's MCP servers.
-    pub fn builder_for(&self, user: TeamUser<'_>) -> Result<AgentBuilder, ConfigError> {
+    ///
+    /// It gets the [`own_tools`](Self::own_tools) as they are now, so that no later one escapes a rule.
+    pub fn builder_for(
+        &self,
+        user: &str,
+        folder: &Path,
+        own_tools: &BTreeMap<String, Registry>,
+    ) -> Result<AgentBuilder, ConfigError> {
+        let copies = own_tools.iter().map(|(server, tools)| (server.clone(), tools.snapshot()));
+        let user = TeamUser { name: user, folder, own_tools: &copies.collect() };
         let mut settings = self.lead.settings.clone();
-        settings.tools.root = Some(user.folder.into());
+        settings.tools.root = Some(folder.into());
         self.build_agent(&self.lead, &settings, Some(user))
     }
 

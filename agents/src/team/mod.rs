@@ -23,7 +23,7 @@
 mod build;
 mod command;
 mod key_command;
-pub(crate) mod model;
+mod model;
 
 use std::{fmt, path::PathBuf};
 
@@ -32,7 +32,7 @@ use haltable::{AgentBuilder, model::DynModel};
 use crate::{
     catalog::{factory::ToolFactory, mcp::McpServers},
     config::{AgentFile, ConfigError},
-    spec::AgentSpec,
+    spec::{AgentSpec, environment::model_from_environment},
 };
 use key_command::KeyCommands;
 
@@ -71,7 +71,7 @@ impl Team {
     pub async fn start(file: AgentFile) -> Result<Self, ConfigError> {
         let mut lead = file.into_spec();
         if lead.settings.model.model.is_none() {
-            lead.settings.model.model = model::model_from_environment();
+            lead.settings.model.model = model_from_environment();
         }
 
         let mut team = Self::from_spec(lead)?;

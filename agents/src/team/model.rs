@@ -1,21 +1,15 @@
 //! Builds a model from its settings.
 
-use std::env;
-
 use haltable::{
     Agent, BuildError,
     model::{Anthropic, Credentials, DynModel, Model, ModelBuilder, OpenAi},
 };
 
 use crate::spec::{
+    environment::variable,
     error::ConfigError,
     settings::{Api, ModelSettings},
 };
-
-/// Returns the name of the model for an agent whose settings name none.
-pub fn model_from_environment() -> Option<String> {
-    variable("HALTABLE_MODEL")
-}
 
 /// Builds the model that the settings name, with its fallbacks. Without a `key`, the key comes from
 /// the environment.
@@ -122,9 +116,4 @@ fn build_client<M: Model>(
         builder = builder.header(name, value);
     }
     Ok(DynModel::new(builder.build()?))
-}
-
-/// Reads an environment variable, unless it is blank.
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.trim().is_empty())
 }

@@ -123,9 +123,9 @@ async fn a_schema_whose_references_could_end_the_service_is_refused() {
 #[tokio::test]
 async fn schemas_that_are_too_large_together_are_refused_but_a_stored_session_opens() {
     let tool = |name: &str| {
-        // This pattern counts as costly to read, and is never compiled.
-        let unused = json!({"pattern": r"\c".repeat(450)});
-        json!({"name": name, "parameters": {"type": "object", "$defs": {"unused": unused}}})
+        // Each of the values counts with its long path.
+        let examples = json!([{"k".repeat(5400): vec![0; 2700]}]);
+        json!({"name": name, "parameters": {"type": "object", "examples": examples}})
     };
     let tools = json!([tool("first"), tool("weather")]);
     let store = MemoryStore::default();

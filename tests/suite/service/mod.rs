@@ -6,6 +6,7 @@ mod cluster;
 mod console;
 mod fairness;
 mod limits;
+mod many;
 mod operation;
 mod policy;
 mod routes;
@@ -89,7 +90,11 @@ impl Served {
         let (sender, log) = mpsc::channel();
         let parse = |line: String| serde_json::from_str(&line).unwrap_or_else(|_| panic!("{line}"));
         thread::spawn(move || {
-            lines.lines().map_while(Result::ok).try_for_each(|line| sender.send(parse(line)))
+            // The note about a server that needs a sign-in comes before the log starts.
+            let lines = lines.lines().map_while(Result::ok);
+            lines
+                .skip_while(|line| line.contains("who sign in"))
+                .try_for_each(|line| sender.send(parse(line)))
         });
         let mut served = Self { program, address: String::new(), log };
         let first = served.log.recv_timeout(TEST_TIMEOUT).unwrap();

@@ -1,8 +1,8 @@
 //! Merges a session's journal events with its worker's updates, so that no text is sent twice.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
-use haltable::{Event, EventKind, RunId};
+use haltable::{CallId, Event, EventKind, RunId};
 use serde_json::json;
 
 use crate::{
@@ -19,6 +19,11 @@ pub struct Delivered {
     ready: VecDeque<(Event, u64)>,
     /// The text so far of each reply that is streaming.
     replies: HashMap<Option<RunId>, String>,
+    /// The running calls whose tail has been sent with all the output after it. A worker sends tails
+    /// to all subscribers, and this one does not need those again.
+    followed_calls: HashSet<CallId>,
+    /// Whether output may have been missed since the worker was last asked for tails.
+    pub needs_tails: bool,
     /// The newest worker that an update has come from.
     worker: Option<WorkerProgress>,
 }
@@ -57,6 +62,17 @@ impl Delivered {
         }
     }
 
+    /// Notes that a call has started after the subscription did, so that all its output will come.
+    pub fn follow_call(&mut self, call: CallId) {
+        self.followed_calls.insert(call);
+    }
+
+    /// Notes that some updates may not have arrived.
+    pub fn lose_output(&mut self) {
+        self.followed_calls.clear();
+        self.needs_tails = true;
+    }
+
     /// Adds a worker's update. The journal must have been read up to the update's `journal_len`.
     pub fn push_update(&mut self, update: SessionUpdate) -> TextStatus {
         if self.worker.is_some_and(|newest| update.fencing_token < newest.fencing_token) {
@@ -64,6 +80,8 @@ impl Delivered {
         }
 
         // An event is too late to send if the journal has already been read past it.
+        let is_tail = |event: &Event| matches!(event.kind, EventKind::CallTail { .. });
+        self.needs_tails |= update.journal_len < self.cursor && update.event.iter().any(is_tail);
         let event = update.event.filter(|_| update.journal_len >= self.cursor);
         // The number of ephemeral events that this update carries, which is one or none.
         let carried = u64::from(event.as_ref().is_some_and(|event| !is_text(event)));
@@ -75,6 +93,7 @@ impl Delivered {
         let unseen = self.record_progress(progress).unwrap_or(carried);
         if unseen > carried {
             self.push_lagged(unseen - carried);
+            self.lose_output();
         }
 
         match event {
@@ -140,6 +159,16 @@ impl Delivered {
     }
 
     fn push(&mut self, event: Event) {
+        match &event.kind {
+            EventKind::CallTail { call, .. } if self.followed_calls.contains(call) => return,
+            EventKind::CallTail { call, .. } => self.follow_call(*call),
+            EventKind::BackgroundFinished { call, .. } => _ = self.followed_calls.remove(call),
+            // The result of a background call is only its handle, and its output goes on.
+            EventKind::CallFinished { call, result, .. } if result.data.get("handle").is_none() => {
+                self.followed_calls.remove(&call.id);
+            }
+            _ => {}
+        }
         if ends_reply(&event) {
             self.replies.remove(&event.run);
         }

@@ -1,9 +1,10 @@
 //! Streams a session's events at a frontend, from the journal and from the worker's live updates.
 //!
 //! Updates can be lost, but text cannot. The worker resends the start of a reply on request, and
-//! the journal has every finished reply in full.
+//! the journal has every finished reply in full. Of a running call's output, the worker resends the
+//! tail.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use haltable::{Error, Event, EventKind, Events, Runtime, SessionId, store::StoreError};
@@ -19,7 +20,7 @@ use crate::{
     host::backend::{EventStream, SubscribeOptions},
 };
 
-/// The least time between two requests for the missing start of a reply.
+/// The least time between two requests for what a subscriber has missed.
 const RESEND_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A subscription to a session that runs on a worker.
@@ -103,6 +104,11 @@ impl RemoteSubscription {
                 return Err(StoreError::failed(message).into());
             }
             Some(event) => {
+                if let EventKind::CallStarted { call, .. } = &event.kind
+                    && replay.cursor() > self.backlog_end
+                {
+                    self.delivered.follow_call(call.id);
+                }
                 self.delivered.push_journal_event(event, replay.cursor());
                 self.replay = Some(replay);
             }
@@ -114,7 +120,7 @@ impl RemoteSubscription {
     async fn apply_update(&mut self, update: SessionUpdate) {
         let status = self.delivered.push_update(update);
         let may_request = self.resend_requested_at.is_none_or(|at| at.elapsed() > RESEND_INTERVAL);
-        if status == TextStatus::StartMissing && may_request {
+        if (status == TextStatus::StartMissing || self.delivered.needs_tails) && may_request {
             self.resend_requested_at = Some(Instant::now());
             self.request_resend().await;
         }
@@ -129,17 +135,21 @@ impl RemoteSubscription {
     }
 
     /// Makes up for updates that were not received: asks the worker, if there is one, for the
-    /// replies that are streaming, and returns the journal's length.
-    async fn resync(&self) -> Result<u64, Error> {
+    /// replies that are streaming and the calls' tails, and returns the journal's length.
+    async fn resync(&mut self) -> Result<u64, Error> {
         let row = self.sessions.get(self.session).await?.ok_or(StoreError::NotFound)?;
         if row.has_owner {
+            self.delivered.lose_output();
             self.request_resend().await;
         }
         Ok(row.journal_len)
     }
 
-    async fn request_resend(&self) {
+    async fn request_resend(&mut self) {
         self.pubsub.publish(self.session.uuid(), &WorkerSignal::ResendText).await;
+        if mem::take(&mut self.delivered.needs_tails) {
+            self.pubsub.publish(self.session.uuid(), &WorkerSignal::SendTails).await;
+        }
     }
 
     fn replay_up_to(&mut self, journal_len: u64) -> Result<(), Error> {

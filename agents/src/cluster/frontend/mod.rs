@@ -122,8 +122,8 @@ impl Backend for ClusterFrontend {
         })
     }
 
-    fn update_metadata(&self, info: SessionInfo) -> BoxFuture<'_, Result<(), Error>> {
-        Box::pin(async move { Ok(self.cluster.sessions.update_metadata(&info).await?) })
+    fn update_info(&self, info: SessionInfo) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move { Ok(self.cluster.sessions.update_info(&info).await?) })
     }
 
     fn close(&self, session: SessionId) -> BoxFuture<'_, Result<(), ApiError>> {

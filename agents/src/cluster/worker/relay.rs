@@ -30,8 +30,11 @@ pub async fn relay(pubsub: &PubSub, session: SessionId, fencing_token: u64, mut 
             },
             signal = signals.next() => match signal {
                 Received::Notice(WorkerSignal::PollCommands) => {}
-                Received::Notice(WorkerSignal::ResendText) | Received::Gap => {
+                Received::Notice(WorkerSignal::ResendText) => relay.resend_replies().await,
+                Received::Notice(WorkerSignal::SendTails) => events.request_tails(),
+                Received::Gap => {
                     relay.resend_replies().await;
+                    events.request_tails();
                 }
             },
         }

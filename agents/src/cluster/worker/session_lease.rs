@@ -179,8 +179,10 @@ impl<'a> SessionLease<'a> {
 
     async fn wait_for_command(&self, signals: &Subscription) -> Wakeup {
         let signalled = async {
-            // A request to resend text is for the relay. Anything else may mean a new command.
-            while let Received::Notice(WorkerSignal::ResendText) = signals.next().await {}
+            // A request to send something again is for the relay. Anything else may mean a new command.
+            while let Received::Notice(WorkerSignal::ResendText | WorkerSignal::SendTails) =
+                signals.next().await
+            {}
         };
         tokio::select! {
             biased;
@@ -343,7 +345,7 @@ fn dispatch(
     match command {
         Some(QueuedCommand::Send { user, roles, idempotency_key, command }) => {
             let Ok(command) = serde_json::from_str(&command) else { return unknown_command() };
-            let user = User { name: user, roles };
+            let user = User { roles, ..User::new(user) };
             let origin = CommandOrigin { user: &user, idempotency_key: Some(&idempotency_key) };
             session.send_as(origin.to_sender(), command).map_ok(CommandAck::Accepted).boxed()
         }

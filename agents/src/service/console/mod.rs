@@ -33,12 +33,13 @@ macro_rules! assets {
 const ASSETS: &[Asset] = &assets! {
     "image/svg+xml": "logo.svg";
     "text/css; charset=utf-8":
-        "approval.css" "base.css" "changes.css" "layout.css" "thread.css" "timeline.css";
+        "approval.css" "base.css" "changes.css" "layout.css" "list.css" "overview.css" "thread.css"
+        "timeline.css";
     "text/javascript; charset=utf-8":
-        "api.js" "approval.js" "call.js" "changes.js" "composer.js" "dock.js" "dom.js" "format.js"
-        "icons.js" "inbox.js" "main.js" "markdown.js" "question.js" "rewind.js" "schedules.js"
-        "session.js" "sidebar.js" "start.js" "state.js" "thread.js" "timeline.js" "usage.js"
-        "values.js";
+        "api.js" "approval.js" "call.js" "changes.js" "chart.js" "composer.js" "controls.js" "dock.js"
+        "dom.js" "fold.js" "form.js" "format.js" "icons.js" "inbox.js" "list.js" "listed.js" "logins.js"
+        "main.js" "markdown.js" "overview.js" "question.js" "rewind.js" "schedules.js" "session.js" "sidebar.js"
+        "start.js" "state.js" "thread.js" "timeline.js" "title.js" "usage.js" "values.js";
 };
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -13,7 +13,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    host::{client_tool::OversizedSchema, error::ApiError, session_host::SessionHost, user::User},
+    host::{
+        client_tool::OversizedSchema, error::ApiError, session_host::SessionHost,
+        session_meta::SessionMeta, session_name, user::User,
+    },
+    listing::Listed,
     service::{
         extract::{AnySession, QueryParams},
         pagination::{PageQuery, cursor_after},
@@ -40,11 +44,24 @@ pub struct Approvals {
     next: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Approval {
+/// The session that a call waits in.
+#[derive(Clone, Serialize, JsonSchema)]
+struct Origin {
     session: SessionId,
     /// Whose session it is.
     user: String,
+    /// The session's agent.
+    agent: String,
+    /// The session's name.
+    name: Option<String>,
+    /// The session's title. It may quote a prompt, so only the session's owner and admins get it.
+    title: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Approval {
+    #[serde(flatten)]
+    origin: Origin,
     run: RunId,
     #[serde(flatten)]
     call: ToolCall,
@@ -67,7 +84,8 @@ struct Approval {
 /// A question that an agent asks its user. The command `result` answers it, and `deny` declines to.
 #[derive(Serialize, JsonSchema)]
 struct OpenQuestion {
-    session: SessionId,
+    #[serde(flatten)]
+    origin: Origin,
     run: RunId,
     #[serde(flatten)]
     call: ToolCall,
@@ -78,6 +96,24 @@ struct OpenQuestion {
     /// The JSON Schema that the answer must match.
     #[serde(skip_serializing_if = "Option::is_none")]
     schema: Option<Value>,
+}
+
+impl Origin {
+    async fn load(host: &SessionHost, viewer: &User, info: &SessionInfo) -> Result<Self, ApiError> {
+        let user = info.user.clone().unwrap_or_default();
+        let (agent, title) = SessionMeta::read(info).map(|meta| (meta.agent, meta.title)).unzip();
+        let summary = Listed::load(&host.runtime, info.clone()).await?.summary;
+        Ok(Self {
+            session: info.id,
+            agent: agent.unwrap_or_default(),
+            name: session_name::bare(info).map(String::from),
+            title: title
+                .flatten()
+                .or(summary.title)
+                .filter(|_| viewer.admin || viewer.name == user),
+            user,
+        })
+    }
 }
 
 impl Approvals {
@@ -93,13 +129,15 @@ impl Approvals {
         info: &SessionInfo,
     ) -> Result<(), ApiError> {
         let Some(snapshot) = read_snapshot(host, user, info).await? else { return Ok(()) };
-        if info.user.as_ref() == Some(&user.name) {
+        let origin = Origin::load(host, user, info).await?;
+        if origin.user == user.name {
             for OpenCall { call, run, question, choices, schema, .. } in snapshot.questions() {
-                let (session, question) = (info.id, question.unwrap_or_default());
-                self.questions.push(OpenQuestion { session, run, call, question, choices, schema });
+                let (origin, question) = (origin.clone(), question.unwrap_or_default());
+                self.questions.push(OpenQuestion { origin, run, call, question, choices, schema });
             }
         }
-        self.approvals.extend(visible_approvals(host, user, info, snapshot.approvals()).await);
+        let calls = snapshot.approvals();
+        self.approvals.extend(visible_approvals(host, user, info, &origin, calls).await);
         Ok(())
     }
 }
@@ -128,7 +166,7 @@ async fn list_for_session(
     let mut page = Approvals::default();
     page.add_session(host, user, &session.info).await?;
     // An empty list would reveal that another user's session exists.
-    if page.approvals.is_empty() && !session.is_owned_by(user) {
+    if page.approvals.is_empty() && !session.is_visible_to(user) {
         return Err(ApiError::session_not_found());
     }
     Ok(page)
@@ -189,10 +227,10 @@ async fn visible_approvals(
     host: &Arc<SessionHost>,
     user: &User,
     info: &SessionInfo,
+    origin: &Origin,
     mut calls: Vec<OpenCall>,
 ) -> Vec<Approval> {
-    let owner = info.user.clone().unwrap_or_default();
-    calls.retain(|call| owner == user.name || user.is_approver_for(&call.roles));
+    calls.retain(|call| origin.user == user.name || user.is_approver_for(&call.roles));
     if calls.is_empty() {
         return Vec::new();
     }
@@ -206,8 +244,7 @@ async fn visible_approvals(
             _ => None,
         };
         approvals.push(Approval {
-            session: info.id,
-            user: owner.clone(),
+            origin: origin.clone(),
             run,
             call,
             question,

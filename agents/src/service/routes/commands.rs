@@ -2,17 +2,17 @@
 
 use axum::{Extension, extract::State};
 use haltable::{
-    CallId, Command, EventKind, OpenCall, RunId, SessionId, SessionStatus,
+    CallId, Command, OpenCall, RunId, SessionId, SessionStatus,
     store::{Filter, SessionInfo},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::OwnedRwLockReadGuard;
 
-use super::approvals::waiting_calls;
+use super::{approvals::waiting_calls, stop::log_stop};
 use crate::{
     host::{
-        backend::{Backend, CommandOrigin},
+        backend::CommandOrigin,
         error::{ApiError, ErrorCode},
         session_host::SessionHost,
         user::User,
@@ -23,8 +23,6 @@ use crate::{
         state::AppState,
     },
 };
-
-const MAX_TITLE_CHARS: usize = 80;
 
 /// Counts a run against its user's limit until the store has the run.
 type RunPermit = OwnedRwLockReadGuard<()>;
@@ -68,14 +66,11 @@ pub async fn send_command(
         }
     }
 
-    let needs_title = session.meta.title.is_none()
-        && matches!(command, Command::Prompt { .. } | Command::Steer { .. });
+    let is_cancel = matches!(command, Command::Cancel { .. });
     let run = backend.send(info, origin, command).await?;
     drop(permit);
-
-    if needs_title && let Some(title) = title_from_journal(&host, info.id).await {
-        // The command is already durable, so failing to store the title must not fail the request.
-        let _ = set_title(&host, &*backend, &user, info.id, title).await;
+    if is_cancel {
+        log_stop(&user, info);
     }
     Ok(JsonResponse(Accepted { run }))
 }
@@ -112,9 +107,17 @@ async fn authorize(
     command: &Command,
 ) -> Result<(), ApiError> {
     if session.is_owned_by(user) {
-        authorize_owner(host, user, &session.info, command).await
-    } else {
-        authorize_approver(host, user, &session.info, command).await
+        return authorize_owner(host, user, &session.info, command).await;
+    }
+    if user.admin && matches!(command, Command::Cancel { .. }) {
+        return Ok(());
+    }
+    match authorize_approver(host, user, &session.info, command).await {
+        // An admin knows that the session exists.
+        Err(error) if user.admin && matches!(error.code(), ErrorCode::NotFound) => {
+            Err(ApiError::forbidden("an admin can only see and stop another user's session"))
+        }
+        result => result,
     }
 }
 
@@ -202,33 +205,4 @@ async fn admit_run(host: &SessionHost, user: &User, id: SessionId) -> Result<Run
         }
     }
     Ok(account.starting_runs.clone().read_owned().await)
-}
-
-/// Makes a one-line title from the session's first prompt. The prompt is read back from the
-/// journal, so that the title has nothing that a hook has removed or that was masked.
-async fn title_from_journal(host: &SessionHost, id: SessionId) -> Option<String> {
-    let mut events = host.runtime.replay(id, 0..u64::MAX).ok()?.with_prompts();
-    loop {
-        if let EventKind::Prompted { text, .. } = events.next().await?.kind {
-            let words: Vec<_> = text.split_whitespace().take(MAX_TITLE_CHARS).collect();
-            return Some(words.join(" ").chars().take(MAX_TITLE_CHARS).collect());
-        }
-    }
-}
-
-/// Stores the title, unless the session has one by now.
-async fn set_title(
-    host: &SessionHost,
-    backend: &dyn Backend,
-    user: &User,
-    id: SessionId,
-    title: String,
-) -> Result<(), ApiError> {
-    // The lock excludes a concurrent delete, which the write below would otherwise undo.
-    let account = host.account(&user.name);
-    let _guard = account.session_count.lock().await;
-
-    let AnySession { info, mut meta } = AnySession::load(host, id).await?;
-    meta.title.get_or_insert(title);
-    Ok(backend.update_metadata(meta.write_into(info)).await?)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::{Extension, extract::State};
 use haltable::{
     BuildError, Error, SessionId,
-    store::{Filter, SessionInfo, StoreError},
+    store::{Filter, SessionInfo, StoreError, Summary},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -104,17 +104,11 @@ pub async fn create_session(
 
     match host.runtime.save(info.clone()).await {
         Ok(_) => {}
-        Err(Error::Store(StoreError::NameTaken)) => {
-            let name = session_name::bare(&info).unwrap_or_default();
-            let message = format!(
-                "you have a session named `{name}` already; use it, or choose another name"
-            );
-            return Err(ApiError::new(ErrorCode::Refused, message));
-        }
+        Err(Error::Store(StoreError::NameTaken)) => return Err(session_name::taken(&info)),
         Err(error) => return Err(error.into()),
     }
     *session_count = Some(count + 1);
-    Ok(JsonResponse(Session::new(&info, meta)))
+    Ok(JsonResponse(Session::new(&info, meta, Summary::default())))
 }
 
 /// Checks that the service is not draining, and that the user may have another session. Returns how
@@ -170,7 +164,7 @@ async fn find_earlier_attempt(
     };
     match SessionMeta::read(&earlier) {
         Some(earlier_meta) if requested(&earlier, &earlier_meta) == requested(info, meta) => {
-            Ok(Some(Session::new(&earlier, earlier_meta)))
+            Ok(Some(Session::load(host, earlier, earlier_meta).await?))
         }
         _ => {
             let message = "the idempotency key was used for another session";

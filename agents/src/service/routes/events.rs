@@ -32,7 +32,7 @@ use crate::{
         user::User,
     },
     service::{
-        extract::{LastEventId, OwnedSession, QueryParams},
+        extract::{LastEventId, QueryParams, VisibleSession},
         openapi,
         state::AppState,
     },
@@ -62,7 +62,7 @@ pub struct SseSubscriber {
 pub async fn get_events(
     State(AppState { host, backend }): State<AppState>,
     Extension(user): Extension<User>,
-    session: OwnedSession,
+    session: VisibleSession,
     LastEventId(last_id): LastEventId,
     QueryParams(query): QueryParams<EventsQuery>,
 ) -> Result<SseSubscriber, ApiError> {

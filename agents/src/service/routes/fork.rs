@@ -61,7 +61,7 @@ pub async fn fork_session(
     } else {
         None
     };
-    Ok(JsonResponse(Fork { session: Session::new(&info, meta), undone }))
+    Ok(JsonResponse(Fork { session: Session::load(host, info, meta).await?, undone }))
 }
 
 async fn create_fork(

@@ -4,16 +4,22 @@
 //! part of the OpenAPI document.
 
 // Each module imports only from the groups above its own.
-mod approvals;
 mod event_id;
+#[cfg(feature = "all-tools")]
+mod mcp_servers;
+mod overview;
 mod runs;
 mod sessions;
 mod status;
+mod stop;
 
-mod commands;
+mod approvals;
 mod create;
 mod events;
+mod list;
+mod rename;
 
+mod commands;
 mod fork;
 
 #[cfg(feature = "cluster")]
@@ -21,7 +27,7 @@ use std::sync::Arc;
 
 use aide::axum::{
     ApiRouter,
-    routing::{delete_with, get_with, post_with},
+    routing::{delete_with, get_with, patch_with, post_with},
 };
 use axum::{
     Router,
@@ -61,7 +67,10 @@ pub fn router(state: AppState) -> Router {
 
 /// Returns the routes that the OpenAPI document describes.
 fn api_routes() -> ApiRouter<AppState> {
-    ApiRouter::new()
+    let routes = ApiRouter::new();
+    #[cfg(feature = "all-tools")]
+    let routes = routes.merge(mcp_servers::routes());
+    routes
         .api_route("/v1/me", get_with(status::get_user, describe("get_user", "Who the caller is")))
         .api_route(
             "/v1/agents",
@@ -73,7 +82,10 @@ fn api_routes() -> ApiRouter<AppState> {
         )
         .api_route(
             "/v1/sessions",
-            get_with(sessions::list_sessions, describe("list_sessions", "The caller's sessions")),
+            get_with(
+                list::list_sessions,
+                describe("list_sessions", "The caller's sessions, or for an admin everybody's"),
+            ),
         )
         .api_route(
             "/v1/sessions/{id}",
@@ -84,6 +96,17 @@ fn api_routes() -> ApiRouter<AppState> {
             delete_with(
                 sessions::delete_session,
                 describe("delete_session", "Stops and deletes it"),
+            ),
+        )
+        .api_route(
+            "/v1/sessions/{id}",
+            patch_with(rename::rename_session, describe("rename_session", "Renames it")),
+        )
+        .api_route(
+            "/v1/sessions/{id}/stop",
+            post_with(
+                stop::stop_session,
+                describe("stop_session", "Stops its run and its background calls"),
             ),
         )
         .api_route(
@@ -117,6 +140,20 @@ fn api_routes() -> ApiRouter<AppState> {
         .api_route(
             "/v1/sessions/{id}/events",
             get_with(events::get_events, describe("get_events", "Its events, past and live")),
+        )
+        .api_route(
+            "/v1/stop",
+            post_with(
+                stop::stop_all,
+                describe("stop_all", "Stops the caller's work, or for an admin everybody's"),
+            ),
+        )
+        .api_route(
+            "/v1/overview",
+            get_with(
+                overview::get_overview,
+                describe("get_overview", "Runs, failures, waits, tokens and cost"),
+            ),
         )
         .api_route(
             "/v1/approvals",

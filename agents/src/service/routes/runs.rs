@@ -11,7 +11,7 @@ use crate::{
     host::{error::ApiError, session_host::SessionHost, user::User},
     patch::Patch,
     service::{
-        extract::{OwnedSession, PathRun, QueryParams},
+        extract::{PathRun, QueryParams, VisibleSession},
         pagination::{PageQuery, unknown_cursor},
         response::JsonResponse,
     },
@@ -28,7 +28,7 @@ pub struct Runs {
 pub async fn list_runs(
     State(host): State<Arc<SessionHost>>,
     Extension(user): Extension<User>,
-    session: OwnedSession,
+    session: VisibleSession,
     QueryParams(page): QueryParams<PageQuery>,
 ) -> Result<JsonResponse<Runs>, ApiError> {
     let limit = page.limit()?;
@@ -49,7 +49,7 @@ pub async fn list_runs(
 pub async fn get_diff(
     State(host): State<Arc<SessionHost>>,
     Extension(user): Extension<User>,
-    session: OwnedSession,
+    session: VisibleSession,
     PathRun(run): PathRun,
 ) -> Result<JsonResponse<Patch>, ApiError> {
     let account = host.account(&user.name);

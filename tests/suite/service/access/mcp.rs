@@ -11,7 +11,7 @@ const OPTIONS: [&str; 5] = ["--users", "users.toml", "--tools", "none", "--yes"]
 
 /// Calls the tool that a prompt's first word names, with the rest as its task, and then answers
 /// with the result.
-fn obey(request: &Value) -> Option<crate::support::server::Response> {
+pub fn obey(request: &Value) -> Option<crate::support::server::Response> {
     let last = request["messages"].as_array()?.last()?;
     let text = last["content"].as_str()?;
     Some(match text.split_once(' ') {
@@ -22,7 +22,7 @@ fn obey(request: &Value) -> Option<crate::support::server::Response> {
 }
 
 /// A root with two users, and a server whose script is named by a relative path.
-fn home_with_users() -> TestHome {
+pub fn home_with_users() -> TestHome {
     let home = TestHome::new();
     let users = format!("[users.ann]\ntoken = '{}'\n[users.bob]\ntoken_env = 'BOB'", token("ann"));
     home.write("users.toml", users);
@@ -33,14 +33,14 @@ fn home_with_users() -> TestHome {
     home
 }
 
-fn serve(home: &TestHome, model: &Server, words: &[&str]) -> Served {
+pub fn serve(home: &TestHome, model: &Server, words: &[&str]) -> Served {
     let mut command = home.haltable_with(model, words);
     command.args(OPTIONS).env("BOB", token("bob")).env("NAMED", "named");
     Served::start(command)
 }
 
 /// The answer of a new session of this agent.
-async fn answer(user: &Client, agent: &str, text: &str) -> String {
+pub async fn answer(user: &Client, agent: &str, text: &str) -> String {
     let session = user.session_with(json!({"agent": agent})).await;
     user.send(&session, prompt(text)).await;
     let end = user.events(&session, "").await.event("run_finished").await;

@@ -2,6 +2,7 @@
 
 mod confine;
 mod mcp;
+mod mcp_login;
 mod settings;
 
 use axum::{extract::Request, middleware::map_request};
@@ -39,7 +40,9 @@ fn probes(client: &Client, session: &str, call: &Value) -> Vec<reqwest::RequestB
             .json(&command)
     };
     let all = reads.map(|path| client.request(Method::GET, &path)).chain(commands.map(post));
-    all.chain([client.request(Method::DELETE, session)]).collect()
+    let stop = client.request(Method::POST, &format!("{session}/stop"));
+    let changes = [Method::PATCH, Method::DELETE].map(|method| client.request(method, session));
+    all.chain([stop]).chain(changes).collect()
 }
 
 #[tokio::test]
@@ -47,7 +50,15 @@ async fn without_a_token_nothing_is_answered() {
     let ann = start(prober()).await;
     let session = ann.session().await;
     let stranger = ann.of("eve");
-    let lists = ["/v1/me", "/v1/agents", "/v1/sessions", "/v1/approvals", "/v1/x", "/metrics"];
+    let lists = [
+        "/v1/me",
+        "/v1/agents",
+        "/v1/sessions",
+        "/v1/approvals",
+        "/v1/overview",
+        "/v1/x",
+        "/metrics",
+    ];
     let lists = lists.map(|path| stranger.request(Method::GET, path));
     for request in probes(&stranger, &session, &json!({})).into_iter().chain(lists) {
         assert_eq!(Answer::to(request).await.refusal(), (401, "unauthorized"));

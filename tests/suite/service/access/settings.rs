@@ -82,6 +82,7 @@ fn no_mcp_server_may_come_from_there_and_none_is_started() {
         json!({"command": "sh", "args": ["server.sh"], "cwd": "ann"}),
         json!({"command": "true", "args": ["--config=ann/not-yet.json"]}),
         json!({"command": "true", "env": {"PYTHONPATH": "/usr/lib:ann/lib"}}),
+        json!({"command": "true", "envFile": "${workspaceFolder}/ann/not-yet.env"}),
     ] {
         home.write("mcp.json", json!({"mcpServers": {"s": entry}}).to_string());
         let refusal = refusal(command(&home, &["serve", "--mcp-config", "mcp.json"]));

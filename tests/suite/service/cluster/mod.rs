@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod failures;
+mod many;
 mod standing;
 mod undo;
 
@@ -43,6 +44,7 @@ impl Cluster {
             postgres: Postgres::start(),
             temporal: Temporal::start(),
         };
+        super::many::write_users(&cluster.home);
         cluster.fronts = (0..2).map(|_| Served::start(cluster.command("serve"))).collect();
         for _ in 0..workers {
             cluster.add_worker();

@@ -73,6 +73,23 @@ async fn each_start_brings_the_sessions_in_line_with_the_file() {
 }
 
 #[tokio::test]
+async fn the_command_does_not_rename_a_declared_session() {
+    let home = TestHome::new();
+    let file = home.path().join("desk.toml");
+    std::fs::write(&file, DESK).unwrap();
+    let site = OneService::in_home(home, &["--agent", file.to_str().unwrap(), "--store", "s.db"]);
+    site.served.logged("the standing agents are in place");
+    let stock = find(&site.client(), "stock").await;
+
+    let id = stock.trim_start_matches("/v1/sessions/");
+    let rename = ["sessions", "rename", id, "depot", "--store", "s.db"];
+    let (code, _, stderr) = run_to_exit(site.home.haltable(&rename));
+    assert_ne!(code, 0);
+    assert_has(&stderr, "change the declaration");
+    assert_eq!(site.client().get(&stock).await.body["name"], "stock");
+}
+
+#[tokio::test]
 async fn a_missed_schedule_fires_once_unless_it_is_no_longer_declared() {
     let store = MemoryStore::default();
     let clock = Clock::new();

@@ -60,15 +60,28 @@ const sessionPath = (id) => `sessions/${encodeURIComponent(id)}`;
 export const me = () => get("me");
 export const agents = async () => (await get("agents")).agents;
 export const approvals = (query) => get("approvals", query);
+export const overview = (query) => get("overview", query);
 export const sessions = (query) => get("sessions", query);
 export const session = (id) => get(sessionPath(id));
 export const calls = (id) => get(`${sessionPath(id)}/calls`);
 export const schedules = async (id) => (await get(`${sessionPath(id)}/schedules`)).schedules;
 export const diff = (id, run) => get(`${sessionPath(id)}/runs/${encodeURIComponent(run)}/diff`);
 export const create = async (agent) => (await send("POST", "sessions", { body: { agent } })).json();
+export const rename = async (id, body) => (await send("PATCH", sessionPath(id), { body })).json();
+export const stop = (id) => send("POST", `${sessionPath(id)}/stop`, { body: {} });
+export const stopAll = async (body) => (await send("POST", "stop", { body })).json();
 export const remove = (id) => send("DELETE", sessionPath(id));
 export const command = (id, body) => post(`${sessionPath(id)}/commands`, body);
 export const fork = async (id, body) => (await post(`${sessionPath(id)}/fork`, body)).json();
+
+const serverPath = (name) => `mcp-servers/${encodeURIComponent(name)}`;
+
+export const mcpServers = async () => (await get("mcp-servers")).servers;
+export const startLogin = async (name, body) =>
+  (await send("POST", `${serverPath(name)}/login`, { body })).json();
+export const finishLogin = (name, url) =>
+  send("POST", `${serverPath(name)}/callback`, { body: { url } });
+export const logout = (name) => send("DELETE", `${serverPath(name)}/login`);
 
 /** Sends a request, and retries with the same idempotency key if there is no response. */
 async function post(path, body) {

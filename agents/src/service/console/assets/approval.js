@@ -16,15 +16,23 @@ export class ApprovalCard {
   #isBusy = false;
   #editor;
   #approval;
+  #owner;
+  #isOwn;
   #mayApprove;
   #send;
   #preview;
 
-  /** `origin` says whose call it is, `user` is the viewer, and `send` commands its session. */
-  constructor(approval, { origin, user, send }) {
+  /** `origin` names the call's session, `owner` its user, and `send` commands it. `user` is the viewer. */
+  constructor(approval, { origin, owner, user, send }) {
     this.#approval = approval;
     this.#send = send;
-    this.#mayApprove = approval.roles.every((role) => user.roles.includes(role));
+    this.#owner = owner;
+    this.#isOwn = owner === user.name;
+    // Only its session's owner can approve a call that needs no role.
+    const { roles } = approval;
+    this.#mayApprove = roles.length
+      ? roles.every((role) => user.roles.includes(role))
+      : this.#isOwn;
     const { tool, question, preview, background } = approval;
     const where = background ? " in the background" : "";
     const title = `${oneLine(tool)} ${question ? "asks" : "needs approval"}${where}`;
@@ -32,7 +40,7 @@ export class ApprovalCard {
     this.element = h(
       "section.approval",
       { tabindex: -1, "aria-label": title, onkeydown },
-      h("header", icon("shield"), h("h2.clip", title), h("span.note.clip", origin)),
+      h("header", icon("shield"), h("h2.clip", title), h("span.note.origin.clip", origin)),
       this.#body,
       this.#error,
       this.#actions,
@@ -62,18 +70,39 @@ export class ApprovalCard {
   #showChoices() {
     this.#editor = undefined;
     this.#showCall();
-    const { roles, question } = this.#approval;
+    const { roles, question, always } = this.#approval;
     const deny = button(".deny", () => this.#change(() => this.#askForReason()), "Deny…");
     if (!this.#mayApprove) {
-      const who = h("span.note", `It waits for someone with the role ${roles.join(" and ")}.`);
-      return this.#actions.replaceChildren(deny, who);
+      const who = roles.length ? `someone with the role ${roles.join(" and ")}` : this.#owner;
+      const note = h("span.note", `It waits for ${who}.`);
+      return this.#actions.replaceChildren(...(this.#isOwn ? [deny] : []), note);
     }
     this.#actions.replaceChildren(
       this.#approveButton("Approve", () => ({})),
       deny,
     );
     // A call that asks a question is already running with its arguments.
-    if (!question) deny.before(button(".edit", () => this.#change(() => this.#edit()), "Edit…"));
+    if (question) return;
+    // What is remembered holds for the whole session, so only its owner can choose that.
+    if (always && this.#isOwn) {
+      deny.before(button(".always", () => this.#change(() => this.#offerAlways()), "Always…"));
+    }
+    deny.before(button(".edit", () => this.#change(() => this.#edit()), "Edit…"));
+  }
+
+  #offerAlways() {
+    const back = this.#backButton();
+    this.#actions.replaceChildren(
+      h(
+        "p.allowed",
+        "For the rest of this session, allow ",
+        exact("code", this.#approval.always),
+        ". Rules that ask or deny still hold.",
+      ),
+      this.#approveButton("Always allow", () => ({ always: true })),
+      back,
+    );
+    back.focus();
   }
 
   #approveButton(label, fields) {

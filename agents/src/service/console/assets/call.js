@@ -1,6 +1,6 @@
 // A call in the conversation, and the parts that it shares with its row in the timeline.
 
-import { h, iconButton, isAtEnd, labelled, setText } from "./dom.js";
+import { arrange, h, iconButton, isAtEnd, labelled, setText } from "./dom.js";
 import { describe, duration, oneLine, summary } from "./format.js";
 import { icon } from "./icons.js";
 import { isOver, stateOf } from "./state.js";
@@ -19,6 +19,10 @@ export class Badge {
     this.element.replaceChildren(icon(name));
   }
 }
+
+/** A command that has exited with an error has given its result, but gets no tick. */
+export const badgeOf = (span) =>
+  span.metadata?.exit_code && span.status === "ok" ? "error" : stateOf(span);
 
 export function stopButton(call, stop) {
   return iconButton("stop", `Stop ${oneLine(call.tool)}`, () => stop(call), ".stop");
@@ -86,6 +90,7 @@ export class CallView {
   }
 
   unfold(isOpen) {
+    if (isOpen && !this.element.closest(".fold")) this.#call.isPinned = true;
     this.#isOpen = isOpen;
     this.update();
   }
@@ -103,7 +108,7 @@ export class CallView {
     // A running sub-agent, or a result with an image, is unfolded unless the user has folded it.
     if ((call.thread && !isOver(call)) || call.images?.length) this.#isOpen ??= true;
     this.element.dataset.state = stateOf(call);
-    this.#badge.show(stateOf(call));
+    this.#badge.show(badgeOf(call));
     if (this.#summarised !== call.arguments) setText(this.#summary, summary(call.arguments));
     this.#summarised = call.arguments;
     setText(this.#outcome, outcome(call));
@@ -135,5 +140,53 @@ export class CallView {
     if (call.images?.length && !this.#pictures.firstChild) {
       this.#pictures.append(pictures(call.images, "An image from the tool") || "");
     }
+  }
+}
+
+/** Shows a fold of calls as one line that can be unfolded. `newThread` makes the view of its items. */
+export class FoldView {
+  #title = h("span.tool");
+  #tools = h("span.summary.clip");
+  #outcome = h("span.outcome");
+  #toggle = h(
+    "button.call-line",
+    { onclick: () => this.#unfold(!this.#thread) },
+    h("span.badge", icon("right")),
+    this.#title,
+    this.#tools,
+    this.#outcome,
+  );
+  #head = h("div.call-head", this.#toggle);
+  element = h("div.call.fold", { tabindex: -1 }, this.#head);
+  #fold;
+  #newThread;
+  #thread;
+
+  constructor(fold, newThread) {
+    this.#fold = fold;
+    this.#newThread = newThread;
+  }
+
+  reveal(path) {
+    if (!this.#thread) this.#unfold(true);
+    this.#thread.reveal(path);
+  }
+
+  update() {
+    setText(this.#title, this.#fold.title);
+    setText(this.#tools, this.#fold.tools);
+    setText(this.#outcome, outcome(this.#fold));
+    this.#toggle.ariaExpanded = Boolean(this.#thread);
+    this.#thread?.update(false);
+  }
+
+  #unfold(isOpen) {
+    this.#thread = isOpen ? this.#newThread(this.#fold) : undefined;
+    arrange(this.element, [
+      this.#head,
+      ...(isOpen ? [h("div.call-body", this.#thread.element)] : []),
+    ]);
+    this.#thread?.update();
+    this.update();
   }
 }

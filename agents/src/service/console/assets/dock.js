@@ -23,10 +23,13 @@ export class Dock {
   #asking = [];
   #shown;
   #session;
+  #title;
   #user;
 
-  constructor(session, user) {
+  /** `title` is the session's `Title`, which knows its label and its owner. */
+  constructor(session, title, user) {
     this.#session = session;
+    this.#title = title;
     this.#user = user;
   }
 
@@ -44,6 +47,7 @@ export class Dock {
     if (!this.#shown) return this.element.replaceChildren();
     setText(this.#position, `${asking.indexOf(this.#shown) + 1} of ${asking.length}`);
     const card = this.#cards.get(requestOf(this.#shown)) ?? this.#newCard(this.#shown);
+    setText(card.element.querySelector(".session-title"), this.#title.text);
     arrange(this.element, asking.length > 1 ? [card.element, this.#pager] : [card.element]);
   }
 
@@ -56,7 +60,8 @@ export class Dock {
   #newCard(call) {
     const { approval, parent } = call;
     const card = new (approval ? ApprovalCard : QuestionCard)(requestOf(call), {
-      origin: parent && `in ${lineage(parent).join(" › ")}`,
+      origin: h("span", h("span.session-title"), ...lineage(parent).map((tool) => ` › ${tool}`)),
+      owner: this.#title.owner,
       user: this.#user,
       send: (command) => api.command(this.#session, command),
     });

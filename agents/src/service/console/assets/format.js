@@ -70,6 +70,20 @@ export function until(time, now) {
   return `in ${Math.round(minutes / (24 * 60))}d`;
 }
 
+const compact = new Intl.NumberFormat(undefined, { notation: "compact", maximumFractionDigits: 1 });
+
+export const compactAmount = (count) => compact.format(count);
+export const amount = (count) => (count < 100_000 ? count.toLocaleString() : compactAmount(count));
+
+/** A cost has no unit, because it is in that of the prices. A small one gets more digits. */
+export function cost(value) {
+  const digits = value > 0 && value < 0.1 ? 4 : 2;
+  return value.toLocaleString(undefined, {
+    minimumFractionDigits: 2,
+    maximumFractionDigits: digits,
+  });
+}
+
 export function counted(count, noun) {
   return `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 }
@@ -78,6 +92,7 @@ export function counted(count, noun) {
 const STATES = {
   idle: ["Idle", "check", "plain"],
   running: ["Running", "spinner", "busy"],
+  background: ["In the background", "pulse", "busy"],
   stopping: ["Stopping", "spinner", "bad"],
   waiting: ["Needs approval", "shield", "warn"],
   question: ["Needs your answer", "question", "warn"],

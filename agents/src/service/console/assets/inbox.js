@@ -4,6 +4,7 @@
 import * as api from "./api.js";
 import { ApprovalCard } from "./approval.js";
 import { arrange, button, empty, h, header, keepingFocus, setText } from "./dom.js";
+import { labelOf } from "./listed.js";
 import { QuestionCard } from "./question.js";
 
 const PAGE = 25;
@@ -82,10 +83,15 @@ export class InboxPage {
   }
 
   #card(approval, name) {
-    const { session, user, isQuestion } = approval;
-    const isOwn = isQuestion || user === this.#user.name;
+    const { session, user: owner, agent, isQuestion } = approval;
+    const isOwn = owner === this.#user.name;
+    // An approver gets no title of another user's session. The end of its id tells it from others.
+    const label = labelOf(approval) || `session …${session.slice(-6)}`;
+    const link =
+      isOwn || this.#user.admin ? h("a", { href: `#/sessions/${session}` }, label) : label;
     return new (isQuestion ? QuestionCard : ApprovalCard)(approval, {
-      origin: isOwn ? h("a", { href: `#/sessions/${session}` }, "in your session") : `for ${user}`,
+      origin: h("span", isOwn ? `${agent} · ` : `${agent} for ${owner} · `, link),
+      owner,
       user: this.#user,
       send: async (command) => {
         await api.command(session, command);

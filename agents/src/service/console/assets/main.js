@@ -4,6 +4,9 @@ import * as api from "./api.js";
 import { button, byId, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { InboxPage } from "./inbox.js";
+import { ListPage } from "./list.js";
+import { LoginsPage, offerLogins } from "./logins.js";
+import { OverviewPage } from "./overview.js";
 import { SessionPage } from "./session.js";
 import { Sidebar } from "./sidebar.js";
 import { StartPage } from "./start.js";
@@ -59,18 +62,27 @@ async function signIn() {
   }
   byId("token").value = "";
   byId("avatar").textContent = [...user.name][0];
-  byId("user").replaceChildren(user.name, h("span.note.clip", user.roles.join(", ")));
+  const rights = [...(user.admin ? ["admin"] : []), ...user.roles];
+  byId("user").replaceChildren(user.name, h("span.note.clip", rights.join(", ")));
   byId("sign-out").hidden = !api.token.get();
   show("app");
-  sidebar = new Sidebar();
+  sidebar = new Sidebar(user);
+  offerLogins();
   route();
 }
 
+function pageAt(hash) {
+  const [, place, id] = hash.split("?")[0].split("/");
+  if (place === "sessions" && id) return new SessionPage(id, user, sidebar);
+  if (place === "sessions") return new ListPage(user, agents, sidebar);
+  if (place === "mcp-servers") return new LoginsPage();
+  if (place === "overview") return new OverviewPage(user);
+  return place === "approvals" ? new InboxPage(user, sidebar) : new StartPage(agents);
+}
+
 function route() {
-  const [, place, id] = location.hash.split("/");
   page?.close?.();
-  if (place === "sessions" && id) page = new SessionPage(id, user, sidebar);
-  else page = place === "approvals" ? new InboxPage(user, sidebar) : new StartPage(agents);
+  page = pageAt(location.hash);
   byId("page").replaceChildren(page.element);
   byId("app").classList.remove("menu-open");
   sidebar.markCurrent();
@@ -103,6 +115,8 @@ const KEYS = {
   a: () => page.focusApproval?.(),
   t: () => page.focusTimeline?.(),
   i: () => byId("to-inbox").click(),
+  l: () => byId("to-list").click(),
+  o: () => byId("to-overview").click(),
   n: () => byId("to-new").click(),
   s: () => {
     byId("app").classList.add("menu-open");
@@ -114,7 +128,7 @@ const KEYS = {
 function onKey(event) {
   if (byId("app").hidden || document.querySelector("dialog[open]")) return;
   const isChord = event.ctrlKey || event.metaKey;
-  const isTyping = event.target.matches("textarea, input:not([type=radio])");
+  const isTyping = event.target.matches("textarea, select, input:not([type=radio])");
   if (isChord && event.key === ".") page.stopRun?.();
   else if (!isChord && !event.altKey && !isTyping && KEYS[event.key]) KEYS[event.key]();
   else return;

@@ -1,6 +1,7 @@
-// The card for an agent's question. It takes a choice, a text or JSON as the answer.
+// The card for an agent's question. It takes a choice, a text, a form or JSON as the answer.
 
 import { button, h } from "./dom.js";
+import { formFor } from "./form.js";
 import { editable, parseExactly } from "./format.js";
 import { icon } from "./icons.js";
 import { exact } from "./values.js";
@@ -11,8 +12,8 @@ export class QuestionCard {
   #call;
   #send;
 
-  /** `origin` says whose question it is, and `send` commands its session. */
-  constructor({ call, question, choices = [], schema }, { origin, send }) {
+  /** `origin` names the call's session, `owner` its user, and `send` commands it. `user` is the viewer. */
+  constructor({ call, question, choices = [], schema }, { origin, owner, user, send }) {
     this.#call = call;
     this.#send = send;
     const title = "The agent asks";
@@ -21,22 +22,35 @@ export class QuestionCard {
       { tabindex: 0, role: "group", "aria-label": "The question" },
       exact("p.question", question),
     );
-    if (schema) {
+    const form = formFor(schema);
+    if (form) {
+      body.append(form.element);
+    } else if (schema) {
       const summary = h("summary", "The schema that the answer must match");
       body.append(h("details.schema", { open: "" }, summary, h("pre", editable(schema))));
     }
-    const controls = choices.length
-      ? choices.map((choice) => this.#choice(choice))
-      : this.#field(Boolean(schema) && schema.type !== "string");
+    const controls = form ? [this.#sendButton(form)] : this.#controls(choices, schema);
     const decline = () => this.#answer(() => ({ error: "The user has declined to answer." }));
     this.element = h(
       "section.approval",
       { tabindex: -1, "aria-label": title },
-      h("header", icon("question"), h("h2.clip", title), h("span.note.clip", origin)),
+      h("header", icon("question"), h("h2.clip", title), h("span.note.origin.clip", origin)),
       body,
       this.#error,
-      h("div.actions", ...controls, button(".quiet.decline", decline, "Decline")),
+      owner === user.name
+        ? h("div.actions", ...controls, button(".quiet.decline", decline, "Decline"))
+        : h("div.actions", h("span.note", `It waits for ${owner}.`)),
     );
+  }
+
+  #controls(choices, schema) {
+    if (choices.length) return choices.map((choice) => this.#choice(choice));
+    return this.#field(Boolean(schema) && schema.type !== "string");
+  }
+
+  #sendButton(form) {
+    const submit = () => this.#answer(() => ({ data: form.read() }));
+    return button(".primary.send-answer", submit, "Answer");
   }
 
   #choice(choice) {

@@ -2,12 +2,12 @@
 
 import * as api from "./api.js";
 import { Composer } from "./composer.js";
+import { ask } from "./controls.js";
 import { Dock } from "./dock.js";
 import {
   announce,
   arrange,
   button,
-  byId,
   empty,
   h,
   header,
@@ -17,13 +17,14 @@ import {
   setText,
   toast,
 } from "./dom.js";
-import { describe, oneLine, until } from "./format.js";
+import { describe, until } from "./format.js";
 import { icon } from "./icons.js";
 import { editAndRun } from "./rewind.js";
 import { ScheduleList } from "./schedules.js";
 import { SessionState, markChanged, stateOf } from "./state.js";
 import { ThreadView } from "./thread.js";
 import { Timeline } from "./timeline.js";
+import { Title } from "./title.js";
 import { Usage } from "./usage.js";
 
 /** Events are drawn in batches, this many milliseconds apart. */
@@ -40,7 +41,10 @@ const pathTo = (call) => (call ? [...pathTo(call.parent), call] : []);
 export class SessionPage {
   #session = new SessionState();
   #closed = new AbortController();
-  #title = h("h1.clip");
+  #title = new Title(() => {
+    this.#redraw();
+    this.#sidebar.refresh();
+  });
   #agent = h("span.tag");
   #state = h("span.pill", { id: "state" });
   #banner = h("p.banner", { role: "status" });
@@ -75,7 +79,8 @@ export class SessionPage {
   #follows = true;
   #id;
   #sidebar;
-  #name;
+  #user;
+  #watching;
   #schedules;
   #dock;
   #composer;
@@ -88,15 +93,27 @@ export class SessionPage {
 
   constructor(id, user, sidebar) {
     this.#id = id;
+    this.#user = user;
     this.#sidebar = sidebar;
     this.#schedules = new ScheduleList(id, () => this.#closed.signal.aborted || this.#redraw());
-    this.#dock = new Dock(id, user);
+    this.#dock = new Dock(id, this.#title, user);
     this.#composer = new Composer(id, {
       send: (text, queues) => this.#send(text, queues),
       stop: () => this.stopRun(),
       resume: () => this.#command({ type: "resume" }),
     });
-    const remove = iconButton("trash", "Delete this session", () => this.#confirmDelete());
+    const remove = iconButton(
+      "trash",
+      "Delete this session",
+      () => this.#confirmDelete(),
+      ".delete",
+    );
+    const stop = () => api.stop(id).catch((error) => toast(`Not stopped. ${error.message}`));
+    this.#watching = h(
+      "div.watching",
+      h("p.note"),
+      button(".stop-all", stop, icon("stop"), "Stop"),
+    );
     const foot = h(
       "div.column.foot",
       { tabindex: -1 },
@@ -104,10 +121,19 @@ export class SessionPage {
       this.#schedules.element,
       this.#dock.element,
       this.#composer.element,
+      this.#watching,
     );
     this.element = h(
       "div.page",
-      header(this.#title, this.#agent, this.#state, h("span.spacer"), this.#toggle, remove),
+      header(
+        this.#title.element,
+        this.#title.button,
+        this.#agent,
+        this.#state,
+        h("span.spacer"),
+        this.#toggle,
+        remove,
+      ),
       this.#banner,
       h("div.panes", h("div.conversation", this.#scroller, foot), this.#activity),
     );
@@ -155,10 +181,17 @@ export class SessionPage {
   }
 
   async #listen() {
-    const { agent, name, title } = await api.session(this.#id);
+    const session = await api.session(this.#id);
+    const { agent, title, user: owner } = session;
     if (this.#closed.signal.aborted) return;
     setText(this.#agent, agent);
-    this.#name = name;
+    this.#title.session = session;
+    // The styles hide what only the session's owner can do.
+    this.element.classList.toggle("of-another", owner !== this.#user.name);
+    setText(
+      this.#watching.firstChild,
+      `This session belongs to ${owner}. You can watch it and stop it.`,
+    );
     this.#redraw();
     if (!title) this.#column.prepend(this.#blank);
     const onEvent = (event) => {
@@ -212,19 +245,23 @@ export class SessionPage {
       [...session.queued.values()].map((prompt) => this.#queuedView(prompt)),
     );
     this.#schedules.update(session.scheduleChanges);
+    this.#title.update(thread.items[0]?.text);
     this.#dock.update(asking);
+    this.#watching.lastChild.hidden = !run && !session.open.size;
     this.#composer.update({ isRunning: Boolean(run), mayResume });
     this.#timeline.update();
     this.#usage.update(session);
-    setText(this.#title, oneLine(this.#name ?? thread.items[0]?.text ?? "") || "Session");
+    // Whoever opens a run late does not wait for the first poll to see its usage.
+    if (run && session.calls.size && !this.#counted) this.#poll().catch(() => {});
     this.#setTabTitle(asking.length > 0);
     // Removing old items makes the browser scroll up, which must not count as the user's scrolling.
     this.#follow(this.#follows);
-    this.#showState(session.wait ?? (run || mayResume ? stateOf(last) : "idle"));
+    const atRest = session.open.size ? "background" : "idle";
+    this.#showState(session.wait ?? (run || mayResume ? stateOf(last) : atRest));
   }
 
   #setTabTitle(isWaiting) {
-    document.title = `${isWaiting ? "● " : ""}${this.#title.textContent} · haltable`;
+    document.title = `${isWaiting ? "● " : ""}${this.#title.text} · haltable`;
   }
 
   /**
@@ -333,18 +370,16 @@ export class SessionPage {
   }
 
   #confirmDelete() {
-    const dialog = byId("confirm-delete");
-    dialog.returnValue = "";
-    dialog.onclose = async () => {
-      if (dialog.returnValue !== "delete") return;
-      try {
+    ask({
+      title: "Delete this session?",
+      content: [h("p", "Whatever it is running is stopped, and its history is gone for good.")],
+      action: "Delete",
+      isDangerous: true,
+      act: async () => {
         await api.remove(this.#id);
         this.#sidebar.forget(this.#id);
         location.hash = "#/";
-      } catch (error) {
-        toast(`Not deleted. ${error.message}`);
-      }
-    };
-    dialog.showModal();
+      },
+    });
   }
 }

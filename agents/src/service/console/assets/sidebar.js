@@ -1,10 +1,12 @@
-// The list of sessions, and the count of approvals and questions that wait.
+// The user's own sessions that need them and their latest ones, and the count of what waits.
 
 import * as api from "./api.js";
-import { arrange, arrowKeys, byId, h, keepingFocus, setText, toast } from "./dom.js";
-import { ago, describe, oneLine, until } from "./format.js";
+import { arrange, arrowKeys, byId, h, keepingFocus, setText } from "./dom.js";
+import { ago, until } from "./format.js";
+import { labelOf, needsPerson, standing } from "./listed.js";
 
-const PAGE = 30;
+const NEEDY = 5;
+const RECENT = 30;
 const POLL = 5000;
 /** Refreshes that are asked for within this many milliseconds become one. */
 const DEBOUNCE = 250;
@@ -18,29 +20,30 @@ class Entry {
     this.element = h("li", this.link);
   }
 
-  show({ name, title, agent, status, updated, wakes }) {
-    const { word, tone } = describe(status);
+  show(session) {
+    const { agent, updated, wakes, failure } = session;
+    const { word, tone } = standing(session);
     const idle = wakes ? `wakes ${until(wakes, api.now())}` : ago(updated, api.now());
-    // The list does not say whether a session waits for an approval or for an answer.
-    const note = { idle, waiting: "Waiting" }[status] ?? word;
-    setText(this.#title, oneLine(name ?? title ?? "") || "Empty session");
-    setText(this.#note, `${agent} · ${note}`);
+    setText(this.#title, labelOf(session) || "Empty session");
+    setText(this.#note, `${agent} · ${tone === "plain" ? idle : word}`);
     this.link.dataset.tone = tone;
+    this.link.title = failure?.reason ?? "";
   }
 }
 
 export class Sidebar {
-  #sessions = [];
+  /** The sessions that need a person, with one beyond those that are shown if there are more. */
+  #needy = [];
+  #recent = [];
   #entries = new Map();
-  /** The cursor after the last page that was loaded. */
-  #next = null;
-  /** Whether more than the first page has been loaded. */
-  #isPaged = false;
+  #user;
   #timer;
 
-  constructor() {
-    byId("more-sessions").onclick = () => this.#loadOlder().catch((error) => toast(error.message));
-    arrowKeys(byId("sessions"), "a");
+  constructor(user) {
+    this.#user = user.name;
+    arrowKeys(byId("own-sessions"), "a.session");
+    byId("more-needy").hash =
+      `#/sessions${user.admin ? `?${new URLSearchParams({ user: user.name })}` : ""}`;
     setInterval(() => document.hidden || this.refresh(), POLL);
     document.addEventListener("visibilitychange", () => this.refresh());
     this.#load();
@@ -51,18 +54,20 @@ export class Sidebar {
   }
 
   forget(id) {
-    this.#sessions = this.#sessions.filter((session) => session.id !== id);
+    this.#needy = this.#needy.filter((session) => session.id !== id);
+    this.#recent = this.#recent.filter((session) => session.id !== id);
     this.#draw();
   }
 
   focus() {
-    const list = byId("sessions");
-    (list.querySelector("[aria-current]") ?? list.querySelector("a") ?? byId("to-new")).focus();
+    const find = (selector) => byId("own-sessions").querySelector(selector);
+    (find("[aria-current]") ?? find("a.session") ?? byId("to-new")).focus();
   }
 
   markCurrent() {
-    for (const link of byId("sidebar").querySelectorAll("a")) {
-      link.ariaCurrent = link.hash === (location.hash || "#/") ? "page" : null;
+    const [here] = (location.hash || "#/").split("?");
+    for (const link of byId("sidebar").querySelectorAll(".place, .session")) {
+      link.ariaCurrent = link.hash === here ? "page" : null;
     }
   }
 
@@ -70,16 +75,13 @@ export class Sidebar {
     this.#timer = undefined;
     if (byId("app").hidden) return;
     try {
-      const [{ sessions, next }, inbox] = await Promise.all([
-        api.sessions({ limit: PAGE }),
-        api.approvals({ limit: PAGE }),
+      const [first, latest, inbox] = await Promise.all([
+        api.sessions({ user: this.#user, limit: NEEDY + 1 }),
+        api.sessions({ user: this.#user, limit: RECENT, order: "recent" }),
+        api.approvals({ limit: RECENT }),
       ]);
-      // Older pages stay as they were read.
-      const isOlder = ({ id, updated }) =>
-        updated <= sessions.at(-1).updated && !sessions.some((other) => other.id === id);
-      this.#isPaged &&= Boolean(next);
-      this.#sessions = [...sessions, ...(this.#isPaged ? this.#sessions.filter(isOlder) : [])];
-      if (!this.#isPaged) this.#next = next;
+      this.#needy = first.sessions.filter(needsPerson);
+      this.#recent = latest.sessions;
       const count = inbox.approvals.length + inbox.questions.length;
       setText(byId("inbox-count"), `${count || ""}${inbox.next ? "+" : ""}`);
       this.#draw();
@@ -88,29 +90,21 @@ export class Sidebar {
     }
   }
 
-  async #loadOlder() {
-    const { sessions, next } = await api.sessions({ limit: PAGE, after: this.#next });
-    const older = sessions.filter(({ id }) => !this.#entries.has(id));
-    this.#sessions.push(...older);
-    this.#next = next;
-    this.#isPaged = true;
-    this.#draw();
-    this.#entries.get(older[0]?.id)?.link.focus();
-  }
-
   #draw() {
-    this.#entries = new Map(
-      this.#sessions.map(({ id }) => [id, this.#entries.get(id) ?? new Entry(id)]),
-    );
-    for (const session of this.#sessions) this.#entries.get(session.id).show(session);
+    const needy = this.#needy.slice(0, NEEDY);
+    const recent = this.#recent.filter(({ id }) => !needy.some((other) => other.id === id));
+    const all = [...needy, ...recent];
+    this.#entries = new Map(all.map(({ id }) => [id, this.#entries.get(id) ?? new Entry(id)]));
+    for (const session of all) this.#entries.get(session.id).show(session);
+    const elementOf = ({ id }) => this.#entries.get(id).element;
     keepingFocus(() => {
-      arrange(
-        byId("sessions"),
-        [...this.#entries.values()].map((entry) => entry.element),
-      );
-      byId("more-sessions").hidden = !this.#next;
+      arrange(byId("needy"), needy.map(elementOf));
+      arrange(byId("sessions"), recent.map(elementOf));
+      byId("needy").parentElement.hidden = !needy.length;
+      byId("sessions").parentElement.hidden = needy.length > 0 && !recent.length;
+      byId("more-needy").hidden = this.#needy.length <= NEEDY;
     });
-    setText(byId("sessions-note"), this.#sessions.length ? "" : "None yet.");
+    setText(byId("sessions-note"), all.length ? "" : "None yet.");
     this.markCurrent();
   }
 }

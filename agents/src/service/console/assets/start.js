@@ -3,6 +3,7 @@
 import * as api from "./api.js";
 import { Composer } from "./composer.js";
 import { h, header } from "./dom.js";
+import { loginReminder } from "./logins.js";
 
 function choice({ name, description }, index) {
   const input = h("input", { type: "radio", name: "agent", value: name });
@@ -22,6 +23,7 @@ export class StartPage {
     this.element = h(
       "div.page",
       header(h("h1", "New session")),
+      loginReminder(),
       h(
         "div.scroll.start",
         h("div.column", h("h2", "What should be done?"), lead, choices, this.#composer.element),

@@ -154,8 +154,16 @@ export class SessionState {
 
   on_approval_requested(event, thread, parent) {
     const call = this.#call(event, thread, parent);
-    const { tool, arguments: values, question, roles = [], background } = event;
-    const approval = { call: call.id, tool, arguments: values, question, roles, background };
+    const { tool, arguments: values, question, roles = [], always, background } = event;
+    const approval = {
+      call: call.id,
+      tool,
+      arguments: values,
+      question,
+      roles,
+      always,
+      background,
+    };
     // The same question after a restart must not wipe a half-written answer.
     if (JSON.stringify(approval) !== JSON.stringify(call.approval)) call.approval = approval;
     call.wasAsked = true;
@@ -165,6 +173,11 @@ export class SessionState {
     const call = this.calls.get(id);
     // A resumed run asks again, which must not wipe a half-written answer.
     if (call) call.question ??= { call: id, question, choices, schema };
+  }
+
+  on_question_closed({ call: id }) {
+    const call = this.calls.get(id);
+    if (call) call.question = undefined;
   }
 
   on_scheduled() {
@@ -203,6 +216,12 @@ export class SessionState {
     if (!call) return;
     if (kind === "status") call.progress = data;
     else call.live = (call.live + data).slice(-MAX_OUTPUT);
+  }
+
+  on_call_tail({ call: id, text, omitted, progress }) {
+    const call = this.calls.get(id);
+    if (call && !isOver(call))
+      Object.assign(call, { live: `${omitted ? "…" : ""}${text}`, progress });
   }
 
   on_call_finished(event, thread, parent) {
@@ -340,7 +359,12 @@ export class SessionState {
 
   #finish(call, { status, output, images, metadata = {}, time, changes = [] }) {
     Object.assign(call, { ended: time, status, output, images, metadata });
-    Object.assign(call, { approval: undefined, question: undefined, progress: undefined, live: "" });
+    Object.assign(call, {
+      approval: undefined,
+      question: undefined,
+      progress: undefined,
+      live: "",
+    });
     this.open.delete(call);
     const { run } = call;
     if (!run || !changes.length) return;

@@ -1,12 +1,13 @@
 // One run's tree of agents and calls, as bars on a time axis.
 
 import { now } from "./api.js";
-import { Badge, outcome, stopButton } from "./call.js";
+import { Badge, badgeOf, outcome, stopButton } from "./call.js";
 import { arrange, arrowKeys, empty, h, iconButton, isAtEnd, setText } from "./dom.js";
+import { Folder } from "./fold.js";
 import { counted, describe, duration, oneLine, summary } from "./format.js";
 import { isOver, stateOf } from "./state.js";
 
-/** How many of the latest calls are shown. Older ones are shown only while they are open. */
+/** How many of the latest rows are shown. Older calls are shown only while they are open. */
 const ROWS = 150;
 const TICKS = 4;
 const STEPS = [0.25, 0.5, 1, 2, 3, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800].map(
@@ -19,12 +20,12 @@ function stepFor(length) {
   return STEPS.find((step) => step * TICKS >= length) ?? Math.ceil(length / TICKS / hour) * hour;
 }
 
-const withAllBelow = (calls) => calls.flatMap((call) => [call, ...withAllBelow(call.calls)]);
 const depthOf = (call) => (call.parent ? depthOf(call.parent) + 1 : 0);
 
-/** The row of one call, or of the run itself. */
+/** The row of one call, of a fold of calls, or of the run itself. */
 class Row {
   #badge = new Badge();
+  #name = h("span.tool.clip");
   #summary = h("span.summary.clip");
   #outcome = h("span.outcome");
   #wait = h("span.bar.wait");
@@ -35,21 +36,21 @@ class Row {
 
   constructor(span, { stop, reveal, agent }) {
     this.#span = span;
-    const isCall = span.kind === "call";
-    const name = isCall ? span.tool : agent();
-    this.#stop = stopButton({ tool: isCall ? name : "the run" }, () => stop(span));
-    const onclick = () => reveal(isCall ? span : span.calls[0]);
+    const name = span.kind ? (span.tool ?? "") : agent();
+    setText(this.#name, oneLine(name));
+    this.#stop = stopButton({ tool: span.kind ? name : "the run" }, () => stop(span));
+    const onclick = () => reveal(span.items?.[0] ?? (span.kind ? span : span.calls[0]));
     const line = h(
       "button.call-line",
       { onclick },
       this.#badge.element,
-      h("span.tool.clip", oneLine(name)),
+      this.#name,
       this.#summary,
       this.#outcome,
     );
     const track = h("div.track", this.#wait, this.#work);
     this.element = h("li.row", { tabindex: -1 }, h("div.call-head", line, this.#stop), track);
-    this.element.style.setProperty("--depth", isCall ? depthOf(span) + 1 : 0);
+    this.element.style.setProperty("--depth", span.kind ? depthOf(span.items?.[0] ?? span) + 1 : 0);
   }
 
   /** `place` puts a bar between two times. */
@@ -57,9 +58,13 @@ class Row {
     const span = this.#span;
     const state = stateOf(span);
     const end = span.ended ?? time;
-    Object.assign(this.element.dataset, { state, tone: describe(state).tone });
+    Object.assign(this.element.dataset, { state, tone: describe(badgeOf(span)).tone });
     this.element.classList.toggle("background", Boolean(span.background));
-    this.#badge.show(state);
+    this.#badge.show(badgeOf(span));
+    if (span.items) {
+      setText(this.#name, span.title);
+      setText(this.#summary, span.tools);
+    }
     if (this.#summarised !== span.arguments) setText(this.#summary, summary(span.arguments));
     this.#summarised = span.arguments;
     const isTimed = state === "running" || state === "completed";
@@ -99,6 +104,7 @@ export class Timeline {
     this.#empty,
   );
   #rows = new Map();
+  #folder = new Folder();
   /** The index of the run that the user has paged to. Without one, the latest run is shown. */
   #chosen;
   #wasLive = false;
@@ -132,13 +138,15 @@ export class Timeline {
 
     // Other runs' open calls are shown too, so that they can always be stopped.
     const others = [...open].filter((call) => !call.parent && !run.calls.includes(call));
-    const all = withAllBelow([...run.calls, ...others]);
+    const rowsBelow = (span) => this.#folder.fold(span.calls, !isOver(span)).flatMap(withRowsBelow);
+    const withRowsBelow = (span) => [span, ...rowsBelow(span)];
+    const all = [...rowsBelow(run), ...others.flatMap(withRowsBelow)];
     const hasFocus = (call) => this.#rows.get(call)?.element.contains(document.activeElement);
     const calls = all.filter(
       (call, at) => at >= all.length - ROWS || !isOver(call) || hasFocus(call),
     );
     const omitted = all.length - calls.length;
-    setText(this.#omitted, omitted ? `Not shown: ${counted(omitted, "earlier call")}.` : "");
+    setText(this.#omitted, omitted ? `Not shown: ${counted(omitted, "earlier row")}.` : "");
 
     const time = now();
     const end = [run, ...run.calls].reduce((end, span) => Math.max(end, span.ended ?? time), 0);

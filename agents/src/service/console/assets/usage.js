@@ -1,9 +1,7 @@
 // What a session has used. A run's figures include its sub-agents'.
 
 import { h, setText } from "./dom.js";
-
-const compact = new Intl.NumberFormat(undefined, { notation: "compact", maximumFractionDigits: 1 });
-const amount = (count) => (count < 100_000 ? count.toLocaleString() : compact.format(count));
+import { amount, cost } from "./format.js";
 
 export class Usage {
   #figures = h("dl");
@@ -29,7 +27,7 @@ export class Usage {
       figure("Tokens out", amount(sum("output_tokens")), part("reasoning_tokens", "reasoning")),
       figure("Calls", amount(calls.size)),
     );
-    if (sum("cost")) this.#figures.append(figure("Cost", sum("cost").toFixed(4)));
+    if (sum("cost")) this.#figures.append(figure("Cost", cost(sum("cost"))));
     setText(this.#note, sum("incomplete") ? "Some requests went uncounted" : "");
   }
 }

@@ -1,8 +1,13 @@
 //! The console.
 
-use std::{collections::BTreeSet, fs};
+mod logins;
+mod many;
 
-use haltable_tools::browser::{BrowserDriver, Chromium, ChromiumTab, Policy, Query, Step, Tab};
+use std::{collections::BTreeSet, fs, time::Instant};
+
+use haltable_tools::browser::{
+    BrowserDriver, Chromium, ChromiumTab, ErrorCode, Policy, Query, Step, Tab,
+};
 
 use super::*;
 use crate::support::{assert_has, program::*, server::*};
@@ -38,11 +43,21 @@ impl Visitor {
     }
 
     async fn click(&mut self, selector: &str) {
-        self.0.perform(&Step::click(selector)).await.unwrap();
+        self.perform(Step::click(selector)).await;
     }
 
     async fn write(&mut self, selector: &str, text: &str) {
-        self.0.perform(&Step::set(selector, text)).await.unwrap();
+        self.perform(Step::set(selector, text)).await;
+    }
+
+    /// The browser waits only a few seconds for an element, which a busy machine may not show by then.
+    async fn perform(&mut self, step: Step) {
+        let deadline = Instant::now() + TEST_TIMEOUT;
+        while let Err(error) = self.0.perform(&step).await {
+            let may_appear =
+                matches!(error.code, ErrorCode::ElementNotFound | ErrorCode::ElementUnusable);
+            assert!(may_appear && Instant::now() < deadline, "{error:?}");
+        }
     }
 }
 
@@ -89,6 +104,43 @@ async fn a_person_sends_a_prompt_approves_one_call_and_stops_another() {
     let told = server.last_messages("tool").pop().unwrap();
     assert!(told.contains("cancelled") && told.contains(MARKUP), "{told}");
     ann.sees(told.trim()).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
+async fn a_person_fills_in_the_form_of_an_mcp_server() {
+    let home = TestHome::new();
+    let raw =
+        json!({"command": "python3", "args": [crate::support::mcp::fixture("raw_server.py")]});
+    home.write("../mcp.json", json!({"mcpServers": {"s": raw}}).to_string());
+    let fields = json!({
+        "name": {"type": "string", "title": MARKUP},
+        "seats": {"type": "integer", "default": 2},
+        "outside": {"type": "boolean", "default": true},
+        "extras": {"type": "array", "items": {"type": "string", "enum": ["cake", "wine"]}},
+    });
+    let schema = json!({"type": "object", "properties": fields, "required": ["name"]});
+    let form = json!({"message": "Who comes?", "requestedSchema": schema});
+    let server = Server::new([call_reply(&[("s_elicit", form)]), text_reply("Booked.")]);
+    let options = ["serve", "--tools", "ask", "--mcp-config", "../mcp.json"];
+    let mut command = home.haltable_with(&server, &options);
+    command.env("HALTABLE_TOKEN", token("ann"));
+    let served = Served::start(command);
+
+    let mut ann = Visitor::at(&format!("http://{}/#token={}", served.address, token("ann"))).await;
+    ann.write("#message", "Book a table.").await;
+    ann.click("#send").await;
+    ann.click(".send-answer").await;
+    ann.click(".dock .error-text:not(:empty)").await;
+    assert_eq!(ann.count("#planted").await, 0);
+    ann.write(".form > div:first-child input", "Ann").await;
+    ann.click(".form label + label input").await;
+    ann.click(".send-answer").await;
+    ann.sees("Booked.").await;
+
+    let answer: Value = server.last_messages("tool")[0].parse().unwrap();
+    let content = json!({"name": "Ann", "seats": 2, "outside": true, "extras": ["wine"]});
+    assert_eq!(answer["content"], content);
 }
 
 #[tokio::test]
