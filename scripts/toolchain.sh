@@ -12,3 +12,16 @@ install_packages() {
         "${as_root[@]}" apt-get update -qq &&
         "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
+
+# Installs Python packages in a virtual environment in the user's cache, unless they are there.
+# The first argument names the environment, and the others are pip's requirements.
+install_python_packages() {
+    local venv=${XDG_CACHE_HOME:-$HOME/.cache}/$1
+    shift
+    # The marker is written last, so an interrupted install is done again.
+    [[ -x $venv/bin/python && $(cat "$venv/.complete" 2>/dev/null) == "$*" ]] && return
+    python3 -c 'import ensurepip, venv' 2>/dev/null || install_packages python3-venv
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install -q --disable-pip-version-check "$@" >&2
+    echo "$*" >"$venv/.complete"
+}

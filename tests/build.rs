@@ -11,7 +11,7 @@ fn main() {
 /// others are ignored, and so are counted as skipped.
 fn name_services() {
     println!("cargo::rerun-if-env-changed=HALTABLE_TEST_SERVICES");
-    let all = r#""bubblewrap", "chromium", "cronsim", "curl", "docker", "gnu", "local_model", "mcp_sdk", "postgres", "python3", "ruby", "temporal", "xvfb""#;
+    let all = r#""bubblewrap", "chromium", "client_sdks", "cronsim", "curl", "docker", "gnu", "local_model", "mcp_sdk", "postgres", "python3", "ruby", "temporal", "xvfb""#;
     println!("cargo::rustc-check-cfg=cfg(service, values({all}))");
     for service in env::var("HALTABLE_TEST_SERVICES").unwrap_or_default().split_whitespace() {
         println!(r#"cargo::rustc-cfg=service="{service}""#);
