@@ -81,8 +81,8 @@ impl Runtime {
         Self { idle_timeout, ..self }
     }
 
-    /// Sets the clock by which schedules fire and waits expire, so that a test can move it. Set it
-    /// before the runtime opens or wakes any session.
+    /// Sets the clock by which schedules fire, waits expire and quotas are renewed, so that a test
+    /// can move it. Set it before the runtime makes a quota, or opens or wakes any session.
     #[must_use]
     pub fn clock(self, clock: Clock) -> Self {
         *self.hub.clock.lock() = clock;
@@ -203,13 +203,17 @@ impl Runtime {
     /// # Ok::<(), haltable::BuildError>(())
     /// ```
     pub fn token_quota(&self, name: &str, tokens: u64, period: Duration) -> StoredQuota {
-        StoredQuota::new(self.hub.link.store.clone(), name, QuotaLimit::Tokens(tokens), period)
+        self.quota(name, QuotaLimit::Tokens(tokens), period)
     }
 
     /// Like [`token_quota`](Self::token_quota), but limits the cost. Each model that draws on the
     /// quota needs [prices](crate::model::DynModel::prices).
     pub fn cost_quota(&self, name: &str, cost: f64, period: Duration) -> StoredQuota {
-        StoredQuota::new(self.hub.link.store.clone(), name, QuotaLimit::Cost(cost), period)
+        self.quota(name, QuotaLimit::Cost(cost), period)
+    }
+
+    fn quota(&self, name: &str, limit: QuotaLimit, period: Duration) -> StoredQuota {
+        StoredQuota::new(self.hub.link.store.clone(), self.hub.clock(), name, limit, period)
     }
 
     /// Returns a user's notes, or those of the sessions that have no user. A runtime with no store

@@ -8,6 +8,7 @@ use crate::{
     journal::Chain,
     policy::{Quota, QuotaError, Quotas},
     protocol::{Usage, format_time},
+    sys::clock::Clock,
 };
 
 const DAY_MILLIS: u64 = 24 * 3600 * 1000;
@@ -28,9 +29,9 @@ struct ChainQuota {
 }
 
 impl ChainBudget {
-    /// Returns the budget for the day that includes `now`.
-    pub fn new(store: &Arc<dyn DynStore>, chain: &Chain, now: u64) -> Self {
-        let day = now.saturating_sub(chain.began) / DAY_MILLIS;
+    /// Returns the budget for the day that `clock` shows.
+    pub fn new(store: &Arc<dyn DynStore>, clock: &Clock, chain: &Chain) -> Self {
+        let day = clock.millis().saturating_sub(chain.began) / DAY_MILLIS;
         let renews = chain.began.saturating_add((day + 1) * DAY_MILLIS);
         let name = format!("chain-{}-{day}", chain.id);
         let limits = if day == 0 { chain.first_day } else { chain.budget };
@@ -42,7 +43,8 @@ impl ChainBudget {
                  are more at {}.",
                 format_time(renews.next_multiple_of(1000))
             );
-            let count = StoredQuota::new(store.clone(), &name, limit, COUNT_LIFETIME);
+            let count =
+                StoredQuota::new(store.clone(), clock.clone(), &name, limit, COUNT_LIFETIME);
             quotas.add(ChainQuota { count, refusal: to_error(text) });
         };
         add(QuotaLimit::Steps(limits.steps), "steps", QuotaError::Steps);

@@ -79,7 +79,7 @@ dyn_store! {
     fn list_failed(filter: &'a Filter, limit: usize) -> Vec<SessionInfo>;
     fn list_in_background(filter: &'a Filter, limit: usize) -> Vec<SessionInfo>;
     fn activity(user: Option<&'a str>, since: SystemTime) -> ActivityReport;
-    fn add_to_allowance(name: &'a str, amount: i64, period: Duration) -> Allowance;
+    fn add_to_allowance(name: &'a str, amount: i64, period: Duration, now: SystemTime) -> Allowance;
     fn list_wakeups(after: Option<(SystemTime, SessionId)>, limit: usize) -> Vec<SessionInfo>;
     fn write_note(user: &'a str, note: &'a Note) -> ();
     fn read_note(user: &'a str, name: &'a str) -> Option<Note>;

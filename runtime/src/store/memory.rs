@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::{
     Activity, ActivityReport, Allowance, Note, Store, Summary,
     activity::{ActivityCounter, ActivityKey, hour_of},
+    allowance::unix_seconds,
     filter::Filter,
     info::SessionInfo,
 };
@@ -20,7 +21,6 @@ use crate::{
     error::StoreError,
     journal::Entry,
     protocol::{SessionId, SessionStatus},
-    sys::clock,
 };
 
 /// A store that keeps sessions in memory until it is dropped. Clones share the same sessions.
@@ -212,16 +212,16 @@ impl Store for MemoryStore {
         name: &str,
         amount: i64,
         period: Duration,
+        now: SystemTime,
     ) -> Result<Allowance, StoreError> {
         let allowances = &mut self.tables.lock().allowances;
         // Old counts are dropped only when the table has doubled, so that an addition stays cheap.
         if allowances.len().is_power_of_two() && !allowances.contains_key(name) {
-            let now = clock::now().as_secs();
-            allowances.retain(|_, allowance| allowance.ends > now);
+            allowances.retain(|_, allowance| allowance.ends > unix_seconds(now));
         }
 
         let allowance = allowances.entry(name.into()).or_default();
-        *allowance = allowance.plus(amount, period);
+        *allowance = allowance.plus(amount, period, now);
         Ok(*allowance)
     }
 

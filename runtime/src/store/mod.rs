@@ -198,7 +198,8 @@ pub trait Store: Send + Sync + 'static {
     }
 
     /// Adds to the count of a [`StoredQuota`] as [`Allowance::plus`] does, and returns the result.
-    /// An unknown name has the default count.
+    /// An unknown name has the default count. `now` is the time by the runtime's
+    /// [`Clock`](crate::Clock), which the store must use in place of its own.
     ///
     /// By default the count is the metadata of a session with this name, which is read and then
     /// written. If quotas that are not clones share a name, implement this as one atomic write.
@@ -207,8 +208,9 @@ pub trait Store: Send + Sync + 'static {
         name: &str,
         amount: i64,
         period: Duration,
+        now: SystemTime,
     ) -> impl Future<Output = Result<Allowance, StoreError>> + Send {
-        allowance::add_in_session(self, name, amount, period)
+        allowance::add_in_session(self, name, amount, period, now)
     }
 
     /// Stores one of a user's [notes](Notes), in place of any that has its name. `user` is empty for

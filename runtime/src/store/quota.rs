@@ -5,12 +5,12 @@ use std::{fmt, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::Notify, time::timeout};
 
-use super::{Allowance, DynStore};
+use super::{Allowance, DynStore, allowance::unix_seconds};
 use crate::{
     error::StoreError,
     policy::{Quota, QuotaError},
     protocol::Usage,
-    sys::clock,
+    sys::clock::Clock,
 };
 
 /// Cost is counted in billionths, so that the store adds whole numbers.
@@ -25,8 +25,9 @@ const MAX_WAIT: Duration = Duration::from_secs(600);
 /// [`Runtime::token_quota`](crate::Runtime::token_quota) or
 /// [`Runtime::cost_quota`](crate::Runtime::cost_quota).
 ///
-/// A period starts with the first request after the last period has ended. All quotas with the same
-/// name and unit share one count, in every process that uses the store.
+/// A period starts with the first request after the last period has ended, by the runtime's
+/// [`Clock`]. All quotas with the same name and unit share one count, in every process that uses the
+/// store.
 ///
 /// An estimate is stored before each request, so only the last request can overdraw the quota,
 /// unless replies are much longer than estimated. If the rest is reserved by clones of this quota, a
@@ -47,6 +48,7 @@ pub(crate) enum QuotaLimit {
 
 struct Shared {
     store: Arc<dyn DynStore>,
+    clock: Clock,
     key: String,
     limit: QuotaLimit,
     period: Duration,
@@ -75,6 +77,7 @@ struct Pending<'a> {
 impl StoredQuota {
     pub(crate) fn new(
         store: Arc<dyn DynStore>,
+        clock: Clock,
         name: &str,
         limit: QuotaLimit,
         period: Duration,
@@ -86,6 +89,7 @@ impl StoredQuota {
         };
         let shared = Shared {
             store,
+            clock,
             key,
             limit,
             period,
@@ -171,7 +175,8 @@ impl StoredQuota {
     }
 
     fn is_full_at(&self, counts: Counts, ignored: i64) -> bool {
-        let used = counts.stored.plus(counts.unsaved - ignored, self.shared.period).used;
+        let Shared { period, clock, .. } = &*self.shared;
+        let used = counts.stored.plus(counts.unsaved - ignored, *period, clock.now()).used;
         match self.shared.limit {
             QuotaLimit::Steps(limit) => used >= limit.into(),
             QuotaLimit::Tokens(limit) => used >= limit,
@@ -190,8 +195,9 @@ impl StoredQuota {
 
     fn time_left(&self) -> Duration {
         let Counts { stored, unsaved, .. } = *self.shared.counts.lock();
-        let ends = stored.plus(unsaved, self.shared.period).ends;
-        Duration::from_secs(ends.saturating_sub(clock::now().as_secs()))
+        let now = self.shared.clock.now();
+        let ends = stored.plus(unsaved, self.shared.period, now).ends;
+        Duration::from_secs(ends.saturating_sub(unix_seconds(now)))
     }
 
     fn refusal(&self) -> QuotaError {
@@ -269,7 +275,8 @@ impl Shared {
     /// Adds what is unsaved to the store's count. The caller holds `write_lock`.
     async fn write(&self) -> Result<(), StoreError> {
         let amount = self.counts.lock().unsaved;
-        let stored = self.store.add_to_allowance(&self.key, amount, self.period).await?;
+        let now = self.clock.now();
+        let stored = self.store.add_to_allowance(&self.key, amount, self.period, now).await?;
 
         let mut counts = self.counts.lock();
         counts.stored = stored;

@@ -1,10 +1,10 @@
 //! The quota that is kept in a store.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
 use haltable::{
-    Agent, AgentBuilder, EventKind, Limit, Runtime, Usage,
+    Agent, AgentBuilder, Clock, EventKind, Limit, Runtime, Usage,
     model::{Deltas, DynModel, Model, ModelError, Prices, Reply, Request, ScriptedModel, Turn},
     store::{MemoryStore, Store},
 };
@@ -45,7 +45,26 @@ async fn sessions_that_start_at_once_use_a_quota_up_and_no_more() {
         let later = runtime.token_quota("ann", 200, HOUR);
         assert!(later.exhausted_for().await.unwrap().is_some());
     }
-    assert_eq!(store.add_to_allowance("tokens-ann", 0, HOUR).await.unwrap().used, 220);
+    let count = store.add_to_allowance("tokens-ann", 0, HOUR, SystemTime::now());
+    assert_eq!(count.await.unwrap().used, 220);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_is_renewed_by_the_runtimes_clock() {
+    let store = MemoryStore::default();
+    for runtime in [Runtime::with_store(store.clone()), runtime_with_health(&store).0] {
+        let clock = Clock::starting_at(SystemTime::UNIX_EPOCH + 24 * HOUR);
+        let quota = runtime.clock(clock.clone()).token_quota("ann", 100, HOUR);
+        let limit =
+            async || start_run(Agent::builder(Slow).quota(quota.clone())).await.unwrap().limit;
+        assert_eq!([limit().await, limit().await], [None, Some(Limit::Tokens)]);
+
+        clock.advance(HOUR / 2);
+        let wait = quota.exhausted_for().await.unwrap().unwrap();
+        assert_eq!(wait.as_secs().div_ceil(60), 30);
+        clock.advance(HOUR / 2);
+        assert_eq!(limit().await, None);
+    }
 }
 
 #[tokio::test(start_paused = true)]

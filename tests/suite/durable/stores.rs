@@ -103,13 +103,14 @@ pub async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
 
 async fn assert_it_counts(store: &impl Store, other: &impl Store) {
     let hour = Duration::from_secs(3600);
-    let first = store.add_to_allowance("ann", 100, hour).await.unwrap();
-    let second = other.add_to_allowance("ann", -30, 2 * hour).await.unwrap();
+    let now = SystemTime::UNIX_EPOCH + hour;
+    let first = store.add_to_allowance("ann", 100, hour, now).await.unwrap();
+    let second = other.add_to_allowance("ann", -30, 2 * hour, now).await.unwrap();
     assert_eq!((first.used, second.used, second.ends), (100, 70, first.ends));
-    assert_eq!(store.add_to_allowance("ann", -500, hour).await.unwrap().used, 0);
+    assert_eq!(store.add_to_allowance("ann", -500, hour, now).await.unwrap().used, 0);
 
-    store.add_to_allowance("over", 100, Duration::ZERO).await.unwrap();
-    assert_eq!(other.add_to_allowance("over", 5, hour).await.unwrap().used, 5);
+    store.add_to_allowance("over", 100, hour, now).await.unwrap();
+    assert_eq!(other.add_to_allowance("over", 5, hour, now + hour).await.unwrap().used, 5);
 }
 
 async fn assert_it_lists_failures(runtime: &Runtime) {

@@ -18,7 +18,7 @@ use tokio_postgres::{Row, types::ToSql};
 use super::{
     ActivityReport, Allowance, Note, Store,
     activity::{ActivityCounter, hour_of},
-    allowance::period_seconds,
+    allowance::{period_seconds, unix_seconds},
     columns,
     filter::Filter,
     format::VERSION,
@@ -363,25 +363,26 @@ impl Store for PostgresStore {
         name: &str,
         amount: i64,
         period: Duration,
+        now: SystemTime,
     ) -> Result<Allowance, StoreError> {
         // Each write also deletes a few old counts that nobody is writing to.
         let sql = "WITH old AS (
                 DELETE FROM haltable.allowances WHERE name IN (
                     SELECT name FROM haltable.allowances
-                    WHERE ends < floor(extract(epoch FROM now()))::int8 AND name <> $1
+                    WHERE ends < $4::int8 AND name <> $1
                     LIMIT 4 FOR UPDATE SKIP LOCKED
                 )
             ) INSERT INTO haltable.allowances AS kept
-            VALUES ($1, floor(extract(epoch FROM now())) + $3::int8, greatest($2::int8, 0))
+            VALUES ($1, $4 + $3::int8, greatest($2::int8, 0))
             ON CONFLICT (name) DO UPDATE SET (ends, tokens) = (
                 SELECT CASE WHEN goes_on THEN kept.ends ELSE excluded.ends END,
                     greatest(CASE WHEN goes_on THEN kept.tokens ELSE 0 END + $2, 0)
-                FROM (SELECT kept.tokens > 0 AND kept.ends > extract(epoch FROM now())) AS it (goes_on)
+                FROM (SELECT kept.tokens > 0 AND kept.ends > $4) AS it (goes_on)
             ) RETURNING ends, tokens";
         self.owner()?;
 
-        let seconds = period_seconds(period) as i64;
-        let rows = self.database.query(sql, &[&name, &amount, &seconds]).await?;
+        let (seconds, now) = (period_seconds(period) as i64, unix_seconds(now) as i64);
+        let rows = self.database.query(sql, &[&name, &amount, &seconds, &now]).await?;
         let Some(row) = rows.first() else { return Ok(Allowance::default()) };
         Ok(Allowance { ends: column::<i64>(row, 0)? as u64, used: column::<i64>(row, 1)? as u64 })
     }

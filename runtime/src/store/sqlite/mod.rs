@@ -250,10 +250,11 @@ impl Store for SqliteStore {
         name: &str,
         amount: i64,
         period: Duration,
+        now: SystemTime,
     ) -> Result<Allowance, StoreError> {
         let name = name.to_owned();
         let worker = &self.writer()?.worker;
-        worker.run(move |db| queries::add_to_allowance(db, &name, amount, period)).await
+        worker.run(move |db| queries::add_to_allowance(db, &name, amount, period, now)).await
     }
 
     async fn delete(&self, session: SessionId, epoch: u64) -> Result<(), StoreError> {

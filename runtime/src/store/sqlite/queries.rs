@@ -20,10 +20,9 @@ use crate::{
     journal::Entry,
     protocol::{SessionId, SessionStatus},
     store::{
-        Activity, Allowance, activity::ActivityCounter, columns, info::SessionInfo,
-        summary::SummaryChange,
+        Activity, Allowance, activity::ActivityCounter, allowance::unix_seconds, columns,
+        info::SessionInfo, summary::SummaryChange,
     },
-    sys::clock,
 };
 
 /// The result of a query that the store may refuse.
@@ -229,16 +228,17 @@ pub(super) fn add_to_allowance(
     name: &str,
     amount: i64,
     period: Duration,
+    now: SystemTime,
 ) -> rusqlite::Result<Allowance> {
     let (ends, used): (i64, i64) = db
         .prepare_cached("SELECT ends, tokens FROM allowances WHERE name = ?")?
         .query_row([name], |row| row.try_into())
         .optional()?
         .unwrap_or_default();
-    let allowance = Allowance { ends: ends as u64, used: used as u64 }.plus(amount, period);
+    let allowance = Allowance { ends: ends as u64, used: used as u64 }.plus(amount, period, now);
     if amount != 0 {
         db.prepare_cached("DELETE FROM allowances WHERE ends <= ?")?
-            .execute([clock::now().as_secs() as i64])?;
+            .execute([unix_seconds(now) as i64])?;
         db.prepare_cached("INSERT OR REPLACE INTO allowances VALUES (?, ?, ?)")?
             .execute(params![name, allowance.ends as i64, allowance.used as i64])?;
     }

@@ -195,8 +195,9 @@ impl Store for RandomStore {
         name: &str,
         amount: i64,
         period: Duration,
+        now: SystemTime,
     ) -> Result<Allowance, StoreError> {
         self.delay_or_fail(self.disk.sessions[0], 80).await?;
-        self.disk.memory.add_to_allowance(name, amount, period).await
+        self.disk.memory.add_to_allowance(name, amount, period, now).await
     }
 }

@@ -173,7 +173,7 @@ impl Effects {
     }
 
     pub fn chain_budget(&self, chain: &Chain) -> ChainBudget {
-        ChainBudget::new(self.shared_store(), chain, self.clock.millis())
+        ChainBudget::new(self.shared_store(), &self.clock, chain)
     }
 
     pub fn run(&self, id: RunId) -> Option<&LiveRun> {
