@@ -39,28 +39,45 @@ impl NewSchedule {
     /// Checks the time, the cron line and the zone, as a session would now.
     #[doc(hidden)]
     pub fn check_timing(&self) -> Result<(), String> {
-        first_due(self, Clock::system().millis()).map(drop).map_err(|error| error.to_string())
+        let schedule = ZonedSchedule::new(self.clone());
+        schedule.first_due(Clock::system().millis()).map(drop).map_err(|error| error.to_string())
     }
 }
 
-/// Returns when a new schedule first fires. All times are milliseconds since the Unix epoch.
-pub(crate) fn first_due(schedule: &NewSchedule, now: u64) -> Result<u64, TimingError> {
-    let is_ahead = |due: &u64| (now + 1..END_OF_TIME).contains(due);
-    // Only a cron line uses the zone, but a misspelt one is refused in any case.
-    time_zone(schedule.zone.as_deref())?;
+/// A new schedule with the rules of its time zone, which the machine cannot look up itself.
+#[derive(Debug)]
+pub(crate) struct ZonedSchedule {
+    pub schedule: NewSchedule,
+    /// This is `None` if the schedule names an unknown zone.
+    zone: Option<TimeZone>,
+}
 
-    match (schedule.after, &schedule.at, &schedule.cron) {
-        (Some(seconds), None, None) => {
-            let due = now.saturating_add(seconds.saturating_mul(1000));
-            Some(due).filter(is_ahead).ok_or(TimingError::BadDelay(seconds))
+impl ZonedSchedule {
+    pub fn new(schedule: NewSchedule) -> Self {
+        Self { zone: find_zone(schedule.zone.as_deref()), schedule }
+    }
+
+    /// Returns when the schedule first fires. All times are milliseconds since the Unix epoch.
+    pub fn first_due(&self, now: u64) -> Result<u64, TimingError> {
+        let Self { schedule, zone } = self;
+        let is_ahead = |due: &u64| (now + 1..END_OF_TIME).contains(due);
+        // Only a cron line uses the zone, but a misspelt one is refused in any case.
+        let unknown_zone = || TimingError::UnknownZone(schedule.zone.clone().unwrap_or_default());
+        let zone = zone.as_ref().ok_or_else(unknown_zone)?;
+
+        match (schedule.after, &schedule.at, &schedule.cron) {
+            (Some(seconds), None, None) => {
+                let due = now.saturating_add(seconds.saturating_mul(1000));
+                Some(due).filter(is_ahead).ok_or(TimingError::BadDelay(seconds))
+            }
+            (None, Some(at), None) => {
+                let time: Timestamp = at.parse().map_err(|_| TimingError::BadTime(at.clone()))?;
+                let due = u64::try_from(time.as_millisecond()).ok().filter(is_ahead);
+                due.ok_or_else(|| TimingError::NotAhead { at: at.clone(), now: format_time(now) })
+            }
+            (None, None, Some(line)) => next_match(line, zone, now),
+            _ => Err(TimingError::NotOneTiming),
         }
-        (None, Some(at), None) => {
-            let time: Timestamp = at.parse().map_err(|_| TimingError::BadTime(at.clone()))?;
-            let due = u64::try_from(time.as_millisecond()).ok().filter(is_ahead);
-            due.ok_or_else(|| TimingError::NotAhead { at: at.clone(), now: format_time(now) })
-        }
-        (None, None, Some(line)) => next_match(line, schedule.zone.as_deref(), now),
-        _ => Err(TimingError::NotOneTiming),
     }
 }
 
@@ -69,7 +86,7 @@ pub(crate) fn first_due(schedule: &NewSchedule, now: u64) -> Result<u64, TimingE
 /// The rules are those of Debian's cron. A line with a fixed minute and hour fires once when
 /// daylight time repeats or skips that hour, and any other line follows the wall clock. If the day
 /// and the weekday are both restricted, either of them matches.
-pub(crate) fn next_match(line: &str, zone: Option<&str>, now: u64) -> Result<u64, TimingError> {
+pub(crate) fn next_match(line: &str, zone: &TimeZone, now: u64) -> Result<u64, TimingError> {
     let bad_cron = |cause: String| TimingError::BadCron { line: line.into(), cause };
     if line.len() > MAX_CRON_BYTES {
         return Err(bad_cron(format!("it is over {MAX_CRON_BYTES} bytes")));
@@ -91,7 +108,7 @@ pub(crate) fn next_match(line: &str, zone: Option<&str>, now: u64) -> Result<u64
         .map_err(|error| bad_cron(error.to_string()))?;
 
     let now = Timestamp::from_second((now / 1000).cast_signed()).unwrap_or_default();
-    let next = cron.find_next_occurrence(&now.to_zoned_datetime(time_zone(zone)?), false);
+    let next = cron.find_next_occurrence(&now.to_zoned_datetime(zone.clone()), false);
     let next = next.map_err(|_| TimingError::NeverMatches(line.into()))?;
     Ok(next.timestamp().as_millisecond().cast_unsigned())
 }
@@ -105,8 +122,8 @@ fn close_weekday_steps(field: &str) -> String {
     field.split(',').map(close).collect::<Vec<_>>().join(",")
 }
 
-fn time_zone(name: Option<&str>) -> Result<TimeZone, TimingError> {
-    let Some(name) = name else { return Ok(TimeZone::UTC) };
-    let zone = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
-    zone.ok_or_else(|| TimingError::UnknownZone(name.into()))
+/// Looks a time zone up, which may read the system's files. Without a name it is UTC.
+pub(crate) fn find_zone(name: Option<&str>) -> Option<TimeZone> {
+    let Some(name) = name else { return Some(TimeZone::UTC) };
+    TimeZone::get(name).ok().filter(|zone| !zone.is_unknown())
 }

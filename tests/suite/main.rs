@@ -27,6 +27,7 @@ mod runtime {
     mod passivation;
     mod patterns;
     mod prompt_hooks;
+    mod purity;
     mod rules;
     mod schemas;
     mod secrets;

@@ -17,6 +17,7 @@ use super::{
     listing::ListingCache,
     offer::overhead_tokens,
     search::ToolSearch,
+    snapshot::SnapshotCache,
     structured_output::StructuredOutput,
     sub_agent::SubAgent,
 };
@@ -72,6 +73,7 @@ impl Agent {
             tools: ToolList::default(),
             registries: Vec::new(),
             listing: ListingCache::default(),
+            snapshot: SnapshotCache::default(),
             tool_search: ToolSearch::default(),
             policy: Policy::default(),
             is_sub_agent: false,

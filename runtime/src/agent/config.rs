@@ -8,6 +8,7 @@ use super::{
     listing::ListingCache,
     output_reader,
     search::{SEARCH_TOOL, ToolSearch},
+    snapshot::SnapshotCache,
     structured_output::{REMINDER, StructuredOutput},
     sub_agent::SubAgent,
 };
@@ -15,11 +16,11 @@ use crate::{
     context::CallEnv,
     machine::{
         AgentView, Approval, BACKGROUND_TOOL, CallFacts, CallReviewer, CallVerdict, HookVerdict,
-        Task, ToolRoute,
+        TOOL_CHANGED, Task, ToolRoute,
     },
     model::{DynModel, ToolChoice},
     pipeline::{ApprovalMode, Policy},
-    policy::{Fingerprints, Footprint, Limits, PathArguments, ToolInstance},
+    policy::{Fingerprints, Footprint, Limits, Nature, PathArguments, ToolInstance},
     protocol::{CallResult, Event, ToolCall},
     text::pointer::READ_OUTPUT_TOOL,
     tool::{DynTool, Registry, ToolList},
@@ -47,6 +48,7 @@ pub(crate) struct AgentConfig {
     /// Sources of further tools, which may come and go.
     pub registries: Vec<Registry>,
     pub listing: ListingCache,
+    pub snapshot: SnapshotCache,
     pub tool_search: ToolSearch,
     pub sub_agents: Vec<SubAgent>,
     /// The agents to which the conversation can be handed.
@@ -102,6 +104,22 @@ impl AgentConfig {
         }
         let reader = || (name == READ_OUTPUT_TOOL).then(|| output_reader::TOOL.clone());
         self.declared_tool(name).or_else(reader)
+    }
+
+    /// Returns the tool for a call that was allowed with this nature. The error is for the model.
+    pub fn tool_to_start(&self, call: &ToolCall, allowed: Nature) -> Result<DynTool, String> {
+        let Some(tool) = self.registry_tool(&call.tool) else {
+            let unknown = || DynTool::unknown_tool_message(&call.tool, &self.all_tools());
+            return self.tool(&call.tool).ok_or_else(unknown);
+        };
+
+        // The registry may have replaced the tool while the call waited for its turn.
+        let (_, nature) = tool.validate(call).map_err(|invalid| invalid.to_string())?;
+        if nature.needs_approval() && !allowed.approved {
+            Err(TOOL_CHANGED.into())
+        } else {
+            Ok(tool)
+        }
     }
 
     /// Looks a tool up by name, first among the fixed tools and then in the registries.

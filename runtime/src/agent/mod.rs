@@ -7,6 +7,7 @@ mod listing;
 mod offer;
 mod output_reader;
 mod search;
+mod snapshot;
 mod source;
 mod structured_output;
 mod sub_agent;

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::agent_view::{CallReviewer, CallVerdict, VerdictBasis};
@@ -9,11 +10,15 @@ use crate::{
     journal::{Delivery, Entry, Envelope, EnvelopeKey},
     policy::{ExpectedFingerprints, Fingerprints, Footprint, Nature},
     protocol::{
-        CallId, CallResult, CancelReason, Charge, Decision, Limit, Message, MessageId, NewSchedule,
-        Outcome, Question, RequestId, RunId, RunStatus, Sender, SessionId, ToolCall, Undone,
+        CallId, CallResult, CancelReason, Charge, Decision, Limit, Message, MessageId, Outcome,
+        Question, RequestId, RunId, RunStatus, Sender, SessionId, ToolCall, Undone,
     },
+    timing::ZonedSchedule,
     transcript::{Compaction, Repairs},
 };
+
+/// The error for a call whose tool is no longer the one that the call was checked against.
+pub(crate) const TOOL_CHANGED: &str = "The tool has just changed. Make the call again.";
 
 /// A command to the session, or a report from work that an [`Effect`] started.
 ///
@@ -107,12 +112,17 @@ pub(crate) enum Input {
     /// Time has passed, so something may have expired.
     Tick,
     /// The budgets have room for a run of this chain, so the next wake-up starts if it is one.
-    WakeUp { run: RunId, chain: Option<RunId> },
+    WakeUp {
+        run: RunId,
+        chain: Option<RunId>,
+        /// The time zone of the schedule that is next, if that zone is known.
+        zone: Option<TimeZone>,
+    },
     /// A budget is spent, so no run of this chain, or else none at all, starts before `until`.
     Postpone { chain: Option<RunId>, until: u64, reason: String },
 
     /// Adds a schedule of the host's. It has an id.
-    Schedule(Box<NewSchedule>),
+    Schedule(Box<ZonedSchedule>),
     /// The host ends the schedule with this id.
     Unschedule(String),
     /// An outside event has come.
@@ -132,7 +142,7 @@ pub(crate) enum Input {
 #[derive(Debug)]
 pub(crate) enum Plan {
     /// Adds a schedule, which has an id.
-    Schedule(NewSchedule),
+    Schedule(ZonedSchedule),
     Unschedule(String),
     /// Sends a message without waiting for its answer.
     Send(NewMessage),
@@ -285,9 +295,7 @@ impl HookVerdict {
             Self::Halted(message) => CallVerdict::Halt(message.clone()),
             // A registry may have gained the tool since, and the call must not skip the hooks.
             Self::Unseen => match review(call) {
-                verdict if verdict.goes_ahead() => {
-                    CallVerdict::Invalid("The tool has just changed. Make the call again.".into())
-                }
+                verdict if verdict.goes_ahead() => CallVerdict::Invalid(TOOL_CHANGED.into()),
                 verdict => verdict,
             },
         }

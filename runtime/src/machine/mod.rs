@@ -1,4 +1,5 @@
-//! The agent loop, as a pure state machine: it has no I/O, no clock and no randomness.
+//! The agent loop, as a pure state machine: it has no I/O, no clock and no randomness, and reads
+//! nothing that another thread can change. docs/architecture.md lists how each of those reaches it.
 //!
 //! The session's driver passes each [`Input`] to [`decide`], and gets back a [`Transition`]:
 //! [entries](Entry) to append to the journal, and [effects](Effect) to perform. What comes of an
@@ -74,7 +75,7 @@ pub(crate) use agent_view::{
 pub(crate) use error::InputError;
 pub(crate) use io::{
     Acceptance, Effect, HookResult, HookVerdict, Input, ModelResponse, NewMessage, NewWait,
-    OnInterrupted, Plan, ReplyEnd, Target, Transition,
+    OnInterrupted, Plan, ReplyEnd, TOOL_CHANGED, Target, Transition,
 };
 pub use state::{CallStage, OpenCall};
 pub(crate) use state::{RECALL_TIMEOUT, RunProgress, State};
@@ -82,8 +83,8 @@ pub(crate) use transitions::{BACKGROUND_TOOL, MAX_WAITING, Unwritten};
 
 /// Takes the session as far as one input allows. An input that is refused changes nothing.
 ///
-/// `now` is the time since the Unix epoch. A command with an idempotency key comes with a
-/// `receipt`.
+/// `agent` must be a snapshot, whose registries cannot change. `now` is the time since the Unix
+/// epoch. A command with an idempotency key comes with a `receipt`.
 pub(crate) fn decide(
     state: &mut State,
     agent: &dyn AgentView,
@@ -331,7 +332,7 @@ impl<'a> Machine<'a> {
 
             // Time. `advance` looks for expiries after every input.
             Input::Tick => {}
-            Input::WakeUp { run, chain } => self.wake_up(run, chain),
+            Input::WakeUp { run, chain, zone } => self.wake_up(run, chain, zone.as_ref()),
             Input::Postpone { chain, until, reason } => self.postpone(chain, until, &reason),
 
             // Schedules, outside events and messages.

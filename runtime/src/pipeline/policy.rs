@@ -29,14 +29,6 @@ pub(crate) struct PolicyLink {
 }
 
 impl PolicyLink {
-    /// Whether the agent's model is offered this very tool.
-    fn offers(&self, tool: &DynTool) -> bool {
-        let fixed = self.tools.find(tool.name()).cloned();
-        let offered = fixed
-            .or_else(|| self.registries.iter().find_map(|registry| registry.find(tool.name())));
-        offered.is_some_and(|offered| offered.id() == tool.id())
-    }
-
     /// Returns the name of the agent's tool that declares that it calls `tool`, and the place of
     /// `tool` among the tools of its name that are called.
     fn caller_of(&self, tool: &DynTool) -> Option<String> {
@@ -79,6 +71,7 @@ pub(crate) struct Policy {
     node: Arc<Node>,
 }
 
+#[derive(Clone)]
 struct Node {
     link: Arc<PolicyLink>,
     parent: Option<Policy>,
@@ -86,6 +79,18 @@ struct Node {
     agent_name: Option<Arc<str>>,
     /// The tightest limits of the chain. They are worked out once, as every step reads them.
     limits: Limits,
+    /// The link's registries or, in a [snapshot](Policy::snapshot), their frozen copies.
+    registries: Vec<Registry>,
+}
+
+impl Node {
+    /// Whether the agent's model is offered this very tool.
+    fn offers(&self, tool: &DynTool) -> bool {
+        let fixed = self.link.tools.find(tool.name()).cloned();
+        let offered = fixed
+            .or_else(|| self.registries.iter().find_map(|registry| registry.find(tool.name())));
+        offered.is_some_and(|offered| offered.id() == tool.id())
+    }
 }
 
 impl Default for Policy {
@@ -108,7 +113,19 @@ impl Policy {
         let inherited = parent.iter().flat_map(Self::links).map(|link| link.limits);
         let settings: Vec<LimitSettings> = inherited.chain([link.limits]).collect();
         let limits = Limits::tightest(&settings);
-        Self { node: Arc::new(Node { link, parent, agent_name, limits }) }
+        let registries = link.registries.clone();
+        Self { node: Arc::new(Node { link, parent, agent_name, limits, registries }) }
+    }
+
+    /// Returns this policy with the tools that its registries have now.
+    pub fn snapshot(&self) -> Self {
+        if self.nodes().all(|node| node.registries.is_empty()) {
+            return self.clone();
+        }
+        let mut node = Node::clone(&self.node);
+        node.parent = node.parent.as_ref().map(Self::snapshot);
+        node.registries = node.registries.iter().map(Registry::frozen).collect();
+        Self { node: Arc::new(node) }
     }
 
     /// Returns what the agent itself has set.
@@ -158,8 +175,7 @@ impl Policy {
         let mut nodes: Vec<&Node> = self.nodes().collect();
         nodes.reverse();
         let found = nodes.iter().enumerate().find_map(|(depth, node)| {
-            let variant =
-                if node.link.offers(tool) { None } else { Some(node.link.caller_of(tool)?) };
+            let variant = if node.offers(tool) { None } else { Some(node.link.caller_of(tool)?) };
             Some((depth, variant))
         });
 

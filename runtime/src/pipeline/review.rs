@@ -89,6 +89,13 @@ pub(crate) struct DirectReviewer {
     pub(super) approval: Approval,
 }
 
+impl DirectReviewer {
+    /// Returns a reviewer whose verdicts do not change when a registry does.
+    pub fn snapshot(self) -> Self {
+        Self { policy: self.policy.snapshot(), ..self }
+    }
+}
+
 impl CallReviewer for DirectReviewer {
     fn review(&self, call: &ToolCall, approval: Approval, facts: CallFacts<'_>) -> CallVerdict {
         // A wrapper that passes its approved call on unchanged would only repeat the question.

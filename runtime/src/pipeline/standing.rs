@@ -13,6 +13,7 @@ use crate::{
     schema::Schema,
     store::{Directory, Notes},
     text::truncate::json_len,
+    timing::ZonedSchedule,
 };
 
 /// The most that a question can take, with its choices.
@@ -30,7 +31,8 @@ impl ExecuteContext {
     pub async fn schedule(&self, mut schedule: NewSchedule) -> Result<Schedule, Error> {
         let (session, _) = self.session()?;
         schedule.id.get_or_insert_with(|| session.next_plan_id().to_schedule_id());
-        reply(session.plan(Plan::Schedule(schedule))).await?.ok_or(Error::Closed)
+        let plan = Plan::Schedule(ZonedSchedule::new(schedule));
+        reply(session.plan(plan)).await?.ok_or(Error::Closed)
     }
 
     /// Ends a schedule that a tool has made. A tool cannot end one of the host's.

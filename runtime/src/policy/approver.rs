@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::{
     protocol::{ApprovalRequest, Decision},
     sys::panic::catch_panic,
-    text::truncate::cut,
+    text::truncate::shorten,
 };
 
 /// The reason for denying a call that needs approval, when the agent has no way to get one.
@@ -55,7 +55,7 @@ where
 /// Prefixes a call's output with a note that it ran with other arguments than the model's.
 pub(crate) fn note_amended_arguments(arguments: &Value, output: &str) -> String {
     let arguments = arguments.to_string();
-    let arguments = cut(&arguments, MAX_SHOWN_ARGUMENT_BYTES);
+    let arguments = shorten(&arguments, MAX_SHOWN_ARGUMENT_BYTES);
     format!("The host changed the arguments to {arguments}\n\n{output}")
 }
 

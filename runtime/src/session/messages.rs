@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    driver::WriteResult,
+    driver::{BudgetVerdict, WriteResult},
     event_bus::{EventBus, Events},
     turn::TurnReport,
 };
@@ -74,8 +74,8 @@ pub(super) enum SessionMsg {
     },
     /// A model turn of this run has finished.
     TurnFinished(RunId, TurnReport),
-    /// The budgets have been checked for the next wake-up. There is no input if the store failed.
-    BudgetsChecked(Option<Input>),
+    /// The budgets have been checked for the next wake-up. There is no verdict if the store failed.
+    BudgetsChecked(Option<BudgetVerdict>),
     /// An attempt to deliver an envelope to this session is over. It has failed if there is no
     /// report.
     DeliveryEnded(SessionId, EnvelopeKey, Option<Delivery>),

@@ -128,15 +128,22 @@ impl fmt::Display for Excerpt {
 /// assert!(haltable::tool::cut(&log, 200).len() <= 200);
 /// ```
 pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
-    let text = masked(text);
+    match masked(text) {
+        Cow::Borrowed(text) => shorten(text, limit),
+        Cow::Owned(text) => shorten(&text, limit).into_owned().into(),
+    }
+}
+
+/// Like [`cut`], for a text that is masked already. It does not read the process's secrets.
+pub(crate) fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
-        return text;
+        return text.into();
     }
 
     // The pointers of an earlier cut must survive this one, as far as there is room for them.
-    let pointers: Vec<_> = pointer::find(&text).take(MAX_KEPT_POINTERS).collect();
+    let pointers: Vec<_> = pointer::find(text).take(MAX_KEPT_POINTERS).collect();
     let pointers = &pointers[..pointers.len().min(limit / 2 / POINTER_BYTES)];
-    let mut gap = middle(&text, limit - pointers.len() * POINTER_BYTES);
+    let mut gap = middle(text, limit - pointers.len() * POINTER_BYTES);
     let mut kept = String::new();
     for pointer in pointers {
         if pointer.start < gap.end && gap.start < pointer.end {
@@ -144,7 +151,7 @@ pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
             kept += &text[pointer.clone()];
         }
     }
-    replace_with_note(&text, gap, &kept).into()
+    replace_with_note(text, gap, &kept).into()
 }
 
 /// Truncates a masked text that is over `limit`. The note points to the saved output `id`.
@@ -208,7 +215,8 @@ pub(crate) fn is_truncated(value: &Value) -> bool {
     any_text(value, |text| text.contains(NOTE_END) || text.ends_with(ITEMS_NOTE_END))
 }
 
-fn shrink(value: &mut Value, limit: usize) {
+/// Like [`fit`], for a value that is masked already. It does not read the process's secrets.
+pub(crate) fn shrink(value: &mut Value, limit: usize) {
     let size = json_len(value);
     if size <= limit {
         return;
@@ -242,7 +250,7 @@ fn shrink_string(text: &str, json_size: usize, limit: usize) -> Value {
     // guess.
     let mut budget = (text.len() as f64 * limit as f64 / json_size as f64) as usize;
     loop {
-        let truncated = cut(text, budget);
+        let truncated = shorten(text, budget);
         if budget == 0 || json_len(&truncated) <= limit {
             return truncated.into();
         }

@@ -40,6 +40,8 @@ struct Contents {
     server: Mutex<Option<Arc<Server>>>,
     /// Goes up after each change.
     version: AtomicU64,
+    /// The copy that [`Registry::frozen`] has made since the last change.
+    frozen: Mutex<Option<Registry>>,
 }
 
 /// Where a registry's tools come from. Both texts are escaped, so they can stand in a marked-up quote.
@@ -168,9 +170,9 @@ impl Registry {
             instructions: cut(&text, MAX_INSTRUCTIONS_BYTES).into(),
         };
 
-        let mut current = self.0.server.lock();
-        if current.as_deref() != Some(&server) {
-            *current = Some(Arc::new(server));
+        let server = Arc::new(server);
+        let previous = self.0.server.lock().replace(server.clone());
+        if previous != Some(server) {
             self.mark_changed();
         }
     }
@@ -189,7 +191,17 @@ impl Registry {
     #[must_use]
     pub fn snapshot(&self) -> Self {
         let tools = self.0.tools.clone();
-        Self(Arc::new(Contents { tools, server: self.server().into(), version: 0.into() }))
+        let server = self.server().into();
+        Self(Arc::new(Contents { tools, server, version: 0.into(), frozen: Mutex::default() }))
+    }
+
+    /// Returns a snapshot that all callers share, and that none may change.
+    pub(crate) fn frozen(&self) -> Self {
+        self.0.frozen.lock().get_or_insert_with(|| self.snapshot()).clone()
+    }
+
+    pub(crate) fn ptr_eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(crate) fn server(&self) -> Option<Arc<Server>> {
@@ -200,7 +212,10 @@ impl Registry {
         self.0.version.load(Ordering::Acquire)
     }
 
+    /// The caller must hold no lock of the registry, because [`Self::frozen`] takes them all.
     fn mark_changed(&self) {
+        // The copy goes first, so that whoever sees the new version gets a new copy.
+        let _old = self.0.frozen.lock().take();
         self.0.version.fetch_add(1, Ordering::Release);
     }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     protocol::{Message, Opaque, Role, ToolResult},
-    text::truncate::cut,
+    text::truncate,
 };
 
 const ELIDED_OUTPUT: &str = "[This call ran, but its result was removed to save space.]";
@@ -89,7 +89,7 @@ impl Compaction {
 
         let limit = self.result_bytes?;
         let is_too_long = message.result()?.output.len() > limit;
-        is_too_long.then(|| message.map_text(|text| cut(text, limit).into()))
+        is_too_long.then(|| message.map_text(|text| truncate::shorten(text, limit).into()))
     }
 }
 

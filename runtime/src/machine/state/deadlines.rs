@@ -18,6 +18,16 @@ pub(crate) struct Wakeup<'a> {
     pub chain: Option<&'a Chain>,
 }
 
+impl Wakeup<'_> {
+    /// Returns the name of the time zone, if this is a schedule that has one.
+    pub fn zone(&self) -> Option<&str> {
+        match self.source {
+            WakeSource::Schedule(schedule) => schedule.zone.as_deref(),
+            WakeSource::Inbox(_) => None,
+        }
+    }
+}
+
 pub(crate) enum WakeSource<'a> {
     Schedule(&'a Schedule),
     Inbox(&'a InboxItem),

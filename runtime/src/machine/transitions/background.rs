@@ -12,7 +12,7 @@ use crate::{
         state::{BackgroundCall, PendingCall},
     },
     protocol::{CallId, CallResult, CallStatus, CancelReason, Decision, RunStatus},
-    text::truncate::cut,
+    text::truncate::shorten,
 };
 
 impl Machine<'_> {
@@ -85,7 +85,7 @@ impl Machine<'_> {
             result = CallResult::interrupted();
         }
         self.add_recovered_changes(call, &mut result);
-        result.output = cut(&result.output, self.agent().limits().call.output_bytes).into();
+        result.output = shorten(&result.output, self.agent().limits().call.output_bytes).into();
         let halt_message = result.halt_message();
 
         // A call that waits for this one delivers the result, so the model needs no note. Work that

@@ -18,7 +18,7 @@ use crate::{
         ToolCall, Transaction,
     },
     schema::with_shared_budget,
-    text::truncate::cut,
+    text::truncate::shorten,
 };
 
 const TRUNCATED_CALL: &str = "Your reply reached the output token limit in the middle of this \
@@ -321,10 +321,11 @@ impl Machine<'_> {
         }
         let max_bytes = self.agent().limits().call.output_bytes;
         if result.output.len() > max_bytes {
-            result.output = cut(&result.output, max_bytes).into();
+            result.output = shorten(&result.output, max_bytes).into();
         }
         if self.keeps_giving(&call, &result) {
-            let output = cut(&result.output, max_bytes.saturating_sub(SAME_RESULT_WARNING.len()));
+            let output =
+                shorten(&result.output, max_bytes.saturating_sub(SAME_RESULT_WARNING.len()));
             result.output = format!("{output}{SAME_RESULT_WARNING}").into();
         }
 

@@ -14,7 +14,7 @@ use crate::{
     sys::clock::to_millis,
     text::{
         name::is_valid_name,
-        truncate::{cut, fit},
+        truncate::{shorten, shrink},
     },
 };
 
@@ -194,11 +194,11 @@ impl Machine<'_> {
         let Some(answering) = answering.filter(|answering| !answering.is_recalled) else { return };
 
         let max_bytes = MAX_ITEM_KIB * 1024;
-        let text = cut(&outcome.text, max_bytes);
+        let text = shorten(&outcome.text, max_bytes);
         let result = if outcome.status == RunStatus::Completed {
             let mut data =
                 if outcome.data.is_null() { (*text).into() } else { outcome.data.clone() };
-            fit(&mut data, max_bytes);
+            shrink(&mut data, max_bytes);
             let output = if text.is_empty() { "(no answer)" } else { &text };
             CallResult { data, ..CallResult::new(CallStatus::Ok, output) }
         } else {

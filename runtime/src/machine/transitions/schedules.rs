@@ -1,11 +1,13 @@
 //! Making, ending and firing schedules.
 
+use jiff::tz::TimeZone;
+
 use super::inbox::check_name;
 use crate::{
     journal::{EntryKind, ScheduleRecord},
     machine::{InputError, Machine, Plan, state::PendingCall},
     protocol::{CallId, NewSchedule, RunId, Schedule, UnscheduleReason},
-    timing,
+    timing::{self, ZonedSchedule},
 };
 
 /// The most schedules that a session's tools can have set at once.
@@ -20,8 +22,8 @@ impl Machine<'_> {
         // What a stopped call sets up would escape the stop.
         let runs = self.state.runs_above(call).ok_or(InputError::RunEnding)?;
         match plan {
-            Plan::Schedule(schedule) if self.has_scheduled_before(call, &runs, &schedule) => Ok(()),
-            Plan::Schedule(schedule) => self.add_schedule(schedule, Some(runs)),
+            Plan::Schedule(new) if self.has_scheduled_before(call, &runs, &new.schedule) => Ok(()),
+            Plan::Schedule(new) => self.add_schedule(new, Some(runs)),
             Plan::Unschedule(id) => self.cancel_schedule(id, Some(runs)),
             Plan::Send(message) => self.send_message(message, runs, None),
         }
@@ -40,11 +42,11 @@ impl Machine<'_> {
     /// Adds a schedule for a tool that works for the runs `made_by`, or else for the host.
     pub fn add_schedule(
         &mut self,
-        new: NewSchedule,
+        new: ZonedSchedule,
         made_by: Option<Vec<RunId>>,
     ) -> Result<(), InputError> {
-        let due = timing::first_due(&new, self.now_millis())?;
-        let NewSchedule { id, text, cron, zone, unless_prompted, .. } = new;
+        let due = new.first_due(self.now_millis())?;
+        let NewSchedule { id, text, cron, zone, unless_prompted, .. } = new.schedule;
         let schedule = Schedule {
             id: id.unwrap_or_default(),
             text,
@@ -134,10 +136,11 @@ impl Machine<'_> {
 
     /// Gives a schedule's text to the run that has just started. However often a cron line has
     /// matched since it was due, it fires once.
-    pub fn fire_schedule(&mut self, schedule: Schedule) {
-        let Schedule { id, text, cron, zone, .. } = schedule;
+    pub fn fire_schedule(&mut self, schedule: Schedule, zone: Option<&TimeZone>) {
+        let Schedule { id, text, cron, .. } = schedule;
         let now = self.now_millis();
-        let next = cron.and_then(|line| timing::next_match(&line, zone.as_deref(), now).ok());
+        let next =
+            cron.zip(zone).and_then(|(line, zone)| timing::next_match(&line, zone, now).ok());
         self.record(EntryKind::ScheduleFired { id, text, next });
     }
 }

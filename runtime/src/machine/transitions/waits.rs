@@ -16,7 +16,7 @@ use crate::{
     sys::clock::to_millis,
     text::{
         suggest::hint,
-        truncate::{fit, truncate_for_message},
+        truncate::{shrink, truncate_for_message},
     },
 };
 
@@ -111,7 +111,7 @@ impl Machine<'_> {
         let Some((run, pending)) = self.state.current_run().zip(self.state.pending_call(id)) else {
             return;
         };
-        fit(&mut result.data, self.agent().limits().call.output_bytes);
+        shrink(&mut result.data, self.agent().limits().call.output_bytes);
 
         if self.agent().has_hooks() {
             let agent = self.state.active_agent.clone();

@@ -1,5 +1,7 @@
 //! Runs that start without a prompt, the chains that pay for them, and how a stop reaches them.
 
+use jiff::tz::TimeZone;
+
 use crate::{
     journal::{Chain, ChainLimits, EntryKind, PeerMessage},
     machine::{Machine, state::WakeSource},
@@ -8,7 +10,7 @@ use crate::{
 
 impl Machine<'_> {
     /// Starts `run` for the next wake-up, if that is due and belongs to the chain that was checked.
-    pub fn wake_up(&mut self, run: RunId, checked_chain: Option<RunId>) {
+    pub fn wake_up(&mut self, run: RunId, checked_chain: Option<RunId>, zone: Option<&TimeZone>) {
         let Some(wakeup) = self.state.next_wakeup() else { return };
         if wakeup.time > self.now_millis() || wakeup.chain.map(|chain| chain.id) != checked_chain {
             return;
@@ -20,7 +22,7 @@ impl Machine<'_> {
                 let schedule = schedule.clone();
                 self.record_for(run, EntryKind::WokenBy { cause: RunCause::Schedule, chain });
                 self.take_held_items(run);
-                self.fire_schedule(schedule);
+                self.fire_schedule(schedule, zone);
             }
             WakeSource::Inbox(item) => {
                 let cause =

@@ -127,7 +127,7 @@ impl Driver {
 
     /// Gives the machine a tool's plan. Returns the schedule, if the plan adds one.
     fn submit_plan(&mut self, call: CallId, plan: Box<Plan>) -> Result<Option<Schedule>, Error> {
-        let id = if let Plan::Schedule(schedule) = &*plan { schedule.id.clone() } else { None };
+        let id = if let Plan::Schedule(new) = &*plan { new.schedule.id.clone() } else { None };
         self.step(Input::Plan { call, plan })?;
         Ok(id.and_then(|id| self.state.schedules.find(&masked(&id)).cloned()))
     }

@@ -22,6 +22,7 @@ use crate::{
     protocol::{Message, MessageId, NewSchedule, Outcome, RunId, RunStatus},
     session::messages::{ReplyTx, SessionMsg},
     text::secret::masked,
+    timing::ZonedSchedule,
 };
 
 /// The prompts and steers that wait for the hooks.
@@ -226,7 +227,7 @@ impl Driver {
             (Destination::Schedule(mut schedule), _) => {
                 schedule.text = message.text();
                 schedule.id.get_or_insert_with(|| MessageId::new().to_schedule_id());
-                Input::Schedule(schedule)
+                Input::Schedule(Box::new(ZonedSchedule::new(*schedule)))
             }
             (Destination::Event { name }, _) => {
                 // A hook may have left text that is no longer JSON.

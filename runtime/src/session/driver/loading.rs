@@ -207,8 +207,8 @@ impl Driver {
             return;
         }
 
-        let (agent, now) = (&*self.effects.agent.config, self.now());
-        let entries = machine::tools_closed(&mut self.state, agent, now);
+        let (agent, now) = (self.effects.agent.snapshot(), self.now());
+        let entries = machine::tools_closed(&mut self.state, &*agent.config, now);
         if !entries.is_empty() {
             self.journal.write_now(entries, self.state.listed_status()).await;
         }

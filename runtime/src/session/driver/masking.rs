@@ -48,10 +48,10 @@ pub(super) fn mask_secrets(input: &mut Input) {
         | Input::AskedUser { question, .. } => mask_question(question),
         Input::CallWaits { wait: NewWait::Message(message), .. } => mask_text(&mut message.text),
         Input::Plan { plan, .. } => match &mut **plan {
-            Plan::Schedule(schedule) => mask_schedule(schedule),
+            Plan::Schedule(new) => mask_schedule(&mut new.schedule),
             Plan::Unschedule(text) | Plan::Send(NewMessage { text, .. }) => mask_text(text),
         },
-        Input::Schedule(schedule) => mask_schedule(schedule),
+        Input::Schedule(new) => mask_schedule(&mut new.schedule),
         Input::Event { name, data, .. } => {
             mask_text(name);
             mask_json(data);

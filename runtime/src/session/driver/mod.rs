@@ -53,6 +53,7 @@ use undo::PendingUndo;
 use wakeups::Wakeups;
 use writer::{Flush, JournalWriter};
 
+pub(super) use wakeups::BudgetVerdict;
 pub(super) use writer::WriteResult;
 
 /// Everything that a session keeps from one message to the next.
@@ -168,7 +169,7 @@ impl Driver {
             SessionMsg::DeliveryEnded(receiver, _, report) => {
                 self.deliveries.end_attempt(*receiver, report.is_some(), now);
             }
-            SessionMsg::BudgetsChecked(input) => self.wakeups.end_check(input.is_some(), now),
+            SessionMsg::BudgetsChecked(verdict) => self.wakeups.end_check(verdict.is_some(), now),
             _ => {}
         }
     }
@@ -199,9 +200,9 @@ impl Driver {
             SessionMsg::CallWaits { call, wait, .. } => {
                 let _ = self.step(Input::CallWaits { call, wait });
             }
-            SessionMsg::BudgetsChecked(input) => {
-                if let Some(input) = input.filter(|_| self.may_wake_up()) {
-                    let _ = self.step(input);
+            SessionMsg::BudgetsChecked(verdict) => {
+                if let Some(verdict) = verdict.filter(|_| self.may_wake_up()) {
+                    self.on_budgets_checked(verdict);
                 }
             }
             SessionMsg::DeliveryEnded(_, key, report) => self.on_delivery_ended(key, report),
@@ -276,8 +277,8 @@ impl Driver {
         let was_interrupted = self.state.is_interrupted();
         let previous_run = self.state.current_run();
         let now = self.now();
-        let agent = &*self.effects.agent.config;
-        let mut transition = machine::decide(&mut self.state, agent, now, input, receipt)
+        let agent = self.effects.agent.snapshot();
+        let mut transition = machine::decide(&mut self.state, &*agent.config, now, input, receipt)
             .map_err(|error| Error::Refused(error.to_string()))?;
 
         if let Some(checkpoints) = &self.effects.checkpoints {

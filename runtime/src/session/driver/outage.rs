@@ -74,8 +74,8 @@ impl Driver {
         self.journal.outage.take_if(|outage| !outage.possible_lengths.contains(&length));
         let Some(outage) = &self.journal.outage else { return };
 
-        let (agent, now) = (&*self.effects.agent.config, self.now());
-        let entries = machine::recover(&mut self.state, agent, now, &outage.unwritten);
+        let (agent, now) = (self.effects.agent.snapshot(), self.now());
+        let entries = machine::recover(&mut self.state, &*agent.config, now, &outage.unwritten);
         self.journal.write_now(entries, self.state.listed_status()).await;
     }
 

@@ -16,6 +16,7 @@ use crate::{
     protocol::{RunId, Usage},
     session::messages::SessionMsg,
     store::ChainBudget,
+    timing::find_zone,
 };
 
 /// How long a wake-up waits after the store has failed.
@@ -35,6 +36,14 @@ pub(super) struct Wakeups {
     pub announced: Option<u64>,
     /// Whether the session waits for a deadline or for another session's answer.
     is_expecting: bool,
+}
+
+/// Whether the budgets have room for the next wake-up.
+pub(in crate::session) enum BudgetVerdict {
+    /// A run of this chain may start.
+    Room { chain: Option<RunId> },
+    /// No run of this chain, or else none at all, may start before `until`.
+    Spent { chain: Option<RunId>, until: u64, reason: String },
 }
 
 impl Wakeups {
@@ -79,14 +88,27 @@ impl Driver {
         let agent = root.config.handoff_target(self.state.next_agent()).unwrap_or(root);
         let quotas = agent.config.policy.quotas();
         if chain.is_none() && quotas.is_empty() {
-            let _ = self.step(Input::WakeUp { run: RunId::new(), chain: None });
-            return;
+            return self.on_budgets_checked(BudgetVerdict::Room { chain: None });
         }
 
         let addr = self.effects.addr();
         self.wakeups.check = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             addr.send(SessionMsg::BudgetsChecked(check_budgets(chain, quotas, now).await));
         })));
+    }
+
+    /// Starts or postpones the next wake-up.
+    pub(super) fn on_budgets_checked(&mut self, verdict: BudgetVerdict) {
+        let input = match verdict {
+            BudgetVerdict::Room { chain } => {
+                let zone = self.state.next_wakeup().and_then(|wakeup| find_zone(wakeup.zone()));
+                Input::WakeUp { run: RunId::new(), chain, zone }
+            }
+            BudgetVerdict::Spent { chain, until, reason } => {
+                Input::Postpone { chain, until, reason }
+            }
+        };
+        let _ = self.step(input);
     }
 
     /// Sets the timer to the session's next deadline, and tells the runtime if that has changed.
@@ -159,15 +181,15 @@ impl Driver {
     }
 }
 
-/// Returns the input that starts or postpones a wake-up, or `None` if a count cannot be read.
+/// Returns whether a wake-up may start, or `None` if a count cannot be read.
 async fn check_budgets(
     chain: Option<(RunId, ChainBudget)>,
     quotas: Quotas,
     now: u64,
-) -> Option<Input> {
+) -> Option<BudgetVerdict> {
     let postpone = |error, chain, until| match error {
         QuotaError::Store(_) => None,
-        error => Some(Input::Postpone { chain, until, reason: error.to_string() }),
+        error => Some(BudgetVerdict::Spent { chain, until, reason: error.to_string() }),
     };
 
     if let Some((id, budget)) = &chain
@@ -178,5 +200,5 @@ async fn check_budgets(
     if let Err(error) = quotas.reserve(Usage::default()).await {
         return postpone(error, None, now + QUOTA_RECHECK_MILLIS);
     }
-    Some(Input::WakeUp { run: RunId::new(), chain: chain.map(|(id, _)| id) })
+    Some(BudgetVerdict::Room { chain: chain.map(|(id, _)| id) })
 }

@@ -55,11 +55,13 @@ impl Effects {
             None => return,
         };
 
-        let Some(tool) = config.tool(&call.tool) else {
-            let message = DynTool::unknown_tool_message(&call.tool, &config.all_tools());
-            let result = CallResult::new(CallStatus::Error, message);
-            self.addr().send(SessionMsg::CallFinished { call: call.id, result, cancel_scope });
-            return;
+        let tool = match config.tool_to_start(&call, nature) {
+            Ok(tool) => tool,
+            Err(message) => {
+                let result = CallResult::new(CallStatus::Error, message);
+                self.addr().send(SessionMsg::CallFinished { call: call.id, result, cancel_scope });
+                return;
+            }
         };
 
         let limits = limits_for_model(config.policy.limits().call, model);

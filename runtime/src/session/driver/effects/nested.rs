@@ -106,7 +106,7 @@ impl Effects {
         } = request;
         let masked_call = call.masked();
         let reviewer = Arc::new(MaskingReviewer {
-            inner: reviewer,
+            inner: reviewer.snapshot(),
             real_call: call,
             footprint,
             masked_call: masked_call.clone(),
