@@ -232,3 +232,20 @@ async fn a_requested_summary_can_be_cancelled_or_fail_and_then_changes_nothing()
     assert_has(&requests[4][0], "User: One.\nAssistant: Said.");
     assert_eq!(requests[5], ["[A summary stands in for the earlier conversation.]\nSaid.", "Two."]);
 }
+
+#[tokio::test]
+async fn a_failed_run_can_be_resumed_after_a_requested_summary() {
+    let failure = || Turn::from(ModelError::new(ModelErrorKind::Malformed, "no"));
+    let turns = [Turn::text("Said."), failure(), failure(), Turn::text("Brief."), Turn::text("Late.")];
+    let model = DynModel::new(ScriptedModel::new(turns)).max_retries(0);
+    let session = Agent::builder(model).build().unwrap().spawn();
+    session.run("One.").await.unwrap();
+    session.run("Two.").await.unwrap_err();
+
+    session.compact().await.unwrap().await.unwrap_err();
+    session.compact().await.unwrap().await.unwrap();
+
+    let resumed = session.resume().await.unwrap().expect("the failed run is forgotten");
+    assert_eq!(resumed.await.unwrap().text, "Late.");
+    assert!(session.resume().await.unwrap().is_none());
+}

@@ -184,7 +184,8 @@ impl State {
             EntryKind::CompactionStarted => {
                 self.spent = Spent::default();
                 self.chain = None;
-                self.run = Some(Box::new(Run { must_compact: true, ..Run::new(entry.run()) }));
+                let run = Run { must_compact: true, only_compacts: true, ..Run::new(entry.run()) };
+                self.run = Some(Box::new(run));
                 self.is_interrupted = false;
             }
             EntryKind::Resumed => self.resume_run(entry.run()),
@@ -245,9 +246,12 @@ impl State {
             return;
         }
 
-        let ended = self.run.take();
-        self.is_resumable = matches!(status, RunStatus::Failed | RunStatus::Limit)
-            && ended.is_some_and(|run| !run.is_prompt_withheld && !run.must_compact);
+        self.is_resumable = match self.run.take().filter(|run| !run.is_prompt_withheld) {
+            // A summary answers no prompt, so the run before it is as unfinished as it was.
+            Some(run) if run.only_compacts => self.is_resumable,
+            Some(_) => matches!(status, RunStatus::Failed | RunStatus::Limit),
+            None => false,
+        };
         self.is_interrupted = false;
     }
 
@@ -266,6 +270,7 @@ impl State {
                 run.usage += mem::take(&mut self.unbilled);
                 run.phase = Phase::Requesting;
                 run.structured_output = None;
+                run.only_compacts &= run.must_compact;
             }
             EntryKind::Repaired { model, repairs, .. } => {
                 self.models.set_latest(model);

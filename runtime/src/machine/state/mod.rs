@@ -186,6 +186,8 @@ pub(crate) struct Run {
     pub is_prompt_withheld: bool,
     /// The run was started to summarise the conversation, and has yet to do so.
     pub must_compact: bool,
+    /// The run was started to summarise the conversation, and no steer has made it go on.
+    pub only_compacts: bool,
 }
 
 /// A run's limit on time.
@@ -451,6 +453,7 @@ impl Run {
             malformed_calls: 0,
             is_prompt_withheld: false,
             must_compact: false,
+            only_compacts: false,
         }
     }
 }
