@@ -42,6 +42,18 @@ impl Runtime {
         Ok(self.hub.amend(id, change).await?.ok_or(StoreError::Busy)?)
     }
 
+    /// Gives a session another name. Its journal is not read, so a damaged session can be renamed.
+    pub async fn rename_offline(&self, id: SessionId, name: &str) -> Result<(), Error> {
+        let store = self.store()?;
+        // A claim would create a session that has been deleted.
+        self.info(id).await?;
+        let epoch = store.claim(id).await?;
+        // The session's last writer may have changed its metadata until the claim.
+        let renamed = async { self.save(self.info(id).await?.name(name)).await }.await;
+        let _ = store.release(id, epoch).await;
+        renamed.map(drop)
+    }
+
     /// Delivers the outbox of a session that has no agent. With a `cause`, those who wait for the
     /// session first get that as an error. Returns whether another session still waits for it.
     pub async fn stand_in(&self, id: SessionId, cause: Option<String>) -> Result<bool, Error> {

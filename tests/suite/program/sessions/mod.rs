@@ -81,9 +81,12 @@ fn a_second_process_is_refused_until_the_first_is_killed() {
         home.haltable_with(&server, &words("run --json --yes --session work Go.")),
     );
     let tree = first.tree();
-    for refused in
-        ["run --session work --deny disk More.", "resume --session work", "sessions delete work"]
-    {
+    for refused in [
+        "run --session work --deny disk More.",
+        "resume --session work",
+        "sessions delete work",
+        "sessions rename work other",
+    ] {
         let (code, _, stderr) = run_to_exit(home.haltable_with(&server, &words(refused)));
         assert_eq!((code, tree.alive()), (1, 3));
         assert_has(&stderr, "session `work`: another process has this session");

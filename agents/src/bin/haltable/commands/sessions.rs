@@ -252,7 +252,10 @@ impl Sessions<'_> {
             SessionInfo::new().name(bare).validate().map_err(session_error(bare))?;
             name = format!("{user}/{bare}");
         }
-        self.runtime.save(info.name(&name)).await.map(drop).map_err(session_error(&name))
+        self.runtime.rename_offline(info.id, &name).await.map_err(|error| match error {
+            Error::Store(StoreError::Busy) => session_error(key)(error),
+            error => session_error(&name)(error),
+        })
     }
 
     async fn delete(&self, key: &str) -> Result<(), CliError> {

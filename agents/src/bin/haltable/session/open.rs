@@ -130,8 +130,9 @@ impl OpenSession {
             )));
         }
         // The settings are saved last, so that a process that is refused the session changes nothing.
-        if !is_new {
-            runtime.save(info).await.map_err(session_error(&key))?;
+        // Until it was opened, the session could still be renamed.
+        if !is_new && let Some(current) = runtime.find(&info.id.to_string()).await? {
+            runtime.save(current.metadata(info.metadata)).await.map_err(session_error(&key))?;
         }
         Ok(Self { team, root, edits, session, runtime, key: Some(key), when_unattended, is_new })
     }
