@@ -236,7 +236,8 @@ async fn a_requested_summary_can_be_cancelled_or_fail_and_then_changes_nothing()
 #[tokio::test]
 async fn a_failed_run_can_be_resumed_after_a_requested_summary() {
     let failure = || Turn::from(ModelError::new(ModelErrorKind::Malformed, "no"));
-    let turns = [Turn::text("Said."), failure(), failure(), Turn::text("Brief."), Turn::text("Late.")];
+    let turns =
+        [Turn::text("Said."), failure(), failure(), Turn::text("Brief."), Turn::text("Late.")];
     let model = DynModel::new(ScriptedModel::new(turns)).max_retries(0);
     let session = Agent::builder(model).build().unwrap().spawn();
     session.run("One.").await.unwrap();

@@ -300,3 +300,26 @@ fn a_resumed_run_that_fails_is_not_made_good_by_the_prompt_behind_it() {
         assert_has(&(stdout + &stderr), "Not so.");
     }
 }
+
+#[test]
+fn a_failed_run_is_listed_and_shown_as_unfinished_and_resumed_after_a_compaction() {
+    let home = TestHome::new();
+    let server = Server::new([
+        text_reply("Hello."),
+        error_reply(400, "Not now."),
+        text_reply("A greeting."),
+        text_reply("At last."),
+    ]);
+    let run = |line| run_to_exit(home.haltable_with(&server, &words(line)));
+    let listed = || run("sessions list --json").1.parse::<Value>().unwrap()["status"].clone();
+    assert_eq!((run("run --session work Hi.").0, run("run --session work More.").0), (0, 1));
+    assert_eq!(listed(), "unfinished");
+    assert_has(&run("sessions show work").2, "The last run is unfinished.");
+
+    let mut chat = PipedChild::start(home.haltable_with(&server, &words("chat --session work")));
+    chat.send("/compact");
+    assert_eq!((chat.program.finish(), server.requests().len()), (Some(0), 3));
+
+    assert_eq!(run("resume --session work").1, "At last.\n");
+    assert_eq!((listed(), run("sessions show work").2), (json!("idle"), String::new()));
+}

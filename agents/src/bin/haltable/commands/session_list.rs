@@ -35,7 +35,8 @@ pub(super) async fn run(
         let Listed { info, summary } = session;
         // Only the journals of the sessions that are printed are read, to check them.
         let is_damaged = runtime.snapshot(info.id).await.is_err();
-        let status = if is_damaged { "damaged" } else { status_of(session) };
+        let status =
+            if is_damaged { "damaged" } else { wording::status(status_with_failure(session)) };
         let root = SavedSettings::read(&info.metadata).unwrap_or_default().root.unwrap_or_default();
         let title = one_line(title_of(session).unwrap_or_default());
         let title: String = title.chars().take(TITLE_CHARS).collect();
@@ -74,7 +75,8 @@ async fn find(runtime: &Runtime, args: &ListArgs) -> Result<Vec<Listed>, CliErro
         let fields = [session.info.name.as_deref(), title_of(session)];
         args.text.as_ref().is_none_or(|text| has_words(text, &fields))
             && (args.agent.is_none() || args.agent == agent_of(&session.info))
-            && (args.status != Some(ListStatus::Idle) || status_of(session) == "idle")
+            && (args.status != Some(ListStatus::Idle)
+                || status_with_failure(session) == SessionStatus::Idle)
     };
     let limit = args.limit.unwrap_or(DEFAULT_LIMIT);
     let mut query = ListQuery { status: args.status, order: args.order, ..ListQuery::default() };
@@ -89,13 +91,11 @@ async fn find(runtime: &Runtime, args: &ListArgs) -> Result<Vec<Listed>, CliErro
     }
 }
 
-/// A run that goes on in another process looks like one that was interrupted. One that has failed
-/// is unfinished too, because it can be resumed.
-fn status_of(Listed { info, summary }: &Listed) -> &'static str {
+/// The store lists a session whose last run has failed as idle, but that run can be resumed.
+fn status_with_failure(Listed { info, summary }: &Listed) -> SessionStatus {
     match info.status {
-        SessionStatus::Idle if summary.failure.is_none() => "idle",
-        SessionStatus::Waiting => "waiting",
-        _ => "unfinished",
+        SessionStatus::Idle if summary.failure.is_some() => SessionStatus::Interrupted,
+        status => status,
     }
 }
 

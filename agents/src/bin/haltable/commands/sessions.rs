@@ -127,8 +127,9 @@ impl Sessions<'_> {
             };
             self.console.out(text).await;
         }
-        if snapshot.status() != SessionStatus::Idle {
-            self.console.err(format!("[The last run is {}.]\n", status_of(&snapshot))).await;
+        let status = snapshot.status();
+        if status != SessionStatus::Idle {
+            self.console.err(format!("[The last run is {}.]\n", wording::status(status))).await;
         }
 
         // Each line of JSON on stdout is a message, so these notes go to stderr.
@@ -305,15 +306,6 @@ impl Sessions<'_> {
         };
         self.console.out(line + "\n").await;
         Ok(())
-    }
-}
-
-fn status_of(snapshot: &Snapshot) -> &'static str {
-    match snapshot.status() {
-        SessionStatus::Idle => "idle",
-        SessionStatus::Waiting => "waiting",
-        // In a snapshot, a run that goes on in another process looks like one that was interrupted.
-        _ => "unfinished",
     }
 }
 

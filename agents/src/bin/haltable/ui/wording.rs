@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use haltable::{
     __private::format_time,
-    Schedule,
+    Schedule, SessionStatus,
     model::Message,
     store::{SessionInfo, Snapshot},
 };
@@ -56,6 +56,16 @@ pub fn age(time: SystemTime) -> String {
         minutes @ ..120 => format!("{minutes}m ago"),
         minutes @ ..2880 => format!("{}h ago", minutes / 60),
         minutes => format!("{}d ago", minutes / 1440),
+    }
+}
+
+/// Names the status of a stored session. A run that goes on in another process looks like one that
+/// was interrupted, and so does one that has failed and can be resumed.
+pub fn status(status: SessionStatus) -> &'static str {
+    match status {
+        SessionStatus::Idle => "idle",
+        SessionStatus::Waiting => "waiting",
+        _ => "unfinished",
     }
 }
 
