@@ -96,9 +96,12 @@ pub(crate) fn now() -> Duration {
 
     let (start, first_reading) = *START;
     // The readings differ once the wall clock has been set, or the machine has been suspended.
-    let reading = wall_time().saturating_sub(start.elapsed());
-    let at_start =
-        if reading.abs_diff(first_reading) < MAX_JITTER { first_reading } else { reading };
+    let new_reading = || {
+        let reading = wall_time().saturating_sub(start.elapsed());
+        Some(reading).filter(|reading| reading.abs_diff(first_reading) >= MAX_JITTER)
+    };
+    // They also differ if the thread was preempted between the two clocks, so it looks again.
+    let at_start = new_reading().and_then(|_| new_reading()).unwrap_or(first_reading);
 
     let now = tokio::time::Instant::now().into_std();
     (at_start + now.duration_since(start)).saturating_sub(start.duration_since(now))
