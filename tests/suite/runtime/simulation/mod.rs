@@ -16,6 +16,8 @@ mod history;
 mod model;
 mod process;
 mod promises;
+mod quota;
+mod registry;
 mod standing;
 mod store;
 mod team;
@@ -26,8 +28,12 @@ mod world;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    iter,
+    num::NonZero,
     ops::Range,
     panic::catch_unwind,
+    sync::Mutex,
+    thread,
 };
 
 use haltable::{CallStatus, EventKind, RunStatus};
@@ -47,7 +53,7 @@ const REGRESSION_SEEDS: [u64; 7] = [2980, 7388, 63_168, 19_984, 61_421, 3242, 39
 const COMMAND: &str = "cargo test --workspace --test suite simulation -- --nocapture";
 
 /// How many different situations [`situations`] can report.
-const SITUATIONS: usize = 30;
+const SITUATIONS: usize = 37;
 
 /// The seeds that `HALTABLE_SEEDS` selects: one seed, or a range such as `0..100000`.
 fn chosen_seeds() -> Option<Range<u64>> {
@@ -81,30 +87,33 @@ fn check_seeds(
     let regression_seeds = if is_default { regression_seeds } else { &[] };
     let prints_trace = seeds.end - seeds.start == 1;
 
-    let mut coverage = BTreeMap::<_, u64>::new();
-    let mut failed = Vec::new();
-    for seed in seeds.chain(regression_seeds.iter().copied()) {
+    let totals = Mutex::new(Totals::default());
+    on_all_cores(seeds.chain(regression_seeds.iter().copied()), |seed| {
         let report = catch_unwind(|| check_seed(seed, prints_trace)).unwrap_or_else(|_| Report {
             violations: vec!["the simulation itself".into()],
             situations: BTreeSet::new(),
         });
-        for violation in &report.violations {
-            println!("Seed {seed} breaks {violation}");
-        }
-        if !report.violations.is_empty() {
-            failed.push(seed);
-        }
-        for situation in report.situations {
-            *coverage.entry(situation).or_default() += 1;
-        }
-    }
+        totals.lock().unwrap().add(seed, report);
+    });
 
+    let Totals { failed, coverage } = totals.into_inner().unwrap();
     println!("Seeds that met each situation: {coverage:#?}");
     if let Some(seed) = failed.first() {
         panic!("{} seeds fail. For a trace: HALTABLE_SEEDS={seed} {COMMAND}", failed.len());
     }
     // A simulation in which nothing happened would keep every promise.
     assert!(!is_default || coverage.len() >= situations, "a situation is no longer met");
+}
+
+/// Gives each seed to the next free thread. All of one seed runs on one thread.
+fn on_all_cores(seeds: impl Iterator<Item = u64> + Send, check: impl Fn(u64) + Sync) {
+    let seeds = Mutex::new(seeds);
+    let next = || seeds.lock().unwrap().next();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
+            scope.spawn(|| iter::from_fn(next).for_each(&check));
+        }
+    });
 }
 
 fn assert_repeatable(default_seeds: Range<u64>, simulate: fn(u64) -> Vec<Line>) {
@@ -119,6 +128,25 @@ fn assert_repeatable(default_seeds: Range<u64>, simulate: fn(u64) -> Vec<Line>) 
 struct Report {
     violations: Vec<String>,
     situations: BTreeSet<String>,
+}
+
+/// The seeds that have failed, and how many seeds have met each situation.
+#[derive(Default)]
+struct Totals {
+    failed: BTreeSet<u64>,
+    coverage: BTreeMap<String, u64>,
+}
+
+impl Totals {
+    fn add(&mut self, seed: u64, report: Report) {
+        for violation in &report.violations {
+            println!("Seed {seed} breaks {violation}");
+            self.failed.insert(seed);
+        }
+        for situation in report.situations {
+            *self.coverage.entry(situation).or_default() += 1;
+        }
+    }
 }
 
 fn check_seed(seed: u64, prints_trace: bool) -> Report {
@@ -180,6 +208,15 @@ fn situation_at(
     };
     Some(match record {
         Record::Stored(event) => match &event.kind {
+            EventKind::CallFinished { result, .. } if result.output.contains("just changed") => {
+                "a call's tool has changed".into()
+            }
+            EventKind::RunFinished(outcome) if outcome.text == quota::REFUSAL => {
+                "a quota ends a run".into()
+            }
+            EventKind::Warning { message, .. } if message.contains("reasoning") => {
+                "a request is repaired".into()
+            }
             EventKind::CallFinished { result, .. } => format!("a call is {:?}", result.status),
             EventKind::RunFinished(outcome) => format!("a run is {:?}", outcome.status),
             EventKind::BackgroundFinished { .. } => "a background call ends".into(),
@@ -199,6 +236,10 @@ fn situation_at(
         {
             format!("{record:?} at work")
         }
+        Record::AnswerReceived(_, Some(_)) => "a running tool gets an answer".into(),
+        Record::AnswerReceived(_, None) => "a running tool gets no answer".into(),
+        Record::ToolRequested => "a tool makes a request".into(),
+        Record::CompactionAccepted => "the user has the conversation compacted".into(),
         Record::WorkEnded(_, Exit::Panicked) => "a tool panics".into(),
         _ => return None,
     })

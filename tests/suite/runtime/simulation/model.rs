@@ -2,10 +2,11 @@
 
 use std::{future::pending, panic::resume_unwind};
 
-use haltable::model::{Deltas, Model, ModelError, ModelErrorKind, Reply, Request, Role};
+use haltable::model::{Deltas, Model, ModelError, ModelErrorKind, Part, Reply, Request, Role};
 use serde_json::{Value, json};
 
 use super::{
+    registry::LISTED,
     trace::{Exit, Member, Record, SessionIndex, Tag, WorkKind},
     world::{MODEL_ERROR, World},
 };
@@ -53,7 +54,9 @@ impl Model for RandomModel {
         world.random_delay().await;
 
         let error = |kind| Err(ModelError::new(kind, MODEL_ERROR));
-        let reply = if world.config.model_errors {
+        let reply = if world.config.extras.repairs && self.finds_invalid(&request) {
+            error(ModelErrorKind::Rejected).map_err(|error| error.with_http_status(400))
+        } else if world.config.model_errors {
             match world.below(24) {
                 0 => error(ModelErrorKind::Rejected),
                 1 | 2 => error(ModelErrorKind::Unavailable),
@@ -72,6 +75,27 @@ impl Model for RandomModel {
     }
 }
 
+/// The model of the requests that the tool of the call with this tag makes.
+pub struct ToolModel {
+    pub world: World,
+    pub session: SessionIndex,
+    pub tag: Tag,
+}
+
+impl Model for ToolModel {
+    fn name(&self) -> &str {
+        "tool's"
+    }
+
+    async fn respond(&self, _: Request<'_>, _: &mut Deltas<'_>) -> Result<Reply, ModelError> {
+        let guard = self.world.start_work(self.session, WorkKind::ScopedTask(self.tag));
+        self.world.record(self.session, Record::ToolRequested);
+        self.world.random_delay().await;
+        guard.end(Exit::Done);
+        Ok(Reply::new().with_text("Helped."))
+    }
+}
+
 impl RandomModel {
     fn is_sub_agent(&self) -> bool {
         matches!(self.member, Member::Middle | Member::Leaf)
@@ -86,8 +110,19 @@ impl RandomModel {
         prompts.rev().find_map(|prompt| task_in(&prompt.text()))
     }
 
+    /// Whether the model refuses the request. It does that often if there is reasoning in it.
+    fn finds_invalid(&self, request: &Request<'_>) -> bool {
+        let mut parts = request.messages.iter().flat_map(|message| message.parts());
+        let has_reasoning = parts.any(|part| matches!(part, Part::Reasoning(_)));
+        self.world.one_in(if has_reasoning { 2 } else { 16 })
+    }
+
     fn random_reply(&self, request: &Request<'_>) -> Reply {
-        let mut reply = Reply::new().with_text("Hm.");
+        let mut reply = Reply::new();
+        if self.world.config.extras.repairs {
+            reply = reply.with_part(Part::Reasoning("Well.".into()));
+        }
+        reply = reply.with_text("Hm.");
         for _ in 0..self.world.pick(&[0, 0, 1, 2, 3, 5]) {
             let (tool, arguments) = self.random_call(request);
             reply = reply.with_call(tool, arguments);
@@ -102,6 +137,10 @@ impl RandomModel {
         world.record_for_policy(self.session, Record::CallMade(self.member, tag));
         let tool = request.tools[world.below(request.tools.len() as u64) as usize].name();
         let tool = if world.one_in(4) { world.pick(&["with_context", "shared"]) } else { tool };
+        // A search runs on another thread, which would make the seed's order of events uncertain.
+        let uses_registry =
+            tool == "tool_search" || (world.config.extras.registry && world.one_in(4));
+        let tool = if uses_registry { LISTED } else { tool };
         if world.one_in(24) {
             return (world.pick(&["invented", tool]), json!({"no": 1}));
         }

@@ -10,6 +10,7 @@ use tokio::{
 };
 
 use super::{
+    registry::change_at_random,
     store::Disk,
     team::agent,
     tools::tools,
@@ -83,6 +84,7 @@ async fn run_process(world: &World, disk: &Disk, crash_after: Option<usize>, pha
 /// Serves the users until they are done or for a random time, and then stops the runtime.
 async fn serve(world: &World, disk: &Disk, phase: Phase) {
     let config = world.config;
+    let clock = world.clock(Duration::ZERO);
     let mut runtime = Runtime::new();
     if config.store {
         let may_fail = config.store_errors && phase == Phase::Random;
@@ -91,8 +93,10 @@ async fn serve(world: &World, disk: &Disk, phase: Phase) {
     if config.unloads {
         runtime = runtime.idle_timeout(Duration::ZERO);
     }
+    let runtime = runtime.clock(clock);
 
     let tools = tools(world);
+    let _changes = tools.registry.as_ref().map(|registry| change_at_random(world, registry));
     let mut tasks: Vec<_> = (0..config.sessions).map(|_| JoinSet::new()).collect();
     let users = tasks.iter_mut().enumerate().map(|(index, tasks)| {
         run_user(world, &runtime, disk, index, agent(world, index, &tools), tasks, phase)

@@ -3,7 +3,7 @@
 use std::{panic::resume_unwind, time::Duration};
 
 use haltable::{
-    Agent, AgentBuilder, ApprovalRequest, CallResult, Decision, DynTool, Rule, SubAgent,
+    Agent, AgentBuilder, ApprovalRequest, CallResult, Decision, Rule, SubAgent, ToolSearch,
     hook::{Draft, Hook, HookContext, Veto},
     model::{DynModel, Reply, ToolCall},
 };
@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::{
     model::RandomModel,
-    tools::{GRACE, NestedTools, TIMEOUT},
+    quota::RandomQuota,
+    tools::{GRACE, NestedTools, TIMEOUT, Tools},
     trace::{HaltSource, Member, Record, SessionIndex, Tag},
     world::{HOOK_ERROR, World},
 };
@@ -38,7 +39,7 @@ pub fn asks(member: Member, tag: Tag) -> bool {
 }
 
 /// Builds the root agent of a session, with the features that the seed uses.
-pub fn agent(world: &World, session: SessionIndex, tools: &[DynTool]) -> Agent {
+pub fn agent(world: &World, session: SessionIndex, tools: &Tools) -> Agent {
     let config = world.config;
     let member = |which| member(world, session, tools, which);
     let with_helpers = |agent: AgentBuilder, helper: &Agent| {
@@ -46,7 +47,8 @@ pub fn agent(world: &World, session: SessionIndex, tools: &[DynTool]) -> Agent {
         agent.sub_agent(sub_agent("helper")).sub_agent(sub_agent("contained").contain_halt())
     };
 
-    let mut root = member(Member::Root).max_steps(ROOT_STEPS).value(NestedTools::among(tools));
+    let mut root =
+        member(Member::Root).max_steps(ROOT_STEPS).value(NestedTools::among(&tools.fixed));
     if config.team {
         let leaf = member(Member::Leaf).build().unwrap();
         let middle = with_helpers(member(Member::Middle), &leaf).build().unwrap();
@@ -57,6 +59,12 @@ pub fn agent(world: &World, session: SessionIndex, tools: &[DynTool]) -> Agent {
         let is_forbidden =
             |arguments: &Value| arguments["tag"].as_u64().is_some_and(|n| n % 11 == 0);
         root = root.rule(Rule::halt("plain").when(is_forbidden));
+    }
+    if config.extras.quota {
+        root = root.quota(RandomQuota { world: world.clone(), session });
+    }
+    if config.extras.questions {
+        root = root.answer_by_command();
     }
     if config.structured {
         let done = json!({"done": {"const": true}});
@@ -79,14 +87,18 @@ pub fn agent(world: &World, session: SessionIndex, tools: &[DynTool]) -> Agent {
 }
 
 /// One agent of the team, with random limits.
-fn member(world: &World, session: SessionIndex, tools: &[DynTool], member: Member) -> AgentBuilder {
-    let model = DynModel::new(RandomModel { world: world.clone(), session, member });
-    let mut agent = Agent::builder(model.max_retries(1).stall_timeout(Duration::from_secs(5)))
+fn member(world: &World, session: SessionIndex, tools: &Tools, member: Member) -> AgentBuilder {
+    let config = world.config;
+    let new_model = || {
+        let model = DynModel::new(RandomModel { world: world.clone(), session, member });
+        model.max_retries(1).stall_timeout(Duration::from_secs(5))
+    };
+    let model = if config.extras.repairs { new_model().fallback(new_model()) } else { new_model() };
+    let mut agent = Agent::builder(model)
         .max_steps(MEMBER_STEPS)
         .max_parallel_calls(world.pick(&[1, 2, 5, 5]))
         .tool_timeout(TIMEOUT)
         .grace(GRACE);
-    let config = world.config;
     let has_hook =
         if config.policy { config.has_hook(member) } else { config.hooks && !world.one_in(3) };
     if has_hook {
@@ -100,7 +112,11 @@ fn member(world: &World, session: SessionIndex, tools: &[DynTool], member: Membe
     if world.config.time_limit && world.one_in(2) {
         agent = agent.max_time(TIME_LIMIT);
     }
-    tools.iter().cloned().fold(agent, AgentBuilder::tool)
+    if let Some(registry) = &tools.registry {
+        let search = if config.extras.tool_search { ToolSearch::Always } else { ToolSearch::Never };
+        agent = agent.tools_from(registry).tool_search(search);
+    }
+    tools.fixed.iter().cloned().fold(agent, AgentBuilder::tool)
 }
 
 /// Adds a member's rules. Each member below the root also tries to allow everything.

@@ -5,14 +5,17 @@ use std::{future::pending, iter::repeat_with, panic::resume_unwind, time::Durati
 
 use futures::future::join_all;
 use haltable::{
-    DynTool, ExecuteContext, SessionTool, Tool, ToolError,
-    tool::{Nature, ParamType},
+    Agent, DynTool, ExecuteContext, Question, SessionTool, Tool, ToolError,
+    model::DynModel,
+    tool::{Nature, ParamType, Registry},
 };
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{
-    trace::{Execution, Exit, HaltSource, SessionIndex, Tag, WorkKind},
+    model::ToolModel,
+    registry::registry,
+    trace::{Execution, Exit, HaltSource, Record, SessionIndex, Tag, WorkKind},
     world::{TOOL_ERROR, WorkGuard, World},
 };
 
@@ -28,8 +31,8 @@ const HANG: Duration = Duration::from_secs(300);
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 pub struct ToolArgs {
     #[serde(rename = "seat")]
-    session: SessionIndex,
-    tag: Tag,
+    pub session: SessionIndex,
+    pub tag: Tag,
     /// What an approver or a hook changes.
     #[allow(dead_code, reason = "it is only validated")]
     amended: Option<bool>,
@@ -45,8 +48,12 @@ pub fn is_uninterruptible(tag: Tag) -> bool {
 
 /// Derives a call's nature from its tag, so that it stays the same after a crash and the checks can
 /// work it out too.
-fn nature(&ToolArgs { tag, .. }: &ToolArgs) -> Nature {
-    let nature = if tag.is_multiple_of(3) { Nature::changes() } else { Nature::reads() };
+pub fn nature(&ToolArgs { tag, .. }: &ToolArgs) -> Nature {
+    refine(if tag.is_multiple_of(3) { Nature::changes() } else { Nature::reads() }, tag)
+}
+
+/// Adds all that the tag decides, apart from whether the call changes anything.
+pub fn refine(nature: Nature, tag: Tag) -> Nature {
     let nature = if tag.is_multiple_of(5) { nature.exclusive() } else { nature };
     let nature = if is_repeatable(tag) { nature.repeatable() } else { nature };
     if is_uninterruptible(tag) { nature.uninterruptible() } else { nature }
@@ -63,9 +70,14 @@ impl NestedTools {
     }
 }
 
-/// Builds the tools of one process. All its agents use them, and so share the instance of `shared`
-/// and the concurrency limit of `with_context`.
-pub fn tools(world: &World) -> Vec<DynTool> {
+/// The tools of one process. All its agents use them, and so share the instance of `shared` and the
+/// concurrency limit of `with_context`.
+pub struct Tools {
+    pub fixed: Vec<DynTool>,
+    pub registry: Option<Registry>,
+}
+
+pub fn tools(world: &World) -> Tools {
     let plain = {
         let world = world.clone();
         DynTool::builder(move |args| run_tool(world.clone(), args, None, None))
@@ -96,11 +108,14 @@ pub fn tools(world: &World) -> Vec<DynTool> {
     let client = client.param("tag", ParamType::Integer, "");
 
     let local = local.into_iter().map(|tool| tool.nature(nature).build());
-    local.chain([client.build()]).map(Result::unwrap).collect()
+    Tools {
+        fixed: local.chain([client.build()]).map(Result::unwrap).collect(),
+        registry: world.config.extras.registry.then(|| registry(world)),
+    }
 }
 
 /// The code of every tool: it works for a while, and then ends in a random way.
-async fn run_tool(
+pub async fn run_tool(
     world: World,
     ToolArgs { session, tag, .. }: ToolArgs,
     cx: Option<ExecuteContext>,
@@ -122,6 +137,14 @@ async fn run_tool(
         {
             // The tool ignores the answer, because a halt must work even if it is not passed on.
             let _ = cx.ask("Go on?").await;
+        }
+        if let Some(cx) = &cx {
+            if world.config.extras.questions && world.one_in(3) {
+                ask_question(&world, session, tag, cx).await;
+            }
+            if world.config.extras.tool_requests && world.one_in(3) {
+                make_request(&world, session, tag, cx).await;
+            }
         }
         if let Some(cx) = &cx
             && world.config.policy
@@ -160,6 +183,21 @@ async fn run_tool(
             Ok(tag)
         }
     }
+}
+
+/// Asks the user a question whose text is the call's tag, and may withdraw it.
+async fn ask_question(world: &World, session: SessionIndex, tag: Tag, cx: &ExecuteContext) {
+    let patience = Duration::from_millis(world.pick(&[100, 1000, 10_000]));
+    let answer = timeout(patience, cx.answer_to(Question::new(tag.to_string()))).await;
+    world.record(session, Record::AnswerReceived(tag, answer.ok().and_then(Result::ok)));
+}
+
+/// Makes a model request that is charged to the call's run, and may give up on it.
+async fn make_request(world: &World, session: SessionIndex, tag: Tag, cx: &ExecuteContext) {
+    let model = DynModel::new(ToolModel { world: world.clone(), session, tag });
+    let agent = Agent::builder(model.charged_to(cx).unwrap()).build().unwrap();
+    let patience = Duration::from_millis(world.pick(&[100, 10_000]));
+    let _ = timeout(patience, agent.spawn().run("Help.").into_future()).await;
 }
 
 /// Makes up to two calls at once, and ignores their results, so that a halt is never passed on.

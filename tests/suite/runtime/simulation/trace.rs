@@ -60,7 +60,19 @@ pub enum Record {
     CallPassed(Member, CallId, Value),
     /// A member's hook has let the result of this call pass.
     ResultPassed(Member, CallId),
-    /// The user has sent a prompt, a steer or a resume.
+    /// The quota has set an estimate aside.
+    Reserved,
+    /// The quota was told what a request that it had reserved for has used.
+    Settled,
+    /// A tool's own model request has reached its model.
+    ToolRequested,
+    /// A running tool has asked a question that names this tag, and has got this answer or none.
+    AnswerReceived(Tag, Option<Value>),
+    /// A tool whose every call needs approval has started without one.
+    RanUnapproved,
+    /// The session has started the compaction that the user asked for.
+    CompactionAccepted,
+    /// The user has sent a prompt, a steer, a resume or a compaction.
     InputSent,
     /// The user was told that a keyed prompt is stored, as this run.
     PromptAccepted(RunId),

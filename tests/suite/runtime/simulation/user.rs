@@ -1,12 +1,15 @@
 //! The user of one session, who prompts, steers, answers, cancels and closes at random.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use haltable::{
     CallId, Command, Decision, Error, EventKind, Events, Run, RunId, Sender, Session,
     SessionStatus, model::ToolCall,
 };
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 
 use super::{
     team::decide,
@@ -28,6 +31,7 @@ enum Action {
     CancelCall,
     SendKeyedPrompt,
     ResendKeyedPrompt,
+    Compact,
     Wait,
 }
 
@@ -57,6 +61,7 @@ impl Action {
             9..=12 => Self::CancelCall,
             13 => Self::SendKeyedPrompt,
             14 => Self::ResendKeyedPrompt,
+            15 | 16 if world.config.extras.compactions => Self::Compact,
             _ => Self::Wait,
         }
     }
@@ -156,6 +161,7 @@ impl User {
                     tasks.spawn(self.send_keyed(key));
                 }
             }
+            Action::Compact => self.compact(tasks).await,
             Action::Wait => self.world.random_delay().await,
         }
     }
@@ -234,6 +240,18 @@ impl User {
         tasks.spawn(self.clone().await_run(run));
     }
 
+    /// Asks for a compaction, at once or when the session is idle. A busy session refuses it.
+    async fn compact(&self, tasks: &mut JoinSet<()>) {
+        if self.world.one_in(2) {
+            let _ = timeout(Duration::from_secs(10), self.session.idle()).await;
+        }
+        self.record(Record::InputSent);
+        if let Ok(run) = self.session.compact().await {
+            self.record(Record::CompactionAccepted);
+            tasks.spawn(self.clone().await_run(run));
+        }
+    }
+
     async fn await_run(self, run: Run) {
         let id = run.id();
         self.record(Record::RunAwaited(id, run.await));
@@ -264,7 +282,7 @@ impl User {
         (!all.is_empty()).then(|| self.world.pick(&all[all.len().saturating_sub(4)..]))
     }
 
-    /// Reads the session's events until it ends, and answers approval requests and client calls.
+    /// Reads the session's events until it ends, and answers approvals, questions and client calls.
     async fn follow(self, mut events: Events) {
         let mut answers = JoinSet::new();
         while let Some(event) = events.next().await {
@@ -281,6 +299,9 @@ impl User {
                     if &*call.tool == "client" {
                         answers.spawn(self.clone().answer_client_call(call.id));
                     }
+                }
+                EventKind::QuestionAsked { call, question, .. } => {
+                    answers.spawn(self.clone().answer_question(call, question.text));
                 }
                 // A result with a handle means that the work goes on in the background.
                 EventKind::CallFinished { result, .. } if result.data["handle"].is_u64() => {}
@@ -301,6 +322,13 @@ impl User {
         if let Err(Error::Refused(_)) = self.session.send(Command::answer(id, decision)).await {
             let _ = self.session.send(Command::answer(id, Decision::Deny(String::new()))).await;
         }
+    }
+
+    /// Declines a running tool's question, or answers it with its own text.
+    async fn answer_question(self, call: CallId, text: String) {
+        self.world.random_delay().await;
+        let answer = if self.world.one_in(4) { Err("No.".into()) } else { Ok(text.into()) };
+        let _ = self.session.send(Command::result(call, answer)).await;
     }
 
     /// Answers a call of the client's tool with a halt, an error or a result.

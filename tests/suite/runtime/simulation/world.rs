@@ -3,11 +3,11 @@
 use std::{
     mem,
     sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use fastrand::Rng;
-use haltable::{Halt, model::Message};
+use haltable::{Clock, Halt, model::Message};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -19,6 +19,9 @@ pub const HOOK_ERROR: &str = "hook fault";
 pub const MODEL_ERROR: &str = "model fault";
 pub const STORE_ERROR: &str = "store fault";
 pub const TOOL_ERROR: &str = "tool fault";
+
+/// Where the clock starts. It is fixed, so that deadlines and cron lines fall alike each time.
+const START: Duration = Duration::from_secs(4_000_000_000);
 
 /// The features and failures that a seed uses. Each seed leaves some out, so that its runs get
 /// further with the others.
@@ -44,6 +47,45 @@ pub struct Config {
     pub policy: bool,
     /// With `policy`, a bit for each member that has a hook.
     hooked_members: u8,
+    pub extras: Extras,
+}
+
+/// Further features. They have a generator of their own, and only seeds with some remainders have
+/// any, so that the regression seeds still reach their races.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extras {
+    /// The root has a quota.
+    pub quota: bool,
+    /// Each member has a registry, whose tool is replaced and removed.
+    pub registry: bool,
+    /// With `registry`, its tool is offered only once it has been used.
+    pub tool_search: bool,
+    /// Running tools ask the user questions.
+    pub questions: bool,
+    /// Tools make model requests, which draw on their run's budgets.
+    pub tool_requests: bool,
+    /// The user has the conversation compacted.
+    pub compactions: bool,
+    /// Models refuse requests as invalid, and have a fallback.
+    pub repairs: bool,
+}
+
+impl Extras {
+    fn draw(seed: u64) -> Self {
+        if !matches!(seed % 11, 0..=3 | 5 | 9) {
+            return Self::default();
+        }
+        let mut rng = Rng::with_seed(!seed);
+        Self {
+            quota: rng.bool(),
+            registry: rng.bool(),
+            tool_search: rng.bool(),
+            questions: rng.bool(),
+            tool_requests: rng.bool(),
+            compactions: rng.bool(),
+            repairs: rng.bool(),
+        }
+    }
 }
 
 impl Config {
@@ -71,6 +113,7 @@ impl Config {
             crashes: store && one_in(2),
             policy,
             hooked_members,
+            extras: Extras::draw(seed),
         }
     }
 
@@ -205,9 +248,10 @@ impl World {
         self.state().process.is_some()
     }
 
-    /// The time at which the running process has started, by the clock of the trace.
-    pub fn start_time(&self) -> Duration {
-        self.state().process.as_ref().map_or(Duration::ZERO, |process| process.trace_offset)
+    /// Returns the clock for the process that has just started. It is `ahead` of the trace's.
+    pub fn clock(&self, ahead: Duration) -> Clock {
+        let started = self.state().process.as_ref().map_or(Duration::ZERO, |it| it.trace_offset);
+        Clock::starting_at(SystemTime::UNIX_EPOCH + START + ahead + started)
     }
 
     pub fn calm_down(&self) {

@@ -1,4 +1,5 @@
-//! Promise 7, for budgets: a run and all the runs below it stay within that run's steps and slots.
+//! Promise 7, for budgets: a run and all the runs below it stay within that run's steps and slots,
+//! and within the root's quota.
 
 use std::iter::successors;
 
@@ -8,7 +9,7 @@ use haltable::RunId;
 use crate::runtime::simulation::{
     history::{Call, History, LineNo, Run},
     team::{MEMBER_STEPS, ROOT_SLOTS, ROOT_STEPS, SUB_AGENT_SLOTS},
-    trace::Exit,
+    trace::{Exit, Record, SessionIndex, WorkKind},
 };
 
 /// The tools that the machine carries out, whose calls hold no slot.
@@ -20,6 +21,34 @@ pub fn check(history: &History<'_>) -> Result<()> {
         check_steps(history, run)?;
         if history.config.policy {
             check_slots(history, run)?;
+        }
+    }
+    if history.config.extras.quota {
+        (0..history.config.sessions).try_for_each(|session| check_quota(history, session))?;
+    }
+    Ok(())
+}
+
+/// Checks that each request has a reservation of its own, and that each is settled once.
+fn check_quota(history: &History<'_>, session: SessionIndex) -> Result<()> {
+    let mut reserved = 0;
+    for (at, _, record) in history.records().filter(|(_, owner, _)| *owner == session) {
+        match record {
+            Record::Reserved => reserved += 1,
+            Record::Settled => {
+                ensure!(reserved > 0, "nothing is reserved when the quota is settled at {at}");
+                reserved -= 1;
+            }
+            Record::WorkStarted(_, WorkKind::Request(_)) | Record::ToolRequested => {
+                let work = history.work.iter().filter(|item| item.session == session);
+                let requests = work.filter(|item| item.is_request() && item.span.contains(&at));
+                let needed =
+                    requests.count() + usize::from(matches!(record, Record::ToolRequested));
+                ensure!(reserved >= needed, "the request at {at} has not passed the quota");
+            }
+            Record::Closed => ensure!(reserved == 0, "a reservation outlasts the close at {at}"),
+            Record::Crashed => reserved = 0,
+            _ => {}
         }
     }
     Ok(())

@@ -2,7 +2,7 @@
 //! instance survives an error, and is replaced after a panic.
 
 use anyhow::{Result, ensure};
-use haltable::{CallStatus, RunStatus};
+use haltable::{CallStatus, EventKind, RunStatus};
 
 use crate::runtime::simulation::{
     history::{Call, History, WorkItem},
@@ -69,8 +69,15 @@ fn check_run_outcomes(history: &History<'_>) -> Result<()> {
             let goes_on = |item: &WorkItem<'_>| {
                 item.is_request() && item.run == Some(run.id) && item.span.start > last
             };
+            // A run that the user has started only to compact makes no request of its own.
+            let is_compaction = last == run.span.start
+                && history.has(run.session, run.span.clone(), |record| {
+                    matches!(record, Record::Stored(event) if event.run == Some(run.id)
+                        && matches!(event.kind, EventKind::Compacted { .. }))
+                });
             ensure!(
-                history.work.iter().any(goes_on),
+                history.work.iter().any(goes_on)
+                    || (is_compaction && history.config.extras.compactions),
                 "the run does not go on after the result at {last}"
             );
         }

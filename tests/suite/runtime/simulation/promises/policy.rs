@@ -1,7 +1,7 @@
 //! Promise 7: no request, call or result gets past a rule or a hook of its agent or of any agent
 //! above it, and the hooks run from the innermost agent to the root.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use haltable::{CallStatus, EventKind};
 
 use crate::runtime::simulation::{
@@ -11,6 +11,10 @@ use crate::runtime::simulation::{
 };
 
 pub fn check(history: &History<'_>) -> Result<()> {
+    let mut records = history.records();
+    if let Some((at, ..)) = records.find(|(.., record)| matches!(record, Record::RanUnapproved)) {
+        bail!("a call that needs approval runs without it at {at}");
+    }
     if !history.config.policy {
         return Ok(());
     }

@@ -69,6 +69,10 @@ fn check_observers(history: &History<'_>) -> Result<()> {
                 });
                 ensure!(is_stored, "the result received at {at} is not the journal's");
             }
+            Record::AnswerReceived(tag, Some(answer)) => {
+                let asked = tag.to_string();
+                ensure!(*answer == asked, "a tool gets another's answer at {at}");
+            }
             Record::RunAwaited(run, outcome) => {
                 check_awaited_outcome(history, session, *run, outcome, at)?
             }

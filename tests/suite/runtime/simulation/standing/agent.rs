@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use haltable::{
     Agent, AgentBuilder, CallResult, DynTool, ExecuteContext, NewSchedule, Question, Rule,
-    SubAgent, ToolError,
+    SubAgent, ToolError, Usage,
     hook::{Hook, HookContext, Veto},
     model::{
         Deltas, DynModel, Message, Model, ModelError, ModelErrorKind, Reply, Request, Role,
         ToolCall,
     },
+    store::StoredQuota,
     tool::Nature,
 };
 use serde_json::json;
@@ -47,7 +48,7 @@ pub fn schedule_for(tag: Tag) -> NewSchedule {
     if tag.is_multiple_of(5) { schedule.unless_prompted() } else { schedule }
 }
 
-pub fn agent(world: &World, session: SessionIndex) -> Agent {
+pub fn agent(world: &World, session: SessionIndex, quota: Option<StoredQuota>) -> Agent {
     let config = world.config;
     let mut agent = member(world, session, false)
         .approve_by_command()
@@ -59,6 +60,9 @@ pub fn agent(world: &World, session: SessionIndex) -> Agent {
     }
     if config.time_limit {
         agent = agent.max_time(Duration::from_secs(8)).approval_expiry(Duration::from_secs(6));
+    }
+    if let Some(quota) = quota {
+        agent = agent.quota(quota);
     }
     if config.hooks {
         agent = agent.hook(SlowHook(world.clone()));
@@ -138,7 +142,7 @@ impl Model for RandomModel {
         }
         world.delay_from(&[100, 200, 1000]).await;
 
-        let mut reply = Reply::new().with_text(answer_to(task));
+        let mut reply = Reply::new().with_text(answer_to(task)).with_usage(Usage::new(100, 10));
         if world.is_calm() {
             return Ok(reply);
         }

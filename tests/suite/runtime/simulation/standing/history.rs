@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 
 use haltable::{CallId, CallResult, Event, EventKind, Outcome, RunId, RunStatus, model::ToolCall};
-use serde_json::json;
 
 use crate::runtime::simulation::{
     history::LineNo,
@@ -103,7 +102,8 @@ impl<'a> History<'a> {
 
     /// The lines at which the schedule with this tag has fired.
     pub fn firings(&self, tag: Tag) -> Vec<LineNo> {
-        let is_firing = |event: &Event| matches!(&event.kind, EventKind::ScheduleFired { id, .. } if *id == tag.to_string());
+        let tag = tag.to_string();
+        let is_firing = |event: &Event| matches!(&event.kind, EventKind::ScheduleFired { id, .. } if *id == tag);
         self.events().filter(|(.., event)| is_firing(event)).map(|(at, ..)| at).collect()
     }
 
@@ -147,8 +147,11 @@ impl<'a> History<'a> {
                 EventKind::RunFinished(outcome) if !outcome.not_recalled.is_empty() => {
                     "a message is not recalled".into()
                 }
-                EventKind::Warning { .. } if json!(event).to_string().contains("for the day") => {
+                EventKind::Warning { message, .. } if message.contains("for the day") => {
                     "a budget is spent".into()
+                }
+                EventKind::Warning { message, .. } if message.contains("for the period") => {
+                    "a quota is spent".into()
                 }
                 _ => return None,
             })

@@ -28,7 +28,7 @@ const REGRESSION_SEEDS: [u64; 5] = [
 ];
 
 /// How many different situations [`History::situations`] can report.
-const SITUATIONS: usize = 23;
+const SITUATIONS: usize = 24;
 
 #[test]
 fn the_promises_hold() {
@@ -53,5 +53,7 @@ fn new_world(seed: u64) -> World {
     let mut world = World::new(seed);
     world.config.sessions = 3;
     world.config.store = true;
+    // No regression seed has this remainder.
+    world.config.extras.quota = seed % 3 == 2;
     world
 }

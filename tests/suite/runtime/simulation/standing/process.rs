@@ -1,7 +1,7 @@
 //! Simulates a seed. A few processes crash, drain or shut down. The last one stays up: its faults
 //! cease, and it must then bring all sessions to rest, with no restart to help it.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures::future::join_all;
 use haltable::{Agent, BuildError, Clock, Command, Runtime, store::SessionInfo};
@@ -15,11 +15,12 @@ use crate::runtime::simulation::{
     world::World,
 };
 
-/// Where the clock starts. It is fixed, so that cron lines fire alike each time.
-const START: Duration = Duration::from_secs(4_000_000_000);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// This is longer than the runtime waits before any retry.
 const PAUSE: Duration = Duration::from_secs(70);
+/// The three sessions share a quota of about twenty requests.
+const QUOTA_TOKENS: u64 = 2200;
+const QUOTA_PERIOD: Duration = Duration::from_secs(120);
 const MAX_ROUNDS: usize = 60;
 /// How long a process may run, in paused time, before it counts as hung.
 const HANG_TIMEOUT: Duration = Duration::from_secs(4 * 3600);
@@ -36,8 +37,7 @@ pub fn simulate(world: &World) -> Vec<Line> {
 
         on_paused_time(async {
             let crashed = world.start_process(crash_after);
-            let clock =
-                Clock::starting_at(SystemTime::UNIX_EPOCH + START + downtime + world.start_time());
+            let clock = world.clock(downtime);
             let process = timeout(HANG_TIMEOUT, serve(world, &disk, clock, is_last));
             if let Some(Err(_)) = crashed.run_until_cancelled(process).await {
                 world.record(0, Record::Hung);
@@ -56,9 +56,11 @@ async fn serve(world: &World, disk: &Disk, clock: Clock, is_last: bool) {
     }
     let (runtime, reader) = (&runtime.clock(clock.clone()), &disk.reader());
 
+    let quota = config.extras.quota.then(|| runtime.token_quota("all", QUOTA_TOKENS, QUOTA_PERIOD));
+    let agent = |index| agent(world, index, quota.clone());
     let sessions = disk.sessions.iter().enumerate();
     let users: Vec<_> = sessions
-        .map(|(index, &id)| User { world, runtime, reader, index, id, agent: agent(world, index) })
+        .map(|(index, &id)| User { world, runtime, reader, index, id, agent: agent(index) })
         .collect();
     let agents: Vec<_> = users.iter().map(|user| (user.id, user.agent.clone())).collect();
     let source = move |info: SessionInfo| {
