@@ -52,6 +52,8 @@ pub mod memory;
 pub mod message;
 #[cfg(feature = "schedule")]
 pub mod schedule;
+#[cfg(feature = "skill")]
+pub mod skill;
 
 /// What `haltable-agents` uses beyond the public API. It may change in any release.
 #[doc(hidden)]

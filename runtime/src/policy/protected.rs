@@ -9,9 +9,10 @@ use super::{
 };
 
 /// The names that are protected in any folder. Git runs what its hooks and its settings name.
-pub const PROTECTED_NAMES: [&str; 3] = [".git", ".mcp.json", "AGENTS.md"];
+pub const PROTECTED_NAMES: [&str; 4] = [".agents", ".git", ".mcp.json", "AGENTS.md"];
 /// The protected paths in a root that are often links to other files of the project.
-const OFTEN_LINKED: [&str; 4] = [".git/config", ".git/hooks", ".mcp.json", "AGENTS.md"];
+const OFTEN_LINKED: [&str; 6] =
+    [".agents", ".agents/skills", ".git/config", ".git/hooks", ".mcp.json", "AGENTS.md"];
 
 /// The absolute paths that the host has protected, beside those that [`PROTECTED_NAMES`] protects.
 #[derive(Clone, Debug, Default)]

@@ -60,6 +60,13 @@ impl LocalDisk {
         temp_file::remove_abandoned(&root.open().map_err(open_error)?);
         Ok(Self { root })
     }
+
+    /// Creates a driver for a folder whose path is absolute and has no link in it. Unlike a root,
+    /// the folder cannot be replaced by a link: every operation then fails.
+    #[cfg(feature = "skill")]
+    pub(crate) fn pinned(folder: &Path) -> Self {
+        Self { root: Root::pinned(folder) }
+    }
 }
 
 impl DiskDriver for LocalDisk {

@@ -75,7 +75,7 @@ impl ConfinedEval {
     /// Creates a driver that confines code to `folder`.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self {
-            settings: Settings { root: folder.into(), readable: Vec::new(), hidden: Vec::new() },
+            settings: Settings { root: folder.into(), ..Settings::default() },
             inherited_env: Vec::new(),
             may_leave: true,
             shared: Arc::default(),
@@ -85,6 +85,13 @@ impl ConfinedEval {
     /// Lets the code read one more folder, apart from the secret files in it.
     pub fn read(mut self, folder: impl Into<PathBuf>) -> Self {
         self.settings.readable.push(folder.into());
+        self
+    }
+
+    /// Like [`read`](Self::read), for a folder that may come and go, such as a skill's. The model is
+    /// not told of it. It is left out while it is missing, or while its path has a link in it.
+    pub fn read_if_present(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.settings.readable_if_present.push(folder.into());
         self
     }
 

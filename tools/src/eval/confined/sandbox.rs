@@ -44,10 +44,11 @@ const START_UP_FILES: [&str; 14] = [
 ];
 
 /// The paths that the host has named.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Settings {
     pub root: PathBuf,
     pub readable: Vec<PathBuf>,
+    pub readable_if_present: Vec<PathBuf>,
     pub hidden: Vec<PathBuf>,
 }
 
@@ -84,6 +85,8 @@ impl Sandbox {
         };
 
         let mut readable = readable_folders(&settings.readable, &root)?;
+        let present = settings.readable_if_present.iter().flat_map(|it| resolve_folder(it));
+        readable.extend(present.filter(|folder| folder.links.is_empty()));
         // The search of the root takes longest, so the rest of the machine is looked at meanwhile.
         let (in_root, (toolchains, root_only)) = thread::scope(|scope| {
             let look_outside = || (Toolchains::find(&root, &home), RootOnly::find(&root));
