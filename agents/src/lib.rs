@@ -40,6 +40,7 @@ pub mod __private {
             SESSION_TOOLS, TOOL_NAMES,
             mcp::{McpServers, ServerEntry, ServerPrompt, Sharing},
             offered_tools, sample_tool,
+            skills::{SKILL_TOOL, SkillWarning},
         },
         config::{mcp_config::McpConfigFiles, user_settings::UserSettings},
         listing::{ListOrder, ListQuery, ListStatus, Listed, has_words},

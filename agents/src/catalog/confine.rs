@@ -10,6 +10,7 @@ use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::PathBuf};
 use haltable::{DynTool, tool::IntoTool};
 #[cfg(target_os = "linux")]
 use haltable_tools::eval::{ConfinedEval, EvalTool};
+use haltable_tools::skill::{Skill, Skills};
 
 use crate::spec::{error::ConfigError, files::state_folder, settings::ToolSettings};
 
@@ -23,8 +24,11 @@ pub struct Confinement {
 
 #[cfg(target_os = "linux")]
 impl Confinement {
-    pub fn tool(&self, settings: &ToolSettings) -> Result<DynTool, ConfigError> {
-        Ok(EvalTool::with_driver(self.driver(settings)?).into_tool()?)
+    /// Makes the tool. Its code can read the agent's skills, so that it can run their scripts.
+    pub fn tool(&self, settings: &ToolSettings, skills: &Skills) -> Result<DynTool, ConfigError> {
+        let folders = skills.iter().map(Skill::folder);
+        let driver = folders.fold(self.driver(settings)?, ConfinedEval::read_if_present);
+        Ok(EvalTool::with_driver(driver).into_tool()?)
     }
 
     /// Fails if the sandbox cannot be built on this machine.
@@ -60,11 +64,11 @@ fn reserve_state_folder(settings: &ToolSettings) {
 
 #[cfg(not(target_os = "linux"))]
 impl Confinement {
-    pub fn tool(&self, _: &ToolSettings) -> Result<DynTool, ConfigError> {
+    pub fn tool(&self, _: &ToolSettings, _: &Skills) -> Result<DynTool, ConfigError> {
         Err(ConfigError::new("--confine works only on Linux; pass --sandbox IMAGE instead"))
     }
 
     pub async fn check(&self, settings: &ToolSettings) -> Result<(), ConfigError> {
-        self.tool(settings).map(drop)
+        self.tool(settings, &Skills::new(settings.root())).map(drop)
     }
 }

@@ -13,6 +13,7 @@ use haltable_tools::{
     memory::MemoryTool,
     message::MessageTool,
     schedule::ScheduleTool,
+    skill::{SkillTool, Skills},
 };
 #[cfg(feature = "all-tools")]
 use haltable_tools::{
@@ -59,12 +60,13 @@ impl ToolFactory {
         &self,
         name: &str,
         settings: &ToolSettings,
+        skills: &Skills,
         model: ModelSource<'_>,
     ) -> Result<DynTool, ConfigError> {
         let tool = match name {
             "disk_tool" => DiskTool::new(settings.root()).into_tool(),
             "eval_tool" if settings.per_tool.is_confined() => {
-                Ok(self.confinement.tool(settings)?)
+                Ok(self.confinement.tool(settings, skills)?)
             }
             "eval_tool" if settings.per_tool.sandbox.is_none() => {
                 EvalTool::with_driver(local_eval(settings)).into_tool()
@@ -93,6 +95,7 @@ impl ToolFactory {
             "ask_tool" => AskTool::new().into_tool(),
             "message_tool" => MessageTool::new().into_tool(),
             "memory_tool" => MemoryTool::new().into_tool(),
+            "skill_tool" => SkillTool::new(skills.clone()).into_tool(),
             _ => return Err(ConfigError::new(format!("this build cannot make the tool `{name}`"))),
         };
         Ok(match resource(name, settings) {

@@ -6,12 +6,14 @@ pub mod confine;
 pub mod factory;
 pub mod mcp;
 pub mod rules;
+pub mod skills;
 
 use haltable::{
     __private::suggest,
     Agent, AgentBuilder, DynTool,
     model::{DynModel, ScriptedModel},
 };
+use haltable_tools::skill::Skills;
 
 use crate::spec::{error::ConfigError, settings::ToolSettings};
 use factory::ToolFactory;
@@ -40,6 +42,7 @@ pub const TOOL_NAMES: &[&str] = &[
     "ask_tool",
     "message_tool",
     "memory_tool",
+    "skill_tool",
 ];
 
 /// The library's tools that act on their session, so that only an agent can call them.
@@ -119,7 +122,8 @@ pub fn require_settings(name: &str, settings: &ToolSettings) -> Result<(), Confi
 
 /// Makes a tool that is never called, to show its schema or to validate its settings.
 pub fn sample_tool(name: &str, settings: &ToolSettings) -> Result<DynTool, ConfigError> {
-    ToolFactory::new(settings).make(name, settings, &|| Ok(placeholder_model()))
+    let skills = Skills::new(settings.root());
+    ToolFactory::new(settings).make(name, settings, &skills, &|| Ok(placeholder_model()))
 }
 
 /// Starts an agent that never runs, to find out whether a part of an agent can be built.

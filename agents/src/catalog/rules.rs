@@ -3,7 +3,11 @@
 use haltable::{__private::suggest, Rule, model::ToolChoice};
 
 use crate::{
-    catalog::{mcp::tool_prefix, placeholder_agent, resolve_tool, sample_tool},
+    catalog::{
+        mcp::tool_prefix,
+        placeholder_agent, resolve_tool, sample_tool,
+        skills::{SKILL_TOOL, matches_skill},
+    },
     spec::{
         AgentSpec,
         error::ConfigError,
@@ -116,16 +120,22 @@ impl ToolNames {
     }
 
     /// Repeats the rules that keep `disk_tool` from reading for the other readers of the same files:
-    /// all of them for uploads, and those that name paths for `doc_tool`.
+    /// all of them for uploads, and those that name paths for `doc_tool` and `skill_tool`.
     fn reading_rules(&self, lists: &[(&[String], RuleKind)]) -> Vec<ResolvedRule> {
         let mut rules = Vec::new();
         for &(texts, kind) in lists {
             for text in texts.iter().map(|text| RuleText::parse(text)) {
                 let restricts_reading = matches!(resolve_tool(text.name), Ok(DISK_TOOL))
                     && matches!(text.action, None | Some("file_read"));
-                if restricts_reading && text.pattern.is_some() && self.has_tool(DOC_TOOL) {
-                    let rule = RuleText { action: None, ..text }.to_rule(kind, DOC_TOOL);
-                    rules.push(ResolvedRule { tool: DOC_TOOL.into(), rule });
+                for tool in [DOC_TOOL, SKILL_TOOL] {
+                    if let Some(pattern) = text.pattern
+                        && restricts_reading
+                        && self.has_tool(tool)
+                    {
+                        let whole = RuleText { action: None, pattern: None, ..text };
+                        let rule = whole.to_rule(kind, tool).pattern(pattern);
+                        rules.push(ResolvedRule { tool: tool.into(), rule });
+                    }
                 }
                 if restricts_reading && self.has_tool(BROWSER_TOOL) {
                     let rule = text.to_rule(kind, BROWSER_TOOL).action(UPLOAD);
@@ -139,6 +149,13 @@ impl ToolNames {
     /// Returns the team's tools that a rule is for.
     fn targets(&self, text: &RuleText<'_>, kind: RuleKind) -> Result<Vec<&str>, ConfigError> {
         let name = text.name;
+        if let (Ok(SKILL_TOOL), Some(pattern)) = (resolve_tool(name), text.pattern)
+            && pattern.strip_suffix('*').unwrap_or(pattern).contains(['*', '?', '[', '{', '/'])
+        {
+            return Err(ConfigError::new(
+                "A rule for skills takes a skill's name, or the start of one and `*`. To cover a file, write the rule for `disk`.",
+            ));
+        }
         let mut targets = self.tools_called(name);
         match resolve_tool(name) {
             // The library's tool is a target even if a sub-agent has its short name, such as `eval`.
@@ -199,7 +216,7 @@ impl ServerNames {
 pub struct RuleText<'a> {
     pub name: &'a str,
     action: Option<&'a str>,
-    pattern: Option<&'a str>,
+    pub pattern: Option<&'a str>,
     pub role: Option<&'a str>,
 }
 
@@ -233,8 +250,15 @@ impl<'a> RuleText<'a> {
         if let Some(action) = self.action {
             rule = rule.action(action);
         }
-        if let Some(pattern) = self.pattern {
-            rule = rule.pattern(pattern);
+        match self.pattern.map(String::from) {
+            // Users know a skill by its name, and not by the folder that it happens to be in.
+            Some(pattern) if tool == SKILL_TOOL => {
+                rule = rule.when(move |arguments| {
+                    arguments["name"].as_str().is_some_and(|name| matches_skill(&pattern, name))
+                });
+            }
+            Some(pattern) => rule = rule.pattern(pattern),
+            None => {}
         }
         if let Some(role) = self.role {
             rule = rule.role(role);

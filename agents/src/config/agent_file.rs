@@ -37,9 +37,12 @@ impl AgentFile {
         Self::parse(&path.display().to_string(), &files::read_text(path)?)
     }
 
-    /// Checks the text of a file. Errors refer to the file by `name`.
+    /// Checks the text of a file. Errors refer to the file by `name`, and the paths of skills start at
+    /// the folder of that name.
     pub fn parse(name: &str, text: &str) -> Result<Self, ConfigError> {
-        Ok(Self { lead: reader::read(name, text, Origin::User)? })
+        let mut lead = reader::read(name, text, Origin::User)?;
+        lead.resolve_skills(&files::folder_of(name.as_ref()));
+        Ok(Self { lead })
     }
 
     /// Like [`parse`](Self::parse), for the text that a session has stored.

@@ -33,8 +33,9 @@ impl UserSettings {
             return Ok(None);
         }
 
-        let spec =
+        let mut spec =
             reader::read(&path.display().to_string(), &files::read_text(path)?, Origin::User)?;
+        spec.resolve_skills(&files::folder_of(path));
         if let Some(standing) = spec.standing.first() {
             let message =
                 "A service takes its standing agents only from agent files. Move this to one.";
@@ -51,6 +52,7 @@ impl UserSettings {
         tools.env.clear();
         tools.show_browser = tools.show_browser.filter(|is_shown| !*is_shown);
         tools.per_tool.database = None;
+        tools.per_tool.skills.clear();
         Self { is_for_others: true, ..self }
     }
 

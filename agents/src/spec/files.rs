@@ -5,7 +5,7 @@ use std::{
     fmt::Display,
     fs::File,
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::{Path, PathBuf, absolute},
 };
 
 use serde_json::Value;
@@ -33,6 +33,12 @@ fn own_folder(variable: &str, default: &str) -> Option<PathBuf> {
         None => absolute("HOME")?.join(default),
     };
     Some(base.join("haltable"))
+}
+
+/// Returns the absolute path of the folder that a file is in.
+pub fn folder_of(file: &Path) -> PathBuf {
+    let file = absolute(file).unwrap_or_else(|_| file.into());
+    file.parent().map(PathBuf::from).unwrap_or_default()
 }
 
 /// Reads a text file of up to [`MAX_BYTES`].

@@ -53,6 +53,7 @@ impl Settings {
         self.model.fill_from(&base.model);
         self.budgets.fill_from(&base.budgets);
         self.tools.tools.fill_from(&base.tools.tools);
+        self.tools.per_tool.skills.fill_from(&base.tools.per_tool.skills);
         self.approval.fill_from(&base.approval);
     }
 
@@ -173,8 +174,8 @@ impl ToolSettings {
 }
 
 impl PerToolSettings {
-    /// Takes the settings that it lacks, but not `mcp_config`: an MCP server is only for the agent
-    /// that names it.
+    /// Takes the settings that it lacks, but not `mcp_config` or `skills`: an MCP server or a skill is
+    /// only for the agent that names it.
     pub fn inherit_from(&mut self, base: &Self) {
         self.confine.fill_from(&base.confine);
         self.read.fill_from(&base.read);

@@ -10,7 +10,12 @@ pub mod parse;
 pub mod settings;
 pub mod tighten;
 
-use std::{collections::BTreeMap, fmt::Display, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    env,
+    fmt::Display,
+    path::{Path, PathBuf},
+};
 
 use haltable::NewSchedule;
 use serde_json::Value;
@@ -45,6 +50,8 @@ pub struct AgentSpec {
     pub standing: Vec<StandingSpec>,
     /// The other files that decide what the agent is told or may do.
     pub protected: Vec<PathBuf>,
+    /// The home folder whose skills the team may have. Only the lead of the user's own team has one.
+    pub home: Option<PathBuf>,
     /// The names of servers and agents that the rules may use, although the team does not have them.
     pub(crate) absent_names: Vec<String>,
     /// The name of the file that describes the agent, if one does.
@@ -108,12 +115,26 @@ impl AgentSpec {
         servers.chain(agents[1..].iter().map(|agent| agent.tool_name())).collect()
     }
 
-    /// Removes the models, databases, readable folders and MCP servers of an agent from an untrusted
-    /// source. They could be sent the user's keys, show the user's files, or start a program.
+    /// Resolves the paths of the team's skills, which start at `folder`, or at home with a `~`.
+    pub fn resolve_skills(&mut self, folder: &Path) {
+        for path in &mut self.settings.tools.per_tool.skills {
+            *path = match (path.strip_prefix("~"), env::home_dir()) {
+                (Ok(inner), Some(home)) => home.join(inner),
+                _ => folder.join(&*path).components().collect(),
+            };
+        }
+        for child in &mut self.children {
+            child.resolve_skills(folder);
+        }
+    }
+
+    /// Removes the models, databases, readable folders, skills and MCP servers of an agent from an
+    /// untrusted source. They could be sent the user's keys, show the user's files, or start a program.
     pub fn sanitize(&mut self) {
         self.settings.model = ModelSettings::default();
         self.settings.tools.per_tool.database = None;
         self.settings.tools.per_tool.read.clear();
+        self.settings.tools.per_tool.skills.clear();
         self.mcp_servers.clear();
         for child in &mut self.children {
             child.sanitize();

@@ -268,6 +268,10 @@ pub struct PerToolSettings {
     /// Offer the tools of the MCP servers in this file of Claude, VS Code, Cursor, Gemini CLI or Codex
     #[arg(long, value_name = "FILE")]
     pub mcp_config: Vec<PathBuf>,
+    /// Offer the skill in this folder, or those below it, beside those in .agents/skills
+    #[arg(long, value_name = "DIR")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<PathBuf>,
 }
 
 impl PerToolSettings {

@@ -1,16 +1,18 @@
 //! Builds the agents of a team from their specs.
 
 use haltable::{Agent, AgentBuilder, DynTool, SubAgent, model::DynModel};
+use haltable_tools::skill::Skills;
 
 use super::{
     Purpose, Team,
     key_command::named_files,
     model::{build_model, check_prices},
+    skills::with_protected_skills,
 };
 use crate::{
     catalog::{
         mcp::{ServerEntry, ServerTools, TeamUser},
-        offered_tools, require_settings,
+        require_settings,
         rules::{RuleText, ServerNames, ToolNames},
     },
     spec::{
@@ -34,8 +36,9 @@ impl Team {
         }
 
         let mut agent = Agent::builder(self.model(&settings.model)?);
-        for name in offered_tools(&settings.tools)? {
-            agent = agent.tool(self.make_tool(name, settings)?);
+        let skills = self.skills_of(spec, settings);
+        for name in self.library_tools(spec, settings)? {
+            agent = agent.tool(self.make_tool(name, settings, &skills)?);
         }
         for child in &spec.children {
             let built = self.build_child(child, settings, user)?;
@@ -61,6 +64,7 @@ impl Team {
         }
 
         agent = with_protected_settings(agent, spec, settings);
+        agent = with_protected_skills(agent, &skills, settings);
         if let Some(instructions) = &spec.instructions {
             agent = agent.instructions(instructions);
         }
@@ -104,11 +108,12 @@ impl Team {
         &self,
         name: &str,
         settings: &Settings,
+        skills: &Skills,
     ) -> Result<DynTool, ConfigError> {
         if self.purpose == Purpose::Run {
             require_settings(name, &settings.tools)?;
         }
-        self.tools.make(name, &settings.tools, &|| self.model(&settings.model))
+        self.tools.make(name, &settings.tools, skills, &|| self.model(&settings.model))
     }
 
     /// Returns the tools of one of an agent's MCP servers, if that server has started.
@@ -139,7 +144,7 @@ impl Team {
         settings: &Settings,
         user: Option<TeamUser<'_>>,
     ) -> Result<ToolNames, ConfigError> {
-        let tools = offered_tools(&settings.tools)?.into_iter().map(String::from).collect();
+        let tools = self.library_tools(spec, settings)?.into_iter().map(String::from).collect();
         let mut names = ToolNames { tools, ..ToolNames::default() };
 
         for name in spec.mcp_servers.keys() {
@@ -158,7 +163,7 @@ impl Team {
             names.servers.push(ServerNames { name: name.clone(), tools: None });
         }
         for child in &spec.children {
-            names.add_child(child, self.tool_names(child, &child.settings, user)?);
+            names.add_child(child, self.tool_names(child, &child.settings.under(settings), user)?);
         }
         Ok(names)
     }

@@ -15,6 +15,7 @@ use super::{
     Purpose, Team,
     build::{with_budgets, with_protected_settings, with_timeouts},
     key_command::KeyCommands,
+    skills::{FoundSkills, with_protected_skills},
 };
 use crate::{
     catalog::{
@@ -22,6 +23,7 @@ use crate::{
         mcp::{McpServers, ServerEntry, Sharing, TeamUser},
         offered_tools, placeholder_model, require_settings, resolve_tool,
         rules::RuleText,
+        skills::SKILL_TOOL,
     },
     spec::{
         AgentSpec,
@@ -42,6 +44,7 @@ impl Team {
             servers: McpServers::default(),
             model: None,
             key_commands: KeyCommands::default(),
+            skills: FoundSkills::default(),
             purpose: Purpose::Run,
         })
     }
@@ -83,10 +86,11 @@ impl Team {
             .collect()
     }
 
-    /// Starts the team's MCP servers.
+    /// Starts the team's MCP servers, and looks for its skills.
     pub async fn connect(&mut self) -> Result<(), ConfigError> {
         self.servers = McpServers::connect(self.server_entries(), Sharing::Shared).await?;
         self.warnings.extend_from_slice(self.servers.warnings());
+        self.warnings.extend(self.skill_warnings(self.lead.settings.tools.root()));
         Ok(())
     }
 
@@ -104,7 +108,7 @@ impl Team {
     pub fn tool(&self, name: &str) -> Result<DynTool, ConfigError> {
         match self.lead_registries().find_map(|registry| registry.get(name).ok()) {
             Some(tool) => Ok(tool),
-            None => self.make_tool(resolve_tool(name)?, &self.lead.settings),
+            None => self.make_tool(resolve_tool(name)?, &self.lead.settings, &self.skills()),
         }
     }
 
@@ -116,6 +120,11 @@ impl Team {
     /// Fails if one of the library's tools lacks a setting, or something on this machine.
     pub async fn check_tool(&self, name: &str) -> Result<(), ConfigError> {
         require_settings(name, &self.lead.settings.tools)?;
+        if name == SKILL_TOOL && self.skills().is_empty() {
+            return Err(ConfigError::new(
+                "there are no skills; put one in .agents/skills, or pass --skills",
+            ));
+        }
         self.tools.check(name, &self.lead.settings.tools).await
     }
 
@@ -134,6 +143,7 @@ impl Team {
         let budgets = Budgets { max_time, max_parallel_calls, ..Budgets::default() };
         let mut agent = with_budgets(with_timeouts(Agent::builder(model), settings), &budgets);
         agent = with_protected_settings(agent, &self.lead, settings);
+        agent = with_protected_skills(agent, &self.skills(), settings);
         let present: HashSet<&str> = tools.iter().map(DynTool::name).collect();
         for resolved in names.rules(&settings.approval)? {
             if present.contains(resolved.tool.as_str()) {

@@ -24,6 +24,7 @@ mod build;
 mod command;
 mod key_command;
 mod model;
+mod skills;
 
 use std::{fmt, path::PathBuf};
 
@@ -35,6 +36,7 @@ use crate::{
     spec::{AgentSpec, environment::model_from_environment},
 };
 use key_command::KeyCommands;
+use skills::FoundSkills;
 
 /// The agents of a file, with the processes that they share: their MCP servers and their browser.
 ///
@@ -50,6 +52,7 @@ pub struct Team {
     /// The model for every agent, in place of those that their settings name.
     model: Option<DynModel>,
     key_commands: KeyCommands,
+    skills: FoundSkills,
     purpose: Purpose,
     warnings: Vec<String>,
 }
@@ -87,10 +90,15 @@ impl Team {
         self
     }
 
-    /// Sets the folder in which the library's tools work. The default is the current folder.
+    /// Sets the folder in which the library's tools work, and whose `.agents/skills` the lead has. The
+    /// default is the current folder.
     #[must_use]
     pub fn with_root(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.lead.settings.tools.root = Some(folder.into());
+        let folder = folder.into();
+        let outdated = self.skill_warnings(self.lead.settings.tools.root());
+        self.warnings.retain(|warning| !outdated.contains(warning));
+        self.warnings.extend(self.skill_warnings(&folder));
+        self.lead.settings.tools.root = Some(folder);
         self
     }
 
@@ -104,7 +112,7 @@ impl Team {
     }
 
     /// Returns a line for each MCP server, key, tool or allow rule that was left out at the start,
-    /// with the reason.
+    /// with the reason, and for each faulty skill.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

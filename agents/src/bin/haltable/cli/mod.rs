@@ -113,9 +113,9 @@ pub enum Command {
         #[command(flatten)]
         args: AgentArgs,
     },
-    /// Finds all faults of an agent file, without running anything
+    /// Finds all faults of an agent file or of skills, without running anything
     Check {
-        /// The file [default: config.toml in $XDG_CONFIG_HOME/haltable, which has your settings]
+        /// An agent file, a SKILL.md or a folder of skills [default: your settings in $XDG_CONFIG_HOME/haltable/config.toml, and the skills in .agents/skills]
         file: Option<PathBuf>,
     },
     /// Lists the tools with their schemas, and says which are not usable here and why

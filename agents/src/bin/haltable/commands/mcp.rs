@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use haltable::{AgentBuilder, model::ScriptedModel};
-use haltable_agents::{__private::offered_tools, team::Team};
+use haltable_agents::team::Team;
 use haltable_tools::mcp::McpServer;
 use tokio_util::sync::CancellationToken;
 
@@ -76,7 +76,7 @@ pub(super) fn offered_tool_names(
         ));
     }
 
-    let names = offered_tools(&team.lead().settings.tools)?;
+    let names = team.lead_tools()?;
     refuse_session_tools(&names, "mcp")?;
     Ok(names)
 }

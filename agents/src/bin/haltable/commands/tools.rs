@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use haltable::DynTool;
 use haltable_agents::{
-    __private::{TOOL_NAMES, offered_tools, sample_tool},
+    __private::{SKILL_TOOL, TOOL_NAMES, offered_tools, sample_tool},
     config::ConfigError,
     team::Team,
 };
@@ -27,7 +27,11 @@ pub(super) async fn run(
     console: &Console,
 ) -> Result<Exit, CliError> {
     let settings = &team.lead().settings.tools;
-    let names = if settings.tools.is_some() { offered_tools(settings)? } else { TOOL_NAMES.into() };
+    let mut names =
+        if settings.tools.is_some() { offered_tools(settings)? } else { TOOL_NAMES.into() };
+    if !names.contains(&SKILL_TOOL) && !team.skills().is_empty() {
+        names.push(SKILL_TOOL);
+    }
 
     let mut tools = join_all(names.into_iter().map(|name| examine(team, name))).await;
     tools.extend(team.mcp_tools().into_iter().map(|tool| Ok(ListedTool { tool, problem: None })));
@@ -44,7 +48,11 @@ pub(super) async fn run(
 
 async fn examine(team: &Team, name: &str) -> Result<ListedTool, ConfigError> {
     let problem = team.check_tool(name).await.err().map(|error| error.to_string());
-    Ok(ListedTool { tool: sample_tool(name, &team.lead().settings.tools)?, problem })
+    let tool = match name {
+        SKILL_TOOL => team.tool(name)?,
+        _ => sample_tool(name, &team.lead().settings.tools)?,
+    };
+    Ok(ListedTool { tool, problem })
 }
 
 impl ListedTool {

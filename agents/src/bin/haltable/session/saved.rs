@@ -11,7 +11,7 @@ use haltable_agents::{
     __private::{
         AgentSpec, Api, Budgets, Excess, ModelSettings, PerToolSettings, Settings, TokenPrices,
         UserSettings,
-        files::{read_json, read_text},
+        files::{folder_of, read_json, read_text},
         is_connection_string, model_from_environment,
     },
     config::AgentFile,
@@ -70,6 +70,9 @@ struct SavedPrices {
 struct SavedAgentFile {
     name: String,
     text: String,
+    /// The folder at which the paths of its skills start, if it names any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    folder: Option<PathBuf>,
     /// Whether the file came with an imported session, and is [sanitised](AgentSpec::sanitize) when read.
     #[serde(default, rename = "is_disarmed")]
     is_untrusted: bool,
@@ -119,6 +122,7 @@ impl SavedSettings {
         saved.per_tool.database = None;
         saved.per_tool.read.clear();
         saved.per_tool.mcp_config.clear();
+        saved.per_tool.skills.clear();
         saved.forget_model();
         saved.write(metadata)
     }
@@ -148,6 +152,7 @@ impl SavedSettings {
         self.per_tool.read.clear();
         self.per_tool.redact.clear();
         self.per_tool.mcp_config.clear();
+        self.per_tool.skills.clear();
     }
 
     /// Saves the options that were given, and returns the lead with all its settings. The options
@@ -197,7 +202,10 @@ impl SavedSettings {
         let text = read_text(path)?;
         let lead = AgentFile::parse(&name, &text)?.into_spec();
 
-        self.agent = Some(SavedAgentFile { name, text, is_untrusted: false });
+        let names_skills =
+            lead.all_agents().iter().any(|agent| !agent.settings.tools.per_tool.skills.is_empty());
+        let folder = names_skills.then(|| folder_of(path));
+        self.agent = Some(SavedAgentFile { name, text, folder, is_untrusted: false });
         if lead.settings.model.model.is_some() {
             self.forget_model();
         }
@@ -266,6 +274,7 @@ impl SavedSettings {
 
         let saved = &mut self.per_tool;
         merge_list(&mut given.mcp_config, &mut saved.mcp_config);
+        merge_list(&mut given.skills, &mut saved.skills);
         saved.allow_host.retain(|host| !given.allow_host.contains(host));
         saved.read.retain(|folder| !given.read.contains(folder));
         saved.redact.retain(|pattern| !given.redact.contains(pattern));
@@ -350,6 +359,9 @@ impl SavedSettings {
 impl SavedAgentFile {
     fn parse(&self) -> Result<AgentSpec, CliError> {
         let mut lead = AgentFile::parse_stored(&self.name, &self.text)?.into_spec();
+        if let Some(folder) = &self.folder {
+            lead.resolve_skills(folder);
+        }
         if self.is_untrusted {
             lead.sanitize();
         }
@@ -385,7 +397,8 @@ fn merge_list<T: Clone + PartialEq>(given: &mut Vec<T>, saved: &mut Vec<T>) {
 
 /// Makes the paths in the settings absolute, since the next process may start in another folder.
 fn make_paths_absolute(settings: &mut PerToolSettings) -> Result<(), CliError> {
-    for path in settings.mcp_config.iter_mut().chain(&mut settings.read) {
+    for path in settings.mcp_config.iter_mut().chain(&mut settings.read).chain(&mut settings.skills)
+    {
         *path = absolute(&*path).unwrap_or_default();
     }
     if let Some(database) = &mut settings.database

@@ -1,6 +1,9 @@
 //! Sets a team up from the command line, its agent file, a session's saved settings and the user's.
 
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use haltable::{__private::SQLITE_SIDECAR_SUFFIXES, Agent, AgentBuilder};
 use haltable_agents::{
@@ -61,6 +64,7 @@ pub fn read_team(
         user = user.for_others();
     }
     let mut lead = saved.merge(args, &user)?;
+    lead.home = env::home_dir().filter(|home| home.is_absolute() && team_use != TeamUse::Server);
     if let Some(file) = file {
         lead.protected.extend(file.parent().map(PathBuf::from));
         lead.protected.extend(file.is_symlink().then_some(file));

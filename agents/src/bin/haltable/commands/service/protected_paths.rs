@@ -83,6 +83,9 @@ impl ProtectedPaths {
             if let Some(database) = &settings.database {
                 self.add_database("--database", database.as_ref());
             }
+            for path in &settings.skills {
+                self.add("--skills", path);
+            }
             if !settings.allow_host.is_empty() {
                 for path in team.browser_paths() {
                     self.add("the browser tools", path);

@@ -1,7 +1,7 @@
 //! Sets up what `serve` and `worker` share: the users, the agents and the store.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     fs::DirBuilder,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -105,6 +105,8 @@ impl ServiceSetup {
         for (name, team) in teams.by_name {
             let team = Arc::new(team);
             print_warnings(team.warnings());
+            let of_skills = logins.iter().flat_map(|login| team.skill_warnings(&login.folder));
+            print_warnings(&Vec::from_iter(of_skills.collect::<BTreeSet<_>>()));
             check_team_for_users(&team, &logins, service_args)?;
             agents.push(OfferedAgent::new(&name, &team, &logins, args, service_args)?);
             standing.extend(standing_agents(&name, &team, &logins)?);
