@@ -91,6 +91,7 @@ mod tools {
     mod mcp;
     mod sandbox;
     mod saved_output;
+    mod skill;
     mod standing;
     mod unattended;
 }
@@ -125,6 +126,7 @@ mod program {
     mod secrets;
     mod sessions;
     mod settings;
+    mod skills;
     mod standing;
     mod teams;
     mod terminal;
