@@ -36,6 +36,9 @@ pub struct OpenCall {
     /// The session whose answer it waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
+    /// Whether it is a call of a client's tool that waits for the client's result.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub client: bool,
     /// Whether it waits for its approval in the background, while the agent goes on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub background: bool,
@@ -192,7 +195,8 @@ impl State {
                 open.stage = CallStage::Message;
                 open.to = Some(to.clone());
             }
-            (Some(Wait::Client { .. }) | None, None) => {}
+            (Some(Wait::Client { .. }), None) => open.client = true,
+            (None, None) => {}
         }
         if pending.is_asking()
             && let Some(details) = &pending.approval_details
@@ -226,6 +230,7 @@ impl State {
             choices: Vec::new(),
             schema: None,
             to: None,
+            client: false,
             background: false,
             roles: Vec::new(),
             always: None,

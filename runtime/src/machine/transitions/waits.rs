@@ -62,13 +62,15 @@ impl Machine<'_> {
 
 /// The end of a wait.
 impl Machine<'_> {
-    /// Whether the call has started, and the client has yet to give its result.
+    /// Whether the call has started, and the client has yet to give its result. A client that has
+    /// been given a call may answer it even if it has withdrawn the tool since.
     pub fn is_awaiting_client(&self, pending: &PendingCall) -> bool {
         let id = pending.call.id;
         pending.is_running()
             && self.state.nested.get(id).is_none()
             && self.state.unchecked.get(id).is_none()
-            && self.agent().route(&pending.call.tool) == ToolRoute::Client
+            && (matches!(pending.wait.as_deref(), Some(Wait::Client { .. }))
+                || self.agent().route(&pending.call.tool) == ToolRoute::Client)
     }
 
     /// Returns the question that this call waits to have answered.
