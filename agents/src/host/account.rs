@@ -32,6 +32,9 @@ pub struct Account {
     /// A store has one queue for all reads, and the lock keeps one user from filling it.
     pub read_lock: Arc<Mutex<()>>,
     pub token_quota: Option<StoredQuota>,
+    /// How many streams of AG-UI attend each run. The last of them to leave cancels it.
+    #[cfg(feature = "ag-ui")]
+    pub attended_runs: parking_lot::Mutex<HashMap<haltable::RunId, usize>>,
 }
 
 impl Account {
@@ -46,6 +49,8 @@ impl Account {
             starting_runs: Arc::default(),
             read_lock: Arc::default(),
             token_quota: limits.tokens_a_day.map(quota),
+            #[cfg(feature = "ag-ui")]
+            attended_runs: Default::default(),
         }
     }
 

@@ -9,8 +9,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::error::{ApiError, ErrorCode};
+
+const MAX_TOOLS: usize = 128;
+const MAX_TOOLS_BYTES: usize = 256 << 10;
+
 /// A tool that the client itself runs.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClientTool {
     #[schemars(regex(pattern = "^[A-Za-z0-9_-]{1,64}$"))]
@@ -31,6 +36,14 @@ pub enum OversizedSchema {
     Reject,
     /// Make the tool's calls fail. A session that was stored under wider limits must still open.
     DisableTool,
+}
+
+pub fn check_size(tools: &[ClientTool]) -> Result<(), ApiError> {
+    if tools.len() > MAX_TOOLS || json!(tools).to_string().len() > MAX_TOOLS_BYTES {
+        let message = format!("`tools` may be {MAX_TOOLS}, and take {MAX_TOOLS_BYTES} bytes");
+        return Err(ApiError::new(ErrorCode::TooLarge, message));
+    }
+    Ok(())
 }
 
 /// Builds a session's client tools, and blocks until that is done.

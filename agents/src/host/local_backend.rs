@@ -35,6 +35,10 @@ impl Backend for LocalBackend {
     ) -> BoxFuture<'a, Result<Option<RunId>, ApiError>> {
         Box::pin(async move {
             let session = self.open(info).await?;
+            // A cancel must not wait for the store.
+            if !matches!(command, Command::Cancel { .. }) {
+                self.host.varying_tools.refresh(&self.host.runtime, info.id).await;
+            }
             Ok(session.send_as(origin.to_sender(), command).await?)
         })
     }

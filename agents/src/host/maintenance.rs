@@ -40,6 +40,7 @@ async fn sweep(host: Weak<SessionHost>, backend: Weak<dyn Backend>, expiry: Opti
 
 async fn sweep_once(host: &SessionHost, backend: &dyn Backend, expiry: Option<Duration>) {
     host.accounts.prune();
+    host.varying_tools.prune();
     if let Some(cutoff) = expiry.and_then(|expiry| SystemTime::now().checked_sub(expiry))
         && let Err(error) = expire_sessions(host, backend, cutoff).await
     {

@@ -1,7 +1,6 @@
 //! Hosts sessions for many users. The HTTP service and a cluster's workers both build on this.
 
 // Each module imports only from the groups above its own.
-pub mod client_tool;
 pub mod clock;
 pub mod digest;
 pub mod error;
@@ -9,6 +8,7 @@ pub mod limits;
 pub mod metrics;
 pub mod text_stream;
 
+pub mod client_tool;
 pub mod session_name;
 pub mod user;
 
@@ -17,6 +17,7 @@ pub mod session_meta;
 pub mod standing_agent;
 
 pub mod account;
+pub mod varying_tools;
 
 pub mod session_host;
 

@@ -101,7 +101,7 @@ impl Reconciler {
         let (name, agent) = (declared.stored_name(), declared.agent.clone());
 
         let Some(info) = self.host.runtime.find(&name).await? else {
-            let meta = SessionMeta { agent, title: None, metadata: Value::Null, tools: Vec::new() };
+            let meta = SessionMeta::new(agent, Value::Null);
             let info = meta.write_into(SessionInfo::new().name(name).user(&declared.user));
             *session_count = None;
             self.host.runtime.save(info.clone()).await?;

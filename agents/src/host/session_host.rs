@@ -23,6 +23,7 @@ use super::{
     session_meta::SessionMeta,
     standing_agent::StandingAgent,
     user::{BearerTokens, Owner},
+    varying_tools::VaryingTools,
 };
 
 type AgentFactory = dyn Fn(&Owner) -> Result<AgentBuilder, BuildError> + Send + Sync;
@@ -50,6 +51,7 @@ pub(crate) struct SessionHost {
     pub bearer_tokens: BearerTokens,
     pub limits: Limits,
     pub accounts: Accounts,
+    pub varying_tools: VaryingTools,
     pub metrics: Arc<Metrics>,
     /// This token is cancelled when the process starts to shut down.
     pub draining: CancellationToken,
@@ -110,8 +112,12 @@ impl SessionHost {
         let owner = Owner { name: owner_name(info).into(), metadata: meta.metadata };
         let mut builder = (registered.factory)(&owner)?;
 
-        for tool in client_tool::build_all(meta.tools, oversized)? {
-            builder = builder.tool(tool);
+        if meta.tools_vary {
+            builder = self.varying_tools.attach(builder, info.id, meta.tools)?;
+        } else {
+            for tool in client_tool::build_all(meta.tools, oversized)? {
+                builder = builder.tool(tool);
+            }
         }
         let builder = builder.on_event(self.event_observer(info.id, &owner.name));
         self.for_owner(builder, owner).build()
@@ -127,7 +133,7 @@ impl SessionHost {
         builder.value(account).value(owner)
     }
 
-    fn find_agent(&self, name: &str) -> Result<&RegisteredAgent, BuildError> {
+    pub fn find_agent(&self, name: &str) -> Result<&RegisteredAgent, BuildError> {
         self.agents.iter().find(|agent| agent.name == name).ok_or_else(|| {
             BuildError::new(format!("there is no agent `{name:.80}`; /v1/agents lists them"))
         })

@@ -15,9 +15,16 @@ pub struct SessionMeta {
     /// The client's own data, which the service does not interpret.
     pub metadata: Value,
     pub tools: Vec<ClientTool>,
+    /// Whether the client declares its tools anew with each request, as one of AG-UI does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tools_vary: bool,
 }
 
 impl SessionMeta {
+    pub fn new(agent: impl Into<String>, metadata: Value) -> Self {
+        Self { agent: agent.into(), title: None, metadata, tools: Vec::new(), tools_vary: false }
+    }
+
     /// Returns `None` for a session that another program has put into the same store.
     pub fn read(info: &SessionInfo) -> Option<Self> {
         info.user.as_ref()?;

@@ -19,13 +19,19 @@
 // Each module imports only from the groups above its own.
 mod console;
 mod middleware;
+#[cfg(any(feature = "ag-ui", feature = "all-tools"))]
+mod origin;
 mod pagination;
 mod response;
 mod state;
 
 mod extract;
 
+mod admission;
 mod openapi;
+
+#[cfg(feature = "ag-ui")]
+mod ag_ui;
 
 #[cfg(feature = "all-tools")]
 mod mcp;
@@ -51,6 +57,7 @@ use crate::host::{
     reconcile,
     session_host::{RegisteredAgent, SessionHost},
     user::BearerTokens,
+    varying_tools::VaryingTools,
 };
 pub use crate::host::{
     limits::Limits,
@@ -59,11 +66,17 @@ pub use crate::host::{
 };
 #[cfg(feature = "all-tools")]
 pub use mcp::{McpService, McpSettings};
+#[cfg(feature = "ag-ui")]
+use origin::AllowedOrigins;
 use state::AppState;
 
 /// Hosts agents for many users. Clones refer to the same service.
 #[derive(Clone)]
-pub struct Service(AppState);
+pub struct Service {
+    state: AppState,
+    #[cfg(feature = "ag-ui")]
+    origins: Arc<AllowedOrigins>,
+}
 
 /// Configures a [`Service`].
 #[must_use]
@@ -75,6 +88,8 @@ pub struct ServiceBuilder {
     standing_agents: Vec<StandingAgent>,
     #[cfg(feature = "all-tools")]
     mcp_servers: std::collections::BTreeMap<String, McpClient>,
+    #[cfg(feature = "ag-ui")]
+    origins: Vec<String>,
     bearer_tokens: BearerTokens,
     limits: Limits,
     expiry: Option<Duration>,
@@ -94,6 +109,8 @@ impl Service {
             standing_agents: Vec::new(),
             #[cfg(feature = "all-tools")]
             mcp_servers: Default::default(),
+            #[cfg(feature = "ag-ui")]
+            origins: Vec::new(),
             bearer_tokens: BearerTokens::default(),
             limits: Limits::default(),
             expiry: None,
@@ -116,7 +133,11 @@ impl Service {
     /// A request belongs to the [`User`] that your middleware has put into its extensions, or else
     /// to the user whose bearer token it carries. A request with neither is refused.
     pub fn router(&self) -> axum::Router {
-        routes::router(self.0.clone())
+        routes::router(
+            self.state.clone(),
+            #[cfg(feature = "ag-ui")]
+            self.origins.clone(),
+        )
     }
 
     /// Shuts the service down gracefully.
@@ -125,16 +146,10 @@ impl Service {
     /// is left is resumed by the next service on this store. Event streams end. A frontend runs no
     /// calls, so it gives that time to the commands that it is forwarding.
     pub async fn drain(&self, time: Duration) {
-        let AppState { host, backend } = &self.0;
+        let AppState { host, backend } = &self.state;
         host.draining.cancel();
         backend.drain(time).await;
         host.accounts.flush_token_usage().await;
-    }
-
-    fn start(host: Arc<SessionHost>, backend: Arc<dyn Backend>, expiry: Option<Duration>) -> Self {
-        reconcile::spawn(&host, &backend);
-        maintenance::spawn_sweep(&host, &backend, expiry);
-        Self(AppState { host, backend })
     }
 }
 
@@ -186,6 +201,14 @@ impl ServiceBuilder {
         self
     }
 
+    /// Lets web pages of this origin, such as `https://app.example.com`, use the AG-UI route. By
+    /// default no other origin than the service's own can.
+    #[cfg(feature = "ag-ui")]
+    pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
+        self.origins.push(origin.into());
+        self
+    }
+
     /// Sets the limits that apply to each user.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
@@ -204,18 +227,29 @@ impl ServiceBuilder {
     /// Panics if it is called outside a tokio runtime.
     pub fn build(self) -> Result<Service, BuildError> {
         let expiry = self.expiry;
+        #[cfg(feature = "ag-ui")]
+        let origins = Arc::new(AllowedOrigins::new(&self.origins)?);
+        let start = |host: Arc<SessionHost>, backend: Arc<dyn Backend>| {
+            reconcile::spawn(&host, &backend);
+            maintenance::spawn_sweep(&host, &backend, expiry);
+            Service {
+                state: AppState { host, backend },
+                #[cfg(feature = "ag-ui")]
+                origins,
+            }
+        };
 
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.cluster.clone() {
             let host = self.into_host()?;
             let frontend =
                 ClusterFrontend::new(cluster, host.runtime.clone(), host.draining.clone());
-            return Ok(Service::start(host, Arc::new(frontend), expiry));
+            return Ok(start(host, Arc::new(frontend)));
         }
 
         let host = self.into_host()?;
         let backend = LocalBackend::new(host.clone());
-        let service = Service::start(host.clone(), Arc::new(backend), expiry);
+        let service = start(host.clone(), Arc::new(backend));
         if let Err(error) = host.wake_sessions() {
             host.draining.cancel();
             host.runtime.resume_wakeups();
@@ -265,6 +299,7 @@ impl ServiceBuilder {
             bearer_tokens: self.bearer_tokens,
             limits: self.limits,
             accounts: Accounts::new(self.runtime),
+            varying_tools: VaryingTools::default(),
             metrics: Arc::new(Metrics::new()),
             draining: CancellationToken::new(),
         }))
@@ -288,7 +323,7 @@ impl ServiceBuilder {
 
 impl fmt::Debug for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Service").field(&self.0.host.runtime).finish()
+        f.debug_tuple("Service").field(&self.state.host.runtime).finish()
     }
 }
 

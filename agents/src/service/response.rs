@@ -1,10 +1,16 @@
 //! Turns the handlers' results and errors into HTTP responses.
 
+use std::convert::Infallible;
+
 use axum::{
     Json,
     http::{HeaderValue, StatusCode, header},
-    response::{IntoResponse, Response},
+    response::{
+        IntoResponse, Response, Sse,
+        sse::{self, KeepAlive},
+    },
 };
+use futures::Stream;
 use serde::Serialize;
 
 use crate::host::error::{ApiError, ErrorCode};
@@ -17,6 +23,15 @@ impl<T: Serialize, const STATUS: u16> IntoResponse for JsonResponse<T, STATUS> {
         let status = StatusCode::from_u16(STATUS).unwrap_or_default();
         (status, Json(self.0)).into_response()
     }
+}
+
+/// Makes a response of server-sent events, with a comment now and then while there are none.
+pub fn event_stream(
+    events: impl Stream<Item = Result<sse::Event, Infallible>> + Send + 'static,
+) -> Response {
+    // This header keeps nginx from buffering the events.
+    let headers = [("x-accel-buffering", "no")];
+    (headers, Sse::new(events).keep_alive(KeepAlive::new())).into_response()
 }
 
 impl IntoResponse for ApiError {

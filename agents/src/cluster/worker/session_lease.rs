@@ -154,6 +154,7 @@ impl<'a> SessionLease<'a> {
         let mut is_awake = false;
         let mut commands = self.pending_commands().await?;
         loop {
+            self.worker.host.varying_tools.refresh(&self.runtime, self.id).await;
             // The commands come first, so that a pending cancel arrives before any work resumes.
             self.execute_commands(&session, commands).await?;
             // Resuming a run that only waits would ask for its approvals and answers again.

@@ -1,13 +1,9 @@
 //! Sends a command to a session, once the user's rights and limits have been checked.
 
 use axum::{Extension, extract::State};
-use haltable::{
-    CallId, Command, OpenCall, RunId, SessionId, SessionStatus,
-    store::{Filter, SessionInfo},
-};
+use haltable::{CallId, Command, OpenCall, RunId, store::SessionInfo};
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokio::sync::OwnedRwLockReadGuard;
 
 use super::{approvals::waiting_calls, stop::log_stop};
 use crate::{
@@ -18,14 +14,12 @@ use crate::{
         user::User,
     },
     service::{
+        admission::{admit_run, check_may_approve},
         extract::{AnySession, IdempotencyKey, JsonBody},
         response::JsonResponse,
         state::AppState,
     },
 };
-
-/// Counts a run against its user's limit until the store has the run.
-type RunPermit = OwnedRwLockReadGuard<()>;
 
 /// The command is durable.
 #[derive(Serialize, JsonSchema)]
@@ -130,12 +124,8 @@ async fn authorize_owner(
 ) -> Result<(), ApiError> {
     if let Command::Approve { call, .. } = command
         && let Some(waiting) = find_waiting_call(host, user, info, *call).await?
-        && !waiting.roles.is_empty()
-        && !user.is_approver_for(&waiting.roles)
     {
-        let roles = waiting.roles.join("` and `");
-        let message = format!("only a holder of the role `{roles}` can approve that");
-        return Err(ApiError::forbidden(message));
+        check_may_approve(user, &waiting)?;
     }
     Ok(())
 }
@@ -178,31 +168,4 @@ async fn find_waiting_call(
 ) -> Result<Option<OpenCall>, ApiError> {
     let calls = waiting_calls(host, user, info).await?;
     Ok(calls.into_iter().find(|waiting| waiting.call.id == id))
-}
-
-/// Checks that the service is not draining, and that the user's limits allow another run.
-async fn admit_run(host: &SessionHost, user: &User, id: SessionId) -> Result<RunPermit, ApiError> {
-    if host.draining.is_cancelled() {
-        return Err(ApiError::draining());
-    }
-    let account = host.account(&user.name);
-    account.check_tokens().await?;
-
-    let _guard = account.session_count.lock().await;
-    let unfinished = Filter::new().user(&user.name).unfinished();
-    let starting = account.count_starting_runs();
-    if host.runtime.count(&unfinished).await? + starting >= host.limits.runs {
-        // A starting run may have been counted twice, or may yet be refused. Wait for all of them,
-        // and count again.
-        drop(account.starting_runs.write().await);
-        let runs = host.runtime.count(&unfinished).await?;
-        // A session that already has a run adds nothing to the count.
-        if runs >= host.limits.runs
-            && AnySession::load(host, id).await?.info.status == SessionStatus::Idle
-        {
-            let message = format!("you have {runs} runs already; wait for one, or cancel it");
-            return Err(ApiError::new(ErrorCode::TooManyRuns, message));
-        }
-    }
-    Ok(account.starting_runs.clone().read_owned().await)
 }

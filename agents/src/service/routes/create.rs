@@ -1,11 +1,9 @@
 //! Creates a session, once for each idempotency key.
 
-use std::time::Duration;
-
 use axum::{Extension, extract::State};
 use haltable::{
-    BuildError, Error, SessionId,
-    store::{Filter, SessionInfo, StoreError, Summary},
+    Error, SessionId,
+    store::{SessionInfo, StoreError, Summary},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,8 +12,7 @@ use serde_json::{Value, json};
 use super::sessions::Session;
 use crate::{
     host::{
-        backend::Backend,
-        client_tool::{ClientTool, OversizedSchema},
+        client_tool::{self, ClientTool},
         digest::{sha256_hex, uuid_from},
         error::{ApiError, ErrorCode},
         session_host::SessionHost,
@@ -24,6 +21,7 @@ use crate::{
         user::User,
     },
     service::{
+        admission::{admit_session, check_agent},
         extract::{IdempotencyKey, JsonBody},
         response::JsonResponse,
         state::AppState,
@@ -31,9 +29,6 @@ use crate::{
 };
 
 const MAX_METADATA_BYTES: usize = 16 << 10;
-const MAX_TOOLS: usize = 128;
-const MAX_TOOLS_BYTES: usize = 256 << 10;
-const TOO_MANY_SESSIONS_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -61,14 +56,11 @@ impl NewSession {
         }
 
         let tools = self.tools.unwrap_or_default();
-        if tools.len() > MAX_TOOLS || json!(tools).to_string().len() > MAX_TOOLS_BYTES {
-            let message = format!("`tools` may be {MAX_TOOLS}, and take {MAX_TOOLS_BYTES} bytes");
-            return Err(ApiError::new(ErrorCode::TooLarge, message));
-        }
+        client_tool::check_size(&tools)?;
 
         let default_agent = || host.agents.first().map(|agent| agent.name.clone());
         let agent = self.agent.or_else(default_agent).unwrap_or_default();
-        Ok(SessionMeta { agent, title: None, metadata, tools })
+        Ok(SessionMeta { tools, ..SessionMeta::new(agent, metadata) })
     }
 }
 
@@ -90,8 +82,7 @@ pub async fn create_session(
     }
     let meta = request.into_meta(&host)?;
     let info = meta.write_into(info);
-    // Building the agent checks its name and the client's tools.
-    host.build_agent(&info, OversizedSchema::Reject).await.map_err(invalid_agent)?;
+    check_agent(&host, &info).await?;
 
     let account = host.account(&user.name);
     let mut session_count = account.session_count.lock().await;
@@ -109,40 +100,6 @@ pub async fn create_session(
     }
     *session_count = Some(count + 1);
     Ok(JsonResponse(Session::new(&info, meta, Summary::default())))
-}
-
-/// Checks that the service is not draining, and that the user may have another session. Returns how
-/// many the user has. `session_count` is the locked count in the user's account.
-pub(super) async fn admit_session(
-    host: &SessionHost,
-    backend: &dyn Backend,
-    user: &User,
-    session_count: &mut Option<usize>,
-) -> Result<usize, ApiError> {
-    if host.draining.is_cancelled() {
-        return Err(ApiError::draining());
-    }
-
-    let count = match *session_count {
-        Some(count) if !backend.is_shared() => count,
-        _ => host.runtime.count(&Filter::new().user(&user.name)).await?,
-    };
-    *session_count = Some(count);
-    if count >= host.limits.sessions {
-        let message = format!("you have {count} sessions already; delete one");
-        let error = ApiError::new(ErrorCode::TooManySessions, message);
-        return Err(error.retry_after(TOO_MANY_SESSIONS_RETRY_DELAY));
-    }
-    Ok(count)
-}
-
-fn invalid_agent(error: BuildError) -> ApiError {
-    let mut message = error.to_string();
-    // An error about two tools of one name gives their source locations, which no client can use.
-    if let Some((clash, _locations)) = message.split_once(": one declared at ") {
-        message = format!("{clash}; rename yours");
-    }
-    ApiError::new(ErrorCode::Refused, message)
 }
 
 /// Finds the session that an earlier request with the same idempotency key has created.

@@ -1,6 +1,6 @@
 //! Streams a session's events to a client, as server-sent events.
 
-use std::{convert::Infallible, sync::Arc};
+use std::convert::Infallible;
 
 use aide::{
     OperationOutput,
@@ -10,30 +10,26 @@ use aide::{
 use axum::{
     Extension,
     extract::State,
-    response::{
-        IntoResponse, Response, Sse,
-        sse::{self, KeepAlive},
-    },
+    response::{IntoResponse, Response, sse},
 };
 use futures::{StreamExt, stream};
 use haltable::{Event, EventKind};
 use schemars::{JsonSchema, json_schema};
 use serde::Deserialize;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::event_id::{EventId, Overlap};
 use crate::{
     host::{
-        account::Account,
         backend::{EventStream, SubscribeOptions},
-        error::{ApiError, ErrorCode},
-        session_host::SessionHost,
+        error::ApiError,
         text_stream::attempt_discarded,
         user::User,
     },
     service::{
+        admission::SubscriberPermit,
         extract::{LastEventId, QueryParams, VisibleSession},
         openapi,
+        response::event_stream,
         state::AppState,
     },
 };
@@ -53,10 +49,7 @@ pub struct SseSubscriber {
     may_overlap: bool,
     /// An event that is sent next, because a notice had to go before it.
     deferred: Option<(Event, u64)>,
-    host: Arc<SessionHost>,
-    /// Holding the account keeps it from being pruned, which would forget the permit.
-    _account: Arc<Account>,
-    _permit: OwnedSemaphorePermit,
+    _permit: SubscriberPermit,
 }
 
 pub async fn get_events(
@@ -72,28 +65,14 @@ pub async fn get_events(
         None => EventId::default(),
     };
 
-    let account = host.account(&user.name);
-    let permit = account.subscriber_permits.clone().try_acquire_owned().map_err(|_| {
-        let message = format!("you have {} event streams open already", host.limits.subscribers);
-        ApiError::new(ErrorCode::TooManySubscribers, message)
-    })?;
-
+    let permit = SubscriberPermit::take(&host, &user)?;
     let options = SubscribeOptions {
         cursor: last_id.cursor,
         with_prompts: query.prompts.unwrap_or(false),
-        read_lock: account.read_lock.clone(),
+        read_lock: host.account(&user.name).read_lock.clone(),
     };
     let events = backend.subscribe(&session.info, options).await?;
-    host.metrics.subscribers.inc();
-    Ok(SseSubscriber {
-        events,
-        last_id,
-        may_overlap: true,
-        deferred: None,
-        host,
-        _account: account,
-        _permit: permit,
-    })
+    Ok(SseSubscriber { events, last_id, may_overlap: true, deferred: None, _permit: permit })
 }
 
 impl SseSubscriber {
@@ -132,21 +111,13 @@ impl SseSubscriber {
     }
 }
 
-impl Drop for SseSubscriber {
-    fn drop(&mut self) {
-        self.host.metrics.subscribers.dec();
-    }
-}
-
 impl IntoResponse for SseSubscriber {
     fn into_response(self) -> Response {
         let events = stream::unfold(self, async |mut subscriber| {
             let event = subscriber.next().await?;
             Some((Ok::<_, Infallible>(event), subscriber))
         });
-        // This header keeps nginx from buffering the events.
-        let headers = [("x-accel-buffering", "no")];
-        (headers, Sse::new(events).keep_alive(KeepAlive::new())).into_response()
+        event_stream(events)
     }
 }
 

@@ -6,13 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{create::admit_session, sessions::Session};
+use super::sessions::Session;
 use crate::{
     host::{
         backend::CommandOrigin, digest::sha256_hex, error::ApiError, session_host::SessionHost,
         user::User,
     },
     service::{
+        admission::admit_session,
         extract::{AnySession, IdempotencyKey, JsonBody, OwnedSession},
         response::JsonResponse,
         state::AppState,

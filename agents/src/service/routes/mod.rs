@@ -22,7 +22,7 @@ mod rename;
 mod commands;
 mod fork;
 
-#[cfg(feature = "cluster")]
+#[cfg(any(feature = "ag-ui", feature = "cluster"))]
 use std::sync::Arc;
 
 use aide::axum::{
@@ -36,6 +36,8 @@ use axum::{
     routing::{any, get},
 };
 
+#[cfg(feature = "ag-ui")]
+use super::{ag_ui, origin::AllowedOrigins};
 use super::{
     console, middleware,
     openapi::{self, describe},
@@ -45,11 +47,12 @@ use crate::host::error::{ApiError, ErrorCode};
 #[cfg(feature = "cluster")]
 use crate::host::session_host::SessionHost;
 
-pub fn router(state: AppState) -> Router {
+pub fn router(state: AppState, #[cfg(feature = "ag-ui")] origins: Arc<AllowedOrigins>) -> Router {
     let (api, document) = openapi::build(api_routes);
     let document = ([(header::CONTENT_TYPE, "application/json")], document);
 
-    api.route("/metrics", get(status::metrics))
+    let router = api
+        .route("/metrics", get(status::metrics))
         .method_not_allowed_fallback(method_not_allowed)
         .route("/v1/{*other}", any(not_found))
         .route_layer(from_fn_with_state(state.host.clone(), middleware::authenticate))
@@ -60,14 +63,17 @@ pub fn router(state: AppState) -> Router {
         .merge(console::router())
         .method_not_allowed_fallback(method_not_allowed)
         // axum cannot nest a router that has a fallback under a prefix that has a parameter.
-        .route("/{*other}", any(not_found))
-        .layer(from_fn_with_state(state.host.clone(), middleware::observe))
-        .with_state(state)
+        .route("/{*other}", any(not_found));
+    #[cfg(feature = "ag-ui")]
+    let router = router.layer(from_fn_with_state(origins, ag_ui::check_origin));
+    router.layer(from_fn_with_state(state.host.clone(), middleware::observe)).with_state(state)
 }
 
 /// Returns the routes that the OpenAPI document describes.
 fn api_routes() -> ApiRouter<AppState> {
     let routes = ApiRouter::new();
+    #[cfg(feature = "ag-ui")]
+    let routes = routes.merge(ag_ui::routes());
     #[cfg(feature = "all-tools")]
     let routes = routes.merge(mcp_servers::routes());
     routes

@@ -77,6 +77,10 @@ pub struct ServeArgs {
     /// Delete a session that has not been written to for this long
     #[arg(long, value_name = "SECS", value_parser = seconds)]
     pub expire_after: Option<Duration>,
+    /// Let web pages of this origin use /v1/ag-ui. Repeatable
+    #[cfg(feature = "ag-ui")]
+    #[arg(long, value_name = "ORIGIN")]
+    pub allow_origin: Vec<String>,
     #[command(flatten)]
     pub limits: LimitArgs,
 }

@@ -36,6 +36,10 @@ pub async fn run(
     if let Some(time) = serve_args.expire_after {
         service = service.expire_after(time);
     }
+    #[cfg(feature = "ag-ui")]
+    for origin in &serve_args.allow_origin {
+        service = service.allow_origin(origin);
+    }
     let service = service.build()?;
 
     let address = socket.local_addr()?;
