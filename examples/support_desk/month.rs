@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
-use haltable::model::{Message, Request, Role, ScriptedModel, Turn};
+use haltable::model::{Message, Role, ScriptedModel, Turn};
 use haltable::store::{Filter, SessionInfo, SqliteStore};
 use haltable::{Clock, Sender, SessionId, SessionStatus};
 use serde_json::json;
@@ -109,8 +109,7 @@ fn clock_on(day: u64) -> Clock {
 }
 
 fn open_desk(store: &Path, clock: Clock) -> Result<Desk> {
-    let model = ScriptedModel::from_fn(next_turn);
-    Ok(Desk::new(SqliteStore::open(store)?, model, Shop::sample()).with_clock(clock))
+    Ok(Desk::new(SqliteStore::open(store)?, model(), Shop::sample()).with_clock(clock))
 }
 
 async fn replies_in(desk: &Desk, session: SessionId) -> Result<Vec<String>> {
@@ -120,19 +119,15 @@ async fn replies_in(desk: &Desk, session: SessionId) -> Result<Vec<String>> {
     Ok(transcript.iter().filter(is_reply).map(Message::text).collect())
 }
 
-/// Plays both agents. It looks only at the request, because it remembers nothing after a kill.
-fn next_turn(request: Request<'_>) -> Turn {
-    let from_user = request.messages.iter().rfind(|message| message.role() == Role::User);
-    let cause = from_user.map(Message::text).unwrap_or_default();
-    let results = request.messages.iter().rev().take_while(|message| message.role() != Role::User);
-    let calls_made = results.filter_map(Message::result).count();
+/// Plays both agents. It goes by the conversation alone, because it remembers nothing after a kill.
+fn model() -> ScriptedModel {
     let remind = |days: u64, text: &str| {
         let reminder =
             json!({"action": "create", "after": days * DAY, "text": text, "unless_prompted": true});
         Turn::call("schedule_tool", reminder)
     };
 
-    let scripts = [
+    ScriptedModel::by_prompt([
         (
             "is broken",
             vec![
@@ -154,8 +149,5 @@ fn next_turn(request: Request<'_>) -> Turn {
         ("Follow up.", vec![remind(7, "Ask again."), Turn::text("Does the new router work?")]),
         ("it works", vec![Turn::text("I am glad to hear it.")]),
         ("Count the stock.", vec![Turn::text("I have counted.")]),
-    ];
-    let script = scripts.into_iter().find(|(words, _)| cause.contains(words));
-    let turn = script.and_then(|(_, turns)| turns.into_iter().nth(calls_made));
-    turn.unwrap_or_else(|| Turn::text(format!("I did not expect this: {cause}")))
+    ])
 }

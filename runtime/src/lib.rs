@@ -67,6 +67,8 @@ mod session;
 
 mod runtime;
 
+pub mod testing;
+
 pub use agent::{Agent, AgentBuilder, AgentSource, SubAgent, ToolSearch, Toolbox};
 pub use context::ExecuteContext;
 pub use error::{BuildError, Error, Halt};

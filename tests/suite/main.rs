@@ -11,6 +11,7 @@ mod runtime {
     mod cancel;
     mod commands;
     mod compaction;
+    mod crash_tests;
     mod declaring;
     mod endings;
     mod errors;

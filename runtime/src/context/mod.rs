@@ -1,6 +1,8 @@
 //! The [`ExecuteContext`], which a tool is given beside its arguments.
 
 mod cancel;
+#[cfg(feature = "test-util")]
+pub(crate) mod probe;
 mod scope;
 mod timeout;
 mod watch;

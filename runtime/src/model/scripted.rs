@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::{Deltas, Model, Reply, Request};
 use crate::{
     error::{ModelError, ModelErrorKind},
-    protocol::{Message, Part, Usage},
+    protocol::{Message, Part, Role, Usage},
+    text::truncate::truncate_for_message,
     transcript::pairing::{self, PairingError},
 };
 
@@ -83,7 +84,39 @@ impl ScriptedModel {
         Self(Arc::new(Script::Computed(Box::new(turn))))
     }
 
-    /// Returns the messages of each request so far. A model made with `from_fn` keeps none.
+    /// Creates a model with a list of turns for each prompt. It goes by the conversation alone, so it
+    /// suits many sessions, and answers a request that is repeated after a crash as it did before.
+    ///
+    /// Each list comes with words to look for. The latest user message that has the words of any
+    /// list chooses the first such list, and the replies since that message count as its turns so
+    /// far. A sub-agent's task, a schedule's text and an outside event are user messages too.
+    ///
+    /// ```
+    /// use haltable::{Agent, model::{ScriptedModel, Turn}};
+    ///
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// let model = ScriptedModel::by_prompt([
+    ///     ("weather", vec![Turn::call("forecast", serde_json::json!({})), Turn::text("Rain.")]),
+    ///     ("Thanks", vec![Turn::text("You are welcome.")]),
+    /// ]);
+    /// let session = Agent::builder(model).build()?.spawn();
+    /// assert_eq!(session.run("Thanks in advance.").await?.text, "You are welcome.");
+    /// assert_eq!(session.run("How is the weather?").await?.text, "Rain.");
+    /// # Ok(()) }
+    /// ```
+    pub fn by_prompt<'a>(
+        scripts: impl IntoIterator<Item = (&'a str, impl IntoIterator<Item = Turn>)>,
+    ) -> Self {
+        let scripts: Vec<(String, Vec<Turn>)> = scripts
+            .into_iter()
+            .map(|(words, turns)| (words.to_owned(), turns.into_iter().collect()))
+            .collect();
+        Self::from_fn(move |request| {
+            turn_for(&scripts, request.messages).unwrap_or_else(|| no_turn(request.messages).into())
+        })
+    }
+
+    /// Returns the messages of each request so far. Only a model made with `new` keeps them.
     pub fn requests(&self) -> Vec<Vec<Message>> {
         match &*self.0 {
             Script::Fixed { requests, .. } => requests.lock().clone(),
@@ -98,6 +131,11 @@ impl ScriptedModel {
 
         match &*self.0 {
             Script::Computed(compute_turn) => Ok(compute_turn(request)),
+            #[cfg(feature = "test-util")]
+            Script::Fixed { .. } if crate::context::probe::current().is_some() => Err(rejected(
+                "a script made with `ScriptedModel::new` loses its place in a crash or a cancel; \
+                 use `ScriptedModel::by_prompt` in a crash test",
+            )),
             Script::Fixed { turns, requests } => {
                 requests.lock().push(request.messages.to_vec());
                 let turn = turns.lock().pop_front();
@@ -105,6 +143,29 @@ impl ScriptedModel {
             }
         }
     }
+}
+
+/// Finds the next turn of a model that was made with [`ScriptedModel::by_prompt`].
+fn turn_for(scripts: &[(String, Vec<Turn>)], messages: &[Message]) -> Option<Turn> {
+    let mut replies = 0;
+    for message in messages.iter().rev() {
+        match message.role() {
+            Role::Assistant => replies += 1,
+            Role::Tool => {}
+            Role::User => {
+                let text = message.text();
+                if let Some((_, turns)) = scripts.iter().find(|(words, _)| text.contains(words)) {
+                    return turns.get(replies).cloned();
+                }
+            }
+        }
+    }
+    None
+}
+
+fn no_turn(messages: &[Message]) -> ModelError {
+    let last = messages.last().map(Message::text).unwrap_or_default();
+    rejected(format!("the script has no turn for {:?}; add one", truncate_for_message(&last)))
 }
 
 fn rejected(reason: impl fmt::Display) -> ModelError {

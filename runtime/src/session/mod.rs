@@ -12,6 +12,8 @@ mod driver;
 mod event_bus;
 mod handle;
 mod messages;
+#[cfg(feature = "test-util")]
+mod probing;
 mod run;
 mod run_address;
 mod runtime_link;

@@ -16,6 +16,8 @@ use super::{
     handler::{HandlerKind, HandlerResult, Instance},
     output::{Output, ToolError},
 };
+#[cfg(feature = "test-util")]
+use crate::context::probe;
 use crate::{
     checkpoint::CallCheckpoints,
     context::{CLEANUP_TIMEOUT, CallEnv, CancelScope, ExecuteContext, Scope},
@@ -219,8 +221,11 @@ async fn run(
     let cx = ExecuteContext::new(env, call, started.checked_add(timeout));
     let scope = cx.scope();
 
+    let code = instance.clone().call(arguments, cx.clone());
+    #[cfg(feature = "test-util")]
+    let code = probe::watch(&cx, nature, code);
     // The tool gets a task of its own, so that it can be timed out even if it blocks its thread.
-    let mut task = scope.spawn("the tool's own code", instance.clone().call(arguments, cx.clone()));
+    let mut task = scope.spawn("the tool's own code", code);
     let exit = wait_for_handler(&mut task, kind, &cancel_scope, grace).await;
     let cause = cancel_scope.cancel(CancelReason::Returned);
 
@@ -263,6 +268,10 @@ async fn run(
     }
     if !survivors.is_empty() {
         builder.note_survivors(&survivors);
+        #[cfg(feature = "test-util")]
+        if let Some(probe) = probe::current() {
+            probe.note_survivors(&cx, &survivors);
+        }
     }
     let mut result = builder.finish(&cx, duration);
     if let Some(changes) = changes {

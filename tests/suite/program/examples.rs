@@ -27,6 +27,7 @@ fn each_example_prints_what_it_promises() {
             "\"error\" \"host_denied\"\nact_tool: \"ok\" \"Your order is number 17.\"\n",
         ),
         ("custom_driver", "The niceness is 19\n"),
+        ("crash_test", "Your check fails: 80 euros are paid for 1 refund of 40\n"),
         // It asserts each step itself, and this line is its last.
         ("support_desk", "The desk was killed 31 times, and counted its stock on 5 Mondays.\n"),
     ] {
