@@ -6,15 +6,18 @@ use haltable_tools::skill::{ProblemKind, SkillProblem, Skills};
 
 use crate::{
     catalog::{offered_tools, resolve_tool, rules::RuleText},
-    spec::{AgentSpec, settings::Settings},
+    spec::{AgentSpec, settings::ToolSettings},
 };
 
+/// The name of the tool that an agent has exactly if it has skills.
 pub const SKILL_TOOL: &str = "skill_tool";
 
 /// A problem of one of an agent's skills, as a line for the user.
 #[derive(PartialEq)]
 pub struct SkillWarning {
+    /// What came of the problem.
     pub kind: ProblemKind,
+    /// The file, the line, the cause and the remedy.
     pub text: String,
 }
 
@@ -39,10 +42,15 @@ impl SkillWarning {
 /// Returns the skills that the settings name, followed by those of the root and of `home`.
 ///
 /// The latter are for an agent that lists the skill tool, and for a lead with any tool at all. A skill
-/// that the agent's own rules deny is left out, so that the model does not try it.
-pub fn find_skills(settings: &Settings, is_lead: bool, home: Option<&Path>) -> Skills {
-    let mut skills = Skills::new(settings.tools.root());
-    let rules = settings.approval.deny.iter().map(|rule| RuleText::parse(rule));
+/// that a rule in `deny` is for is left out, so that the model does not try it.
+pub fn find_skills(
+    settings: &ToolSettings,
+    deny: &[String],
+    is_lead: bool,
+    home: Option<&Path>,
+) -> Skills {
+    let mut skills = Skills::new(settings.root());
+    let rules = deny.iter().map(|rule| RuleText::parse(rule));
     let denied: Vec<Option<&str>> = rules
         .filter(|rule| matches!(resolve_tool(rule.name), Ok(SKILL_TOOL)))
         .map(|rule| rule.pattern)
@@ -52,8 +60,8 @@ pub fn find_skills(settings: &Settings, is_lead: bool, home: Option<&Path>) -> S
     }
 
     // Options come after the agent file in the list, and override it.
-    skills = settings.tools.per_tool.skills.iter().rev().fold(skills, Skills::with_folder);
-    let tools = offered_tools(&settings.tools).unwrap_or_default();
+    skills = settings.per_tool.skills.iter().rev().fold(skills, Skills::with_folder);
+    let tools = offered_tools(settings).unwrap_or_default();
     if tools.contains(&SKILL_TOOL) || (is_lead && !tools.is_empty()) {
         skills = match home {
             Some(home) => skills.with_project_and_home(home),

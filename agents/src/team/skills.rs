@@ -36,14 +36,15 @@ impl Team {
     /// Returns an agent's skills. `settings` includes what the agent inherits.
     pub(super) fn skills_of(&self, spec: &AgentSpec, settings: &Settings) -> Skills {
         let is_lead = std::ptr::eq(spec, &self.lead);
+        let deny = [&self.lead.settings.approval.deny[..], &settings.approval.deny].concat();
         let key = SkillSettings {
             root: settings.tools.root().into(),
             named: settings.tools.per_tool.skills.clone(),
             tools: settings.tools.tools.clone(),
-            deny: settings.approval.deny.clone(),
+            deny: deny.clone(),
             is_lead,
         };
-        let find = || find_skills(settings, is_lead, self.lead.home.as_deref());
+        let find = || find_skills(&settings.tools, &deny, is_lead, self.lead.home.as_deref());
         self.skills.lock().entry(key).or_insert_with(find).clone()
     }
 
@@ -93,7 +94,7 @@ impl Team {
         all
     }
 
-    /// Returns those of the problems that a run reports. Too many skills have other programs' keys.
+    /// Returns those of the problems that a run reports. Other programs' keys are too common for that.
     pub fn skill_warnings(&self, root: &Path) -> Vec<String> {
         let problems = self.skill_problems(root).into_iter();
         problems.filter(|it| it.kind != ProblemKind::UnknownKey).map(|it| it.text).collect()

@@ -121,6 +121,10 @@ fn an_agent_file_names_skills_for_each_agent_and_a_session_keeps_them() {
     assert_eq!(listed_in(&server.requests()[0].body), ["extra", "lead", "project", "own"]);
     assert_eq!(listed_in(&server.requests()[1].body), ["helping"]);
 
+    let options = ["--agent", "team/a.toml", "--deny", "skill"];
+    let (server, _) = run(&home, &[("helper", json!({"task": "Help."}))], &options);
+    assert_eq!(listed_in(&server.requests()[1].body), [""; 0]);
+
     write_skill(&home, "team/skills/new");
     let server = Server::from_fn(obey);
     let mut again = home.haltable_with(&server, &["run", "Again.", "--session", "s"]);

@@ -32,7 +32,7 @@ fn tools_says_what_is_not_usable_and_why() {
     let reasons: Value = tools
         .map(|tool| (tool["name"].as_str().unwrap().to_owned(), tool["reason"].clone()))
         .collect();
-    assert_eq!((code, reasons.as_object().unwrap().len()), (0, 14));
+    assert_eq!((code, reasons.as_object().unwrap().len()), (0, 15));
     assert!(["disk_tool", "bash_tool", "doc_tool"].iter().all(|name| reasons[name].is_null()));
     for (name, reason) in [
         ("eval_tool", "no.sock"),
@@ -40,6 +40,7 @@ fn tools_says_what_is_not_usable_and_why() {
         ("computer_tool", "DISPLAY"),
         ("inspect_tool", "/no/browser was not found"),
         ("extract_tool", "--extract-schema"),
+        ("skill_tool", "no skills"),
     ] {
         assert_has(reasons[name].as_str().unwrap(), reason);
     }

@@ -45,8 +45,13 @@ impl FrontMatter {
         };
 
         // Some programs split each line at its first colon, so their users' skills lack quotes.
-        let repaired = Self::from_yaml(quote_loose_values(&yaml))?;
-        let message = "This is not valid YAML, and is read as text. Put the value in quotes.";
+        let repaired = Self::from_yaml(quote_loose_values(&with_plain_spaces(&yaml)))?;
+        let has_odd_space = |line: &str| with_plain_spaces(line) != line;
+        let message = if yaml.lines().skip(strict.line - 1).take(1).any(has_odd_space) {
+            "This is not valid YAML, since it has a tab or a non-breaking space. Use plain spaces."
+        } else {
+            "This is not valid YAML, and is read as text. Put the value in quotes."
+        };
         findings.push(Finding::nonconforming(strict.line, message));
         Ok(repaired)
     }
@@ -107,6 +112,11 @@ fn deserialize<T: DeserializeOwned>(yaml: &str) -> Result<T, Finding> {
     })
 }
 
+/// Replaces the white space that editors and web pages put in, and that YAML does not take for such.
+fn with_plain_spaces(yaml: &str) -> String {
+    yaml.replace('\t', "  ").replace(['\u{a0}', '\u{202f}', '\u{3000}'], " ")
+}
+
 /// Quotes the values at the top level that are meant as text, but that YAML takes for something else.
 /// Every line keeps its number.
 fn quote_loose_values(yaml: &str) -> String {
@@ -122,7 +132,7 @@ fn quote_loose_values(yaml: &str) -> String {
 
 fn quote_if_loose(entry: &str) -> Option<String> {
     let (key, rest) = entry.split_once(':')?;
-    let rest = rest.strip_prefix([' ', '\t'])?.trim_start_matches([' ', '\t']);
+    let rest = rest.strip_prefix(' ')?.trim_start_matches(' ');
     let value = rest.trim_end();
     if key.starts_with('#') || rest.starts_with('\n') {
         return None;

@@ -28,6 +28,8 @@ fn cases() -> Vec<Case> {
         with("description: D.\ncompatibility:\n  - git", Some((Nonconforming, 4))),
         with("description: Use when: it's asked.", Some((Nonconforming, 3))),
         with("description: D.\nargument-hint: x\nmodel: y", Some((UnknownKey, 4))),
+        with("description:\u{a0}D.", Some((Nonconforming, 3))),
+        with("description: D.\nmetadata:\n\tby: ann", Some((Nonconforming, 5))),
         with("license: MIT", Some((Skipped, 1))),
         with("description: ''", Some((Skipped, 3))),
         with("description:\n  - D.", Some((Skipped, 4))),
