@@ -15,7 +15,7 @@ use crate::{
     },
     stdio::escape::one_line,
     ui::{
-        terminal::{ChatHost, StoredChat},
+        slash::{ChatHost, StoredChat},
         wording::{age, key_of, title_of},
     },
 };

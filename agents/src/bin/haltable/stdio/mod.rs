@@ -3,6 +3,7 @@
 pub mod console;
 pub mod escape;
 pub mod job_control;
+pub mod json_lines;
 pub mod keyboard;
 pub mod keys;
 pub mod lines;

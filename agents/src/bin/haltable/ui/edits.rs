@@ -8,10 +8,18 @@ use parking_lot::Mutex;
 
 const MAX_LINES: usize = 40;
 const MAX_LINE_BYTES: usize = 1000;
+/// How much is kept for an interface that has fallen behind. Further edits have no diff.
+const MAX_KEPT_BYTES: usize = 64 << 20;
 
 /// The diffs of the edits whose results have not been shown. Clones share them.
 #[derive(Clone, Default)]
-pub struct Edits(Arc<Mutex<HashMap<CallId, ShortDiff>>>);
+pub struct Edits(Arc<Mutex<Kept>>);
+
+#[derive(Default)]
+struct Kept {
+    diffs: HashMap<CallId, String>,
+    bytes: usize,
+}
 
 /// The start of a unified diff, without the names of the file.
 pub struct ShortDiff {
@@ -24,15 +32,29 @@ impl Edits {
     pub fn observer(&self) -> DiffObserver {
         let edits = self.clone();
         DiffObserver::new(move |call, diff| {
-            let mut lines = diff.lines().skip_while(|line| !line.starts_with("@@"));
-            let cut = |line: &str| line[..line.floor_char_boundary(MAX_LINE_BYTES)].to_owned();
-            let start = lines.by_ref().take(MAX_LINES).map(cut).collect();
-            let diff = ShortDiff { lines: start, omitted_lines: lines.count() };
-            edits.0.lock().insert(call, diff);
+            edits.take_whole(call);
+            let mut kept = edits.0.lock();
+            if kept.bytes < MAX_KEPT_BYTES {
+                kept.bytes += diff.len();
+                kept.diffs.insert(call, diff.into());
+            }
         })
     }
 
+    /// Returns the start of a call's diff, and forgets the diff.
     pub fn take(&self, call: CallId) -> Option<ShortDiff> {
-        self.0.lock().remove(&call)
+        let diff = self.take_whole(call)?;
+        let mut lines = diff.lines().skip_while(|line| !line.starts_with("@@"));
+        let cut = |line: &str| line[..line.floor_char_boundary(MAX_LINE_BYTES)].to_owned();
+        let start = lines.by_ref().take(MAX_LINES).map(cut).collect();
+        Some(ShortDiff { lines: start, omitted_lines: lines.count() })
+    }
+
+    /// Returns a call's unified diff, and forgets it.
+    pub fn take_whole(&self, call: CallId) -> Option<String> {
+        let mut kept = self.0.lock();
+        let diff = kept.diffs.remove(&call)?;
+        kept.bytes -= diff.len();
+        Some(diff)
     }
 }

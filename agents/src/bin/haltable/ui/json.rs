@@ -1,18 +1,13 @@
 //! The interface of `--json`: events on stdout and commands on stdin, one JSON object a line.
 
-use std::{
-    cell::Cell,
-    io::{self, BufRead, Read},
-    pin::pin,
-};
+use std::{cell::Cell, pin::pin};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesOrdered};
 use haltable::{Command, Event, EventKind, Events, RunCause, RunId, RunStatus};
 use serde_json::json;
-use tokio::sync::mpsc;
 
 use crate::{
-    stdio::{console::Console, escape::one_line},
+    stdio::{console::Console, escape::one_line, json_lines},
     ui::context::{Ending, EphemeralRequests, Mode, UiContext, next_obstacle},
 };
 
@@ -85,7 +80,7 @@ impl Relay<'_> {
     async fn run(mut self, mut events: Events) -> Option<RunStatus> {
         let context = self.context;
         let mut status = None;
-        let mut commands = read_commands();
+        let mut commands = json_lines::read(MAX_LINE_BYTES, parse_command);
         let mut close_when_idle = pin!(context.close_when_idle(self.stdin_is_open).fuse());
         let mut close_when_blocked = pin!(context.close_when_blocked().fuse());
         let mut obstacle = context.obstacle.clone();
@@ -225,42 +220,8 @@ impl Relay<'_> {
     }
 }
 
-/// Reads commands from stdin on a thread of its own, which the exit does not wait for.
-fn read_commands() -> mpsc::Receiver<Result<Command, CommandError>> {
-    let (sender, commands) = mpsc::channel(1);
-    std::thread::spawn(move || {
-        let mut stdin = io::stdin().lock();
-        while let Some(command) = read_command(&mut stdin) {
-            if sender.blocking_send(command).is_err() {
-                return;
-            }
-        }
-    });
-    commands
-}
-
-/// Reads the next line that is not blank. Returns `None` at the end of the input.
-fn read_command(input: &mut impl BufRead) -> Option<Result<Command, CommandError>> {
-    loop {
-        let mut line = Vec::new();
-        let length =
-            input.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line).ok()?;
-        if length == 0 {
-            return None;
-        }
-        if length == MAX_LINE_BYTES && !line.ends_with(b"\n") {
-            let _ = input.skip_until(b'\n');
-            return Some(Err(CommandError::TooLong));
-        }
-
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-        if !line.is_empty() {
-            return Some(parse_command(line));
-        }
-    }
-}
-
-fn parse_command(line: &[u8]) -> Result<Command, CommandError> {
+fn parse_command(line: Option<&[u8]>) -> Result<Command, CommandError> {
+    let line = line.ok_or(CommandError::TooLong)?;
     haltable::__private::require_exact_arguments(line)
         .map_err(|error| CommandError::InexactNumber(error.to_string()))?;
     serde_json::from_slice(line).map_err(CommandError::Malformed)

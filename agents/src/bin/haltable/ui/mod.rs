@@ -1,9 +1,13 @@
-//! The two user interfaces of a session: a terminal for people, and JSON lines for programs.
+//! The terminal for people and the JSON lines for programs, and what they share with an editor.
 
+pub mod answers;
 pub mod changes;
 pub mod closing;
 pub mod context;
 pub mod edits;
+pub mod format;
 pub mod json;
+pub mod slash;
+pub mod style;
 pub mod terminal;
 pub mod wording;

@@ -5,44 +5,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::LocalBoxFuture;
 use haltable::{EventKind, Events, SessionStatus};
-use haltable_agents::__private::McpServers;
 
 use super::{
-    Input, Terminal, editor::Entry, slash::SlashCommand, stop, style::Style, view::Activity,
+    Input, Terminal, editor::Entry, stop, style::Style, view::Activity,
 };
 use crate::{
     exit::{CliError, Exit},
     stdio::tty::is_attended,
-    ui::changes,
+    ui::{changes, slash::SlashCommand},
 };
 
 /// A Ctrl-C at the prompt exits if it comes this soon after the last one.
 const DOUBLE_PRESS: Duration = Duration::from_secs(2);
-
-/// What a chat needs from the command that has opened its session.
-pub trait ChatHost {
-    /// Returns the name of the model that answers the next prompt.
-    fn model(&self) -> String;
-
-    fn switch_model<'a>(&'a self, name: &'a str) -> LocalBoxFuture<'a, Result<(), CliError>>;
-
-    /// Returns the MCP servers, whose prompts are commands.
-    fn servers(&self) -> &McpServers;
-
-    /// Lists the latest of the other stored sessions, those of this root first.
-    fn stored_chats(&self) -> LocalBoxFuture<'_, Result<Vec<StoredChat>, CliError>>;
-
-    /// Fails unless the chat can switch to the stored session with this name or id.
-    fn check_stored<'a>(&'a self, key: &'a str) -> LocalBoxFuture<'a, Result<(), CliError>>;
-}
-
-pub struct StoredChat {
-    /// The session's name or id.
-    pub key: String,
-    pub description: String,
-}
 
 /// What a chat starts with.
 #[derive(Default)]

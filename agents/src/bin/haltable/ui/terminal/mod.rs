@@ -4,13 +4,11 @@ mod call_result;
 mod calls;
 mod chat;
 mod editor;
-mod format;
 mod markdown;
 mod outcome;
 mod piped_chat;
 mod screen;
 mod slash;
-mod style;
 mod text;
 mod view;
 
@@ -32,11 +30,10 @@ use crate::{
         keys::Key,
         tty::is_attended,
     },
-    ui::context::{Ending, EphemeralRequests, Mode, UiContext, next_obstacle},
+    ui::{context::{Ending, EphemeralRequests, Mode, UiContext, next_obstacle}, format, slash::{ChatHost, SlashCommand, SlashState}, style},
 };
-pub use chat::{ChatEnd, ChatHost, Opening, StoredChat, Switch};
+pub use chat::{ChatEnd, Opening, Switch};
 use outcome::OutcomeTracker;
-use slash::{SlashCommand, SlashState};
 use view::{Activity, View};
 
 pub struct Terminal<'a> {

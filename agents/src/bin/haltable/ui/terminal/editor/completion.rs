@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use ignore::WalkBuilder;
 
-use crate::ui::terminal::slash::SlashCommands;
+use crate::ui::slash::SlashCommands;
 
 /// How many entries of a folder, or of the root's tree, are looked at.
 const MAX_ENTRIES: usize = 20_000;

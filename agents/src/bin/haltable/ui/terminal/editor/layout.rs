@@ -5,11 +5,10 @@ use std::mem;
 use haltable::visible;
 
 use super::{Editor, completion::Completion};
-use crate::ui::terminal::{
+use crate::ui::{slash::SlashCommands, terminal::{
     screen::{Cursor, Size, Status},
-    slash::SlashCommands,
     style::{Row, Style, char_width, row, width},
-};
+}};
 
 /// How much text on each side of the cursor is laid out, which is more than a screen shows.
 const WINDOW_BYTES: usize = 16 << 10;

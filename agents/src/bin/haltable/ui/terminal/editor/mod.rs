@@ -14,8 +14,7 @@ use reedline::{EditCommand, EditMode, Emacs, Reedline, ReedlineEvent};
 use terminput::{Event, KeyCode, KeyEvent, KeyModifiers};
 use terminput_crossterm::to_crossterm;
 
-use super::slash::SlashCommands;
-use crate::stdio::keys::{Key, MAX_MESSAGE_BYTES};
+use crate::{stdio::keys::{Key, MAX_MESSAGE_BYTES}, ui::slash::SlashCommands};
 use completion::Completion;
 use history::{History, Recall};
 

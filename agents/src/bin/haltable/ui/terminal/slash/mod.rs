@@ -1,15 +1,20 @@
 //! Carries out the commands that a user types after a slash.
 
 mod prompts;
+mod rewind;
 mod session;
-mod table;
-mod undo;
 
-use super::{ChatEnd, Terminal, format, style::Style, view::Activity};
-use crate::exit::{CliError, Exit};
-use table::Action;
-pub use table::{SlashCommand, SlashCommands};
-use undo::PastUndo;
+use haltable::{Runtime, Session};
+
+use super::{ChatEnd, Terminal, view::Activity};
+use crate::{
+    exit::{CliError, Exit},
+    ui::{
+        changes,
+        slash::{self, Action, SlashCommand, SlashState, SlashUi},
+        style::{Line, Style},
+    },
+};
 
 const KEYS: &[(&str, &str)] = &[
     ("Enter", "Sends the message, also during a run."),
@@ -21,40 +26,25 @@ const KEYS: &[(&str, &str)] = &[
     ("Ctrl-D", "Ends the chat."),
 ];
 
-/// What one command leaves for a later one.
-#[derive(Default)]
-pub struct SlashState {
-    /// The undos that `/redo` can take back, the latest last.
-    undos: Vec<PastUndo>,
-    /// The keys of the sessions that `/resume` has listed, so that a number means what the user saw.
-    listed_chats: Vec<String>,
-}
-
 impl Terminal<'_> {
-    pub(super) async fn run_slash_command(&mut self, command: SlashCommand) {
-        let SlashCommand { mut definition, name, argument } = command;
-        // A server may have added the prompt since its list was fetched.
-        if definition.is_none() && name.contains(':') {
+    pub(super) async fn run_slash_command(&mut self, mut command: SlashCommand) {
+        if command.may_be_new_prompt() {
             self.load_prompts().await;
-            definition = self.view.commands.parse(&name).and_then(|command| command.definition);
+            command.look_up(&self.view.commands);
         }
-        let Some(definition) = definition else {
-            let name = format::detail(&name);
-            let hint =
-                "/help lists the commands. To send the line as it is, start it with a space.";
-            return self.view.notice(&format!("There is no command {name}. {hint}")).await;
+        let action = match command.action() {
+            Ok(action) => action,
+            Err(problem) => return self.view.notice(&problem).await,
         };
 
-        let action = definition.action;
+        let SlashCommand { name, argument, .. } = command;
         let needs_no_run = match action {
             Action::Compact | Action::Clear | Action::Undo | Action::Redo | Action::Rewind => true,
             Action::Resume => !argument.is_empty(),
             Action::Prompt(_) => true,
             _ => false,
         };
-        let text = if definition.usage == name && !argument.is_empty() {
-            format!("{name} takes no argument.")
-        } else if needs_no_run && self.host.is_some() && self.view.activity() == Activity::Run {
+        let text = if needs_no_run && self.host.is_some() && self.view.activity() == Activity::Run {
             format!("{name} works between runs. Esc stops this one.")
         } else if let Err(error) = self.carry_out(action, &argument).await {
             format!("{name}: {}.", error.message)
@@ -66,24 +56,27 @@ impl Terminal<'_> {
 
     async fn carry_out(&mut self, action: Action, argument: &str) -> Result<(), CliError> {
         match (action, self.host) {
-            (Action::Cost, _) => self.show_cost().await?,
-            (Action::Runs, _) => self.list_runs().await?,
-            (Action::Diff, _) => self.show_diff(argument).await?,
+            (Action::Cost, _) => slash::session::cost(self).await?,
+            (Action::Runs, _) => slash::undo::list_runs(self).await?,
+            (Action::Diff, _) => slash::undo::show_diff(self, argument).await?,
             (Action::Stop, _) => self.view.stop_call(argument).await,
-            (Action::Schedules, _) => self.view.list_schedules().await,
-            (Action::Unschedule, _) => self.view.stop_schedule(argument).await,
+            (Action::Schedules, _) => slash::session::schedules(self).await?,
+            (Action::Unschedule, _) => slash::session::unschedule(self, argument).await?,
             (Action::Approvals, _) => self.view.review_deferred_calls().await,
             (Action::Help, _) => self.show_help().await,
             (Action::Exit, None) => self.context.signals.raise(Exit::Interrupted),
             (_, None) => return Err(CliError::usage("that works only in `haltable chat`")),
             (Action::Exit, Some(_)) => self.end = Some(ChatEnd::Exit(Exit::Success)),
-            (Action::Model, Some(host)) => self.show_or_switch_model(host, argument).await?,
+            (Action::Model, Some(host)) => {
+let has_run = self.view.activity() == Activity::Run;
+slash::session::model(self, host, argument, has_run).await?
+}
             (Action::Compact, Some(_)) => self.compact().await?,
             (Action::Clear, Some(_)) => self.clear().await,
             (Action::Resume, Some(host)) if argument.is_empty() => self.list_chats(host).await?,
             (Action::Resume, Some(host)) => self.resume(host, argument).await?,
-            (Action::Undo, Some(_)) => self.undo(argument).await?,
-            (Action::Redo, Some(_)) => self.redo().await?,
+            (Action::Undo, Some(_)) => slash::undo::undo(self, argument).await?,
+            (Action::Redo, Some(_)) => slash::undo::redo(self).await?,
             (Action::Rewind, Some(_)) => self.rewind(argument).await?,
             (Action::Prompt(prompt), Some(host)) => {
                 self.send_prompt(host, &prompt, argument).await?
@@ -99,5 +92,27 @@ impl Terminal<'_> {
         let lines = commands.chain([String::new()]).chain(keys).map(|line| (Style::Plain, line));
         let lines: Vec<_> = lines.collect();
         self.view.print(&lines).await;
+    }
+}
+
+impl SlashUi for Terminal<'_> {
+    fn session(&self) -> &Session {
+        self.context.session
+    }
+
+    fn runtime(&self) -> &Runtime {
+        self.context.runtime
+    }
+
+    fn state(&mut self) -> &mut SlashState {
+        &mut self.slash
+    }
+
+    async fn print(&mut self, lines: &[Line]) {
+        self.view.print(lines).await;
+    }
+
+    async fn confirm(&mut self, question: &str) -> bool {
+        self.ask(question).await.is_some_and(|answer| changes::is_yes(&answer))
     }
 }

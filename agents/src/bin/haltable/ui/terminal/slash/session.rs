@@ -1,48 +1,14 @@
-//! The slash commands that are about the session as a whole: its model, its size and its cost, and
-//! leaving it for another.
+//! The slash commands that compact the session, or leave it for another.
 
 use crate::{
     exit::CliError,
-    ui::terminal::{ChatEnd, ChatHost, Switch, Terminal, format, style::Style, view::Activity},
+    ui::{slash::{ChatHost, numbered}, style::Style, terminal::{ChatEnd, Switch, Terminal}},
 };
 
 impl Terminal<'_> {
-    pub(super) async fn show_or_switch_model(
-        &mut self,
-        host: &dyn ChatHost,
-        name: &str,
-    ) -> Result<(), CliError> {
-        let text = if name.is_empty() {
-            format!("The model is {}. /model NAME switches to another.", host.model())
-        } else if name.contains(char::is_whitespace) {
-            return Err(CliError::usage("give the model's name alone, without spaces"));
-        } else {
-            host.switch_model(name).await?;
-            let has_run = self.view.activity() == Activity::Run;
-            format!(
-                "The model is {name} {}.",
-                if has_run { "after this run" } else { "from now on" }
-            )
-        };
-        self.view.print(&[(Style::Plain, text)]).await;
-        Ok(())
-    }
-
     pub(super) async fn compact(&mut self) -> Result<(), CliError> {
         let run = self.context.session.compact().await?.detach();
         self.view.expect_run(Some(run));
-        Ok(())
-    }
-
-    pub(super) async fn show_cost(&mut self) -> Result<(), CliError> {
-        let usage = self.context.session.usage().await?;
-        let mut lines =
-            vec![(Style::Plain, format!("This session so far. {}", format::usage(&usage)))];
-        if usage.cost.is_none() && usage.total_tokens() > 0 {
-            let text = "The cost is not known. --prices gives the model's prices.";
-            lines.push((Style::Dim, text.into()));
-        }
-        self.view.print(&lines).await;
         Ok(())
     }
 
@@ -74,9 +40,7 @@ impl Terminal<'_> {
         host: &dyn ChatHost,
         which: &str,
     ) -> Result<(), CliError> {
-        let index = which.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
-        let listed = index.and_then(|index| self.slash.listed_chats.get(index));
-        let key = listed.map_or(which, String::as_str);
+        let key = numbered(&self.slash.listed_chats, which).map_or(which, String::as_str);
         host.check_stored(key).await?;
         self.end = Some(ChatEnd::Switch(Switch::Stored(key.into())));
         Ok(())

@@ -22,13 +22,12 @@ use super::{
     editor::Editor,
     format,
     screen::Screen,
-    slash::SlashCommands,
     style::{Line, Style},
     text::TextBuffer,
 };
 use crate::{
     stdio::escape::one_line,
-    ui::{
+    ui::{slash::SlashCommands,
         context::{Mode, UiContext},
         edits::Edits,
     },

@@ -1,13 +1,9 @@
 //! Shows an agent's question, and turns a typed line into its answer.
 
 use haltable::{CallId, Command, Question};
-use serde_json::Value;
 
 use super::{View, form::Form};
-use crate::{
-    stdio::escape::one_line,
-    ui::terminal::style::{Line, Style},
-};
+use crate::ui::{answers::{DECLINED, choices, numbers_choices, parse_answer}, style::{Line, Style}};
 
 pub(super) const PROMPT: &str = "Answer: ";
 
@@ -59,7 +55,7 @@ impl View {
 
     pub(super) async fn decline_question(&mut self) {
         let Some((call, _)) = self.requests.shown_question() else { return };
-        if self.send(Command::result(call, Err("The user has declined to answer.".into()))).await {
+        if self.send(Command::result(call, Err(DECLINED.into()))).await {
             self.dismiss_request(call);
         }
     }
@@ -75,11 +71,7 @@ pub(super) fn lines(question: &Question, form: Option<&Form>, breadcrumbs: &str)
     let mut lines = vec![(Style::Bold, format!("? {asker} asks"))];
     lines.extend(question.text.lines().map(|line| (Style::Bold, format!("│ {line}"))));
 
-    let is_numbered = numbers_choices(question);
-    for (index, choice) in question.choices.iter().enumerate() {
-        let mark = if is_numbered { format!("{}.", index + 1) } else { "-".into() };
-        lines.push((Style::Plain, format!("│   {mark} {}", one_line(choice))));
-    }
+    lines.extend(choices(question).iter().map(|choice| (Style::Plain, format!("│   {choice}"))));
     if let Some(form) = form {
         lines.extend(form.lines());
     } else if let Some(schema) = &question.schema {
@@ -98,29 +90,3 @@ pub(super) fn hint(question: &Question) -> &'static str {
     }
 }
 
-/// Whether choices can be picked by number. If one is a number itself, that would be ambiguous.
-fn numbers_choices(question: &Question) -> bool {
-    let choices = &question.choices;
-    !choices.is_empty() && choices.iter().all(|choice| choice.trim().parse::<usize>().is_err())
-}
-
-/// Returns what a line most likely means. The session then checks that against the question.
-fn parse_answer(question: &Question, line: &str) -> Value {
-    if let Some(schema) = question.schema.as_ref().filter(|schema| schema["type"] != "string") {
-        return match &*line.to_lowercase() {
-            "y" | "yes" if schema["type"] == "boolean" => true.into(),
-            "n" | "no" if schema["type"] == "boolean" => false.into(),
-            _ => serde_json::from_str(line).unwrap_or_else(|_| line.into()),
-        };
-    }
-
-    let choices = &question.choices;
-    let number = line.parse::<usize>().ok().filter(|_| numbers_choices(question));
-    let choice = number
-        .and_then(|number| choices.get(number.checked_sub(1)?))
-        .or_else(|| choices.iter().find(|choice| *choice == line))
-        .or_else(|| {
-            choices.iter().find(|choice| one_line(choice).to_lowercase() == line.to_lowercase())
-        });
-    choice.map_or(line, String::as_str).into()
-}

@@ -1,6 +1,6 @@
-//! Shows a session's schedules, and lets the user stop one.
+//! Shows a session's schedules, as they are made, fire and end.
 
-use haltable::{Command, EventKind, Schedule, Session, UnscheduleReason};
+use haltable::{EventKind, Schedule, Session, UnscheduleReason};
 
 use super::View;
 use crate::ui::{
@@ -11,8 +11,6 @@ use crate::ui::{
 #[derive(Default)]
 pub(super) struct Schedules {
     all: Vec<Schedule>,
-    /// The ids in the last listing, so that a number means what the user saw.
-    listed: Vec<String>,
 }
 
 impl Schedules {
@@ -42,7 +40,7 @@ impl View {
                     schedule.due = next;
                     self.schedules.all.push(schedule);
                 }
-                (Style::Bold, format!("◷ Woken by a schedule: {}", format::detail(text)))
+                format::woken_by_schedule(text)
             }
             EventKind::Unscheduled { id, reason, .. } => {
                 let Some(schedule) = self.schedules.remove(id) else { return };
@@ -57,34 +55,5 @@ impl View {
             _ => return,
         };
         self.screen.print(&[line]).await;
-    }
-
-    pub async fn list_schedules(&mut self) {
-        let Schedules { all, listed } = &mut self.schedules;
-        all.sort_by_key(|schedule| schedule.due);
-        *listed = all.iter().map(|schedule| schedule.id.clone()).collect();
-
-        let mut lines = Vec::new();
-        for (index, schedule) in all.iter().enumerate() {
-            lines.push((Style::Plain, format!("{}. {}", index + 1, wording::schedule(schedule))));
-        }
-        let last = if all.is_empty() {
-            "There are no schedules."
-        } else {
-            "/unschedule NUMBER stops one."
-        };
-        lines.push((Style::Dim, last.into()));
-        self.screen.print(&lines).await;
-    }
-
-    /// Stops the schedule that had this number in the last listing.
-    pub async fn stop_schedule(&mut self, number: &str) {
-        let index = number.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
-        let Some(id) = index.and_then(|index| self.schedules.listed.get(index)) else {
-            return self.notice("/unschedule needs a number that /schedules has shown.").await;
-        };
-        if let Err(error) = self.session.send(Command::unschedule(id)).await {
-            self.notice(&format!("Not stopped: {error}")).await;
-        }
     }
 }

@@ -7,11 +7,10 @@ use haltable::{CallId, Command};
 use super::{Activity, View, approvals::is_bare_answer};
 use crate::{
     stdio::keys::{Key, MAX_MESSAGE_BYTES},
-    ui::{
+    ui::{slash::SlashCommand,
         context::Mode,
         terminal::{
             editor::{Entry, Request},
-            slash::SlashCommand,
             style::{Style, truncate},
         },
         wording::counted,

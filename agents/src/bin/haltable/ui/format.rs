@@ -1,4 +1,4 @@
-//! Formats calls, requests for approval and outcomes for the screen.
+//! Formats calls, requests for approval and outcomes for a person.
 
 use std::time::Duration;
 
@@ -54,6 +54,10 @@ pub fn cause(cause: RunCause) -> Option<Line> {
     Some((Style::Bold, format!("◷ Woken by {source}.")))
 }
 
+pub fn woken_by_schedule(text: &str) -> Line {
+    (Style::Bold, format!("◷ Woken by a schedule: {}", detail(text)))
+}
+
 pub fn duration(time: Duration) -> String {
     match time.as_secs() {
         ..10 => format!("{:.1}s", time.as_secs_f64()),
@@ -74,9 +78,16 @@ pub fn approval_request(
     preview: Option<&str>,
 ) -> Vec<Line> {
     let heading = format!("? [{number}] {breadcrumbs}{} needs approval", call.tool);
-    let mut lines = vec![(Style::Bold, heading)];
-    let mut quote = |style, text: &str| {
-        lines.extend(text.split('\n').map(|line| (style, format!("│ {line}"))));
+    let details = request_details(call, question, preview).into_iter();
+    let quoted = details.map(|(style, line)| (style, format!("│ {line}")));
+    [(Style::Bold, heading)].into_iter().chain(quoted).collect()
+}
+
+/// Returns the lines of a request for approval that come from the model or the tool.
+pub fn request_details(call: &ToolCall, question: Option<&str>, preview: Option<&str>) -> Vec<Line> {
+    let mut lines = Vec::new();
+    let mut add = |style: Style, text: &str| {
+        lines.extend(text.split('\n').map(|line| (style, line.to_owned())));
     };
 
     for (name, value) in arguments(call) {
@@ -89,13 +100,13 @@ pub fn approval_request(
         } else {
             format!("{name}: {text}")
         };
-        quote(Style::Plain, &argument);
+        add(Style::Plain, &argument);
     }
     for line in preview.unwrap_or_default().split_terminator('\n') {
-        quote(diff_style(line), line);
+        add(diff_style(line), line);
     }
     if let Some(question) = question {
-        quote(Style::Bold, question);
+        add(Style::Bold, question);
     }
     lines
 }
@@ -166,34 +177,44 @@ pub fn halt(message: &str) -> Line {
 
 /// Formats how a run ended. The error of a failed run is left out, since the program reports it.
 pub fn outcome(outcome: &Outcome) -> Vec<Line> {
-    let mut lines = Vec::new();
-    for text in &outcome.unsent {
-        lines.push((Style::Yellow, format!("Not sent: {}", one_line(text))));
+    let mut lines = unsent(outcome);
+    lines.extend(ending(outcome));
+    lines.extend(withdrawn(outcome));
+    if outcome.usage.total_tokens() > 0 {
+        lines.push((Style::Dim, usage(&outcome.usage)));
     }
+    lines
+}
 
-    match outcome.status {
-        RunStatus::Cancelled => lines.push((Style::Yellow, "Cancelled.".into())),
-        RunStatus::Waiting => {
-            let text = format!("{} `haltable resume` asks again.", outcome.text);
-            lines.push((Style::Yellow, text));
-        }
-        RunStatus::Halted => lines.push(halt(&outcome.text)),
+pub fn unsent(outcome: &Outcome) -> Vec<Line> {
+    let line = |text: &String| (Style::Yellow, format!("Not sent: {}", one_line(text)));
+    outcome.unsent.iter().map(line).collect()
+}
+
+/// Says why a run has ended, unless it has completed or failed.
+pub fn ending(outcome: &Outcome) -> Option<Line> {
+    let text = match outcome.status {
+        RunStatus::Cancelled => "Cancelled.".into(),
+        RunStatus::Waiting => format!("{} `haltable resume` asks again.", outcome.text),
+        RunStatus::Halted => return Some(halt(&outcome.text)),
         RunStatus::Limit if outcome.limit == Some(Limit::OutputTokens) => {
-            lines.push((Style::Yellow, "The answer was cut at the model's token limit.".into()));
+            "The answer was cut at the model's token limit.".into()
         }
-        RunStatus::Limit => lines.push((Style::Yellow, one_line(&outcome.text))),
-        _ => {}
-    }
+        RunStatus::Limit => one_line(&outcome.text),
+        _ => return None,
+    };
+    Some((Style::Yellow, text))
+}
 
+/// Lists the schedules that a run's stop has ended, and the messages that it could not call back.
+pub fn withdrawn(outcome: &Outcome) -> Vec<Line> {
+    let mut lines = Vec::new();
     for schedule in &outcome.withdrawn {
         lines.push((Style::Yellow, format!("◷ Withdrawn: {}", detail(&schedule.text))));
     }
     for name in &outcome.not_recalled {
         let text = format!("The message to {} could not be called back.", detail(name));
         lines.push((Style::Yellow, text));
-    }
-    if outcome.usage.total_tokens() > 0 {
-        lines.push((Style::Dim, usage(&outcome.usage)));
     }
     lines
 }

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use haltable_agents::__private::ServerPrompt;
 
+use crate::ui::format;
+
 #[derive(Clone, PartialEq)]
 pub enum Action {
     Model,
@@ -40,7 +42,7 @@ const BUILT_IN: &[(Action, &str, &str)] = &[
     (Action::Schedules, "/schedules", "Lists the schedules, each with a number."),
     (Action::Unschedule, "/unschedule NUMBER", "Stops a schedule."),
     (Action::Approvals, "/approvals", "Asks about the calls that wait in the background."),
-    (Action::Help, "/help", "Lists the commands and keys."),
+    (Action::Help, "/help", "Lists the commands."),
     (Action::Exit, "/exit", "Stops what is running, and ends the chat."),
 ];
 
@@ -55,7 +57,7 @@ pub struct Definition {
     pub help: String,
 }
 
-/// A line that is meant for the terminal, and not for the model.
+/// A line that is meant for the program, and not for the model.
 pub struct SlashCommand {
     /// `None` stands for a name that no command has.
     pub definition: Option<Definition>,
@@ -70,6 +72,31 @@ impl Definition {
 
     pub fn help_line(&self) -> String {
         format!("{:<19} {}", self.usage, self.help)
+    }
+}
+
+impl SlashCommand {
+    /// Whether the name may be that of a prompt that a server has added since its list was fetched.
+    pub fn may_be_new_prompt(&self) -> bool {
+        self.definition.is_none() && self.name.contains(':')
+    }
+
+    pub fn look_up(&mut self, commands: &SlashCommands) {
+        self.definition = commands.parse(&self.name).and_then(|command| command.definition);
+    }
+
+    /// Returns what the command does, or else a sentence that says what is wrong with it.
+    pub fn action(&self) -> Result<Action, String> {
+        let Some(definition) = &self.definition else {
+            let name = format::detail(&self.name);
+            let hint =
+                "/help lists the commands. To send the line as it is, start it with a space.";
+            return Err(format!("There is no command {name}. {hint}"));
+        };
+        if definition.usage == self.name && !self.argument.is_empty() {
+            return Err(format!("{} takes no argument.", self.name));
+        }
+        Ok(definition.action.clone())
     }
 }
 
