@@ -108,6 +108,7 @@ mod undo {
 mod service;
 
 mod program {
+    mod acp;
     mod agent_files;
     mod browsing;
     mod confine;

@@ -103,6 +103,12 @@ impl ModelError {
         Self { refusal, ..self }
     }
 
+    /// Whether the provider's usage policy or content filter has blocked the request.
+    #[doc(hidden)]
+    pub fn is_policy_block(&self) -> bool {
+        self.refusal == Some(Refusal::PolicyBlock)
+    }
+
     pub(crate) fn refusal(&self) -> Option<&Refusal> {
         self.refusal.as_ref()
     }

@@ -13,6 +13,9 @@ mod ui;
 
 mod session;
 
+#[cfg(feature = "acp")]
+mod acp;
+
 mod commands;
 #[cfg(any(feature = "otlp", feature = "service"))]
 mod logging;
@@ -81,7 +84,7 @@ fn run(command: cli::Command) -> Result<Exit, CliError> {
         let console = Console::open(signals.clone());
         let work = async {
             let exit = commands::dispatch(command, input, &console, &signals).await;
-            #[cfg(feature = "all-tools")]
+            #[cfg(feature = "mcp")]
             haltable_tools::mcp::finish_token_refreshes().await;
             console.flush().await?;
             exit

@@ -1,10 +1,10 @@
 //! The MCP servers of one or more teams.
 
-#[cfg(feature = "all-tools")]
+#[cfg(feature = "mcp")]
 mod clients;
-#[cfg(feature = "all-tools")]
+#[cfg(feature = "mcp")]
 mod prompts;
-#[cfg(not(feature = "all-tools"))]
+#[cfg(not(feature = "mcp"))]
 mod unsupported;
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
@@ -12,9 +12,9 @@ use std::{collections::BTreeMap, path::Path, time::Duration};
 use haltable::tool::Registry;
 use serde_json::Value;
 
-#[cfg(feature = "all-tools")]
+#[cfg(feature = "mcp")]
 pub use clients::McpServers;
-#[cfg(not(feature = "all-tools"))]
+#[cfg(not(feature = "mcp"))]
 pub use unsupported::McpServers;
 
 /// The configuration of an MCP server. Teams with equal entries can share the server.
@@ -71,7 +71,7 @@ pub enum Sharing<'a> {
 
 /// The user of a service for whom a team is built.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "all-tools"), expect(dead_code))]
+#[cfg_attr(not(feature = "mcp"), expect(dead_code))]
 pub struct TeamUser<'a> {
     /// The user's name.
     pub name: &'a str,

@@ -1,6 +1,6 @@
 //! The groups of options that several subcommands share.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use clap::{ArgGroup, Args};
 use haltable_agents::__private::Settings;
@@ -25,6 +25,9 @@ pub struct AgentArgs {
     /// Print events on stdout and read commands from stdin, one JSON object a line
     #[arg(long, help_heading = "Options")]
     pub json: bool,
+    /// The entries of the MCP servers that an editor has brought, by name. They are never saved.
+    #[arg(skip)]
+    pub editor_servers: BTreeMap<String, serde_json::Value>,
 }
 
 /// The options that choose a stored session.

@@ -69,6 +69,17 @@ pub enum Command {
         #[command(flatten)]
         session: SessionArgs,
     },
+    /// Holds chats with an editor such as Zed, in the Agent Client Protocol on stdin and stdout
+    #[cfg(feature = "acp")]
+    #[command(mut_arg("json", |json| json.hide(true)))]
+    #[command(mut_arg("session", |session| session.hide(true)))]
+    #[command(mut_arg("root", |root| root.hide(true)))]
+    Acp {
+        #[command(flatten)]
+        args: AgentArgs,
+        #[command(flatten)]
+        session: SessionArgs,
+    },
     /// Hosts agents over HTTP, with a console
     #[cfg(feature = "service")]
     #[command(mut_arg("json", |json| json.hide(true)))]

@@ -53,6 +53,10 @@ pub async fn dispatch(
             let resume = haltable::Command::resume();
             run::run_session(&args, &session, Purpose::Resume, resume, console, signals).await
         }
+        #[cfg(feature = "acp")]
+        Command::Acp { args, session } => {
+            crate::acp::serve(&args, &session, console, signals).await
+        }
         #[cfg(feature = "service")]
         Command::Serve { args, service, serve } => {
             service::serve::run(&args, &service, &serve, console, signals).await

@@ -1,4 +1,4 @@
-//! Finds or creates the session of `run`, `chat` or `resume`, and opens it with its team.
+//! Finds or creates the session of `run`, `chat`, `resume` or `acp`, and opens it with its team.
 
 use std::{
     io::{IsTerminal, stderr},
@@ -34,12 +34,14 @@ pub enum Purpose {
     /// `chat --continue`.
     ContinueChat,
     Resume,
+    /// A chat that an editor holds.
+    Editor,
 }
 
 pub struct OpenSession {
     pub team: Team,
     pub root: PathBuf,
-    /// The diffs of the agent's edits, which are kept only for a terminal.
+    /// The diffs of the agent's edits, which are kept only for a terminal or an editor.
     pub edits: Edits,
     pub session: Session,
     /// The session's runtime, whose wake-ups are paused until an interface is ready to show them.
@@ -74,7 +76,7 @@ impl OpenSession {
 
         let mut saved = SavedSettings::read(&info.metadata)?;
         let old_root = saved.root.clone();
-        saved.is_chat |= matches!(purpose, Purpose::Chat | Purpose::ContinueChat);
+        saved.is_chat |= matches!(purpose, Purpose::Chat | Purpose::ContinueChat | Purpose::Editor);
         if which.reset_rules {
             saved.reset_rules();
         }
@@ -83,11 +85,12 @@ impl OpenSession {
 
         // A request is left pending only in a session that the user knows how to come back to.
         let name = which.session.clone().or(info.name.clone());
+        let is_editor = purpose == Purpose::Editor;
         let when_unattended =
-            if name.is_some() { WhenUnattended::Wait } else { WhenUnattended::Deny };
+            if name.is_some() || is_editor { WhenUnattended::Wait } else { WhenUnattended::Deny };
         let mut builder = setup::with_protection(team.builder()?, args, which.store.as_deref());
         let (root, edits) = (saved.root.clone().unwrap_or_default(), Edits::default());
-        if !args.json && stderr().is_terminal() {
+        if is_editor || (!args.json && stderr().is_terminal()) {
             builder = builder.value(edits.observer());
         }
         let agent = setup::build_and_warn(setup::with_approval(builder, args, when_unattended))?;
@@ -196,7 +199,7 @@ async fn choose_runtime(
         Purpose::Resume | Purpose::ContinueChat => store::open_existing(location).await?,
         _ if is_requested => Some(store::open_or_create(location).await?),
         Purpose::Run => None,
-        Purpose::Chat => match store::open_or_create(None).await {
+        Purpose::Chat | Purpose::Editor => match store::open_or_create(None).await {
             Ok(runtime) => Some(runtime),
             Err(error) => {
                 print_error(&format!("this conversation will not be kept: {}", error.message));

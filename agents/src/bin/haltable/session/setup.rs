@@ -74,6 +74,12 @@ pub fn read_team(
     let mcp_config = McpConfigFiles::load(&tools.per_tool.mcp_config, tools.root())?;
     print_warnings(&mcp_config.warnings);
     lead.mcp_servers.extend(mcp_config.servers);
+    // The user's own entry of the same name stays, since it may restrict the server.
+    for (name, entry) in &args.editor_servers {
+        if !lead.all_agents().iter().any(|agent| agent.mcp_servers.contains_key(name)) {
+            lead.mcp_servers.insert(name.clone(), entry.clone());
+        }
+    }
 
     let root = saved.root.as_deref().filter(|_| team_use == TeamUse::Session);
     complete_instructions(&mut lead, root)?;

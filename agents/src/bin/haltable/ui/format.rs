@@ -84,7 +84,11 @@ pub fn approval_request(
 }
 
 /// Returns the lines of a request for approval that come from the model or the tool.
-pub fn request_details(call: &ToolCall, question: Option<&str>, preview: Option<&str>) -> Vec<Line> {
+pub fn request_details(
+    call: &ToolCall,
+    question: Option<&str>,
+    preview: Option<&str>,
+) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut add = |style: Style, text: &str| {
         lines.extend(text.split('\n').map(|line| (style, line.to_owned())));

@@ -16,13 +16,14 @@ use crate::mcp::{McpError, client::error::EntryError};
 /// The names that different clients give to the key with the URL, in order of precedence.
 const URL_KEYS: [&str; 3] = ["httpUrl", "url", "serverUrl"];
 /// The keys that are parsed for every server. Any key that is not parsed may be a restriction.
-const KEYS: [&str; 16] = [
+const KEYS: [&str; 17] = [
     "args",
     "command",
     "cwd",
     "disabled",
     "enabled",
     "env",
+    "expandVariables",
     "headers",
     "inputs",
     "shared",

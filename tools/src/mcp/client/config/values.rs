@@ -29,6 +29,7 @@ impl<'a> ValueReader<'a> {
     /// Returns `value` as a string, with its variables expanded.
     pub fn string(&mut self, key: &str, value: &Value) -> Result<String, EntryError> {
         match value {
+            Value::String(text) if self.entry["expandVariables"] == false => Ok(text.clone()),
             Value::String(text) => self.expand(key, text),
             Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
             _ => Err(EntryError::invalid_value(key, "a string")),

@@ -27,4 +27,3 @@ pub struct StoredChat {
     pub key: String,
     pub description: String,
 }
-

@@ -9,11 +9,7 @@ use haltable::{
 use haltable_agents::__private::{McpServers, ServerPrompt};
 
 use super::table::{Action, Definition, SlashCommands};
-use crate::{
-    exit::CliError,
-    stdio::escape::one_line,
-    ui::format,
-};
+use crate::{exit::CliError, stdio::escape::one_line, ui::format};
 
 /// How long a server may hold the chat up to list its prompts.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);

@@ -8,10 +8,7 @@ use haltable_agents::__private::Patch;
 use super::SlashUi;
 use crate::{
     exit::CliError,
-    ui::{
-        changes,
-        format, style::Style,
-    },
+    ui::{changes, format, style::Style},
 };
 
 /// An undo that `/redo` can take back.
@@ -120,4 +117,3 @@ pub fn index_of(number: &str, runs: &[RunSummary]) -> Result<usize, CliError> {
     let error = || CliError::usage("no run has that number; /runs lists them");
     Ok(number.ok_or_else(error)? - 1)
 }
-

@@ -7,9 +7,7 @@ use std::{
 
 use haltable::{EventKind, Events, SessionStatus};
 
-use super::{
-    Input, Terminal, editor::Entry, stop, style::Style, view::Activity,
-};
+use super::{Input, Terminal, editor::Entry, stop, style::Style, view::Activity};
 use crate::{
     exit::{CliError, Exit},
     stdio::tty::is_attended,

@@ -30,7 +30,12 @@ use crate::{
         keys::Key,
         tty::is_attended,
     },
-    ui::{context::{Ending, EphemeralRequests, Mode, UiContext, next_obstacle}, format, slash::{ChatHost, SlashCommand, SlashState}, style},
+    ui::{
+        context::{Ending, EphemeralRequests, Mode, UiContext, next_obstacle},
+        format,
+        slash::{ChatHost, SlashCommand, SlashState},
+        style,
+    },
 };
 pub use chat::{ChatEnd, Opening, Switch};
 use outcome::OutcomeTracker;

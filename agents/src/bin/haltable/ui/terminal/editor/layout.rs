@@ -5,10 +5,13 @@ use std::mem;
 use haltable::visible;
 
 use super::{Editor, completion::Completion};
-use crate::ui::{slash::SlashCommands, terminal::{
-    screen::{Cursor, Size, Status},
-    style::{Row, Style, char_width, row, width},
-}};
+use crate::ui::{
+    slash::SlashCommands,
+    terminal::{
+        screen::{Cursor, Size, Status},
+        style::{Row, Style, char_width, row, width},
+    },
+};
 
 /// How much text on each side of the cursor is laid out, which is more than a screen shows.
 const WINDOW_BYTES: usize = 16 << 10;

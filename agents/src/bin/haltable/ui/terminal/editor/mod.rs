@@ -14,7 +14,10 @@ use reedline::{EditCommand, EditMode, Emacs, Reedline, ReedlineEvent};
 use terminput::{Event, KeyCode, KeyEvent, KeyModifiers};
 use terminput_crossterm::to_crossterm;
 
-use crate::{stdio::keys::{Key, MAX_MESSAGE_BYTES}, ui::slash::SlashCommands};
+use crate::{
+    stdio::keys::{Key, MAX_MESSAGE_BYTES},
+    ui::slash::SlashCommands,
+};
 use completion::Completion;
 use history::{History, Recall};
 

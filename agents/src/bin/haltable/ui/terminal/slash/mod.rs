@@ -68,9 +68,9 @@ impl Terminal<'_> {
             (_, None) => return Err(CliError::usage("that works only in `haltable chat`")),
             (Action::Exit, Some(_)) => self.end = Some(ChatEnd::Exit(Exit::Success)),
             (Action::Model, Some(host)) => {
-let has_run = self.view.activity() == Activity::Run;
-slash::session::model(self, host, argument, has_run).await?
-}
+                let has_run = self.view.activity() == Activity::Run;
+                slash::session::model(self, host, argument, has_run).await?
+            }
             (Action::Compact, Some(_)) => self.compact().await?,
             (Action::Clear, Some(_)) => self.clear().await,
             (Action::Resume, Some(host)) if argument.is_empty() => self.list_chats(host).await?,

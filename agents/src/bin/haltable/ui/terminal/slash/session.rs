@@ -2,7 +2,11 @@
 
 use crate::{
     exit::CliError,
-    ui::{slash::{ChatHost, numbered}, style::Style, terminal::{ChatEnd, Switch, Terminal}},
+    ui::{
+        slash::{ChatHost, numbered},
+        style::Style,
+        terminal::{ChatEnd, Switch, Terminal},
+    },
 };
 
 impl Terminal<'_> {

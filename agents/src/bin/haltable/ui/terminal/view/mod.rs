@@ -27,9 +27,10 @@ use super::{
 };
 use crate::{
     stdio::escape::one_line,
-    ui::{slash::SlashCommands,
+    ui::{
         context::{Mode, UiContext},
         edits::Edits,
+        slash::SlashCommands,
     },
 };
 use requests::Requests;

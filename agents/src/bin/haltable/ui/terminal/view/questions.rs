@@ -3,7 +3,10 @@
 use haltable::{CallId, Command, Question};
 
 use super::{View, form::Form};
-use crate::ui::{answers::{DECLINED, choices, numbers_choices, parse_answer}, style::{Line, Style}};
+use crate::ui::{
+    answers::{DECLINED, choices, numbers_choices, parse_answer},
+    style::{Line, Style},
+};
 
 pub(super) const PROMPT: &str = "Answer: ";
 
@@ -89,4 +92,3 @@ pub(super) fn hint(question: &Question) -> &'static str {
         "Type the answer. Ctrl-D declines, and Esc stops the run."
     }
 }
-

@@ -7,8 +7,9 @@ use haltable::{CallId, Command};
 use super::{Activity, View, approvals::is_bare_answer};
 use crate::{
     stdio::keys::{Key, MAX_MESSAGE_BYTES},
-    ui::{slash::SlashCommand,
+    ui::{
         context::Mode,
+        slash::SlashCommand,
         terminal::{
             editor::{Entry, Request},
             style::{Style, truncate},
