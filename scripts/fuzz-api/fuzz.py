@@ -82,7 +82,7 @@ def main(folder: str) -> bool:
             reader.start()
             passed = schemathesis(folder, env)
             env["SCHEMATHESIS_HOOKS"] = str(HERE / "live_sessions.py")
-            paths = r"\{(id|server)\}"
+            paths = r"\{(agent|id|server)\}"
             passed &= schemathesis(
                 folder, env, "--phases", "coverage,fuzzing", "--include-path-regex", paths
             )

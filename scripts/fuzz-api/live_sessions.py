@@ -3,6 +3,7 @@
 import json
 import os
 import urllib.request
+import uuid
 import zlib
 from typing import Any
 
@@ -28,9 +29,32 @@ def open_calls(session: str) -> list[Any]:
     return calls
 
 
+def continue_thread(body: dict[str, Any]) -> None:
+    """Points an AG-UI request at a thread that waits for an approval and for the front end."""
+    body["threadId"] = str(uuid.uuid4())
+    messages = [{"id": "first", "role": "user", "content": "Go."}]
+    first = {"runId": "first", "messages": messages, "tools": [{"name": "lookup"}]}
+    with request("/v1/ag-ui/default", first | {"threadId": body["threadId"]}) as lines:
+        events = [json.loads(line[5:]) for line in lines if line.startswith(b"data:")]
+    call = next(event for event in events if event.get("toolCallName") == "lookup")
+    live_ids = {
+        "resume": {"interruptId": events[-1]["outcome"]["interrupts"][0]["id"]},
+        "messages": {"toolCallId": call["toolCallId"]},
+    }
+    for field, ids in live_ids.items():
+        items = body.get(field)
+        if isinstance(items, list) and items and isinstance(items[0], dict):
+            items[0] |= ids
+
+
 def before_call(_context: Any, case: Any, _arguments: Any) -> None:
     if "{server}" in case.path:
         case.path_parameters = {"server": "tracker"}
+        return
+    if "{agent}" in case.path:
+        case.path_parameters = {"agent": "default"}
+        if isinstance(case.body, dict):
+            continue_thread(case.body)
         return
     with request("/v1/sessions", {"tools": [{"name": "lookup"}]}) as made:
         session = json.load(made)["id"]

@@ -1,6 +1,7 @@
 //! The HTTP service.
 
 mod access;
+mod ag_ui;
 mod client_tools;
 mod cluster;
 mod console;

@@ -1,5 +1,6 @@
 //! Two fronts and three workers, on a real PostgreSQL and Temporal.
 
+mod ag_ui;
 mod behaviour;
 mod failures;
 mod many;
