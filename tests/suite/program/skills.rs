@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::symlink};
 
 use serde_json::{Value, json};
 
-use crate::support::{assert_has, program::*, server::*};
+use crate::support::{assert_has, program::*, pty::Pty, server::*};
 
 /// Writes a skill into a folder, whose path starts at the root.
 fn write_skill(home: &TestHome, folder: &str) {
@@ -59,6 +59,21 @@ fn a_skill_is_loaded_on_demand_and_approves_nothing() {
     assert!(!first.to_string().contains("Body of"));
     assert_has(&server.last_messages("tool")[0], "Body of own.");
     assert_eq!(home.read("made"), None);
+}
+
+#[test]
+fn a_skill_is_a_command_of_the_chat() {
+    let home = home_with_skills();
+    let server = Server::new([call_reply(&[load("own", "")]), text_reply("Done.")]);
+    let mut terminal = Pty::start(&home.haltable_with(&server, &["chat"]));
+    terminal.prompt_after("");
+    terminal.enter("/help", "/skill:own [TEXT]");
+    terminal.enter("/skill:gone", "There is no command");
+    terminal.enter("/skill:own version 2", "Done.");
+
+    let sent = "Load the skill `own` with skill_tool, and follow it.\n\nversion 2";
+    assert_eq!(server.last_messages("user"), [sent]);
+    assert_has(&server.last_messages("tool")[0], "Body of own.");
 }
 
 #[test]

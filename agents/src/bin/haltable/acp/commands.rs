@@ -38,7 +38,7 @@ impl<'a> Commands<'a> {
 
     /// Tells the editor of the commands, with the prompts that the MCP servers have now.
     pub async fn offer(&mut self) {
-        let (table, warnings) = slash::prompts::load(self.host.servers()).await;
+        let (table, warnings) = slash::prompts::load(self.host).await;
         self.table = table;
         // The editor has its own ways to start, switch and leave sessions.
         self.table.0.retain(|command| {
@@ -73,7 +73,10 @@ impl<'a> Commands<'a> {
         let name = &command.name;
         let problem = match command.action() {
             Err(problem) => problem,
-            Ok(action) if prompt.has_attachments() && !matches!(action, Action::Prompt(_)) => {
+            Ok(action)
+                if prompt.has_attachments()
+                    && !matches!(action, Action::Prompt(_) | Action::Skill(_)) =>
+            {
                 format!("{name} takes no attachments.")
             }
             Ok(action) => {
@@ -107,6 +110,10 @@ impl<'a> Commands<'a> {
                 let (text, images) = fetched?;
                 prompt.text = text;
                 prompt.images.extend(images);
+                return Ok(Some(session.run(prompt.into_message())));
+            }
+            Action::Skill(name) => {
+                prompt.text = slash::skills::prompt(&name, argument);
                 return Ok(Some(session.run(prompt.into_message())));
             }
             Action::Model => {

@@ -46,7 +46,7 @@ pub struct SessionArgs {
     /// Take no checkpoints, so that what the tools change in files cannot be undone
     #[arg(long)]
     pub no_undo: bool,
-    /// Drop the rules, variables, hosts and MCP files that the session had, where otherwise new ones add to them
+    /// Drop the rules, variables, hosts, MCP files and skill folders that the session had, where otherwise new ones add to them
     #[arg(long)]
     pub reset_rules: bool,
     /// The metadata that the session starts with if it is new, which has another one's settings.

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use futures::{FutureExt, future::LocalBoxFuture};
 use haltable::store::Filter;
 use haltable_agents::__private::{McpServers, ModelSettings};
+use haltable_tools::skill::Skills;
 
 use crate::{
     cli::AgentArgs,
@@ -122,6 +123,10 @@ impl ChatHost for ChatSession<'_> {
 
     fn servers(&self) -> &McpServers {
         self.open.team.servers()
+    }
+
+    fn skills(&self) -> Skills {
+        self.open.team.skills()
     }
 
     fn stored_chats(&self) -> LocalBoxFuture<'_, Result<Vec<StoredChat>, CliError>> {

@@ -2,6 +2,7 @@
 
 use futures::future::LocalBoxFuture;
 use haltable_agents::__private::McpServers;
+use haltable_tools::skill::Skills;
 
 use crate::exit::CliError;
 
@@ -14,6 +15,9 @@ pub trait ChatHost {
 
     /// Returns the MCP servers, whose prompts are commands.
     fn servers(&self) -> &McpServers;
+
+    /// Returns the lead's skills, which are commands too.
+    fn skills(&self) -> Skills;
 
     /// Lists the latest of the other stored sessions, those of this root first.
     fn stored_chats(&self) -> LocalBoxFuture<'_, Result<Vec<StoredChat>, CliError>>;

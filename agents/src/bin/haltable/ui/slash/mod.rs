@@ -3,6 +3,7 @@
 mod host;
 pub mod prompts;
 pub mod session;
+pub mod skills;
 mod table;
 pub mod undo;
 

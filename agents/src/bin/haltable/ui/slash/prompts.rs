@@ -8,18 +8,21 @@ use haltable::{
 };
 use haltable_agents::__private::{McpServers, ServerPrompt};
 
-use super::table::{Action, Definition, SlashCommands};
+use super::{
+    ChatHost, skills,
+    table::{Action, Definition, HELP_COLUMNS, SlashCommands},
+};
 use crate::{exit::CliError, stdio::escape::one_line, ui::format};
 
 /// How long a server may hold the chat up to list its prompts.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
-const HELP_COLUMNS: usize = 100;
 
-/// Returns all commands, with the servers' prompts as they are now, and a warning for each server
-/// that has not listed its prompts.
-pub async fn load(servers: &McpServers) -> (SlashCommands, Vec<String>) {
+/// Returns all commands, with the skills and the servers' prompts as they are now, and a warning for
+/// each server that has not listed its prompts.
+pub async fn load(host: &dyn ChatHost) -> (SlashCommands, Vec<String>) {
     let (mut commands, mut warnings) = (SlashCommands::built_in(), Vec::new());
-    for list in servers.prompts(LIST_TIMEOUT).await {
+    commands.0.extend(host.skills().iter().map(skills::define));
+    for list in host.servers().prompts(LIST_TIMEOUT).await {
         match list {
             Ok(prompts) => commands.0.extend(prompts.into_iter().map(define)),
             Err(error) => warnings.push(format!("No prompts: {}.", error.message)),

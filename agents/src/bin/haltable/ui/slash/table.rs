@@ -6,6 +6,9 @@ use haltable_agents::__private::ServerPrompt;
 
 use crate::ui::format;
 
+/// How much of a prompt's or a skill's description is shown as its help.
+pub(super) const HELP_COLUMNS: usize = 100;
+
 #[derive(Clone, PartialEq)]
 pub enum Action {
     Model,
@@ -25,6 +28,8 @@ pub enum Action {
     Help,
     Exit,
     Prompt(ServerPrompt),
+    /// Applies the skill with this name.
+    Skill(String),
 }
 
 const BUILT_IN: &[(Action, &str, &str)] = &[

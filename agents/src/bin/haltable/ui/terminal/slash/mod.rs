@@ -41,7 +41,7 @@ impl Terminal<'_> {
         let needs_no_run = match action {
             Action::Compact | Action::Clear | Action::Undo | Action::Redo | Action::Rewind => true,
             Action::Resume => !argument.is_empty(),
-            Action::Prompt(_) => true,
+            Action::Prompt(_) | Action::Skill(_) => true,
             _ => false,
         };
         let text = if needs_no_run && self.host.is_some() && self.view.activity() == Activity::Run {
@@ -78,6 +78,9 @@ impl Terminal<'_> {
             (Action::Undo, Some(_)) => slash::undo::undo(self, argument).await?,
             (Action::Redo, Some(_)) => slash::undo::redo(self).await?,
             (Action::Rewind, Some(_)) => self.rewind(argument).await?,
+            (Action::Skill(name), Some(_)) => {
+                self.send_for_user(slash::skills::prompt(&name, argument), Vec::new()).await?
+            }
             (Action::Prompt(prompt), Some(host)) => {
                 self.send_prompt(host, &prompt, argument).await?
             }

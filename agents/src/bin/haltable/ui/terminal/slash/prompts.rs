@@ -1,6 +1,6 @@
-//! Offers the prompts of MCP servers as commands, and sends them.
+//! Offers skills and the prompts of MCP servers as commands, and sends them.
 
-use haltable::Command;
+use haltable::{Command, Image};
 use haltable_agents::__private::ServerPrompt;
 
 use crate::{
@@ -18,10 +18,10 @@ use crate::{
 const SHOWN_COLUMNS: usize = 400;
 
 impl Terminal<'_> {
-    /// Makes the servers' prompts, as they are now, commands of the chat.
+    /// Makes the skills, and the servers' prompts as they are now, commands of the chat.
     pub(in crate::ui::terminal) async fn load_prompts(&mut self) {
         let Some(host) = self.host else { return };
-        let loading = prompts::load(host.servers());
+        let loading = prompts::load(host);
         let Ok((commands, warnings)) = self.context.signals.unless_raised(loading).await else {
             return;
         };
@@ -43,7 +43,15 @@ impl Terminal<'_> {
             return Ok(());
         };
         let (text, images) = fetched?;
+        self.send_for_user(text, images).await
+    }
 
+    /// Starts a run with a prompt that the user has not typed, and shows how that prompt begins.
+    pub(super) async fn send_for_user(
+        &mut self,
+        text: String,
+        images: Vec<Image>,
+    ) -> Result<(), CliError> {
         if is_attended() {
             self.view.print(&[(Style::Dim, format::excerpt(&text, SHOWN_COLUMNS))]).await;
         }
