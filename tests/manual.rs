@@ -43,6 +43,9 @@ mod service_router {}
 #[doc = include_str!("../docs/sessions.md")]
 mod sessions {}
 
+#[doc = include_str!("../docs/writing-stores.md")]
+mod writing_stores {}
+
 #[doc = include_str!("../docs/undo.md")]
 mod undo {}
 

@@ -64,6 +64,7 @@ mod models {
 }
 
 mod durable {
+    mod conformance;
     mod crash;
     mod fixture;
     mod inbox;

@@ -74,6 +74,20 @@ pub(super) struct ActivityCounter {
     is_resuming: bool,
 }
 
+impl Activity {
+    /// Returns what one [append](super::Store::append) of these entries adds, with the start of the
+    /// hour in which it counts. Most entries add nothing.
+    ///
+    /// ```
+    /// use haltable::store::{Activity, Entry};
+    ///
+    /// assert_eq!(Activity::of(&[Entry::message("Hello.")]), None);
+    /// ```
+    pub fn of(entries: &[Entry]) -> Option<(SystemTime, Self)> {
+        ActivityCounter::count_write(entries).map(|(hour, activity)| (start_of(hour), activity))
+    }
+}
+
 impl ActivityCounter {
     /// Returns the hour and the activity of one write, unless it has none.
     pub fn count_write(entries: &[Entry]) -> Option<(i64, Activity)> {
@@ -147,8 +161,7 @@ impl ActivityReport {
         activity: Activity,
     ) {
         if let Some(hour) = hour {
-            let start = SystemTime::UNIX_EPOCH + HOUR * u32::try_from(hour).unwrap_or_default();
-            *self.by_hour.entry(start).or_default() += activity;
+            *self.by_hour.entry(start_of(hour)).or_default() += activity;
         }
         if let Some(user) = user {
             *self.by_user.entry(user).or_default() += activity;
@@ -163,6 +176,10 @@ impl ActivityReport {
 pub(super) fn hour_of(time: SystemTime) -> i64 {
     let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     (since_epoch.as_secs() / HOUR.as_secs()) as i64
+}
+
+fn start_of(hour: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + HOUR * u32::try_from(hour).unwrap_or_default()
 }
 
 pub(super) fn hour_of_entry(entry: &Entry) -> i64 {

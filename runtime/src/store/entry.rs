@@ -2,7 +2,9 @@
 
 use std::time::SystemTime;
 
+use super::format;
 use crate::{
+    error::StoreError,
     journal::{Entry, EntryKind},
     protocol::{Message, RunId},
     sys::clock,
@@ -26,6 +28,28 @@ impl Entry {
     /// ```
     pub fn message(message: impl Into<Message>) -> Self {
         Self::new(RunId::new(), EntryKind::Imported(vec![message.into()]), clock::now())
+    }
+
+    /// Returns the text that a store keeps for the entry. Two entries are equal if this text is, so
+    /// a store must not reorder its keys or round its numbers.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("an entry has only keys that are text")
+    }
+
+    /// Reads the text that [`to_json`](Self::to_json) has made. Unlike `serde_json::from_str`, this
+    /// accepts an entry whose call has very deeply nested arguments.
+    ///
+    /// ```
+    /// use haltable::store::{Entry, StoreError};
+    ///
+    /// let entry = Entry::message("Hello.");
+    /// assert_eq!(Entry::from_json(&entry.to_json())?, entry);
+    /// assert!(matches!(Entry::from_json("[]"), Err(StoreError::Damaged(_))));
+    /// # Ok::<(), StoreError>(())
+    /// ```
+    pub fn from_json(json: &str) -> Result<Self, StoreError> {
+        format::parse(json)
+            .map_err(|error| StoreError::Damaged(format!("an entry cannot be read: {error}")))
     }
 
     /// Returns the session's new [wake-up](super::SessionInfo::wakes), if this entry changes it.

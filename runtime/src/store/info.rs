@@ -36,7 +36,8 @@ pub struct SessionInfo {
     pub agent: Option<String>,
     /// The host's own data, such as a tenant. Keep secrets out of it.
     pub metadata: Value,
-    /// When the session was last written.
+    /// When the session was created, saved or appended to, whichever was last. A later write to any
+    /// session of the store never has an earlier time.
     #[serde(skip, default = "SystemTime::now")]
     pub updated: SystemTime,
     /// The status at the last write. It is `Waiting` if any call waits for approval or an answer,
@@ -112,6 +113,11 @@ impl SessionInfo {
         if self.user.as_ref().is_some_and(|user| user.len() > MAX_NAME_BYTES) {
             let reason = format!("a user's name may take at most {MAX_NAME_BYTES} bytes");
             return Err(Error::Refused(reason));
+        }
+        // PostgreSQL cannot store a NUL, and a session must be able to move to any store.
+        if self.user.iter().chain(&self.agent).any(|name| name.contains('\0')) {
+            let reason = "the name of a user or an agent cannot hold a NUL character; leave it out";
+            return Err(Error::Refused(reason.into()));
         }
         if json_len(&self.metadata) > MAX_METADATA_BYTES {
             let mebibytes = MAX_METADATA_BYTES >> 20;

@@ -9,12 +9,12 @@
 //! # Adding a store
 //!
 //! Implement [`Store`], and pass the store to [`Runtime::with_store`](crate::Runtime::with_store).
-//! The source of [`MemoryStore`] is the shortest complete example. To test a store, create entries
-//! with [`Entry::message`].
+//! The source of [`MemoryStore`] is the shortest complete example, and
+//! [`StoreSuite`](crate::testing::StoreSuite) checks that a store keeps the contract.
 
 // To add a store to this crate, put it beside `memory.rs`, and declare and re-export it below
-// behind a cargo feature. An SQL store can reuse `claims` and `columns`. Test it with
-// `assert_it_is_a_store`, in tests/suite/durable/stores.rs.
+// behind a cargo feature. An SQL store can reuse `claims` and `columns`. Run the suite on it in
+// tests/suite/durable/conformance/.
 
 mod activity;
 mod allowance;
@@ -79,26 +79,32 @@ pub const SQLITE_SIDECAR_SUFFIXES: [&str; 5] = ["-journal", "-owners", "-shm", "
 /// *epoch*, which it passes to each write, so that the store can refuse a writer that has been
 /// replaced.
 ///
-/// Once a method has returned, what it wrote must survive a crash.
+/// Once a method has returned, what it wrote must survive a crash, and every process must see it.
+/// Methods are called concurrently, and each write is atomic, even if its future is dropped. Names
+/// and users are compared byte for byte, and a limit or a position can be as high as its type allows.
+///
+/// [`StoreSuite`](crate::testing::StoreSuite) checks all of this.
 pub trait Store: Send + Sync + 'static {
     /// Makes the caller the session's only writer, and returns an epoch that is higher than any
-    /// before it. A session that does not exist is created.
+    /// before it. A session that does not exist is created, idle and with no entries.
     ///
     /// Fails with [`StoreError::Busy`] while an earlier writer is alive and has not released the
-    /// session.
+    /// session, even if that writer uses this very store. A claim ends with its process.
     fn claim(&self, session: SessionId) -> impl Future<Output = Result<u64, StoreError>> + Send;
 
-    /// Lets another writer claim the session. Does nothing unless `epoch` is the latest.
+    /// Lets another writer claim the session. Does nothing unless the session exists and `epoch` is
+    /// the latest.
     fn release(
         &self,
         session: SessionId,
         epoch: u64,
     ) -> impl Future<Output = Result<(), StoreError>> + Send;
 
-    /// Appends the entries and sets the session's status, as one atomic write.
+    /// Appends the entries, of which there may be none, and sets the session's status and the time
+    /// at which it was [updated](SessionInfo::updated), as one atomic write.
     ///
-    /// Fails with [`StoreError::Fenced`] unless `epoch` is the latest, and `position` is the
-    /// number of entries so far.
+    /// Fails with [`StoreError::Fenced`] unless the session exists, `epoch` is the latest, and
+    /// `position` is the number of entries so far.
     fn append(
         &self,
         session: SessionId,
@@ -108,7 +114,10 @@ pub trait Store: Send + Sync + 'static {
         status: SessionStatus,
     ) -> impl Future<Output = Result<(), StoreError>> + Send;
 
-    /// Reads `limit` entries from `position` on. Returns fewer only at the end of the journal.
+    /// Reads `limit` entries from `position` on. Returns fewer only at the end of the journal. A
+    /// session that does not exist has none.
+    ///
+    /// Each entry must be [equal](Entry::to_json) to the one that was appended.
     fn read(
         &self,
         session: SessionId,
@@ -116,12 +125,14 @@ pub trait Store: Send + Sync + 'static {
         limit: usize,
     ) -> impl Future<Output = Result<Vec<Entry>, StoreError>> + Send;
 
-    /// Sets a session's name, user, agent and metadata, and creates the session if necessary.
+    /// Sets a session's name, user, agent and metadata, and creates the session if necessary. This
+    /// needs no claim. The time at which the session was [updated](SessionInfo::updated) becomes the
+    /// present, and the other fields of `info` are ignored.
     ///
-    /// Fails with [`StoreError::NameTaken`] if another session has that name.
+    /// Fails with [`StoreError::NameTaken`], and changes nothing, if another session has that name.
     fn save(&self, info: &SessionInfo) -> impl Future<Output = Result<(), StoreError>> + Send;
 
-    /// Finds a session by `key`, which is its name or its id as text.
+    /// Finds a session by `key`, which is its name or its id as text. A key can be any text.
     fn find(
         &self,
         key: &str,
@@ -138,7 +149,8 @@ pub trait Store: Send + Sync + 'static {
     /// Counts the sessions that match the filter.
     fn count(&self, filter: &Filter) -> impl Future<Output = Result<usize, StoreError>> + Send;
 
-    /// Deletes a session and all of its entries. Succeeds if there is no such session.
+    /// Deletes a session with its entries and its claim, so that its name and its id can be used
+    /// again. Succeeds if there is no such session.
     ///
     /// Fails with [`StoreError::Fenced`] unless `epoch` is the latest.
     fn delete(
@@ -172,6 +184,7 @@ pub trait Store: Send + Sync + 'static {
 
     /// Reports what was appended to the sessions that had an [agent](SessionInfo::agent) at the
     /// time, from the hour of `since` on. With a `user`, only that user's sessions count.
+    /// [`Activity::of`] says what one append adds. A delete takes nothing away.
     ///
     /// By default this fails with [`StoreError::Unusable`].
     fn activity(
@@ -185,7 +198,8 @@ pub trait Store: Send + Sync + 'static {
     }
 
     /// Lists at most `limit` sessions that have a [wake-up](SessionInfo::wakes), in ascending order
-    /// of `(wakes, id)`. If `after` is given, the list starts after that pair.
+    /// of `(wakes, id)`. If `after` is given, the list starts after that pair. Each session
+    /// in the list has its `wakes` set.
     ///
     /// By default this reads the journals of all sessions. A store with many sessions should keep
     /// an index, which [`append`](Self::append) updates from [`Entry::wakes`].
@@ -249,7 +263,7 @@ pub trait Store: Send + Sync + 'static {
     /// Returns at most `limit` of a user's notes whose name or text has any of the `words`, the
     /// best match first. Without words it returns the notes that were written last.
     ///
-    /// Each word is in lower case, and has only letters and digits.
+    /// Each word is in lower case, and has only letters and digits. It matches in any case.
     fn search_notes(
         &self,
         user: &str,

@@ -6,7 +6,7 @@ use haltable::{
 };
 use serde_json::json;
 
-use super::stores::{assert_it_is_a_store, chatty, some_entries};
+use super::stores::{assert_it_serves_a_runtime, chatty, some_entries};
 use crate::support::{
     assert_has,
     postgres::{PASSWORD, Postgres},
@@ -21,11 +21,11 @@ async fn connect(server: &Postgres) -> PostgresStore {
 
 #[tokio::test]
 #[cfg_attr(not(service = "postgres"), ignore = "needs PostgreSQL")]
-async fn it_keeps_the_contract_and_a_store_that_is_gone_holds_no_session() {
+async fn it_serves_a_runtime_and_a_store_that_is_gone_holds_no_session() {
     let server = Postgres::start();
     // Both find the database empty.
     let (store, other) = tokio::join!(connect(&server), connect(&server));
-    assert_it_is_a_store(store.clone(), other.clone()).await;
+    assert_it_serves_a_runtime(store.clone()).await;
 
     let id = SessionInfo::new().id;
     store.claim(id).await.unwrap();

@@ -1,4 +1,4 @@
-//! What every store must do, and what the file of the SQLite one must be.
+//! What a runtime must do on each store, and what the file of the SQLite one must be.
 
 use std::{
     fs,
@@ -7,7 +7,7 @@ use std::{
 };
 
 use haltable::{
-    Agent, CallStage, Command, Error, EventKind, Rule, Runtime, SessionStatus, SubAgent, Usage,
+    Agent, CallStage, Command, Error, EventKind, Rule, Runtime, SubAgent, Usage,
     model::{Reply, ScriptedModel, Turn},
     store::{
         Activity, Entry, Filter, MemoryStore, SessionInfo, Snapshot, SqliteStore, Store, StoreError,
@@ -30,87 +30,17 @@ pub async fn some_entries() -> Vec<Entry> {
     store.read(session.id(), 0, 3).await.unwrap()
 }
 
-/// `other` is the same storage, as another process would have it.
-pub async fn assert_it_is_a_store(store: impl Store, other: impl Store) {
-    let entries = some_entries().await;
-    let info = SessionInfo::new().name("a'; --").metadata(json!({"n": 0.1}));
-    let id = info.id;
-    let epoch = store.claim(info.id).await.unwrap();
-    assert!(
-        matches!(store.claim(id).await, Err(StoreError::Busy))
-            && matches!(other.claim(id).await, Err(StoreError::Busy))
-    );
-    store.append(id, epoch, 0, &entries, SessionStatus::Waiting).await.unwrap();
-    assert!(matches!(
-        store.append(id, epoch, 2, &entries, SessionStatus::Waiting).await,
-        Err(StoreError::Fenced)
-    ));
-    assert_eq!(json!(other.read(id, 1, 9).await.unwrap()), json!(entries[1..]));
-
-    store.release(id, epoch).await.unwrap();
-    let later = other.claim(id).await.unwrap();
-    store.release(id, epoch).await.unwrap();
-    assert!(
-        matches!(
-            store.append(id, epoch, 3, &entries, SessionStatus::Waiting).await,
-            Err(StoreError::Fenced)
-        ) && matches!(store.claim(id).await, Err(StoreError::Busy))
-    );
-
-    store.save(&info).await.unwrap();
-    assert!(matches!(
-        store.save(&SessionInfo::new().name("a'; --")).await,
-        Err(StoreError::NameTaken)
-    ));
-    for key in ["a'; --".into(), id.to_string()] {
-        assert_eq!(other.find(&key).await.unwrap().unwrap().metadata, info.metadata);
-    }
-    let second = SessionInfo::new().user("o'b");
-    store.save(&second).await.unwrap();
-    other.append(id, later, 3, &entries, SessionStatus::Waiting).await.unwrap();
-    let listed = async |filter: Filter| {
-        let listed = store.list(&filter, 9).await.unwrap();
-        assert_eq!(store.count(&filter).await.unwrap(), listed.len());
-        listed.iter().map(|info| info.id).collect::<Vec<_>>()
-    };
-    let first = &store.list(&Filter::new(), 1).await.unwrap()[0];
-    assert_eq!(listed(Filter::new()).await, [id, second.id]);
-    assert_eq!(listed(Filter::new().before(first.updated, first.id)).await, [second.id]);
-    assert_eq!(listed(Filter::new().user("o'b")).await, [second.id]);
-    assert_eq!(listed(Filter::new().user("o'b").unfinished()).await, []);
-    store.save(&info).await.unwrap();
-    assert_eq!(listed(Filter::new().waiting()).await, [id]);
-    other.append(id, later, 6, &entries, SessionStatus::Running).await.unwrap();
-    assert_eq!(listed(Filter::new().waiting()).await, []);
-    assert_eq!(listed(Filter::new().unfinished()).await, [id]);
-
-    assert!(matches!(store.delete(id, epoch).await, Err(StoreError::Fenced)));
-    assert_eq!(store.read(id, 0, 9).await.unwrap().len(), 9);
-    other.delete(id, later).await.unwrap();
-    assert_eq!(
-        (store.find("a'; --").await.unwrap(), store.read(id, 0, 9).await.unwrap().len()),
-        (None, 0)
-    );
-
-    assert_it_counts(&store, &other).await;
-    assert_it_serves_standing_agents(store, &other).await;
-    let runtime = Runtime::with_store(other);
+/// Checks what real runs leave in the store, which the suite's own entries only imitate.
+pub async fn assert_it_serves_a_runtime(store: impl Store + Clone) {
+    assert_it_serves_standing_agents(store.clone()).await;
+    let runtime = Runtime::with_store(store);
     assert_it_lists_failures(&runtime).await;
     assert_it_lists_background_calls(&runtime).await;
     assert_it_counts_activity(&runtime).await;
+    for info in [SessionInfo::new().user("a\0"), SessionInfo::new().agent("a\0")] {
+        assert_has(&runtime.save(info).await.unwrap_err().to_string(), "NUL");
+    }
     runtime.shutdown().await;
-}
-
-async fn assert_it_counts(store: &impl Store, other: &impl Store) {
-    let hour = Duration::from_secs(3600);
-    let now = SystemTime::UNIX_EPOCH + hour;
-    let first = store.add_to_allowance("ann", 100, hour, now).await.unwrap();
-    let second = other.add_to_allowance("ann", -30, 2 * hour, now).await.unwrap();
-    assert_eq!((first.used, second.used, second.ends), (100, 70, first.ends));
-    assert_eq!(store.add_to_allowance("ann", -500, hour, now).await.unwrap().used, 0);
-
-    store.add_to_allowance("over", 100, hour, now).await.unwrap();
-    assert_eq!(other.add_to_allowance("over", 5, hour, now + hour).await.unwrap().used, 5);
 }
 
 async fn assert_it_lists_failures(runtime: &Runtime) {
@@ -128,7 +58,6 @@ async fn assert_it_lists_failures(runtime: &Runtime) {
     let limited = open(probe_agent(json!([{}])).0.max_steps(1).build().unwrap(), "limited").await;
     limited.run("Go.").await.unwrap();
     assert_eq!(failed(Filter::new()).await, ["limited", "broken"]);
-    assert_eq!(failed(Filter::new().user("broken")).await, ["broken"]);
 
     limited.resume().await.unwrap().unwrap().await.unwrap();
     assert_eq!(failed(Filter::new()).await, ["broken"]);
@@ -187,19 +116,14 @@ async fn assert_it_counts_activity(runtime: &Runtime) {
     let Activity { runs, input_tokens, output_tokens, cost, .. } = report.by_agent["lead"];
     assert_eq!((runs, input_tokens, output_tokens, cost), (1, 300, 30, 0.75));
     assert_eq!(report.by_user["ann"], report.by_agent["lead"]);
-    assert_eq!(runtime.activity(Some("ann"), start).await.unwrap(), report);
-    assert!(runtime.activity(Some("bob"), start).await.unwrap().by_hour.is_empty());
-    let tomorrow = start + Duration::from_secs(86_400);
-    assert!(runtime.activity(None, tomorrow).await.unwrap().by_agent.is_empty());
 }
 
 #[tokio::test]
-async fn both_stores_keep_the_contract() {
-    let memory = MemoryStore::default();
+async fn both_stores_serve_a_runtime() {
     let folder = tempfile::tempdir().unwrap();
-    assert_it_is_a_store(memory.clone(), memory).await;
-    let open = || SqliteStore::open(folder.path().join("new ?#%/sessions.db")).unwrap();
-    assert_it_is_a_store(open(), open()).await;
+    assert_it_serves_a_runtime(MemoryStore::default()).await;
+    let file = folder.path().join("new ?#%/sessions.db");
+    assert_it_serves_a_runtime(SqliteStore::open(file).unwrap()).await;
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ use haltable::{
 };
 
 use super::*;
+use crate::support::store::passed_on;
 
 /// Its reads take many turns, and it notes the most that were under way at once.
 #[derive(Default)]
@@ -18,14 +19,6 @@ struct Slow {
     store: MemoryStore,
     reading: AtomicUsize,
     most: Arc<AtomicUsize>,
-}
-
-macro_rules! passed_on {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
-        async fn $name(&self, $($argument: $type),*) -> Result<$output, StoreError> {
-            self.store.$name($($argument),*).await
-        }
-    )*};
 }
 
 impl Store for Slow {

@@ -1,4 +1,4 @@
-//! Stores whose writes stall or fail, and stores as a crash would leave them.
+//! Stores that are old or whose writes stall or fail, and stores as a crash would leave them.
 
 use haltable::{
     Runtime, Session, SessionId, SessionStatus,
@@ -6,6 +6,47 @@ use haltable::{
 };
 use serde_json::{Value, json};
 use tokio::sync::watch;
+
+/// Implements methods of `Store` by passing each call on to the field `store`.
+macro_rules! passed_on {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        async fn $name(&self, $($argument: $type),*) -> Result<$output, StoreError> {
+            self.store.$name($($argument),*).await
+        }
+    )*};
+}
+pub(crate) use passed_on;
+
+/// A store that does what the first release's documentation asked for, and no more.
+#[derive(Clone, Default)]
+pub struct FirstReleaseStore {
+    store: MemoryStore,
+}
+
+fn without_later_fields(mut info: SessionInfo) -> SessionInfo {
+    (info.agent, info.wakes, info.summary) = (None, None, None);
+    info
+}
+
+impl Store for FirstReleaseStore {
+    async fn find(&self, key: &str) -> Result<Option<SessionInfo>, StoreError> {
+        Ok(self.store.find(key).await?.map(without_later_fields))
+    }
+
+    async fn list(&self, filter: &Filter, limit: usize) -> Result<Vec<SessionInfo>, StoreError> {
+        Ok(self.store.list(filter, limit).await?.into_iter().map(without_later_fields).collect())
+    }
+
+    passed_on! {
+        fn claim(id: SessionId) -> u64;
+        fn release(id: SessionId, epoch: u64) -> ();
+        fn append(id: SessionId, epoch: u64, at: u64, new: &[Entry], status: SessionStatus) -> ();
+        fn read(id: SessionId, at: u64, limit: usize) -> Vec<Entry>;
+        fn save(info: &SessionInfo) -> ();
+        fn count(filter: &Filter) -> usize;
+        fn delete(id: SessionId, epoch: u64) -> ();
+    }
+}
 
 /// A store that awaits `gate` before each append, and fails if that does. Entries pass through
 /// serde, as they would in a store on disk.

@@ -29,6 +29,10 @@ pub(super) async fn report(
     user: Option<&str>,
     first_hour: i64,
 ) -> Result<ActivityReport, StoreError> {
+    // No user's name contains a NUL, and the server would refuse the query.
+    if user.is_some_and(|user| user.contains('\0')) {
+        return Ok(ActivityReport::default());
+    }
     let of_user = if user.is_some() { r#""user" = $2"# } else { "$2::text IS NULL" };
     let source = format!("haltable.activity WHERE hour >= $1 AND {of_user}");
     let rows = database.query(&columns::select_activity(&source), &[&first_hour, &user]).await?;

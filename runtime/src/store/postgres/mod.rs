@@ -376,7 +376,10 @@ impl Store for PostgresStore {
             VALUES ($1, $4 + $3::int8, greatest($2::int8, 0))
             ON CONFLICT (name) DO UPDATE SET (ends, tokens) = (
                 SELECT CASE WHEN goes_on THEN kept.ends ELSE excluded.ends END,
-                    greatest(CASE WHEN goes_on THEN kept.tokens ELSE 0 END + $2, 0)
+                    least(
+                        greatest(CASE WHEN goes_on THEN kept.tokens ELSE 0 END::numeric + $2, 0),
+                        9223372036854775807
+                    )
                 FROM (SELECT kept.tokens > 0 AND kept.ends > $4) AS it (goes_on)
             ) RETURNING ends, tokens";
         self.owner()?;

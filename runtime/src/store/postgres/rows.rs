@@ -93,8 +93,11 @@ impl Condition {
         if filter.waiting {
             sql += " AND status = 'waiting'";
         }
-        if let Some(user) = &filter.user {
-            sql += &format!(r#" AND "user" = {}"#, condition.bind(user.clone()));
+        match &filter.user {
+            // No user's name contains a NUL, and the server would refuse the query.
+            Some(user) if user.contains('\0') => sql += " AND false",
+            Some(user) => sql += &format!(r#" AND "user" = {}"#, condition.bind(user.clone())),
+            None => {}
         }
         if let Some((updated, id)) = filter.before {
             let updated = condition.bind(updated);
