@@ -2,6 +2,11 @@
 //!
 //! The store's indexes find the sessions in each state. Whatever else is asked for is checked here,
 //! so that it means the same on every store.
+//!
+//! A store lists the latest first, so a session that is written to can jump from the part of a list
+//! that is still to come into the part that has been read. A list therefore ends with the sessions
+//! that have been written since it began. Those are in the order of their ids, which no write
+//! changes. So a session that matches all along is never missed, though it may come twice.
 
 use std::time::SystemTime;
 
@@ -62,7 +67,10 @@ pub struct ListQuery {
 /// A place in a list, which is just after one session.
 #[derive(Clone, Copy, Debug)]
 pub struct ListCursor {
-    /// The number of the list's section that the session is in.
+    /// The time of the store's last write when the list began.
+    pub began: SystemTime,
+    /// The number of the list's section that the session is in. The one after the last stands for
+    /// the sessions that have been written since `began`.
     pub section: usize,
     pub updated: SystemTime,
     pub id: SessionId,
@@ -91,6 +99,18 @@ struct Section {
     status: Option<ListStatus>,
     /// The statuses of the sections before it, whose sessions it leaves out.
     except: &'static [ListStatus],
+}
+
+/// A page that is being filled.
+struct PageBuilder<'a, Keep> {
+    runtime: &'a Runtime,
+    limit: usize,
+    keep: Keep,
+    began: SystemTime,
+    sessions: Vec<Listed>,
+    /// The last session that was looked at.
+    passed: Option<ListCursor>,
+    examined: usize,
 }
 
 impl ListStatus {
@@ -124,42 +144,48 @@ impl ListQuery {
         limit: usize,
         keep: impl Fn(&Listed) -> bool,
     ) -> Result<ListPage, Error> {
-        let mut sessions: Vec<Listed> = Vec::new();
-        let mut passed = self.after;
-        let mut examined = 0;
+        let began = match self.after {
+            Some(cursor) => cursor.began,
+            None => match runtime.list(&self.filter(), 1).await?.first() {
+                Some(latest) => latest.updated,
+                None => return Ok(ListPage { sessions: Vec::new(), next: None }),
+            },
+        };
+        let (sessions, passed) = (Vec::new(), self.after);
+        let mut page = PageBuilder { runtime, limit, keep, began, sessions, passed, examined: 0 };
+        let sections = self.sections();
         let first = self.after.map_or(0, |cursor| cursor.section);
 
-        for (number, section) in self.sections().into_iter().enumerate().skip(first) {
+        for (number, section) in sections.iter().copied().enumerate().skip(first) {
             // One session beyond the limit shows that there is another page.
             let mut batch_size = limit.saturating_add(1).min(BATCH_SIZE);
             loop {
-                let mut filter = Filter::new();
-                filter.user = self.user.clone();
-                let before = passed.filter(|cursor| cursor.section == number);
-                filter.before = before.map(|cursor| (cursor.updated, cursor.id));
+                let mut filter = self.filter();
+                filter.before = page.passed_in(number).map(|cursor| (cursor.updated, cursor.id));
                 let batch = section.read(runtime, filter, batch_size).await?;
                 if batch.is_empty() {
                     break;
                 }
-                batch_size = BATCH_SIZE;
-
-                for info in batch {
-                    let cursor = ListCursor { section: number, updated: info.updated, id: info.id };
-                    let session = Listed::load(runtime, info).await?;
-                    // A session may have moved to this section while an earlier one was read.
-                    let is_wanted = section.has(&session)
-                        && keep(&session)
-                        && !sessions.iter().any(|earlier| earlier.info.id == cursor.id);
-                    if examined == MAX_EXAMINED || (is_wanted && sessions.len() == limit) {
-                        return Ok(ListPage { sessions, next: passed });
-                    }
-                    sessions.extend(is_wanted.then_some(session));
-                    passed = Some(cursor);
-                    examined += 1;
+                if !page.takes_all(number, section, batch).await? {
+                    return Ok(ListPage { sessions: page.sessions, next: page.passed });
                 }
+                batch_size = BATCH_SIZE;
             }
         }
-        Ok(ListPage { sessions, next: None })
+
+        let (number, section) = (sections.len(), Section { status: self.status, except: &[] });
+        let mut written = section.read_written_since(runtime, self.filter(), began).await?;
+        let passed = page.passed_in(number).map(|cursor| cursor.id);
+        written.retain(|info| Some(info.id) > passed);
+        written.sort_by_key(|info| info.id);
+        let is_last = page.takes_all(number, section, written).await?;
+        Ok(ListPage { sessions: page.sessions, next: page.passed.filter(|_| !is_last) })
+    }
+
+    fn filter(&self) -> Filter {
+        let mut filter = Filter::new();
+        filter.user = self.user.clone();
+        filter
     }
 
     fn sections(&self) -> Vec<Section> {
@@ -172,6 +198,37 @@ impl ListQuery {
             ],
             (status, _) => vec![Section { status, except: &[] }],
         }
+    }
+}
+
+impl<Keep: Fn(&Listed) -> bool> PageBuilder<'_, Keep> {
+    fn passed_in(&self, section: usize) -> Option<ListCursor> {
+        self.passed.filter(|cursor| cursor.section == section)
+    }
+
+    /// Adds the wanted sessions of a batch from the section with this number. Returns false if the
+    /// page has ended before the batch.
+    async fn takes_all(
+        &mut self,
+        number: usize,
+        section: Section,
+        batch: Vec<SessionInfo>,
+    ) -> Result<bool, Error> {
+        for info in batch {
+            let SessionInfo { updated, id, .. } = info;
+            let session = Listed::load(self.runtime, info).await?;
+            // A session may have moved to this section while an earlier one was read.
+            let is_wanted = section.has(&session)
+                && (self.keep)(&session)
+                && !self.sessions.iter().any(|earlier| earlier.info.id == id);
+            if self.examined == MAX_EXAMINED || (is_wanted && self.sessions.len() == self.limit) {
+                return Ok(false);
+            }
+            self.sessions.extend(is_wanted.then_some(session));
+            self.passed = Some(ListCursor { began: self.began, section: number, updated, id });
+            self.examined += 1;
+        }
+        Ok(true)
     }
 }
 
@@ -189,6 +246,25 @@ impl Section {
             Some(ListStatus::Running) => runtime.list(&filter.unfinished(), limit).await,
             Some(ListStatus::Background) => runtime.list_in_background(&filter, limit).await,
             Some(ListStatus::Idle) | None => runtime.list(&filter, limit).await,
+        }
+    }
+
+    /// Reads the sessions that have been written after `time`. They come from a single read, because
+    /// a session could move between two.
+    async fn read_written_since(
+        self,
+        runtime: &Runtime,
+        filter: Filter,
+        time: SystemTime,
+    ) -> Result<Vec<SessionInfo>, Error> {
+        let mut limit = 1;
+        loop {
+            let mut latest = self.read(runtime, filter.clone(), limit).await?;
+            latest.retain(|info| info.updated > time);
+            if latest.len() < limit {
+                return Ok(latest);
+            }
+            limit *= 8;
         }
     }
 

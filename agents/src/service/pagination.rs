@@ -1,5 +1,5 @@
 //! Pages through lists. A session's cursor is `NANOS.ID`: when it was last written, and its id.
-//! In a list of sessions, `SECTION-` comes before that.
+//! In a list of sessions, `BEGAN-SECTION-` comes before that.
 
 use std::time::{Duration, SystemTime};
 
@@ -50,9 +50,15 @@ impl PageQuery {
 
     pub fn list_cursor(&self) -> Result<Option<ListCursor>, ApiError> {
         let parse = |cursor: &str| {
-            let (section, rest) = cursor.split_once('-')?;
+            let (began, rest) = cursor.split_once('-')?;
+            let (section, rest) = rest.split_once('-')?;
             let (updated, id) = parse_cursor(rest)?;
-            Some(ListCursor { section: section.parse().ok()?, updated, id })
+            Some(ListCursor {
+                began: parse_time(began)?,
+                section: section.parse().ok()?,
+                updated,
+                id,
+            })
         };
         self.cursor().map(|cursor| parse(cursor).ok_or_else(unknown_cursor)).transpose()
     }
@@ -63,8 +69,9 @@ pub fn cursor_after(last: &SessionInfo) -> String {
     format!("{}.{}", since_epoch(last.updated).as_nanos(), last.id)
 }
 
-pub fn encode_list_cursor(ListCursor { section, updated, id }: ListCursor) -> String {
-    format!("{section}-{}.{id}", since_epoch(updated).as_nanos())
+pub fn encode_list_cursor(ListCursor { began, section, updated, id }: ListCursor) -> String {
+    let [began, updated] = [began, updated].map(|time| since_epoch(time).as_nanos());
+    format!("{began}-{section}-{updated}.{id}")
 }
 
 pub fn unknown_cursor() -> ApiError {
@@ -73,6 +80,9 @@ pub fn unknown_cursor() -> ApiError {
 
 fn parse_cursor(cursor: &str) -> Option<(SystemTime, SessionId)> {
     let (nanos, id) = cursor.split_once('.')?;
-    let updated = SystemTime::UNIX_EPOCH.checked_add(Duration::from_nanos(nanos.parse().ok()?))?;
-    Some((updated, id.parse().ok()?))
+    Some((parse_time(nanos)?, id.parse().ok()?))
+}
+
+fn parse_time(nanos: &str) -> Option<SystemTime> {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_nanos(nanos.parse().ok()?))
 }

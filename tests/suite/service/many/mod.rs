@@ -119,6 +119,35 @@ async fn sessions_are_listed_renamed_and_summed_up() {
 }
 
 #[tokio::test]
+async fn paging_ends_and_misses_no_session_although_all_are_written_to_between_pages() {
+    for query in ["", "order=recent", "status=idle", "text=paged"] {
+        let ann = start(prober()).await;
+        let mut sessions = Vec::new();
+        for _ in 0..7 {
+            sessions.push(session_at(&ann, "Paged.", "run_finished").await);
+        }
+
+        let mut missed = sessions.clone();
+        let mut next = json!("");
+        for round in 0.. {
+            let Some(after) = next.as_str() else { break };
+            assert!(round < sessions.len(), "{query}");
+            let page = ann.get(&format!("/v1/sessions?{query}&limit=2&after={after}")).await.body;
+            for listed in page["sessions"].as_array().unwrap() {
+                missed.retain(|session| listed["id"] != id(session));
+            }
+            next = page["next"].clone();
+            for session in &sessions {
+                let renamed = rename(&ann, session, json!({"title": format!("Paged {round}")}));
+                assert_eq!(renamed.await.status, 200);
+            }
+        }
+        assert_eq!(missed, [""; 0], "{query}");
+        assert_eq!(listed(&ann, query).await.len(), sessions.len(), "{query}");
+    }
+}
+
+#[tokio::test]
 async fn an_admin_sees_and_stops_and_does_nothing_else() {
     let site = Site::new();
     let (served, ann) = site.serve("../store.db");

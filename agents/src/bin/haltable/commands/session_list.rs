@@ -1,6 +1,6 @@
 //! `haltable sessions list`, which prints one line for each session.
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
 use haltable::{RunStatus, Runtime, SessionStatus, store::SessionInfo};
 use haltable_agents::__private::{ListQuery, ListStatus, Listed, has_words};
@@ -80,10 +80,11 @@ async fn find(runtime: &Runtime, args: &ListArgs) -> Result<Vec<Listed>, CliErro
     };
     let limit = args.limit.unwrap_or(DEFAULT_LIMIT);
     let mut query = ListQuery { status: args.status, order: args.order, ..ListQuery::default() };
-    let mut sessions = Vec::new();
+    let (mut sessions, mut seen) = (Vec::new(), HashSet::new());
     loop {
         let page = query.page(runtime, limit - sessions.len(), matches).await?;
-        sessions.extend(page.sessions);
+        // A session that was written to meanwhile can come a second time.
+        sessions.extend(page.sessions.into_iter().filter(|session| seen.insert(session.info.id)));
         query.after = page.next;
         if query.after.is_none() || sessions.len() == limit {
             return Ok(sessions);
