@@ -6,8 +6,8 @@ use std::{
 };
 
 use haltable::{
-    Error, SessionStatus,
-    store::{Filter, SessionInfo},
+    Error, SessionId, SessionStatus,
+    store::{Filter, SessionInfo, StoreError},
 };
 use tokio::time::sleep;
 
@@ -67,6 +67,9 @@ async fn expire_sessions(
             // The session may have been used since the page was read.
             let current = host.runtime.find(&session.to_string()).await?;
             let Some(info) = current.filter(is_expired) else { continue };
+            if may_have_schedules(host, session).await {
+                continue;
+            }
             match host.delete(backend, &info).await {
                 Ok(()) => tracing::info!(%session, "a session expired"),
                 Err(error) => tracing::warn!(%session, %error, "a session cannot expire"),
@@ -74,6 +77,15 @@ async fn expire_sessions(
         }
     }
     Ok(())
+}
+
+/// Asks the journal, because a store need not keep [`SessionInfo::wakes`]. A damaged session has no
+/// schedule that could fire.
+async fn may_have_schedules(host: &SessionHost, session: SessionId) -> bool {
+    match host.runtime.snapshot(session).await {
+        Ok(snapshot) => !snapshot.schedules().is_empty(),
+        Err(error) => !matches!(error, Error::Store(StoreError::Damaged(_))),
+    }
 }
 
 /// Reads the next page, without other programs' sessions, and moves `filter` past it.

@@ -13,6 +13,7 @@ use crate::support::{
     probe::event_fields,
     program::*,
     server::*,
+    store::FirstReleaseStore,
     tree::{ProcessTree, TREE_SCRIPT},
 };
 
@@ -118,6 +119,26 @@ async fn an_old_session_expires_but_not_one_whose_run_is_under_way() {
     while events.next().await.is_some() {}
     while ann.get(&idle).await.status != 404 {}
     assert_eq!(ann.get(&busy).await.body["status"], "running");
+}
+
+#[tokio::test]
+async fn a_session_with_a_schedule_does_not_expire_in_a_store_that_keeps_no_wakeups() {
+    let service = Service::builder(Runtime::with_store(FirstReleaseStore::default()));
+    let service =
+        service.agent("main", "", |_| Ok(prober())).token(&token("ann"), User::new("ann"));
+    let ann = host(service.expire_after(Duration::from_secs(3)).build().unwrap().router()).await;
+    let (scheduled, mut events) = ann.run("Hello.").await;
+    events.event("run_finished").await;
+    ann.send(&scheduled, json!({"type": "schedule", "text": "Go.", "after": 600})).await;
+    events.event("scheduled").await;
+
+    // The second of these expires in a later sweep than the one that has passed over the schedule.
+    for _ in 0..2 {
+        let (idle, mut events) = ann.run("Hello.").await;
+        while events.next().await.is_some() {}
+        while ann.get(&idle).await.status != 404 {}
+    }
+    assert_eq!(ann.get(&scheduled).await.status, 200);
 }
 
 #[tokio::test]
