@@ -140,3 +140,67 @@ async fn the_target_of_a_link_with_a_secrets_name_is_secret() {
     let found = ok(home, "search", ".", json!({"pattern": "h"})).await;
     assert!(found.starts_with("python/pyvenv.cfg:1: home\n[") && found.contains("3 passed over"));
 }
+
+async fn is_readable(home: &TestHome, path: &str) -> bool {
+    tool(home).call(json!({"action": "file_read", "path": path})).await.is_ok()
+}
+
+#[tokio::test]
+async fn a_link_counts_from_the_moment_that_it_is_made_moved_or_redirected() {
+    let home = &TestHome::new();
+    let at = |path: &str| home.root().join(path);
+    for path in ["conf/one", "conf/two", "target/unscanned"] {
+        home.write(path, "hush");
+    }
+    let readable =
+        async || [is_readable(home, "conf/one").await, is_readable(home, "conf/two").await];
+    assert_eq!(readable().await, [true, true]);
+
+    fs::create_dir_all(at("new/deep")).unwrap();
+    assert_eq!(readable().await, [true, true]);
+    symlink("../../conf/one", at("new/deep/harmless")).unwrap();
+    assert_eq!(readable().await, [true, true]);
+    fs::rename(at("new/deep/harmless"), at("new/deep/.env")).unwrap();
+    assert_eq!(readable().await, [false, true]);
+    fs::remove_dir_all(at("new")).unwrap();
+    assert_eq!(readable().await, [true, true]);
+
+    symlink("target/hop", at(".env")).unwrap();
+    assert_eq!(readable().await, [true, true]);
+    symlink("../conf/two", at("target/hop")).unwrap();
+    assert_eq!(readable().await, [true, false]);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_read_in_an_unchanged_root_lists_no_folder_and_opens_its_file_twice() {
+    use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+    let home = &TestHome::new();
+    home.write("src/main.rs", "fn main() {}");
+    home.write("elsewhere/file", "");
+    let disk = tool(home);
+    let read = json!({"action": "file_read", "path": "src/main.rs", "line_numbers": true});
+
+    // The tests that run meanwhile can push this root out of the process's cache.
+    let mut opens = Vec::new();
+    for _ in 0..20 {
+        let events = inotify::init(CreateFlags::NONBLOCK).unwrap();
+        // Closes are watched too, because equal events in a row are merged.
+        let flags = WatchFlags::OPEN | WatchFlags::CLOSE_NOWRITE;
+        let watches = ["elsewhere", "src/main.rs"]
+            .map(|path| inotify::add_watch(&events, home.root().join(path), flags).unwrap());
+        assert!(disk.call(read.clone()).await.is_ok());
+
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 1024];
+        let mut reader = inotify::Reader::new(&events, &mut buffer);
+        let mut counts = [0; 2];
+        while let Ok(event) = reader.next() {
+            if event.events().contains(inotify::ReadFlags::OPEN) {
+                counts[usize::from(event.wd() == watches[1])] += 1;
+            }
+        }
+        opens.push(counts);
+    }
+    assert!(opens[0] == [1, 2] && opens.contains(&[0, 2]), "{opens:?}");
+}

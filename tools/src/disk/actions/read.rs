@@ -1,7 +1,7 @@
 //! The `file_read` and `directory_list` actions.
 
 use std::{
-    io::Read,
+    io::{Read, Seek},
     ops::{ControlFlow, Range},
     path::Path,
 };
@@ -43,8 +43,11 @@ pub(crate) fn read_file(
         other => return Ok(not_read(path, other.noun())),
     }
 
-    if is_image(disk, path) {
-        return read_image(disk, path);
+    let mut file = disk.read(path).map_err(path_error(path))?;
+    let is_image = is_image(&mut file);
+    file.rewind().map_err(path_error(path))?;
+    if is_image {
+        return read_image(file, path);
     }
 
     let has_numbers = args.line_numbers == Some(true);
@@ -52,11 +55,11 @@ pub(crate) fn read_file(
     let first = args.offset.unwrap_or(1).max(1);
     let mut end = first.saturating_add(args.limit.unwrap_or(u64::MAX));
     if has_numbers {
-        end = end_of_numbered_lines(disk, path, first..end, max_bytes, cx)?;
+        end = end_of_numbered_lines(&mut file, path, first..end, max_bytes, cx)?;
+        file.rewind().map_err(path_error(path))?;
     }
     let mut excerpt = Excerpt::new(max_bytes);
     let mut last = 0;
-    let file = disk.read(path).map_err(path_error(path))?;
     let scan_end = scan_lines(file, path, cx, |line, piece| {
         if line >= end {
             return ControlFlow::Break(());
@@ -106,7 +109,7 @@ pub(crate) fn read_file(
 /// Returns the first of `lines` that does not fit in `max_bytes` with the numbered lines before it.
 /// The very first line always counts as fitting.
 fn end_of_numbered_lines(
-    disk: &dyn DiskDriver,
+    file: impl Read,
     path: &Path,
     lines: Range<u64>,
     max_bytes: usize,
@@ -114,7 +117,7 @@ fn end_of_numbered_lines(
 ) -> Result<u64, ToolError> {
     let mut end = lines.end;
     let mut bytes = 0;
-    scan_lines(disk.read(path).map_err(path_error(path))?, path, cx, |line, piece| {
+    scan_lines(file, path, cx, |line, piece| {
         if line >= lines.start {
             bytes += line.to_string().len() + 1 + piece.len();
         }
@@ -128,15 +131,15 @@ fn end_of_numbered_lines(
 }
 
 /// Whether a file starts as an image does, and not merely with a word such as `GIF89a`.
-fn is_image(disk: &dyn DiskDriver, path: &Path) -> bool {
+fn is_image(file: impl Read) -> bool {
     let mut head = Vec::new();
-    let _ = disk.read(path).and_then(|file| file.take(IMAGE_HEAD_BYTES).read_to_end(&mut head));
+    let _ = file.take(IMAGE_HEAD_BYTES).read_to_end(&mut head);
     let is_invalid = str::from_utf8(&head).is_err_and(|error| error.error_len().is_some());
     (is_invalid || head.contains(&0)) && Image::new(&head).is_ok()
 }
 
-fn read_image(disk: &dyn DiskDriver, path: &Path) -> Result<Output, ToolError> {
-    let bytes = read_capped(disk, path)?;
+fn read_image(file: impl Read, path: &Path) -> Result<Output, ToolError> {
+    let bytes = read_capped(file).map_err(path_error(path))?;
     let path = path.display();
     let image = Image::new(&bytes).map_err(|error| format!("`{path}` was not read: {error}."))?;
     let text = format!("`{path}` is an image ({}, {} bytes).", image.media_type(), bytes.len());

@@ -3,7 +3,7 @@
 //! An edit preserves the file's encoding, BOM and line endings.
 
 use std::{
-    io::{ErrorKind, Read},
+    io::{self, ErrorKind, Read},
     path::Path,
 };
 
@@ -137,7 +137,7 @@ pub(crate) fn read_whole(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<u8>, 
         EntryKind::File => {}
         other => return Err(wrong_kind(path, other, "Only files can be edited.")),
     }
-    let bytes = read_capped(disk, path)?;
+    let bytes = disk.read(path).and_then(read_capped).map_err(path_error(path))?;
     if bytes.len() > MAX_FILE_BYTES {
         let limit = MAX_FILE_BYTES >> 20;
         let path = path.display();
@@ -148,7 +148,7 @@ pub(crate) fn read_whole(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<u8>, 
 
 /// Reads a whole file, or enough of a large one to detect its encoding and line endings.
 fn read_sample(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<u8>, ToolError> {
-    let mut bytes = read_capped(disk, path)?;
+    let mut bytes = disk.read(path).and_then(read_capped).map_err(path_error(path))?;
     if bytes.len() > MAX_FILE_BYTES {
         // Truncating inside a character, which has up to four bytes, would make the encoding look
         // unknown.
@@ -161,11 +161,9 @@ fn read_sample(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<u8>, ToolError>
 
 /// Reads at most one byte more than [`MAX_FILE_BYTES`], which is enough to show that a file is too
 /// large.
-pub(super) fn read_capped(disk: &dyn DiskDriver, path: &Path) -> Result<Vec<u8>, ToolError> {
+pub(super) fn read_capped(file: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    disk.read(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(path_error(path))?;
+    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

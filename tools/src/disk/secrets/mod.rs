@@ -1,7 +1,11 @@
 //! Requires approval for reading a file that usually holds secrets, whichever path leads to it.
 
+#[cfg(target_os = "linux")]
+mod link_cache;
+mod scan;
+
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     io::{self, Read},
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
@@ -14,14 +18,6 @@ use haltable::{
 };
 
 use super::driver::{DiskDriver, EntryKind, FileDetails};
-
-/// How many entries under the root are scanned for the other names of a hard-linked file.
-const MAX_SCANNED_ENTRIES: usize = 100_000;
-/// How many entries are scanned for symbolic links with a secret's name. Every read needs this scan.
-const MAX_SCANNED_FOR_LINKS: usize = 10_000;
-/// The folders that this scan leaves out. Programs fill them, and they would use up its entries.
-const GENERATED_FOLDERS: [&str; 6] =
-    [".git", ".venv", "__pycache__", "node_modules", "target", "venv"];
 
 /// Reads the start of a file, or returns `None` if it holds a private key.
 pub(super) fn read_head_unless_private_key(file: impl Read) -> io::Result<Option<Vec<u8>>> {
@@ -88,7 +84,7 @@ impl SecretFiles {
 
     /// Returns the secret's name that a symbolic link gives to the file at `resolved`, if any does.
     pub fn find_symbolic_link(&self, disk: &dyn DiskDriver, resolved: &Path) -> Option<PathBuf> {
-        let links = self.symbolic_links.get_or_init(|| suspect_links(disk));
+        let links = self.symbolic_links.get_or_init(|| resolved_links(disk));
         links.iter().find_map(|(link, target)| {
             let inner = resolved.strip_prefix(target).ok()?;
             let name: PathBuf = link.components().chain(inner.components()).collect();
@@ -101,7 +97,7 @@ impl SecretFiles {
         if file.hard_links < 2 {
             return None;
         }
-        self.hard_linked.get_or_init(|| hard_linked_secrets(disk)).get(&file.id).cloned()
+        self.hard_linked.get_or_init(|| scan::hard_linked_secrets(disk)).get(&file.id).cloned()
     }
 }
 
@@ -113,60 +109,24 @@ fn secret_path(disk: &dyn DiskDriver, path: &Path) -> Option<PathBuf> {
     disk.resolve(path).ok().filter(|resolved| is_secret_file(resolved))
 }
 
-/// Scans the root for secret files that have hard links.
-fn hard_linked_secrets(disk: &dyn DiskDriver) -> HashMap<u128, PathBuf> {
-    let mut secrets = HashMap::new();
-    scan(disk, MAX_SCANNED_ENTRIES, &[], |path, _| {
-        if is_secret_file(&path)
-            && let Ok(Some(file)) = disk.details(&path)
-            && file.hard_links > 1
-        {
-            secrets.insert(file.id, path);
-        }
-    });
-    secrets
+/// Returns each suspect link with its target. The targets are never cached, because they can change
+/// through links in folders that are not scanned.
+fn resolved_links(disk: &dyn DiskDriver) -> Vec<(PathBuf, PathBuf)> {
+    let with_target = |link: PathBuf| {
+        // The driver follows no link with an absolute target, but other programs do.
+        let on_this_machine = || disk.local_root()?.join(&link).canonicalize().ok();
+        let target = disk.resolve(&link).ok().or_else(on_this_machine)?;
+        Some((link, target))
+    };
+    suspect_links(disk).into_iter().filter_map(with_target).collect()
 }
 
-/// Scans the root for symbolic links with a secret's name, or with that of a folder such as `.ssh`.
-fn suspect_links(disk: &dyn DiskDriver) -> Vec<(PathBuf, PathBuf)> {
-    let mut links = Vec::new();
-    scan(disk, MAX_SCANNED_FOR_LINKS, &GENERATED_FOLDERS, |path, kind| {
-        let is_hidden =
-            || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        if kind == EntryKind::Link && (is_hidden() || is_secret_file(&path)) {
-            // The driver follows no link with an absolute target, but other programs do.
-            let on_this_machine = || disk.local_root()?.join(&path).canonicalize().ok();
-            if let Some(target) = disk.resolve(&path).ok().or_else(on_this_machine) {
-                links.push((path, target));
-            }
-        }
-    });
-    links
-}
-
-/// Visits the entries under the root that are not folders, until about `limit` have been seen. The
-/// scan is breadth first, because secrets lie near the top of a tree and most other files do not.
-fn scan(
-    disk: &dyn DiskDriver,
-    limit: usize,
-    skipped_folders: &[&str],
-    mut visit: impl FnMut(PathBuf, EntryKind),
-) {
-    let mut pending = VecDeque::from([PathBuf::from(".")]);
-    let mut seen = 0;
-    while seen < limit
-        && let Some(directory) = pending.pop_front()
-    {
-        for entry in disk.list(&directory).unwrap_or_default() {
-            seen += 1;
-            let path = directory.join(&entry.name);
-            if entry.kind != EntryKind::Directory {
-                visit(path, entry.kind);
-            } else if !skipped_folders.iter().any(|name| entry.name == *name) {
-                pending.push_back(path);
-            }
-        }
+fn suspect_links(disk: &dyn DiskDriver) -> Vec<PathBuf> {
+    #[cfg(target_os = "linux")]
+    if let Some(Ok(links)) = disk.local_root().map(|root| link_cache::suspect_links(&root)) {
+        return links;
     }
+    scan::suspect_links(|folder| disk.list(folder).unwrap_or_default())
 }
 
 fn warning(disk: &dyn DiskDriver, path: &Path, secret: &Path) -> String {
