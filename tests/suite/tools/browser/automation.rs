@@ -71,6 +71,33 @@ async fn a_form_that_a_script_built_is_found_filled_and_submitted() {
 
 #[tokio::test]
 #[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
+async fn a_password_is_not_read_once_it_is_shown_or_in_a_field_of_another_type() {
+    let page = r#"<input id=a type=password value=hush1><input id=b type=password value=hush2>
+        <input autocomplete=current-password value=hush3><input name=user_password value=hush4>
+        <input style="-webkit-text-security: disc" value=hush5>
+        <my-field type=password value=hush6></my-field><input name=user value=annabel>
+        <button onclick="a.type = 'text'; a.value += '!'; b.outerHTML = '<input value=' + b.value + '>';
+            this.textContent = 'Hide'">Show</button>"#;
+    let site = Site::new([("/", page)]);
+    let surfer = Surfer::new(&live(&site));
+    surfer.ok(visit(&site.url("/"))).await;
+    surfer.ok(click("button")).await;
+
+    for read in [
+        json!({"action": "page_inspect"}),
+        json!({"action": "page_inspect", "full_html": true}),
+        json!({"action": "selector_inspect", "selector": "input"}),
+    ] {
+        let read = surfer.ok(read).await.to_string();
+        assert!(
+            read.contains("annabel") && read.contains("Hide") && !read.contains("hush"),
+            "{read}"
+        );
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "chromium"), ignore = "needs Chromium")]
 async fn elements_are_found_by_text_or_selector_and_a_miss_says_why() {
     let site = shop();
     let surfer = Surfer::new(&live(&site));

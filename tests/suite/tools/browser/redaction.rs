@@ -30,6 +30,10 @@ token = response.json()["access_token"]
 token = access_token
 password = input("Password: ") or getpass("Again")
 self.password = password
+password = getpass()
+password = os.environ.get(name)
+password: process.env.DB_PASSWORD
+password: $PASSWORD
 client = Client(api_key=api_key, password=db_password)
 connect({ user, password: userInput })
 $token = $this->fetch();
@@ -61,6 +65,21 @@ Log in with password: «swordfish» and then change it
 password=«Summer(2030)»
 password: «p4ss(word)»
 password: «$ecret»
+password: «hunter(two)»
+password = «Summer(2030)»
+Password: «CorrectHorse(99)»
+password: «tiger[lily]»
+password: «Blue::Sky»
+password: «data.base»
+password: «my.secret»
+password: «skeletonKey»
+password: «int[3rnal]»
+password: «$UPERMAN»
+password = "«{Winter2030}»"
+user: ann, password: «Blue.Sky», role: admin
+Log in as ann (password: «correct_horse»)
+Password = «Correct_Horse»;
+postgres://app:«$UPERMAN»@db/app
 password: «=Xy7kLq»
 Server=db;Password=«correctHorse»;
 Password = «swordfish»;

@@ -50,9 +50,13 @@ pattern! {
     VARIABLE = r"^[!*]?NAME(?:(?:\.|\?\.|::)NAME)*$"
 }
 pattern! {
-    /// A variable that says what it is, or that belongs to a well-known object.
-    TELLING_VARIABLE = r"^(?:self|this|process|os|env|ENV|config|settings|args|options|props|req|request"
-        r"|res|response|data|params|var|secrets)(?:\.|\?\.)|::|^[a-z]+(?:Token|Key)$|^[A-Z][a-z]+Token$"
+    /// A field of a well-known object.
+    KNOWN_FIELD = r"^(?:self|this|process|os|env|ENV|config|settings|args|options|props|req|request"
+        r"|res|response|data|params|var|secrets)(?:\.|\?\.)"
+}
+pattern! {
+    /// A variable that says what it is.
+    TELLING_VARIABLE = r"::|^[a-z]+(?:Token|Key)$|^[A-Z][a-z]+Token$"
         r"|\.(?i:[a-z_]*(?:token|key|secret|password))$|^(?:token|Token)$"
 }
 pattern! {
@@ -62,6 +66,19 @@ pattern! {
 pattern! {
     /// The start of a line up to a name in a list of arguments or fields.
     LIST_ITEM = r"(?:^[ \t]+|[({,] ?)[0-9A-Za-z_]*$"
+}
+
+pattern! {
+    /// A call of an object's method, or of a function with no arguments.
+    PLAIN_CALL = r"^[a-z_]+(?:\.[A-Za-z_][0-9A-Za-z_]*)+\(|^[a-z][A-Za-z_]*\(\)"
+}
+pattern! {
+    /// The name of a variable or a function that is about a password.
+    ABOUT_PASSWORD = r"^[a-z_$][A-Za-z_.]*(?i:pass|pwd)[A-Za-z_]*|^pass[A-Za-z_]*"
+}
+pattern! {
+    /// A variable of one word, such as `$UPERMAN` or `{Winter}`, which a password can look like too.
+    ONE_WORD_VARIABLE = r"^(?:[$%][A-Za-z]+%?|#?\{[0-9A-Za-z$@#]+\})$"
 }
 
 /// A value that follows a name such as `password`, with the text around it.
@@ -92,11 +109,39 @@ impl<'a> Assignment<'a> {
             if let Some(inner) =
                 unprefixed.strip_prefix(quote).and_then(|it| it.strip_suffix(quote))
             {
-                return is_placeholder(inner) || self.closes_string(quote, inner);
+                return self.is_placeholder(inner) || self.closes_string(quote, inner);
             }
         }
         let bare = self.value.trim_end_matches([';', ',', ')', '`', '\\']);
-        is_placeholder(bare) || self.is_code() || self.is_sentence()
+        self.is_placeholder(bare) || self.is_code() || self.is_sentence()
+    }
+
+    /// People choose passwords, so one can have any shape. Keys and tokens are random characters.
+    fn is_password(&self) -> bool {
+        self.label.to_lowercase().starts_with("pass")
+    }
+
+    fn is_placeholder(&self, text: &str) -> bool {
+        if self.is_password() { stands_for_password(text) } else { is_placeholder(text) }
+    }
+
+    fn is_declared(&self) -> bool {
+        self.label.contains(":=")
+            || (self.label.ends_with("= ") && DECLARATION.is_match(self.before))
+    }
+
+    /// Whether more than the shape of `name` shows that it is code, as a password needs.
+    fn is_amid_code(&self, name: &str) -> bool {
+        let opens_string = self.value.ends_with(['(', '[']) && self.after.starts_with(['"', '\'']);
+        let is_expression =
+            self.label.ends_with(" = ") || self.value.ends_with([',', ';', ')', '}']);
+        let is_about_password = ABOUT_PASSWORD.is_match(name);
+        self.is_declared()
+            || opens_string
+            || self.after.starts_with(" }")
+            || (is_about_password && KNOWN_FIELD.is_match(name))
+            || (is_expression
+                && (PLAIN_CALL.is_match(self.value) || (is_about_password && !has_digit(name))))
     }
 
     /// Whether the quote ends a string that the name is in, as in `input("Password: ") or "x"`.
@@ -117,29 +162,32 @@ impl<'a> Assignment<'a> {
                 && (call[1].contains(['.', '_', ':'])
                     || call[1].chars().skip(1).any(char::is_uppercase)
                     || self.label.ends_with(" = ")
-                    || !value.contains(|c: char| c.is_ascii_digit()))
+                    || !has_digit(value))
         });
         let name =
             value.trim_start_matches(['=', '(']).trim_end_matches(|c| ";,:)]}!?`".contains(c));
         let is_variable = VARIABLE.is_match(name) && (operand.is_some() || self.is_variable(name));
+        if self.is_password() && operand.is_none() && !self.is_amid_code(name) {
+            // A keyword is no password, but one may start with a keyword and a bracket.
+            return KEYWORD.is_match(name) && !has_digit(name);
+        }
         is_call || is_variable || KEYWORD.is_match(name)
     }
 
     /// Whether `name`, which a password could look like too, is used as only a variable is.
     fn is_variable(&self, name: &str) -> bool {
-        if name.contains(|c: char| c.is_ascii_digit()) {
+        if has_digit(name) {
             return false;
         }
         let is_assigned = self.label.ends_with("= ");
-        let is_declared =
-            self.label.contains(":=") || (is_assigned && DECLARATION.is_match(self.before));
         let is_statement = is_assigned && (self.value.ends_with(';') || name.ends_with("_token"));
         let is_listed = LIST_ITEM.is_match(self.before)
             && (self.value.ends_with([',', ')', '}', ';']) || self.after.starts_with(" }"));
 
         let has_words = name.contains(['_', '.']) || name.chars().skip(1).any(char::is_uppercase);
         let repeats_label = self.label.to_lowercase().starts_with(&name.to_lowercase());
-        is_declared
+        self.is_declared()
+            || KNOWN_FIELD.is_match(name)
             || TELLING_VARIABLE.is_match(name)
             || ((is_statement || is_listed) && (has_words || repeats_label))
     }
@@ -149,8 +197,7 @@ impl<'a> Assignment<'a> {
         let continues =
             matches!(self.after.as_bytes(), [b' ', b'a'..=b'z', b'a'..=b'z' | b' ', ..]);
         // A password may itself be a word, or several.
-        let is_password = self.label.to_lowercase().starts_with("pass");
-        !is_password
+        !self.is_password()
             && self.label.contains(": ")
             && looks_like_words(self.value)
             && continues
@@ -161,6 +208,17 @@ impl<'a> Assignment<'a> {
 /// Whether `text` only stands for a secret, as `${TOKEN}` and `YOUR_API_KEY` do.
 pub(super) fn is_placeholder(text: &str) -> bool {
     PLACEHOLDER.is_match(text)
+}
+
+/// Like [`is_placeholder`], but a variable of one word must say that it is a password.
+pub(super) fn stands_for_password(text: &str) -> bool {
+    let lower_case = text.to_lowercase();
+    let says_so = text == "%s" || ["pass", "pwd"].iter().any(|word| lower_case.contains(word));
+    is_placeholder(text) && (!ONE_WORD_VARIABLE.is_match(text) || (says_so && !has_digit(text)))
+}
+
+fn has_digit(text: &str) -> bool {
+    text.contains(|c: char| c.is_ascii_digit())
 }
 
 /// Whether `text` is ordinary words, such as `authentication.` or `sk-telecom-results-2030`.

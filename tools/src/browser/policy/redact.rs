@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::LazyLock};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::harmless::{Assignment, is_placeholder, looks_like_words};
+use super::harmless::{Assignment, is_placeholder, looks_like_words, stands_for_password};
 
 const REDACTED: &str = "[redacted]";
 /// A longer value is always redacted. This also bounds how often a text is searched again.
@@ -51,7 +51,7 @@ static BUILT_IN_PATTERNS: LazyLock<[SecretPattern; 7]> = LazyLock::new(|| {
         SecretPattern::new(authorization).unless(|captures, _| is_placeholder(&captures[1])),
         SecretPattern::new(bearer_token)
             .unless(|captures, _| looks_like_words(&captures[1]) || is_placeholder(&captures[1])),
-        SecretPattern::new(url_password).unless(|captures, _| is_placeholder(&captures[1])),
+        SecretPattern::new(url_password).unless(|captures, _| stands_for_password(&captures[1])),
         SecretPattern::new(&typed_assignment).unless(is_no_secret),
         SecretPattern::new(&assignment).unless(is_no_secret),
     ]

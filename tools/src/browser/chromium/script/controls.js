@@ -47,18 +47,36 @@ function findControls() {
 function kindOf(element) {
   const tag = get(element, "localName");
   if (isFrame(element)) return "frame";
-  if (tag === "input") return element.type === "password" ? "password" : roleOf(element) ?? element.type;
+  if (tag === "input") return holdsPassword(element) ? "password" : roleOf(element) ?? element.type;
   if (roleOf(element)) return roleOf(element);
   if (tag === "a") return "link";
   if (get(element, "isContentEditable") && invoke(element, "hasAttribute", "contenteditable")) return "textbox";
   return invoke(element, "getAttribute", "role") ?? tag;
 }
 
+// Notes the password fields and their values. A button that shows a password turns its field into a
+// text field, or puts one in its place, and that must not be read either.
+function rememberPasswords() {
+  for (const field of queryAll(allScopes(), "input[type=password i]")) {
+    memory.passwordFields.add(field);
+    if (field.value) memory.passwords.add(field.value);
+  }
+}
+
+function holdsPassword(input) {
+  if (input.type === "password" || memory.passwordFields.has(input)) return true;
+  return input.type === "text" && (
+    memory.passwords.has(input.value) ||
+    /pass(word|wd|phrase)/i.test(`${input.autocomplete} ${input.name} ${input.id}`) ||
+    /^(disc|circle|square)$/.test(getComputedStyle(input).webkitTextSecurity)
+  );
+}
+
 // The values of password and hidden fields are never read.
 function valueOfInput(input) {
   if (/^(checkbox|radio)$/.test(input.type)) return input.indeterminate ? "mixed" : input.checked ? "checked" : "";
   if (input.type === "file") return [...input.files].map(file => file.name).join(", ");
-  return /^(password|hidden|submit|button|reset|image)$/.test(input.type) ? "" : input.value;
+  return holdsPassword(input) || /^(hidden|submit|button|reset|image)$/.test(input.type) ? "" : input.value;
 }
 
 function valueOf(element, kind) {

@@ -5,7 +5,9 @@ const MAX_SHORT_TEXT = 2000;
 const MAX_HOST_CANDIDATES = 1000;
 
 // What one request leaves for the next. The page's own scripts cannot see it.
-const memory = globalThis[Symbol.for("haltable")] ??= { closedRoots: new WeakMap(), frames: [] };
+const memory = globalThis[Symbol.for("haltable")] ??= {
+  closedRoots: new WeakMap(), frames: [], passwordFields: new WeakSet(), passwords: new Set(),
+};
 
 // Reads a property. A form's fields shadow its own properties, such as `id`, so those are read
 // through the prototype.

@@ -17,8 +17,13 @@ function validationNotes() {
 // separate document, where nothing loads or runs.
 function htmlOf(element) {
   const copy = document.implementation.createHTMLDocument().importNode(element, true);
-  for (const field of [copy, ...invoke(copy, "querySelectorAll", "input")]) {
-    if (invoke(field, "matches", "input[type=password i], input[type=hidden i]")) field.removeAttribute("value");
+  const withValues = top => [top, ...invoke(top, "querySelectorAll", "[value]")];
+  const copies = withValues(copy);
+  for (const [index, field] of withValues(element).entries()) {
+    // A component that wraps a password field may have the value as an attribute of its own.
+    const isSecret = invoke(field, "matches", "[type=password i], input[type=hidden i]") ||
+      (get(field, "localName") === "input" && holdsPassword(field));
+    if (isSecret) invoke(copies[index], "removeAttribute", "value");
   }
   return get(copy, "outerHTML").replaceAll(FRAME, "");
 }
@@ -100,6 +105,7 @@ const QUERIES = {
 function runQuery() {
   // A frame may show one of the browser's own pages, such as the error for a host that was refused.
   const isReadable = document.documentElement && (!request.frame || /^(https?|about|data|blob):$/.test(location.protocol));
+  if (isReadable) rememberPasswords();
   const { frames = [], matches = 0, ...page } = isReadable ? QUERIES[request.query]() : {};
   memory.frames = frames.map(frame => frame.element);
   return {

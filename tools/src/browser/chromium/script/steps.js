@@ -180,7 +180,7 @@ function paste({ text }) {
 function commitField({ value }) {
   const field = memory.target;
   if (!get(field, "isConnected")) return null;
-  const held = field.localName === "input" && field.type !== "password" ? field.value : aria(field, "valuenow");
+  const held = field.localName === "input" && !holdsPassword(field) ? field.value : aria(field, "valuenow");
   fire(field, "change");
   return held === undefined || held === value ? null : shortText(`The field now holds: ${held}`);
 }
