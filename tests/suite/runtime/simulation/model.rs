@@ -2,7 +2,9 @@
 
 use std::{future::pending, panic::resume_unwind};
 
-use haltable::model::{Deltas, Model, ModelError, ModelErrorKind, Part, Reply, Request, Role};
+use haltable::model::{
+    Deltas, Model, ModelError, ModelErrorKind, Opaque, Part, Reply, Request, Role,
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -113,14 +115,14 @@ impl RandomModel {
     /// Whether the model refuses the request. It does that often if there is reasoning in it.
     fn finds_invalid(&self, request: &Request<'_>) -> bool {
         let mut parts = request.messages.iter().flat_map(|message| message.parts());
-        let has_reasoning = parts.any(|part| matches!(part, Part::Reasoning(_)));
+        let has_reasoning = parts.any(|part| matches!(part, Part::Opaque(_)));
         self.world.one_in(if has_reasoning { 2 } else { 16 })
     }
 
     fn random_reply(&self, request: &Request<'_>) -> Reply {
         let mut reply = Reply::new();
         if self.world.config.extras.repairs {
-            reply = reply.with_part(Part::Reasoning("Well.".into()));
+            reply = reply.with_part(Part::Opaque(Opaque::new("random", json!("Thoughts."))));
         }
         reply = reply.with_text("Hm.");
         for _ in 0..self.world.pick(&[0, 0, 1, 2, 3, 5]) {
