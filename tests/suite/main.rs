@@ -77,6 +77,7 @@ mod durable {
     mod sessions;
     mod standing;
     mod stores;
+    mod unchecked;
 }
 
 mod tools {

@@ -5,6 +5,7 @@
 
 use serde_json::json;
 
+use super::sub_agent::UNSEEN_RESULT;
 use crate::{
     journal::EntryKind,
     machine::{
@@ -82,7 +83,10 @@ impl Machine<'_> {
         self.close_nested_calls(call);
 
         if was_cut_off {
-            result = CallResult::interrupted();
+            result = match self.stored_answer(call) {
+                Some(answer) => CallResult::withheld(answer.status, UNSEEN_RESULT),
+                None => CallResult::interrupted(),
+            };
         }
         self.add_recovered_changes(call, &mut result);
         result.output = shorten(&result.output, self.agent().limits().call.output_bytes).into();
@@ -172,9 +176,28 @@ impl Machine<'_> {
 
     /// Ends the background calls that had started, because the process that ran them is gone.
     pub fn interrupt_background_calls(&mut self) {
+        self.interrupt_background_calls_except(|_, _| false);
+    }
+
+    /// The same, except for the sub-agents that had finished. The hooks are shown their answers anew.
+    pub fn recover_background_calls(&mut self) {
+        self.interrupt_background_calls_except(|machine, background| {
+            !background.is_cancelled && machine.stored_answer(background.call.id).is_some()
+        });
+    }
+
+    /// Returns the answer or the error of a sub-agent that has finished, if the hooks have yet to
+    /// see it.
+    fn stored_answer(&self, call: CallId) -> Option<&CallResult> {
+        let result = &self.state.unchecked.get(call)?.result;
+        matches!(result.status, CallStatus::Ok | CallStatus::Error).then_some(result)
+    }
+
+    fn interrupt_background_calls_except(&mut self, goes_on: fn(&Self, &BackgroundCall) -> bool) {
         self.is_recovering = true;
         let started = self.state.background.running().filter(|background| background.has_started());
-        for call in started.map(|background| background.call.id).collect::<Vec<_>>() {
+        let cut_off = started.filter(|background| !goes_on(self, background));
+        for call in cut_off.map(|background| background.call.id).collect::<Vec<_>>() {
             self.in_child(call, |child| child.abandon_run_and_queue());
             self.on_background_call_ended(call, CallResult::interrupted());
         }

@@ -39,7 +39,7 @@ impl Machine<'_> {
     /// whatever else its tools' instances held.
     pub fn on_reloaded(&mut self) {
         self.recover_deferred_calls();
-        self.interrupt_background_calls();
+        self.recover_background_calls();
         self.report_lost_transactions("because the session was restarted");
         if self.state.has_tool_state() {
             self.record_for(RunId::NONE, EntryKind::ToolStateLost);

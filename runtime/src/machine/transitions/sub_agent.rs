@@ -14,7 +14,7 @@ use crate::{
 /// The most named conversations that one session keeps with its sub-agents.
 const MAX_CONVERSATIONS: usize = 64;
 
-const UNSEEN_RESULT: &str = "The run ended before the hooks had seen it.";
+pub(super) const UNSEEN_RESULT: &str = "The run ended before the hooks had seen it.";
 
 /// Starting, advancing and stopping children.
 impl Machine<'_> {
