@@ -1,5 +1,7 @@
 //! The tool through which a model manages its background calls.
 
+use std::sync::LazyLock;
+
 use crate::{error::BuildError, machine::BACKGROUND_TOOL, policy::Nature, tool::DynTool};
 
 /// Lists your background calls, or reads, waits for or cancels one.
@@ -24,9 +26,14 @@ enum Action {
     Cancel,
 }
 
-/// Declares the tool. Its handler never runs in a session, where the state machine answers its
-/// calls.
+/// Returns the tool, which all agents share. Its handler never runs in a session, where the state
+/// machine answers its calls.
 pub(super) fn tool() -> Result<DynTool, BuildError> {
+    static TOOL: LazyLock<Result<DynTool, BuildError>> = LazyLock::new(declare);
+    TOOL.clone()
+}
+
+fn declare() -> Result<DynTool, BuildError> {
     let handler = async |_: BackgroundArgs| Err::<(), _>("it works only within a session".into());
     DynTool::builder(handler).name(BACKGROUND_TOOL).nature(|_| Nature::reads().repeatable()).build()
 }
