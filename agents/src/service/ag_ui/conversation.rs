@@ -20,7 +20,8 @@ pub struct Conversation {
     /// The id of each reply's message, by the reply's key.
     replies: HashMap<String, String>,
     calls: HashSet<CallId>,
-    answered_calls: HashSet<CallId>,
+    /// Where the result of each call is in `messages`.
+    results: HashMap<CallId, usize>,
 }
 
 impl Conversation {
@@ -40,8 +41,8 @@ impl Conversation {
         self.calls.contains(&call)
     }
 
-    pub fn has_result(&self, call: CallId) -> bool {
-        self.answered_calls.contains(&call)
+    pub fn result(&self, call: CallId) -> Option<&Message> {
+        self.messages.get(*self.results.get(&call)?)
     }
 
     pub fn reply(&self, key: &str) -> Option<&Message> {
@@ -104,7 +105,7 @@ impl Conversation {
     fn push(&mut self, message: Message) {
         let calls: Vec<CallId> = message.call_ids().filter_map(|id| id.parse().ok()).collect();
         if message.role == Role::Tool {
-            self.answered_calls.extend(&calls);
+            self.results.extend(calls.iter().map(|call| (*call, self.messages.len())));
         }
         self.calls.extend(calls);
         if message.role == Role::Assistant

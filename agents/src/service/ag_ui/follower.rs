@@ -5,8 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use futures::{StreamExt, future::OptionFuture};
-use haltable::{Event, EventKind, RunId, RunStatus, store::SessionInfo};
+use futures::{StreamExt, future::OptionFuture, stream};
+use haltable::{Event, EventKind, Limit, RunId, RunStatus, store::SessionInfo};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -152,7 +152,7 @@ impl Follower {
 
     async fn suspend(&mut self, waits: Waits) -> Ending {
         // A subscription that is left in mid-read would keep the user's read lock.
-        self.events = futures::stream::empty().boxed();
+        self.events = stream::empty().boxed();
         let progress = &self.translator.writer.progress;
         let interrupts = waits.interrupts(&self.host, &self.info, progress).await;
         let outcome = self.translator.suspend(&waits, interrupts);
@@ -176,7 +176,7 @@ impl Follower {
             RunStatus::Completed => Ending::success(outcome.data.clone()),
             RunStatus::Cancelled => cancelled(Value::Null),
             RunStatus::Halted => cancelled(json!({"halted": message})),
-            RunStatus::Limit if outcome.limit == Some(haltable::Limit::OutputTokens) => {
+            RunStatus::Limit if outcome.limit == Some(Limit::OutputTokens) => {
                 let message = "The model's limit on output tokens has cut its answer off.".into();
                 Ending::Error { message, code: "limit" }
             }

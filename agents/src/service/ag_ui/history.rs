@@ -1,6 +1,6 @@
 //! Compares a request's messages with the session's journal, to find what is new to either side.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Range};
 
 use haltable::{
     Event, EventKind, RunStatus,
@@ -168,7 +168,7 @@ pub async fn read_events(
     host: &SessionHost,
     user: &User,
     info: &SessionInfo,
-    cursors: std::ops::Range<u64>,
+    cursors: Range<u64>,
 ) -> Result<Vec<(Event, u64)>, ApiError> {
     let account = host.account(&user.name);
     let _guard = account.read_lock.lock().await;

@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use haltable::{CallId, CallStatus, Event, EventKind, RunId, RunStatus, model::ToolCall};
+use haltable::{
+    CallId, CallResult, CallStatus, Event, EventKind, RunId, RunStatus, model::ToolCall,
+};
 
 use super::{
     ids,
@@ -101,12 +103,9 @@ impl Translator {
             EventKind::ReasoningDelta { text, .. } => self.writer.write_reasoning(run, text),
             EventKind::CallFinished { call, result, .. } => {
                 let conversation = &self.writer.conversation;
-                let is_own_result = self.client_calls.contains(&call.id)
-                    && conversation.has_result(call.id)
-                    && matches!(result.status, CallStatus::Ok | CallStatus::Error);
                 let is_shown =
                     conversation.has_call(call.id) || self.earlier_calls.contains(&call.id);
-                if is_shown && !is_own_result {
+                if is_shown && !self.holds_result(call.id, result) {
                     self.writer.write_result(run, call, result);
                 }
             }
@@ -137,6 +136,14 @@ impl Translator {
             _ => !event.nested,
         };
         is_shown.then_some(call)
+    }
+
+    /// Whether the front end has a result already, because it has given that result itself.
+    fn holds_result(&self, call: CallId, result: &CallResult) -> bool {
+        let Some(held) = self.writer.conversation.result(call) else { return false };
+        let is_answered = matches!(result.status, CallStatus::Ok | CallStatus::Error);
+        // A retry may no longer declare the tool, so the text has to tell.
+        (is_answered && self.client_calls.contains(&call)) || held.content == *result.output
     }
 
     fn is_client_call(&self, call: &ToolCall) -> bool {

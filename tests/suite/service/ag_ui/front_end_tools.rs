@@ -107,17 +107,12 @@ async fn the_tools_change_while_the_session_stays_in_memory() {
 async fn a_tool_cannot_take_the_name_of_the_agents() {
     let registry = Registry::new();
     registry.register(DynTool::declare("paint", async |_: Arguments| Ok("By the agent."))).unwrap();
-    let (agent, model) = painter();
-    let mut page = FrontEnd::new(&start(agent.tools_from(&registry).approve_all()).await);
+    let mut page = FrontEnd::new(&start(prober().tools_from(&registry)).await);
     page.add(user("Go."));
-    for name in ["probe", "read_output", "tool_search", "a b"] {
+    for name in ["probe", "paint", "read_output", "tool_search", "a b"] {
         page.input["tools"] = json!([tool(name)]);
         assert_eq!(page.refused(Value::Null).await.refusal(), (422, "refused"), "{name}");
     }
-
-    page.input["tools"] = json!([tool("paint")]);
-    assert_eq!(page.run().await.statuses(), ["ok"]);
-    assert_eq!(told(&model, Role::Tool), ["By the agent."]);
 }
 
 #[tokio::test]
@@ -131,4 +126,19 @@ async fn the_front_end_learns_of_a_call_only_once_it_is_approved() {
     let called = page.resume(json!([approved(&asked.interrupts()[0])])).await;
     page.answer(&called.pending()[0], "Painted.");
     assert_eq!(page.run().await.text(), "Done.");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
+async fn a_result_that_comes_too_late_changes_nothing() {
+    let (agent, model) = painter();
+    let ann = start(agent.tool_timeout(std::time::Duration::from_secs(2))).await;
+    let mut page = page_with_paint(&ann);
+    let called = page.say("Go.").await;
+    ann.events(&called.session(), "").await.event("run_finished").await;
+
+    page.answer(&called.pending()[0], "Painted.");
+    let events = page.run().await;
+    assert_eq!((events.statuses(), events.text().as_str()), (vec!["timed_out"], "Done."));
+    assert_eq!(model.requests().len(), 2);
 }

@@ -15,6 +15,17 @@ fn asking(names: &[&str]) -> (AgentBuilder, ScriptedModel, Log) {
     (agent.rule(Rule::ask("probe")), model, log)
 }
 
+/// An agent whose one call asks twice while it runs.
+fn cleaner() -> AgentBuilder {
+    let handler = async |_: Arguments, cx: ExecuteContext| {
+        cx.ask("Back up?").await?;
+        cx.ask("Delete all?").await?;
+        Ok::<_, ToolError>("Deleted.")
+    };
+    let (agent, ..) = scripted([Turn::call("clean", json!({})), Turn::text("Done.")]);
+    agent.tool(DynTool::declare("clean", handler)).rule(Rule::allow("clean"))
+}
+
 fn cancelled(interrupt: &Value) -> Value {
     json!({"interruptId": interrupt["id"], "status": "cancelled"})
 }
@@ -149,14 +160,7 @@ async fn a_question_takes_only_a_fitting_answer() {
 #[tokio::test]
 #[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
 async fn an_answer_that_is_sent_again_does_not_approve_the_next_question() {
-    let handler = async |_: Arguments, cx: ExecuteContext| {
-        cx.ask("Back up?").await?;
-        cx.ask("Delete all?").await?;
-        Ok::<_, ToolError>("Deleted.")
-    };
-    let (agent, ..) = scripted([Turn::call("clean", json!({})), Turn::text("Done.")]);
-    let agent = agent.tool(DynTool::declare("clean", handler)).rule(Rule::allow("clean"));
-    let mut page = FrontEnd::new(&start(agent).await);
+    let mut page = FrontEnd::new(&start(cleaner()).await);
 
     let first = json!([approved(&page.say("Go.").await.interrupts()[0])]);
     page.resume(first.clone()).await;
@@ -197,4 +201,19 @@ async fn an_approval_in_the_background_does_not_interrupt() {
     assert_eq!((events.outcome(), events.statuses().len()), ("success", 1));
     assert_eq!(page.say("Hello.").await.text(), "Hi.");
     assert_eq!(ann.get("/v1/approvals").await.body["approvals"].as_array().unwrap().len(), 1);
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
+async fn a_restart_ends_what_a_running_tool_asks() {
+    let (store, agent) = (MemoryStore::default(), cleaner());
+    let (first, ann) = serve(&store, &agent).await;
+    let mut page = FrontEnd::new(&ann);
+    let asked = page.say("Go.").await;
+    first.drain(Duration::ZERO).await;
+
+    page.client = serve(&store, &agent).await.1;
+    page.client.events(&asked.session(), "").await.event("run_finished").await;
+    let events = page.resume(json!([approved(&asked.interrupts()[0])])).await;
+    assert_eq!((events.statuses(), events.text().as_str()), (vec!["unknown"], "Done."));
 }

@@ -7,7 +7,10 @@ mod interrupts;
 mod leaving;
 mod streams;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU32, Ordering},
+};
 
 use haltable::{
     Rule,
@@ -165,8 +168,8 @@ fn session_of(events: &[Value]) -> String {
 }
 
 fn unique_id() -> String {
-    static COUNT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
-    format!("id-{}", COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    format!("id-{}", COUNT.fetch_add(1, Ordering::Relaxed))
 }
 
 fn user(text: impl ToString) -> Value {

@@ -76,7 +76,8 @@ async fn a_tools_own_calls_show_only_if_they_ask() {
 async fn a_discarded_attempt_is_taken_back() {
     let broken = Response::events([delta(json!({"content": "Wrong"}))]).then(End::Drop);
     let server = Server::new([call_reply(&[("probe", json!({}))]), broken, text_reply("Right.")]);
-    let mut page = FrontEnd::new(&start(agent_on(server.openai()).tool(probe())).await);
+    let mut page =
+        FrontEnd::new(&start(Agent::builder(server.openai().build().unwrap()).tool(probe())).await);
 
     let events = page.say("Go.").await;
     assert_eq!(events.text(), "WrongRight.");
