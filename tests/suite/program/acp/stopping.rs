@@ -1,6 +1,7 @@
 //! The stop button, and an editor that goes or falls behind.
 
 use std::{
+    fs,
     io::{BufRead, BufReader, Write},
     process::{ChildStdout, Stdio},
 };
@@ -142,33 +143,30 @@ impl SlowEditor {
     }
 }
 
-/// Returns a model that says far more than all buffers hold, and then hangs in its next request.
-fn talkative_model() -> (Server, String, std::sync::mpsc::Receiver<()>) {
+/// Has a model say far more than all buffers hold, and then start a process. Returns once that runs,
+/// with the editor that has read none of it, and the text.
+fn fall_behind(home: &TestHome) -> (SlowEditor, ProcessTree, String) {
+    let pipe = home.path().join("pid");
+    assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
     let pieces: Vec<_> = (0..2000).map(|number| format!("{number:>1999}\n")).collect();
     let deltas = pieces.iter().map(|piece| delta(json!({"content": piece})));
-    let function = json!({"name": "eval_tool", "arguments": shell("true").1.to_string()});
+    let (name, arguments) = shell("echo $$ > ../pid; exec sleep 600");
+    let function = json!({"name": name, "arguments": arguments.to_string()});
     let call = fragment(json!({"index": 0, "id": "call_0", "function": function}));
     let ending = [call, finish("tool_calls"), usage(1, 1), done()];
-    let mut first = Some(Response::events(deltas.chain(ending)));
 
-    let (sender, asked_again) = std::sync::mpsc::channel();
-    let server = Server::from_fn(move |_| {
-        Some(first.take().unwrap_or_else(|| {
-            let _ = sender.send(());
-            Response::events([]).then(End::Hold)
-        }))
-    });
-    (server, pieces.concat(), asked_again)
+    let editor = SlowEditor::prompt(home, &Server::new([Response::events(deltas.chain(ending))]));
+    let tree = ProcessTree::of([fs::read_to_string(pipe).unwrap().trim().parse().unwrap()]);
+    assert_eq!(tree.alive(), 1);
+    (editor, tree, pieces.concat())
 }
 
 #[test]
 fn an_editor_that_is_behind_can_cancel_and_misses_no_text() {
-    let (server, text, asked_again) = talkative_model();
     let home = TestHome::new();
-    let mut editor = SlowEditor::prompt(&home, &server);
-    asked_again.recv().unwrap();
+    let (mut editor, tree, text) = fall_behind(&home);
     editor.send(json!({"method": "session/cancel", "params": {"sessionId": editor.session}}));
-    server.wait_for_hang_up();
+    tree.wait_until_gone();
 
     let mut said = String::new();
     for message in editor.messages().take_while(|message| message["id"] != 3) {
@@ -182,13 +180,12 @@ fn an_editor_that_is_behind_can_cancel_and_misses_no_text() {
 #[test]
 fn an_editor_that_reads_no_more_holds_up_no_exit() {
     for closes_stdout in [false, true] {
-        let (server, _, asked_again) = talkative_model();
         let home = TestHome::new();
-        let SlowEditor { mut agent, stdout, .. } = SlowEditor::prompt(&home, &server);
-        asked_again.recv().unwrap();
+        let (SlowEditor { mut agent, stdout, .. }, tree, _) = fall_behind(&home);
 
         let _stdin = closes_stdout.then(|| agent.0.stdin.take());
         let _stdout = (!closes_stdout).then_some(stdout);
         assert_eq!(agent.finish(), Some(if closes_stdout { 141 } else { 0 }));
+        assert_eq!(tree.alive(), 0);
     }
 }
