@@ -60,6 +60,8 @@ pub mod skill;
 pub mod __private {
     #[cfg(feature = "browser")]
     pub use crate::browser::policy::address::narrow_hosts;
+    #[cfg(feature = "disk")]
+    pub use crate::disk::secrets::SecretFiles;
     #[cfg(feature = "confine")]
     pub use crate::resolution::Resolution;
 }

@@ -55,15 +55,21 @@ fn an_attached_secret_file_stays_out_of_the_prompt() {
     let (home, server) = (TestHome::new(), Server::new([text_reply("Seen.")]));
     home.write(".env", "PIN=4471");
     symlink(".env", home.root().join("settings")).unwrap();
+    home.write("copy", "PIN=4471");
+    fs::hard_link(home.root().join("copy"), home.root().join("old.env")).unwrap();
+    home.write("target.txt", "PIN=4471");
+    symlink("target.txt", home.root().join("linked.env")).unwrap();
     let key = format!("-----BEGIN PRIVATE KEY-----\n{}PIN=4471\n", "QUJD".repeat(16));
     let mut editor = Editor::start(&home, &server, &[]);
     let turn = editor.prompt_with(json!([
         embedded(&home, "%2Eenv", "PIN=4471"),
         embedded(&home, "settings", "PIN=4471"),
+        embedded(&home, "copy", "PIN=4471"),
+        embedded(&home, "target.txt", "PIN=4471"),
         embedded(&home, "notes.txt", &key),
     ]));
     assert_eq!(editor.stop_reason(turn), "end_turn");
-    assert_eq!(editor.said().matches("may hold secrets").count(), 3);
+    assert_eq!(editor.said().matches("may hold secrets").count(), 5);
     assert!(!server.requests()[0].body.to_string().contains("PIN=4471"));
 }
 

@@ -62,8 +62,8 @@ pub(crate) async fn approve_reading(
 }
 
 /// Recognises secret files under any of their names.
-#[derive(Default)]
-pub(crate) struct SecretFiles {
+#[derive(Debug, Default)]
+pub struct SecretFiles {
     /// The secret files that have hard links, by file id. Finding them takes a scan of the root, so
     /// that waits until a file with hard links comes up.
     hard_linked: OnceLock<HashMap<u128, PathBuf>>,

@@ -8,7 +8,7 @@ use agent_client_protocol::{
 };
 use futures::FutureExt;
 use haltable::{CallStage, Limit, OpenCall, Outcome, Run, RunStatus, Session};
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -118,12 +118,14 @@ impl<'a> Conversation<'a> {
         token: &CancellationToken,
         is_early: bool,
     ) -> Result<StopReason, Error> {
+        let cwd = self.cwd.clone();
+        let prompt = spawn_blocking(move || Prompt::new(blocks, &cwd)).await;
         // Nothing is awaited between this check and the start of the run, so no cancel is missed.
         if token.is_cancelled() {
             self.updates.say("The prompt was cancelled before it was sent.");
             return Ok(StopReason::Cancelled);
         }
-        let prompt = Prompt::new(blocks, &self.cwd)?;
+        let prompt = prompt.map_err(Error::into_internal_error)??;
         prompt.warnings.iter().for_each(|warning| self.updates.warn(warning));
 
         let started = if let Some(command) = commands.parse(&prompt.text) {

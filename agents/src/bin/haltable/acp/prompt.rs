@@ -1,7 +1,7 @@
 //! Turns the content blocks of a prompt into text and images.
 //!
-//! No file is read here. The model is told the path of a linked file, and reads that with its tools,
-//! under their rules.
+//! Only what the editor has sent goes into the prompt. The model is told the path of a linked file,
+//! and reads that with its tools, under their rules.
 
 use std::path::{Path, PathBuf};
 
@@ -14,6 +14,7 @@ use haltable::{
     Image,
     model::{Message, Part, Role},
 };
+use haltable_tools::{__private::SecretFiles, disk::LocalDisk};
 use url::Url;
 
 use super::{connection::invalid_params, content::code_block};
@@ -28,9 +29,11 @@ pub struct Prompt {
     pub images: Vec<Image>,
     /// Says which attachments were left out, and why.
     pub warnings: Vec<String>,
+    secret_files: SecretFiles,
 }
 
 impl Prompt {
+    /// This blocks, since it decodes images and looks for secret files.
     pub fn new(blocks: Vec<ContentBlock>, cwd: &Path) -> Result<Self, Error> {
         let mut prompt = Self::default();
         let mut follows_text = false;
@@ -95,8 +98,9 @@ impl Prompt {
 
         let name = &resource.name;
         let holds_key = text.as_ref().is_some_and(|text| holds_private_key(text.as_bytes()));
+        let is_secret = holds_key || resource.is_secret(cwd, &self.secret_files);
         match (text, image) {
-            _ if holds_key || resource.is_secret() => self.leave_out(name, "it may hold secrets"),
+            _ if is_secret => self.leave_out(name, "it may hold secrets"),
             (Some(text), _) => {
                 self.attachments
                     .push(format!("The user has attached `{name}`:\n{}", code_block(&text)));
@@ -139,8 +143,13 @@ impl Resource {
         Self { name, path }
     }
 
-    fn is_secret(&self) -> bool {
-        is_secret_file(&self.path)
-            || self.path.canonicalize().is_ok_and(|path| is_secret_file(&path))
+    /// Whether `disk_tool` would need approval to read the file, or it has a secret's name elsewhere.
+    fn is_secret(&self, cwd: &Path, secret_files: &SecretFiles) -> bool {
+        let real = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        let secret_in_root = || {
+            let inside = real.strip_prefix(cwd.canonicalize().ok()?).ok()?;
+            secret_files.find(&LocalDisk::open(cwd).ok()?, inside)
+        };
+        is_secret_file(&self.path) || is_secret_file(&real) || secret_in_root().is_some()
     }
 }
