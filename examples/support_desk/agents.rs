@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use haltable::model::DynModel;
+use haltable::model::{DynModel, Model, Prices};
 use haltable::store::SessionInfo;
 use haltable::{Agent, AgentSource, BuildError, Rule};
 use haltable_tools::ask::AskTool;
@@ -24,8 +24,8 @@ pub struct Ticket {
 
 #[derive(Clone)]
 pub struct Agents {
-    pub model: DynModel,
-    pub shop: Shop,
+    model: DynModel,
+    shop: Shop,
     pub allowances: Allowances,
 }
 
@@ -42,6 +42,11 @@ impl AgentSource for Agents {
 }
 
 impl Agents {
+    pub fn new(model: impl Model, shop: Shop) -> Self {
+        let model = DynModel::new(model).prices(Prices::per_million(3.0, 15.0));
+        Self { model, shop, allowances: Allowances::default() }
+    }
+
     fn build(&self, customer: &str, ticket: &Ticket) -> Result<Agent, BuildError> {
         let agent = Agent::builder(self.model.clone())
             .instructions(format!("You work at a router shop. Answer in {}.", ticket.language))

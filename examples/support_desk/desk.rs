@@ -1,6 +1,6 @@
 //! The desk's operations. In a web server, each would be the body of one route.
 
-use haltable::model::{DynModel, Message, Model, Prices, Role};
+use haltable::model::{Message, Model, Role};
 use haltable::store::{Filter, SessionInfo, Store, StoreError};
 use haltable::{
     CallId, Clock, Command, Decision, Error, NewSchedule, OpenCall, RunId, Runtime, Sender,
@@ -9,7 +9,6 @@ use haltable::{
 use serde_json::{Value, json};
 
 use crate::agents::{Agents, Ticket};
-use crate::allowance::Allowances;
 use crate::shop::Shop;
 
 pub struct Desk {
@@ -19,9 +18,7 @@ pub struct Desk {
 
 impl Desk {
     pub fn new(store: impl Store, model: impl Model, shop: Shop) -> Self {
-        let model = DynModel::new(model).prices(Prices::per_million(3.0, 15.0));
-        let agents = Agents { model, shop, allowances: Allowances::default() };
-        Self { runtime: Runtime::with_store(store), agents }
+        Self { runtime: Runtime::with_store(store), agents: Agents::new(model, shop) }
     }
 
     pub fn with_clock(self, clock: Clock) -> Self {

@@ -7,18 +7,31 @@ mod allowance;
 mod cards;
 mod desk;
 mod month;
+mod recording;
 mod router;
 mod shop;
 mod steps;
+mod tests;
 mod tools;
 
 #[tokio::main]
 async fn main() -> steps::Result {
-    // The month starts this program again for each of its days.
-    if let [store, ticket, day] = &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        return month::work_one_day(store, ticket.parse()?, day.parse()?).await;
+    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [] => try_each_step().await,
+        [command] if command == "record" => recording::record().await,
+        #[cfg(not(test))]
+        [command] if command == "test" => {
+            tests::a_refund_survives_any_stop_or_crash().await;
+            tests::a_refund_goes_as_it_was_recorded().await;
+            Ok(())
+        }
+        // The month starts this program again for each of its days.
+        [store, ticket, day] => month::work_one_day(store, ticket.parse()?, day.parse()?).await,
+        _ => Err("give no argument, or `record` to renew the recording".into()),
     }
+}
 
+async fn try_each_step() -> steps::Result {
     steps::call_a_tool().await?;
     steps::open_tickets().await?;
     steps::build_an_agent_for_each_ticket().await?;

@@ -89,7 +89,8 @@ impl ScriptedModel {
     ///
     /// Each list comes with words to look for. The latest user message that has the words of any
     /// list chooses the first such list, and the replies since that message count as its turns so
-    /// far. A sub-agent's task, a schedule's text and an outside event are user messages too.
+    /// far. A sub-agent's task, a schedule's text and an outside event are user messages too. So is
+    /// the note on a background call's end, which quotes the call's arguments.
     ///
     /// ```
     /// use haltable::{Agent, model::{ScriptedModel, Turn}};

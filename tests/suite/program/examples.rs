@@ -38,6 +38,14 @@ fn each_example_prints_what_it_promises() {
 }
 
 #[test]
+fn the_manual_shows_the_report_of_the_crash_test_example() {
+    let (_, stdout, _) = run_to_exit(example("crash_test"));
+    let (report, last_line) = stdout.rsplit_once("\n\n").unwrap();
+    assert_has(&fs::read_to_string(repository().join("docs/crash-tests.md")).unwrap(), report);
+    assert_has(last_line, "the refund passes all 22 trials");
+}
+
+#[test]
 fn ctrl_c_stops_the_counting_example() {
     let counting = PipedChild::start(example("ctrl_c"));
     assert_eq!(counting.line(), "1 ");

@@ -1,6 +1,7 @@
 //! Crash tests of users' own agents: they find planted bugs, and let a right agent pass.
 
 mod faults;
+mod manual;
 mod mistakes;
 mod promises;
 mod scenarios;

@@ -65,18 +65,17 @@ async fn a_nested_call_that_its_callers_repeat_does_twice_is_found() {
 }
 
 #[tokio::test]
-async fn a_hook_that_spoils_the_transcript_after_a_crash_is_found() {
-    struct DropsUnknown;
-    impl Hook for DropsUnknown {
+async fn a_hook_that_fails_the_run_after_a_crash_is_found() {
+    struct ExpectsKnownResults;
+    impl Hook for ExpectsKnownResults {
         async fn before_request(&self, draft: &mut Draft, _: &HookContext) -> Result<(), Veto> {
-            draft.messages.retain(|message| {
-                message.result().is_none_or(|result| result.status != CallStatus::Unknown)
-            });
+            let mut results = draft.messages.iter().filter_map(|message| message.result());
+            assert!(results.all(|result| result.status != CallStatus::Unknown));
             Ok(())
         }
     }
     let test = with_ledger(|ledger| {
-        agent(ledger, call("pay")).tool(tool("pay", async |_, _| Ok(()))).hook(DropsUnknown)
+        agent(ledger, call("pay")).tool(tool("pay", async |_, _| Ok(()))).hook(ExpectsKnownResults)
     });
     let failure = assert_fails(test.prompt("Go."), "A run fails").await;
     assert_eq!(failure.fault, Some(Fault::Crash));

@@ -76,17 +76,20 @@ async fn sub_agents_calls_are_covered() {
     for background in [false, true] {
         let test = |uses_key| {
             let test = with_ledger(move |ledger| {
-                let clerk = agent(ledger, call("pay")).tool(pay(uses_key)).build().unwrap();
-                let task = json!({"task": "Go.", "background": background});
+                let clerk =
+                    ScriptedModel::by_prompt([("Pay.", [call("pay"), Turn::text("Paid.")])]);
+                let clerk = Agent::builder(clerk).tool(pay(uses_key)).build().unwrap();
+                let task = json!({"task": "Pay.", "background": background});
                 let lead = agent(ledger, Turn::call("clerk", task)).approve_all();
                 lead.sub_agent(SubAgent::new("clerk", "Pays.", clerk))
             });
             test.prompt("Go.")
         };
-        match background {
+        if background {
             // A crash ends a sub-agent in the background, so its calls are never repeated.
-            true => _ = test(false).check(pays_at_most_once).await,
-            false => assert_tells_apart(test).await,
+            test(false).check(pays_at_most_once).await;
+        } else {
+            assert_tells_apart(test).await;
         }
     }
 }
