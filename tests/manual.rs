@@ -34,6 +34,9 @@ mod models {}
 #[doc = include_str!("../docs/providers.md")]
 mod providers {}
 
+#[doc = include_str!("../docs/replay.md")]
+mod replay {}
+
 #[doc = include_str!("../docs/runs.md")]
 mod runs {}
 

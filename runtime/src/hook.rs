@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     context::Extensions,
     error::{Halt, describe},
-    model::{Reply, ToolChoice},
+    model::{Reply, Request, ToolChoice},
     protocol::{CallId, CallResult, Message, RunId, SessionId, ToolCall},
     sys::panic::catch_panic,
     tool::DynTool,
@@ -134,6 +134,16 @@ impl Draft {
             messages: messages.into_iter().collect(),
             tools: Vec::new(),
             tool_choice: ToolChoice::Auto,
+        }
+    }
+
+    /// Returns the hooks' draft of a request if there is one, and otherwise the request.
+    pub(crate) fn or<'a>(draft: Option<&'a Self>, request: Request<'a>) -> Request<'a> {
+        match draft {
+            Some(Self { instructions, messages, tools, tool_choice }) => {
+                Request { instructions, messages, tools, tool_choice, ..request }
+            }
+            None => request,
         }
     }
 }

@@ -8,6 +8,7 @@ use super::{
     listing::ListingCache,
     output_reader,
     search::{SEARCH_TOOL, ToolSearch},
+    setup::SetupCache,
     snapshot::SnapshotCache,
     structured_output::{REMINDER, StructuredOutput},
     sub_agent::SubAgent,
@@ -18,10 +19,10 @@ use crate::{
         AgentView, Approval, BACKGROUND_TOOL, CallFacts, CallReviewer, CallVerdict, HookVerdict,
         TOOL_CHANGED, Task, ToolRoute,
     },
-    model::{DynModel, ToolChoice},
+    model::{DynModel, Reply, ToolChoice},
     pipeline::{ApprovalMode, Policy},
     policy::{Fingerprints, Footprint, Limits, Nature, PathArguments, ToolInstance},
-    protocol::{CallResult, Event, ToolCall},
+    protocol::{CallResult, Event, Part, ToolCall},
     text::pointer::READ_OUTPUT_TOOL,
     tool::{DynTool, Registry, ToolList},
 };
@@ -48,6 +49,7 @@ pub(crate) struct AgentConfig {
     /// Sources of further tools, which may come and go.
     pub registries: Vec<Registry>,
     pub listing: ListingCache,
+    pub setup: SetupCache,
     pub snapshot: SnapshotCache,
     pub tool_search: ToolSearch,
     pub sub_agents: Vec<SubAgent>,
@@ -142,6 +144,18 @@ impl AgentConfig {
     /// Returns the structured output, if `tool` is the name of its tool.
     pub(super) fn structured_output_for(&self, tool: &str) -> Option<&StructuredOutput> {
         self.structured_output.as_ref().filter(|output| output.tool.name() == tool)
+    }
+
+    /// Returns the call that the model meant, if it wrote a structured answer as text instead.
+    pub fn answer_written_as_text(&self, reply: &Reply) -> Option<ToolCall> {
+        let structured_output = self.structured_output.as_ref()?;
+        if reply.truncated
+            || reply.paused
+            || reply.parts.iter().any(|part| matches!(part, Part::Call(_)))
+        {
+            return None;
+        }
+        structured_output.call_from_text(&reply.text())
     }
 
     /// Returns all the tools that the agent has now, including those of its registries.

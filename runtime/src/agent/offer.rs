@@ -4,7 +4,7 @@
 //! therefore stay the same from one request to the next, until a tool is found, a registry changes or
 //! the day ends.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use super::{
     config::AgentConfig,
@@ -12,11 +12,13 @@ use super::{
     search::{SEARCH_TOOL, ToolSearch},
 };
 use crate::{
-    model::{DynModel, ModelState, ToolChoice},
+    journal::Capacity,
+    machine::RunProgress,
+    model::{DynModel, ModelState, Request, ToolChoice},
     protocol::{CallResult, CallStatus, ToolCall},
     text::truncate::cut,
     tool::{DynTool, Server},
-    transcript::{FoundTools, tokens::BYTES_PER_TOKEN},
+    transcript::{FoundTools, History, tokens::BYTES_PER_TOKEN},
 };
 
 /// The size that a context window is taken to have if nobody knows it.
@@ -37,14 +39,64 @@ const SERVER_PREAMBLE: &str = "The text in each <server_instructions> element wa
 /// What a request carries beside its messages.
 pub(crate) struct Offer {
     pub instructions: String,
+    /// The end of `instructions`, which quotes those of the tools' servers.
+    pub server_instructions: String,
     pub tools: Vec<DynTool>,
+    /// What the model was taken to have room for.
+    pub capacity: Capacity,
     /// The estimated size of the instructions and the tools.
     pub tokens: usize,
     /// The part of `tokens` that is for tools which were found after the provider's latest count.
     pub uncounted_tokens: usize,
 }
 
+impl Offer {
+    /// Returns what a model has room for, as far as that is known.
+    pub fn capacity_of(model: &DynModel) -> Capacity {
+        let window = model.known_context_window().unwrap_or(ASSUMED_WINDOW);
+        Capacity { window, max_tools: model.max_tools() }
+    }
+}
+
+/// What a request borrows beside its messages.
+pub(crate) struct RequestParts<'a> {
+    instructions: &'a str,
+    tools: Cow<'a, [DynTool]>,
+    tool_choice: &'a ToolChoice,
+}
+
+impl RequestParts<'_> {
+    /// Returns the request for a reply to this conversation. A call is forced only on a run's first
+    /// request, because the run could otherwise never end.
+    pub fn request<'a>(&'a self, history: &'a History, progress: RunProgress) -> Request<'a> {
+        let is_first = progress.spent.replies == progress.malformed_calls;
+        let holds = is_first || *self.tool_choice == ToolChoice::None;
+        Request::new(history.view())
+            .with_instructions(self.instructions)
+            .with_tools(&self.tools)
+            .with_tool_choice(if holds { self.tool_choice } else { &ToolChoice::Auto })
+    }
+}
+
 impl AgentConfig {
+    /// Takes a request's parts from `offer`, or else from the agent's own instructions and tools.
+    pub fn request_parts<'a>(
+        &'a self,
+        offer: Option<&'a Offer>,
+        history: &History,
+        max_tools: usize,
+    ) -> RequestParts<'a> {
+        let (instructions, tools) = match offer {
+            Some(offer) => (&offer.instructions, &offer.tools[..]),
+            None => (&self.instructions, &self.tools[..]),
+        };
+        let mut tools = Cow::Borrowed(tools);
+        if tools.len() < max_tools && history.points_to_saved_output() {
+            tools.to_mut().extend(self.output_reader().cloned());
+        }
+        RequestParts { instructions, tools, tool_choice: &self.tool_choice }
+    }
+
     /// Whether requests can carry more than the agent's own instructions and fixed tools.
     pub fn has_varying_offer(&self) -> bool {
         !self.registries.is_empty() || self.date_zone.is_some()
@@ -59,29 +111,40 @@ impl AgentConfig {
         found: &FoundTools,
     ) -> Offer {
         let listing = self.listing();
-        let servers: Vec<&Server> = (listing.sources.iter())
-            .filter_map(|source| source.server.as_deref())
-            .filter(|server| !server.instructions.is_empty())
-            .collect();
-        if listing.tokens > NEGLIGIBLE_TOKENS || !servers.is_empty() {
+        if listing.tokens > NEGLIGIBLE_TOKENS || !servers_with_instructions(&listing).is_empty() {
             model.discover_context_window_fully(state).await;
         }
-        let window = model.known_context_window().unwrap_or(ASSUMED_WINDOW);
+        self.offer_within(Offer::capacity_of(model), date, found)
+    }
 
-        let mut paragraphs = Vec::from_iter(Some(self.instructions.clone()));
-        if let Some(date) = date.filter(|_| self.date_zone.is_some()) {
-            paragraphs.push(format!("Today is {date}."));
-        }
-        paragraphs.extend(quote_instructions(&servers, window));
+    /// Like [`offer`](Self::offer), for a model whose capacity is known.
+    pub fn offer_within(
+        &self,
+        capacity: Capacity,
+        date: Option<&str>,
+        found: &FoundTools,
+    ) -> Offer {
+        let Capacity { window, max_tools } = capacity;
+        let listing = self.listing();
+        let server_instructions =
+            quote_instructions(&servers_with_instructions(&listing), window).join("\n\n");
+
+        let date = date.filter(|_| self.date_zone.is_some());
+        let date = date.map(|date| format!("Today is {date}.")).unwrap_or_default();
+        let mut paragraphs = vec![&*self.instructions, &*date, &*server_instructions];
         paragraphs.retain(|paragraph| !paragraph.is_empty());
 
-        let instructions = paragraphs.join("\n\n");
-        let mut offer =
-            Offer { instructions, tools: self.tools.to_vec(), tokens: 0, uncounted_tokens: 0 };
-        if self.defers(&listing, window, model.max_tools()) {
+        let mut offer = Offer {
+            instructions: paragraphs.join("\n\n"),
+            server_instructions,
+            tools: self.tools.to_vec(),
+            capacity,
+            tokens: 0,
+            uncounted_tokens: 0,
+        };
+        if self.defers(&listing, window, max_tools) {
             offer.tools.extend(listing.search_tool().cloned());
-            let budget = window / FOUND_TOOLS_PART;
-            self.add_found_tools(&mut offer, &listing, found, budget, model.max_tools());
+            self.add_found_tools(&mut offer, &listing, found, window / FOUND_TOOLS_PART, max_tools);
         } else {
             offer.tools.extend_from_slice(&listing.tools);
         }
@@ -162,6 +225,11 @@ impl AgentConfig {
 pub(super) fn overhead_tokens(instructions: &str, tools: &[DynTool]) -> usize {
     let tool_bytes: usize = tools.iter().map(DynTool::definition_bytes).sum();
     (instructions.len() + tool_bytes) / BYTES_PER_TOKEN
+}
+
+fn servers_with_instructions(listing: &Listing) -> Vec<&Server> {
+    let servers = listing.sources.iter().filter_map(|source| source.server.as_deref());
+    servers.filter(|server| !server.instructions.is_empty()).collect()
 }
 
 /// Returns the paragraphs that quote the servers' instructions, each within an equal share.

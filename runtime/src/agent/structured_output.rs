@@ -17,7 +17,7 @@ use crate::{
     tool::{Args, Arguments, DynTool, InvalidArguments, ToolBuilder},
 };
 
-const NAME: &str = "final_answer";
+pub(crate) const ANSWER_TOOL: &str = "final_answer";
 const DESCRIPTION: &str =
     "Gives your answer, and ends your work. Always answer by calling this, never in plain text.";
 
@@ -59,7 +59,7 @@ impl StructuredOutput {
     }
 
     pub fn of_schema(schema: Value) -> Result<Self, BuildError> {
-        let tool = DynTool::declare(NAME, async |_: Arguments| Ok(()));
+        let tool = DynTool::declare(ANSWER_TOOL, async |_: Arguments| Ok(()));
         if schema["type"] == "object" {
             Self::new(tool.parameters(schema), "", AnswerLayout::Direct)
         } else {
@@ -73,7 +73,7 @@ impl StructuredOutput {
         layout: AnswerLayout,
     ) -> Result<Self, BuildError> {
         let tool = tool
-            .name(NAME)
+            .name(ANSWER_TOOL)
             .description(format!("{DESCRIPTION} {answer_description}").trim())
             .nature(|_| Nature::reads())
             .build()?;
@@ -100,9 +100,9 @@ impl StructuredOutput {
         let json = find_json(text)?;
         let fields = serde_json::from_str::<HashMap<String, IgnoredAny>>(json).unwrap_or_default();
         if self.layout == AnswerLayout::Wrapped && !fields.contains_key("value") {
-            Some(ToolCall::parse(NAME, &format!(r#"{{"value": {json}}}"#)))
+            Some(ToolCall::parse(ANSWER_TOOL, &format!(r#"{{"value": {json}}}"#)))
         } else {
-            Some(ToolCall::parse(NAME, json))
+            Some(ToolCall::parse(ANSWER_TOOL, json))
         }
     }
 }

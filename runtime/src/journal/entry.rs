@@ -7,8 +7,11 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::standing::{
-    Chain, Delivery, Envelope, EnvelopeKey, InboxItem, ScheduleRecord, SentMessage, Wait,
+use super::{
+    request::{Edits, Setup},
+    standing::{
+        Chain, Delivery, Envelope, EnvelopeKey, InboxItem, ScheduleRecord, SentMessage, Wait,
+    },
 };
 use crate::{
     policy::{Fingerprints, Footprint, Nature, RememberedApproval},
@@ -78,6 +81,15 @@ pub(crate) enum EntryKind {
     Dated(Arc<str>),
     /// A search has found these tools, or the model has called one of a registry. They stay offered.
     ToolsFound(Vec<Arc<str>>),
+    /// The requests have this setup, from the one whose reply follows on.
+    SetUp {
+        digest: u32,
+        /// This is `None` if an earlier entry of the session, or of any in its tree, has it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        setup: Option<Arc<Setup>>,
+    },
+    /// The hooks change the requests in this way, from the one whose reply follows on.
+    Edited(Edits),
     /// The request has ended, with all, part or none of a reply. The reply's calls open a batch.
     Replied {
         message: Option<Message>,
@@ -135,6 +147,8 @@ pub(crate) enum EntryKind {
     /// The model delivered valid structured output.
     #[serde(rename = "concluded")]
     OutputAccepted(Value),
+    /// The verdict on a call rests on these grounds. Its entry follows.
+    Examined { call: CallId, grounds: Grounds },
     /// A call waits for a decision: before it starts or, with a `question`, while it runs.
     ApprovalRequested {
         call: ToolCall,
@@ -309,6 +323,18 @@ impl EntryKind {
 
 fn is_zero(count: &u64) -> bool {
     *count == 0
+}
+
+/// What a verdict on a call rests on, beside the call and the agent. Only a replay reads it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Grounds {
+    /// What the call's paths led to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub footprint: Option<Arc<Footprint>>,
+    /// The call is nested, and its caller has brought a tool, a toolbox or an approval of its own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_foreign: bool,
 }
 
 /// Who replaced the arguments that the model gave a call.

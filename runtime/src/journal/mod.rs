@@ -2,10 +2,12 @@
 
 mod entry;
 mod projection;
+mod request;
 mod standing;
 
 pub use entry::Entry;
-pub(crate) use entry::{EntryKind, ModifiedBy, Receipt};
+pub(crate) use entry::{EntryKind, Grounds, ModifiedBy, Receipt};
+pub(crate) use request::{Capacity, Edits, OfferedTool, SentRequest, Setup};
 pub(crate) use standing::{
     Chain, ChainLimits, EnvelopeBody, EnvelopeKey, InboxContent, InboxItem, PeerMessage,
     ScheduleRecord, SentMessage, Wait,

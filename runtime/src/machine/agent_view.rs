@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::state::AllowRules;
 use crate::{
+    journal::Grounds,
     policy::{Footprint, Limits, Nature, PathArguments, RememberedRule, ToolInstance},
     protocol::{CallResult, ToolCall},
 };
@@ -27,6 +28,11 @@ pub(crate) trait CallReviewer {
     /// Says which arguments of the call's tool hold paths.
     fn path_arguments(&self, _call: &ToolCall) -> PathArguments {
         PathArguments::default()
+    }
+
+    /// Returns what the reviewer of a nested call knows, and its agent would not.
+    fn grounds(&self) -> Grounds {
+        Grounds::default()
     }
 
     fn has_hooks(&self) -> bool;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::agent_view::{CallReviewer, CallVerdict, VerdictBasis};
 use crate::{
-    journal::{Delivery, Entry, Envelope, EnvelopeKey},
+    journal::{Delivery, Entry, Envelope, EnvelopeKey, SentRequest},
     policy::{ExpectedFingerprints, Fingerprints, Footprint, Nature},
     protocol::{
         CallId, CallResult, CancelReason, Charge, Decision, Limit, Message, MessageId, Outcome,
@@ -236,6 +236,7 @@ pub(crate) struct Acceptance {
     /// The model's repairs if they have changed, with the warning that reports any new ones.
     pub repairs: Option<(Box<Repairs>, Option<String>)>,
     pub compaction: Option<Box<Compaction>>,
+    pub request: SentRequest,
 }
 
 /// How a model request ended.

@@ -46,6 +46,7 @@
 //!
 //! - `io.rs` has the inputs and effects, and `error.rs` the reasons to refuse an input.
 //! - `agent_view.rs` has what the machine asks of the agent.
+//! - `probe.rs` lets a replay ask what the machine would decide.
 //! - `state/` has the state, and how each entry changes it.
 //! - `transitions/` also has budgets, sub-agents, handoffs, recovery, undo, messages to other sessions,
 //!   and nested, background, deferred and waiting calls.
@@ -53,6 +54,7 @@
 mod agent_view;
 mod error;
 mod io;
+mod probe;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -77,9 +79,10 @@ pub(crate) use io::{
     Acceptance, Effect, HookResult, HookVerdict, Input, ModelResponse, NewMessage, NewWait,
     OnInterrupted, Plan, ReplyEnd, TOOL_CHANGED, Target, Transition,
 };
+pub(crate) use probe::Probe;
 pub use state::{CallStage, OpenCall};
 pub(crate) use state::{RECALL_TIMEOUT, RunProgress, State};
-pub(crate) use transitions::{BACKGROUND_TOOL, MAX_WAITING, Unwritten};
+pub(crate) use transitions::{BACKGROUND_TOOL, MAX_WAITING, TRUNCATED_CALL, Unwritten};
 
 /// Takes the session as far as one input allows. An input that is refused changes nothing.
 ///

@@ -1,22 +1,28 @@
 //! What a call that no model makes inherits from the tool or the toolbox that makes it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering},
+};
 
 use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio_util::sync::DropGuard;
 
-use super::{policy::Policy, review::DirectReviewer};
+use super::{
+    policy::{ApprovalMode, Policy},
+    review::DirectReviewer,
+};
 use crate::{
     context::{CallEnv, CancelScope, NoAnswer, OutputListener},
     error::Error,
     hook::HookContext,
     machine::{HookVerdict, NewWait, Plan, VerdictBasis},
-    policy::{DynApprover, Footprint, Nature},
+    policy::{DynApprover, Footprint, NO_APPROVER, Nature},
     protocol::{
-        CallResult, CancelReason, Charge, MessageId, Question, RequestId, Schedule, SessionId,
-        ToolCall,
+        ApprovalRequest, CallResult, CancelReason, Charge, Decision, MessageId, Question,
+        RequestId, Schedule, SessionId, ToolCall,
     },
     store::DynStore,
     tool::DynTool,
@@ -50,6 +56,8 @@ pub(super) struct Standalone {
     pub approver: Option<Arc<dyn DynApprover>>,
     /// The message of the first halt, which becomes the outermost call's result.
     pub halt_message: OnceLock<String>,
+    /// A tool has tried something that works only in a session.
+    pub has_lacked_session: AtomicBool,
 }
 
 /// A session, as one of its calls sees it.
@@ -134,6 +142,37 @@ impl Caller {
         Self::new(policy, Supervisor::Session(call), scope, 0)
     }
 
+    /// Returns the link of a call that the host makes itself, and gives the call its approver: that of
+    /// its context, or else its agent's.
+    pub fn outermost(policy: &Policy, tool: &DynTool, call: &ToolCall, env: &mut CallEnv) -> Self {
+        let approver = env.own_approver.take().or_else(|| policy.approvals().approver().cloned());
+        let approves_questions = matches!(policy.approvals(), ApprovalMode::AllApproved)
+            && policy.roles(tool, call, None).is_empty();
+        if approves_questions {
+            let for_roles = approver.clone();
+            env.approver = Some(Arc::new(move |request: ApprovalRequest| {
+                let for_roles = for_roles.clone();
+                async move {
+                    match for_roles {
+                        _ if request.roles.is_empty() => Decision::Approve,
+                        Some(approver) => approver.decide(request).await,
+                        None => Decision::Deny(NO_APPROVER.into()),
+                    }
+                }
+            }));
+        } else {
+            env.approver.clone_from(&approver);
+        }
+
+        let root = Standalone { approver, ..Standalone::default() };
+        Self::new(
+            policy.clone(),
+            Supervisor::Standalone(Arc::new(root)),
+            env.cancel_scope.clone(),
+            0,
+        )
+    }
+
     pub(super) fn new(
         policy: Policy,
         supervisor: Supervisor,
@@ -142,6 +181,14 @@ impl Caller {
     ) -> Self {
         let open_calls = Arc::new(Semaphore::new(MAX_OPEN_CALLS));
         Self { policy, supervisor, outermost, depth, open_calls }
+    }
+
+    /// Whether this call has no session, and it or a call below it has needed one.
+    pub fn has_lacked_session(&self) -> bool {
+        match &self.supervisor {
+            Supervisor::Session(_) => false,
+            Supervisor::Standalone(root) => root.has_lacked_session.load(Ordering::Relaxed),
+        }
     }
 
     /// Halts the run on behalf of this call.

@@ -10,7 +10,7 @@ use tracing::{Instrument, Span};
 
 use super::{
     caller::{Admission, Caller, NestedRequest, SessionCall, Standalone, Supervisor, ToolboxLink},
-    policy::{ApprovalMode, Policy},
+    policy::Policy,
     review::DirectReviewer,
 };
 use crate::{
@@ -124,7 +124,7 @@ impl DirectCall {
             Some(Caller { supervisor, outermost, depth, .. }) => {
                 Caller::new(policy.clone(), supervisor.clone(), outermost.clone(), depth + 1)
             }
-            None => outermost_link(&policy, &tool, &call, &mut env),
+            None => Caller::outermost(&policy, &tool, &call, &mut env),
         };
         // A nested call's stream goes to a tool's own code, and not to a subscriber.
         let stream = listener.filter(|_| caller.is_some() || !policy.without_deltas());
@@ -455,32 +455,6 @@ impl DirectCall {
 /// Coerces a call's arguments to its tool's schema. Invalid ones are left for the review to report.
 fn coerced(tool: &DynTool, call: ToolCall) -> ToolCall {
     tool.validate(&call).map_or(call, |(valid_call, _)| valid_call)
-}
-
-/// Returns the link of a call that the host makes itself, and gives the call its approver: that of
-/// its context, or else its agent's.
-fn outermost_link(policy: &Policy, tool: &DynTool, call: &ToolCall, env: &mut CallEnv) -> Caller {
-    let approver = env.own_approver.take().or_else(|| policy.approvals().approver().cloned());
-    let approves_questions = matches!(policy.approvals(), ApprovalMode::AllApproved)
-        && policy.roles(tool, call, None).is_empty();
-    if approves_questions {
-        let for_roles = approver.clone();
-        env.approver = Some(Arc::new(move |request: ApprovalRequest| {
-            let for_roles = for_roles.clone();
-            async move {
-                match for_roles {
-                    _ if request.roles.is_empty() => Decision::Approve,
-                    Some(approver) => approver.decide(request).await,
-                    None => Decision::Deny(NO_APPROVER.into()),
-                }
-            }
-        }));
-    } else {
-        env.approver.clone_from(&approver);
-    }
-
-    let root = Standalone { approver, ..Standalone::default() };
-    Caller::new(policy.clone(), Supervisor::Standalone(Arc::new(root)), env.cancel_scope.clone(), 0)
 }
 
 /// Returns the context for a call's hooks. A call outside a session or a run gets fresh ids.

@@ -1,4 +1,4 @@
-//! Runs a policy's hooks on a prompt, on a call and on a call's result.
+//! Runs a policy's hooks on a prompt, on a request, on a call and on a call's result.
 
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -6,11 +6,13 @@ use tokio::time::{sleep, timeout};
 use super::policy::Policy;
 use crate::{
     context::CancelScope,
-    hook::{HookContext, HookPoint, Veto},
+    hook::{Draft, HookContext, HookPoint, Veto},
     machine::{CallVerdict, HookVerdict},
+    model::Request,
     protocol::{CallResult, DURATION_KEY, Message, TRANSACTION_KEY, ToolCall},
     text::truncate::{cut, fit},
     tool::DynTool,
+    transcript::pairing,
 };
 
 const HOOK_TIMED_OUT: &str = "A hook did not finish in time.";
@@ -29,6 +31,32 @@ impl Policy {
             .await
             .map_err(|_| Veto::Refuse(HOOK_TIMED_OUT.into()))??;
         Ok(prompt)
+    }
+
+    /// Returns a request as the hooks have left it, or `None` if there are no hooks.
+    pub async fn before_request(
+        &self,
+        request: Request<'_>,
+        cx: &HookContext,
+    ) -> Result<Option<Draft>, Veto> {
+        let hooks = self.hooks();
+        if hooks.is_empty() {
+            return Ok(None);
+        }
+
+        let mut draft = Draft {
+            instructions: request.instructions.into(),
+            messages: request.messages.into(),
+            tools: request.tools.into(),
+            tool_choice: request.tool_choice.clone(),
+        };
+        hooks.run(HookPoint::BeforeRequest(&mut draft), cx).await?;
+
+        // A hook may have separated a call from its result, which providers reject.
+        if pairing::open_calls(&draft.messages) != Ok(0) {
+            draft.messages = pairing::repair(&draft.messages, |_| false);
+        }
+        Ok(Some(draft))
     }
 
     /// Validates a call and shows it to the hooks. Returns `None` if they let it pass unchanged.

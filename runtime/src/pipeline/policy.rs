@@ -84,12 +84,15 @@ struct Node {
 }
 
 impl Node {
+    /// Returns the tool of this name that the agent's model is offered.
+    fn offered(&self, name: &str) -> Option<DynTool> {
+        let fixed = self.link.tools.find(name).cloned();
+        fixed.or_else(|| self.registries.iter().find_map(|registry| registry.find(name)))
+    }
+
     /// Whether the agent's model is offered this very tool.
     fn offers(&self, tool: &DynTool) -> bool {
-        let fixed = self.link.tools.find(tool.name()).cloned();
-        let offered = fixed
-            .or_else(|| self.registries.iter().find_map(|registry| registry.find(tool.name())));
-        offered.is_some_and(|offered| offered.id() == tool.id())
+        self.offered(tool.name()).is_some_and(|offered| offered.id() == tool.id())
     }
 }
 
@@ -183,6 +186,15 @@ impl Policy {
         let owners = nodes.iter().skip(1).take(depth);
         let owner = owners.map(|node| node.agent_name.clone().unwrap_or_default()).collect();
         ToolInstance { owner, variant, resource: tool.resource.clone() }
+    }
+
+    /// Returns the tool that a nested call of this name is taken to have: the nearest agent's own,
+    /// or else the first that one of its tools declares that it calls.
+    pub fn find_tool(&self, name: &str) -> Option<DynTool> {
+        self.nodes().find_map(|node| {
+            let mut called = node.link.tools.iter().flat_map(DynTool::with_nested_tools);
+            node.offered(name).or_else(|| called.find(|tool| tool.name() == name))
+        })
     }
 
     pub fn has_hooks(&self) -> bool {

@@ -94,15 +94,26 @@ impl DirectReviewer {
     pub fn snapshot(self) -> Self {
         Self { policy: self.policy.snapshot(), ..self }
     }
+
+    /// Whether the verdict on a call can depend on more than its agent: on a tool, a toolbox or an
+    /// approval that its caller has brought.
+    pub fn is_foreign(&self, call: &ToolCall) -> bool {
+        // A toolbox gives its tools a resource of their own.
+        let is_declared = (self.policy.find_tool(&call.tool))
+            .is_some_and(|tool| tool.id() == self.tool.id() && tool.resource == self.tool.resource);
+        !is_declared || self.approval != Approval::NotGranted || self.is_passed_on(call)
+    }
+
+    fn is_passed_on(&self, call: &ToolCall) -> bool {
+        (self.approved_caller.as_ref())
+            .is_some_and(|caller| caller.tool == call.tool && caller.arguments == call.arguments)
+    }
 }
 
 impl CallReviewer for DirectReviewer {
     fn review(&self, call: &ToolCall, approval: Approval, facts: CallFacts<'_>) -> CallVerdict {
         // A wrapper that passes its approved call on unchanged would only repeat the question.
-        let is_passed_on = self
-            .approved_caller
-            .as_ref()
-            .is_some_and(|caller| caller.tool == call.tool && caller.arguments == call.arguments);
+        let is_passed_on = self.is_passed_on(call);
         // But the wrapper was judged by its text, which does not show where its paths lead.
         let reaches_further = facts.footprint.is_some_and(Footprint::reaches_further);
         let is_granted = (is_passed_on && !reaches_further) || approval == Approval::Granted;

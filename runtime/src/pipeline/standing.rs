@@ -1,6 +1,6 @@
 //! What a tool can set up that outlasts its call: schedules, questions, messages and notes.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use tokio::sync::oneshot;
 
@@ -112,6 +112,9 @@ impl ExecuteContext {
     /// Returns the call's session, and the id of the session at the top of its tree.
     fn session(&self) -> Result<(&Arc<dyn SessionCall>, SessionId), Error> {
         let supervisor = self.value::<Caller>().map(|caller| &caller.supervisor);
+        if let Some(Supervisor::Standalone(root)) = supervisor {
+            root.has_lacked_session.store(true, Ordering::Relaxed);
+        }
         match (supervisor, self.root_session_id()) {
             (Some(Supervisor::Session(session)), Some(id)) => Ok((session, id)),
             _ => Err(Error::Refused(
@@ -130,7 +133,7 @@ fn wait_for(session: &Arc<dyn SessionCall>, wait: NewWait) -> Result<(), Error> 
 }
 
 pub(super) fn check_question(question: &Question) -> Result<(), String> {
-    let Question { text, choices, schema } = question;
+    let Question { text, choices, schema, .. } = question;
     if text.trim().is_empty() {
         return Err("the question is empty; say what the user is asked".into());
     }

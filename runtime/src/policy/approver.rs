@@ -19,6 +19,7 @@ pub(crate) const IN_BACKGROUND: &str =
 /// The reason for denying a call whose request for approval has expired.
 pub(crate) const APPROVAL_EXPIRED: &str = "Nobody approved it in time.";
 
+const AMENDMENT_NOTE: &str = "The host changed the arguments to";
 /// How much of a call's amended arguments the model is shown.
 const MAX_SHOWN_ARGUMENT_BYTES: usize = 4096;
 
@@ -56,7 +57,11 @@ where
 pub(crate) fn note_amended_arguments(arguments: &Value, output: &str) -> String {
     let arguments = arguments.to_string();
     let arguments = shorten(&arguments, MAX_SHOWN_ARGUMENT_BYTES);
-    format!("The host changed the arguments to {arguments}\n\n{output}")
+    format!("{AMENDMENT_NOTE} {arguments}\n\n{output}")
+}
+
+pub(crate) fn has_amendment_note(output: &str) -> bool {
+    output.starts_with(AMENDMENT_NOTE)
 }
 
 /// The dyn-compatible form of [`Approver`].

@@ -45,6 +45,11 @@ impl Footprint {
         Self { arguments: call.arguments.clone(), is_incomplete: true, ..Self::default() }
     }
 
+    /// Returns a footprint that knows only the folder which a call's paths are relative to.
+    pub fn within(root: &Path) -> Self {
+        Self { root: Some(storable(root)), ..Self::default() }
+    }
+
     /// Returns a stored footprint with the arguments of its entry's call.
     pub fn for_call(&self, call: &ToolCall) -> Arc<Self> {
         Arc::new(Self { arguments: call.arguments.clone(), ..self.clone() })

@@ -18,7 +18,8 @@ mod uri;
 
 pub use approver::Approver;
 pub(crate) use approver::{
-    APPROVAL_EXPIRED, DynApprover, IN_BACKGROUND, NO_APPROVER, note_amended_arguments,
+    APPROVAL_EXPIRED, DynApprover, IN_BACKGROUND, NO_APPROVER, has_amendment_note,
+    note_amended_arguments,
 };
 pub(crate) use fingerprint::ExpectedFingerprints;
 pub use fingerprint::Fingerprints;

@@ -89,6 +89,15 @@ impl RememberedRule {
         self.approval.arguments.is_some()
     }
 
+    /// Returns the rule as if the approved tool had worked on `resource`.
+    pub fn for_resource(&self, resource: Option<Arc<str>>) -> Self {
+        let mut rule = self.clone();
+        if let Some(instance) = &mut rule.approval.instance {
+            instance.resource = resource;
+        }
+        rule
+    }
+
     /// Whether the rule counts for a call of this instance. The rule must still match the call.
     pub fn applies_to(&self, call: &ToolCall, instance: &ToolInstance) -> bool {
         let RememberedApproval { arguments, instance: approved, .. } = &self.approval;

@@ -29,6 +29,9 @@ pub(crate) const TRANSACTION_KEY: &str = "transaction";
 pub(crate) const INTERRUPTED_OUTPUT: &str =
     "The call was interrupted before its result was known. It may or may not have taken effect.";
 
+/// How the output of a call begins if the hooks have not let its own pass.
+const WITHHELD: &str = "The call ran, but its result was withheld.";
+
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -198,7 +201,11 @@ impl CallResult {
 
     /// The result of a call that ran, but whose own result has not passed the hooks.
     pub(crate) fn withheld(status: CallStatus, reason: &str) -> Self {
-        Self::new(status, format!("The call ran, but its result was withheld. {reason}"))
+        Self::new(status, format!("{WITHHELD} {reason}"))
+    }
+
+    pub(crate) fn is_withheld(&self) -> bool {
+        self.output.starts_with(WITHHELD)
     }
 
     /// The result of a call that a crash cut off.

@@ -20,6 +20,7 @@ use crate::{
         CallId, Command, Message, RunId, Schedule, Sender, SessionId, SessionStatus, Undo, Undone,
         Usage,
     },
+    store::{SessionInfo, Snapshot, read_all},
 };
 
 /// One conversation with an agent. Clones are handles to the same conversation.
@@ -148,6 +149,21 @@ impl Session {
     /// Returns the conversation so far. The results of a batch join it once all of them are in.
     pub async fn transcript(&self) -> Result<Vec<Message>, Error> {
         self.ask(HandleMsg::Transcript).await.map(Arc::unwrap_or_clone)
+    }
+
+    /// Returns a copy of the session as far as it has been written, for instance to
+    /// [replay](crate::testing::Replay) it. The session needs no store, and may have been closed.
+    pub async fn snapshot(&self) -> Result<Snapshot, Error> {
+        let (id, store) = (self.id(), &*self.shared().event_bus.store);
+        let info = store.find(&id.to_string()).await?;
+        let mut entries = Vec::new();
+        if info.is_some() {
+            read_all(store, id, |entry| entries.push(entry)).await?;
+        }
+        Ok(Snapshot::new(
+            info.unwrap_or_else(|| SessionInfo { id, ..SessionInfo::new() }),
+            entries,
+        )?)
     }
 
     /// Adds messages that the host has kept to the conversation, between runs.

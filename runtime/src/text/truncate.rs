@@ -161,6 +161,11 @@ pub(crate) fn cut_pointing_to(text: &str, limit: usize, id: &str) -> String {
     replace_with_note(text, gap, &pointer)
 }
 
+/// Returns what comes before the place at which a text was cut, or all of it if it is whole.
+pub(crate) fn head_of(text: &str) -> &str {
+    text.split_once(NOTE_START).filter(|(_, rest)| rest.contains(NOTE_END)).map_or(text, |it| it.0)
+}
+
 /// Returns the part of a text that must give way to a note, for the text to fit in `limit` bytes.
 fn middle(text: &str, limit: usize) -> Range<usize> {
     let half = limit.saturating_sub(NOTE_BYTES) / 2;

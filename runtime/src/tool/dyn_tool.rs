@@ -182,6 +182,11 @@ impl DynTool {
         self.inner.id
     }
 
+    /// Returns what two handles share only if a model is told the same of both.
+    pub(crate) fn identity(&self) -> (Uuid, usize) {
+        (self.inner.id, self.locale_index)
+    }
+
     pub(crate) fn path_arguments(&self) -> &PathArguments {
         &self.inner.definition.path_arguments
     }

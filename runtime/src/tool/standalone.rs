@@ -55,6 +55,16 @@ impl DynTool {
         self.inner.actors.acquire_permit(env).await
     }
 
+    /// Rolls back the transaction that calls [without the actor](Self::run_without_actor) have
+    /// left open.
+    pub(crate) async fn roll_back_without_actor(&self, toolbox_session: SessionId) {
+        let (definition, instances) = (&self.inner.definition, &self.inner.standalone_instances);
+        let instance = instances.lock().get_or_create(definition, Some(toolbox_session));
+        if instance.in_transaction() {
+            instance.roll_back().await;
+        }
+    }
+
     /// Runs a call that the pipeline has admitted. `toolbox_session` is the id under which a
     /// toolbox keeps its per-session state.
     pub(crate) async fn run_without_actor(

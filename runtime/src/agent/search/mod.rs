@@ -15,7 +15,7 @@ use crate::{
     tool::{DynTool, Output, Server, ToolError},
 };
 
-pub(super) const SEARCH_TOOL: &str = "tool_search";
+pub(crate) const SEARCH_TOOL: &str = "tool_search";
 
 const DEFAULT_RESULTS: usize = 5;
 /// How much of a tool's description a result shows. The next request has all of it.

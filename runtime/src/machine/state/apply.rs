@@ -27,6 +27,7 @@ impl State {
         self.background.apply(entry, &self.active_agent, fingerprints);
         self.receipts.apply(entry, &self.queue);
         self.add_usage(entry);
+        self.requests.apply(entry.kind());
         self.apply_to_transactions(entry);
         self.apply_to_undo_notes(entry.kind());
         self.apply_to_session(entry);
@@ -40,6 +41,7 @@ impl State {
     pub(in crate::machine) fn apply_from_child(&mut self, entry: &Entry) {
         self.receipts.apply_to_steers(entry);
         self.outbox.apply(entry);
+        self.requests.note_setup(entry.kind());
         self.add_usage(entry);
     }
 

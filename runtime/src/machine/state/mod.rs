@@ -15,6 +15,7 @@ mod nested;
 mod outbox;
 mod queries;
 mod repeats;
+mod requests;
 mod schedules;
 mod spent;
 mod tool_state;
@@ -51,6 +52,7 @@ use inbox::Inbox;
 use nested::NestedCalls;
 use outbox::Outbox;
 use repeats::RepeatedResults;
+use requests::Requests;
 use schedules::Schedules;
 use tool_state::StatefulTools;
 use transactions::Transactions;
@@ -79,6 +81,7 @@ pub(crate) struct State {
     pub found_tools: FoundTools,
     /// The date that the model was last told.
     pub date: Option<Arc<str>>,
+    pub requests: Requests,
     /// The prompts that wait for their turn.
     queue: VecDeque<QueuedPrompt>,
     /// The current run. It is boxed so that an idle session is small.

@@ -154,7 +154,7 @@ impl State {
     }
 
     /// Returns the child that is working on this call.
-    pub(in crate::machine) fn child(&self, call: CallId) -> Option<&Child> {
+    pub fn child(&self, call: CallId) -> Option<&Child> {
         self.children.iter().find(|child| child.call == Some(call))
     }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::{
-    journal::{EntryKind, ModifiedBy},
+    journal::{EntryKind, Grounds, ModifiedBy},
     machine::{
         Approval, CallFacts, CallReviewer, CallVerdict, Effect, HookResult, HookVerdict,
         InputError, Machine, ToolRoute, VerdictBasis,
@@ -21,7 +21,7 @@ use crate::{
     text::truncate::shorten,
 };
 
-const TRUNCATED_CALL: &str = "Your reply reached the output token limit in the middle of this \
+pub(crate) const TRUNCATED_CALL: &str = "Your reply reached the output token limit in the middle of this \
     call, so it did not run. Do the work in smaller pieces.";
 
 /// How often a model is warned that it repeats a failing call, before its run is stopped.
@@ -79,6 +79,12 @@ impl Machine<'_> {
         }
 
         for review in reviews {
+            // A request for approval has the footprint itself.
+            if !matches!(review.verdict, CallVerdict::Ask(..)) {
+                let pending = self.state.pending_call(review.id);
+                let footprint = pending.and_then(|pending| pending.footprint.clone());
+                self.record_grounds(review.id, Grounds { footprint, is_foreign: false });
+            }
             self.act_on_review(review);
         }
         if let Some(message) = halt_message {
@@ -101,9 +107,12 @@ impl Machine<'_> {
     pub fn review(&self, call: &ToolCall, approval: Approval) -> CallVerdict {
         let facts =
             CallFacts { remembered: self.allow_rules.rules(), footprint: self.footprint(call.id) };
-        let verdict = self.reviewer(call.id).review(call, approval, facts);
+        self.deny_if_unanswerable(call.id, self.reviewer(call.id).review(call, approval, facts))
+    }
+
+    pub fn deny_if_unanswerable(&self, call: CallId, verdict: CallVerdict) -> CallVerdict {
         if matches!(verdict, CallVerdict::Ask(..))
-            && let Some(reason) = self.reason_not_to_ask(call.id)
+            && let Some(reason) = self.reason_not_to_ask(call)
         {
             return CallVerdict::Deny(reason);
         }
@@ -139,6 +148,12 @@ impl Machine<'_> {
         match self.state.background.deferred(call) {
             Some(deferred) => self.initial_agent.handoff_target_or_self(deferred.agent.as_deref()),
             None => self.agent(),
+        }
+    }
+
+    pub fn record_grounds(&mut self, call: CallId, grounds: Grounds) {
+        if grounds != Grounds::default() {
+            self.record_for_call(call, EntryKind::Examined { call, grounds });
         }
     }
 
@@ -344,7 +359,7 @@ impl Machine<'_> {
     }
 
     /// Returns a warning for the model if this failure brings it close to the limit on repeats.
-    fn repeat_warning(&self, call: &ToolCall, status: CallStatus) -> Option<String> {
+    pub fn repeat_warning(&self, call: &ToolCall, status: CallStatus) -> Option<String> {
         if !is_failure(status) {
             return None;
         }

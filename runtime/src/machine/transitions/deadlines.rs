@@ -21,17 +21,20 @@ impl Machine<'_> {
         }
     }
 
+    /// Returns the text with which the run must be stopped, if its time is up.
+    pub fn out_of_time(&self) -> Option<String> {
+        let time_limit = self.state.run()?.time_limit?;
+        (time_limit.ends <= self.now_millis() && !self.state.is_stopping())
+            .then(|| format!("The run reached its limit of {:?}.", time_limit.limit))
+    }
+
     /// Ends whatever has run out of time in this session.
     pub fn expire(&mut self) {
-        let now = self.now_millis();
-        let time_limit = self.state.run().and_then(|run| run.time_limit);
-        if let Some(time_limit) = time_limit.filter(|time_limit| time_limit.ends <= now)
-            && !self.state.is_stopping()
-        {
-            let text = format!("The run reached its limit of {:?}.", time_limit.limit);
+        if let Some(text) = self.out_of_time() {
             self.stop_run(RunStatus::Limit, text);
         }
 
+        let now = self.now_millis();
         let pending_calls = self.state.pending_calls();
         let expired: Vec<_> = pending_calls
             .filter(|pending| self.state.expiry_of(pending).is_some_and(|time| time <= now))

@@ -30,5 +30,6 @@ mod wakeups;
 
 pub(crate) use background_tool::BACKGROUND_TOOL;
 pub(super) use budgets::Budget;
+pub(crate) use calls::TRUNCATED_CALL;
 pub(crate) use outage::Unwritten;
 pub(crate) use queue::MAX_WAITING;

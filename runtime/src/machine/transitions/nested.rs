@@ -25,7 +25,9 @@ impl Machine<'_> {
         reviewer: Arc<dyn CallReviewer + Send + Sync>,
     ) -> Result<(), InputError> {
         let run = self.run_of_running_call(parent).ok_or(InputError::CallerEnded)?;
+        let grounds = reviewer.grounds();
         self.state.nested.add(parent, run, &call, Some(reviewer));
+        self.record_grounds(call.id, grounds);
 
         let review = |call: &ToolCall| self.review(call, Approval::NotGranted);
         let verdict = veto.map_or_else(|| review(&call), |veto| veto.apply(&call, review));

@@ -7,7 +7,7 @@ use std::{ops::ControlFlow, sync::Arc};
 
 use super::calls::LastCall;
 use crate::{
-    journal::EntryKind,
+    journal::{EntryKind, SentRequest},
     machine::{
         Acceptance, Effect, Machine, ModelResponse, ReplyEnd,
         state::{Phase, Run, Stopping},
@@ -208,10 +208,17 @@ impl Machine<'_> {
         }
     }
 
-    /// Records what a request had to give up. Returns the model that answered, if the journal does
-    /// not yet have it as the latest.
+    /// Records what a request was made of and had to give up. Returns the model that answered, if the
+    /// journal does not yet have it as the latest.
     fn record_acceptance(&mut self, acceptance: Acceptance) -> Option<Arc<str>> {
-        let Acceptance { model, repairs, compaction } = acceptance;
+        let Acceptance { model, repairs, compaction, request } = acceptance;
+        let SentRequest { digest, setup, edits } = request;
+        if self.state.requests.setup != Some(digest) {
+            self.record(EntryKind::SetUp { digest, setup });
+        }
+        if self.state.requests.edits != edits {
+            self.record(EntryKind::Edited(edits));
+        }
         if let Some(compaction) = compaction {
             self.record(EntryKind::CompactedToFit(compaction));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     machine::{HookVerdict, Input, ModelResponse, NewMessage, NewWait, Plan, ReplyEnd},
     protocol::{Decision, NewSchedule, Question},
-    text::secret::{mask_json, mask_text},
+    text::secret::{has_secret, mask_json, mask_text},
 };
 
 pub(super) fn mask_secrets(input: &mut Input) {
@@ -106,6 +106,14 @@ fn mask_response(response: &mut ModelResponse) {
     }
 
     if let Some(acceptance) = &mut response.acceptance {
+        // An agent shares its setup, which may be older than a secret in it.
+        if let Some(setup) = &mut acceptance.request.setup
+            && (has_secret(&setup.instructions) || has_secret(&setup.server_instructions))
+        {
+            let setup = Arc::make_mut(setup);
+            mask_text(&mut setup.instructions);
+            mask_text(&mut setup.server_instructions);
+        }
         if let Some((_, Some(warning))) = &mut acceptance.repairs {
             mask_text(warning);
         }

@@ -238,7 +238,14 @@ impl Driver {
         }
     }
 
-    fn on_turn_finished(&mut self, run: RunId, report: TurnReport) {
+    fn on_turn_finished(&mut self, run: RunId, mut report: TurnReport) {
+        // The journal needs each setup only once, however many sub-agents have it.
+        if let Input::Replied(_, response) = &mut report.input
+            && let Some(acceptance) = &mut response.acceptance
+            && self.state.requests.knows_setup(acceptance.request.digest)
+        {
+            acceptance.request.setup = None;
+        }
         if self.state.active_run() == Some(run)
             && let Some(live_run) = self.effects.run_mut(run)
         {

@@ -236,7 +236,7 @@ impl ModelTurn {
             .await
             .map_err(TurnError::AfterRequest)?;
         self.mask_and_publish(&mut reply, deltas);
-        if let Some(call) = self.answer_written_as_text(&reply) {
+        if let Some(call) = config.answer_written_as_text(&reply) {
             reply.parts.push(Part::Call(call));
         }
 
@@ -285,18 +285,6 @@ impl ModelTurn {
         if deltas.muted || has_secret || self.agent.config.policy.has_hooks() {
             deltas.sync_text(&reply.text());
         }
-    }
-
-    /// Returns the call that the model meant, if it wrote a structured answer as text instead.
-    fn answer_written_as_text(&self, reply: &Reply) -> Option<ToolCall> {
-        let structured_output = self.agent.config.structured_output.as_ref()?;
-        if reply.truncated
-            || reply.paused
-            || reply.parts.iter().any(|part| matches!(part, Part::Call(_)))
-        {
-            return None;
-        }
-        structured_output.call_from_text(&reply.text())
     }
 
     /// Returns the size of the request and its reply: the provider's count, or else an estimate.

@@ -1,14 +1,15 @@
 //! Gets a request answered: by the model or by one of its fallbacks, with any repairs that it needs.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use super::{ALWAYS_FITS_TOKENS, ModelTurn, TurnError, compact::CompactionTrigger};
 use crate::{
     error::{ModelError, ModelErrorKind, Refusal},
-    hook::{Draft, HookPoint},
+    hook::Draft,
+    journal::SentRequest,
     machine::Acceptance,
-    model::{Deltas, DynModel, RepairLadder, Reply, Request, RequestError, ToolChoice},
-    transcript::{Compaction, pairing, tokens},
+    model::{Deltas, DynModel, RepairLadder, Reply, Request, RequestError},
+    transcript::{Compaction, tokens},
 };
 
 /// How often in a row the model is told of a malformed call, before its request counts as failed.
@@ -32,19 +33,8 @@ impl ModelTurn {
         deltas: &mut Deltas<'_>,
     ) -> Result<(Reply, Acceptance), TurnError> {
         let config = &*self.agent.config;
-        let (instructions, tools) = match self.offer.get() {
-            Some(offer) => (&offer.instructions, &offer.tools[..]),
-            None => (&config.instructions, &config.tools[..]),
-        };
-        let mut tools = Cow::Borrowed(tools);
-        let has_room = tools.len() < self.model.max_tools();
-        if has_room && self.history.points_to_saved_output() {
-            tools.to_mut().extend(config.output_reader().cloned());
-        }
-        let request = Request::new(self.history.view())
-            .with_instructions(instructions)
-            .with_tools(&tools)
-            .with_tool_choice(self.tool_choice());
+        let parts = config.request_parts(self.offer.get(), &self.history, self.model.max_tools());
+        let request = parts.request(&self.history, self.progress);
         let draft = self.run_before_request(request).await?;
 
         let mut model = &self.model;
@@ -53,8 +43,8 @@ impl ModelTurn {
             let mut ladder = self.ladder(model).may_compact(may_be_too_long);
             deltas.muted = self.agent.config.policy.without_deltas();
 
-            let result = match ladder.respond(as_sent(request, draft.as_ref()), deltas).await {
-                Ok(reply) => Ok((reply, None)),
+            let result = match ladder.respond(Draft::or(draft.as_ref(), request), deltas).await {
+                Ok(reply) => Ok((reply, None, self.describe(request, draft.as_ref()))),
                 Err(RequestError::Model(error))
                     if error.refusal() == Some(&Refusal::OverMinuteBudget)
                         || (may_be_too_long && is_unexplained(&error)) =>
@@ -64,11 +54,11 @@ impl ModelTurn {
                 Err(error) => Err(error.into()),
             };
             match result {
-                Ok((reply, compaction)) => {
+                Ok((reply, compaction, request)) => {
                     let repairs = ladder.into_changed_repairs();
                     return Ok((
                         reply,
-                        Acceptance { model: model.id().clone(), repairs, compaction },
+                        Acceptance { model: model.id().clone(), repairs, compaction, request },
                     ));
                 }
                 Err(TurnError::Model(error))
@@ -113,7 +103,7 @@ impl ModelTurn {
         request: Request<'_>,
         refusal: ModelError,
         deltas: &mut Deltas<'_>,
-    ) -> Result<(Reply, Option<Box<Compaction>>), TurnError> {
+    ) -> Result<(Reply, Option<Box<Compaction>>, SentRequest), TurnError> {
         let model = ladder.model;
         ladder.restore_reasoning_and_images();
         for divisor in WINDOW_DIVISORS {
@@ -131,7 +121,7 @@ impl ModelTurn {
             let draft = self.run_before_request(request).await?;
             deltas.discard(refusal.to_string(), Duration::ZERO);
             deltas.muted = self.agent.config.policy.without_deltas();
-            match ladder.respond(as_sent(request, draft.as_ref()), deltas).await {
+            match ladder.respond(Draft::or(draft.as_ref(), request), deltas).await {
                 Ok(reply) => {
                     deltas.warning(format!(
                         "The model `{}` refused a request, and accepted it once the conversation \
@@ -139,7 +129,8 @@ impl ModelTurn {
                          {refusal}",
                         model.name()
                     ));
-                    return Ok((reply, Some(Box::new(compaction))));
+                    let sent = self.describe(request, draft.as_ref());
+                    return Ok((reply, Some(Box::new(compaction)), sent));
                 }
                 Err(RequestError::Model(error)) if may_be_overflow(&error) => {}
                 Err(error) => return Err(error.into()),
@@ -152,50 +143,17 @@ impl ModelTurn {
         Err(TurnError::Model(refusal))
     }
 
-    /// Returns the tool choice for this request. A call is forced only on a run's first request,
-    /// because the run could otherwise never end.
-    fn tool_choice(&self) -> &ToolChoice {
-        let configured = &self.agent.config.tool_choice;
-        let is_first = self.progress.spent.replies == self.progress.malformed_calls;
-        if is_first || *configured == ToolChoice::None { configured } else { &ToolChoice::Auto }
-    }
-
     /// Returns the request as the hooks have left it, or `None` if there are no hooks.
     pub(super) async fn run_before_request(
         &self,
         request: Request<'_>,
     ) -> Result<Option<Draft>, TurnError> {
-        let hooks = self.agent.config.policy.hooks();
-        if hooks.is_empty() {
-            return Ok(None);
-        }
-
-        let mut draft = Draft {
-            instructions: request.instructions.into(),
-            messages: request.messages.into(),
-            tools: request.tools.into(),
-            tool_choice: request.tool_choice.clone(),
-        };
-        hooks
-            .run(HookPoint::BeforeRequest(&mut draft), &self.hook_context)
-            .await
-            .map_err(TurnError::BeforeRequest)?;
-
-        // A hook may have separated a call from its result, which providers reject.
-        if pairing::open_calls(&draft.messages) != Ok(0) {
-            draft.messages = pairing::repair(&draft.messages, |_| false);
-        }
-        Ok(Some(draft))
+        let policy = &self.agent.config.policy;
+        policy.before_request(request, &self.hook_context).await.map_err(TurnError::BeforeRequest)
     }
-}
 
-/// Returns the hooks' draft of a request if there is one, and otherwise the request.
-fn as_sent<'a>(request: Request<'a>, draft: Option<&'a Draft>) -> Request<'a> {
-    match draft {
-        Some(Draft { instructions, messages, tools, tool_choice }) => {
-            Request { instructions, messages, tools, tool_choice, ..request }
-        }
-        None => request,
+    fn describe(&self, request: Request<'_>, draft: Option<&Draft>) -> SentRequest {
+        self.agent.config.describe_request(self.offer.get(), request, draft)
     }
 }
 

@@ -9,6 +9,7 @@ use super::Effects;
 use crate::{
     context::CallEnv,
     hook::HookContext,
+    journal::Grounds,
     machine::{Approval, CallFacts, CallReviewer, CallVerdict, Input, VerdictBasis},
     pipeline::{Admission, DirectReviewer, NestedRequest, Policy},
     policy::{Footprint, Nature, PathArguments, ToolInstance},
@@ -71,6 +72,11 @@ impl CallReviewer for MaskingReviewer {
 
     fn tool_instance(&self, call: &ToolCall) -> Option<ToolInstance> {
         self.inner.tool_instance(call)
+    }
+
+    fn grounds(&self) -> Grounds {
+        let is_foreign = self.inner.is_foreign(&self.real_call);
+        Grounds { footprint: self.footprint.clone(), is_foreign }
     }
 
     fn has_hooks(&self) -> bool {
