@@ -7,6 +7,8 @@
 //! 2. [`History`] groups the trace into runs, calls and work items.
 //! 3. [`promises`] checks each promise against that history.
 //!
+//! After each process, [`replay`] also checks that its sessions replay with no difference.
+//!
 //! [`standing`] is a second simulation, of several sessions that wake by themselves and talk.
 //!
 //! All parts draw from one random generator, in [`World`]. Adding, removing or reordering a draw
@@ -18,6 +20,7 @@ mod process;
 mod promises;
 mod quota;
 mod registry;
+mod replay;
 mod standing;
 mod store;
 mod team;
@@ -53,7 +56,7 @@ const REGRESSION_SEEDS: [u64; 7] = [2980, 7388, 63_168, 19_984, 61_421, 3242, 39
 const COMMAND: &str = "cargo test --workspace --test suite simulation -- --nocapture";
 
 /// How many different situations [`situations`] can report.
-const SITUATIONS: usize = 37;
+const SITUATIONS: usize = 38;
 
 /// The seeds that `HALTABLE_SEEDS` selects: one seed, or a range such as `0..100000`.
 fn chosen_seeds() -> Option<Range<u64>> {
@@ -157,7 +160,12 @@ fn check_seed(seed: u64, prints_trace: bool) -> Report {
     }
 
     let history = History::new(world.config, &lines);
-    Report { violations: promises::violations(&history), situations: situations(&history) }
+    let mut situations = situations(&history);
+    if world.replays.has_repeated_veto() {
+        situations.insert("a replay repeats a hook's veto".into());
+    }
+    let violations = [promises::violations(&history), world.replays.violations()].concat();
+    Report { violations, situations }
 }
 
 /// The noteworthy situations that occur in a history, which measure the simulation's coverage.

@@ -41,7 +41,7 @@ impl Model for RandomModel {
         // Only a compaction's request for a summary has no tools.
         if request.tools.is_empty() {
             world.random_delay().await;
-            return Ok(Reply::new().with_text("A summary."));
+            return Ok(Reply::new().with_text(world.replays.new_summary()));
         }
 
         let guard = world.start_work(self.session, WorkKind::Request(self.task(&request)));

@@ -42,6 +42,8 @@ pub fn simulate(world: &World) -> Vec<Line> {
         let crashes = config.crashes && !world.one_in(4);
         let crash_after = crashes.then(|| world.below(world.pick(&[40, 80, 160])) as usize);
         on_paused_time(run_process(world, &disk, crash_after, Phase::Random));
+        // A process that has crashed or hung has not replayed its sessions itself.
+        on_paused_time(world.replays.play(&disk));
     }
     if !config.store {
         return world.take_trace();
@@ -51,6 +53,7 @@ pub fn simulate(world: &World) -> Vec<Line> {
     // and a pending approval then keeps that run open.
     for _ in 0..MAX_RECOVERY_PROCESSES {
         on_paused_time(run_process(world, &disk, None, Phase::Recovery));
+        on_paused_time(world.replays.play(&disk));
         if on_paused_time(disk.is_idle()) {
             break;
         }
@@ -71,6 +74,8 @@ async fn run_process(world: &World, disk: &Disk, crash_after: Option<usize>, pha
         if timeout(HANG_TIMEOUT, serve(world, disk, phase)).await.is_err() {
             return world.record(0, Record::Hung);
         }
+        // This comes first, because the agents keep their tools' tasks alive.
+        world.replays.play(disk).await;
         sleep(Duration::from_millis(1)).await;
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
         if tasks > 0 {
@@ -148,11 +153,14 @@ async fn run_user(
     tasks: &mut JoinSet<()>,
     phase: Phase,
 ) {
+    world.replays.add(index, &agent, None);
     loop {
         let session = if world.config.store {
             runtime.open(agent.clone(), disk.sessions[index]).await
         } else {
-            Ok(runtime.spawn(&agent))
+            let session = runtime.spawn(&agent);
+            world.replays.add(index, &agent, Some(&session));
+            Ok(session)
         };
         let user = match session {
             Ok(session) => User::new(world, index, session),

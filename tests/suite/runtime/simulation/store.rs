@@ -58,6 +58,11 @@ impl Disk {
         self.memory.count(&Filter::new().unfinished()).await.unwrap() == 0
     }
 
+    /// How many entries a session's journal has.
+    pub async fn length(&self, index: SessionIndex) -> usize {
+        self.memory.read(self.sessions[index], 0, usize::MAX).await.unwrap().len()
+    }
+
     pub async fn has_wakeups(&self) -> bool {
         !self.memory.list_wakeups(None, 1).await.unwrap().is_empty()
     }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{
     model::RandomModel,
     quota::RandomQuota,
+    replay::{Replaying, Replays, Verdict},
     tools::{GRACE, NestedTools, TIMEOUT, Tools},
     trace::{HaltSource, Member, Record, SessionIndex, Tag},
     world::{HOOK_ERROR, World},
@@ -152,7 +153,8 @@ pub async fn decide(world: World, session: SessionIndex, call: ToolCall) -> Deci
     }
 }
 
-/// A hook that at random takes time, halts, fails, panics or changes arguments.
+/// A hook that at random takes time, halts, fails, panics or changes arguments. In a replay it
+/// repeats what it did. A replay never shows it a reply or a result that it has vetoed.
 struct RandomHook {
     world: World,
     session: SessionIndex,
@@ -160,28 +162,46 @@ struct RandomHook {
 }
 
 impl RandomHook {
-    async fn veto(&self, source: HaltSource) -> Result<(), Veto> {
+    /// Draws a verdict. `keep` gets it first, with a panic as the refusal that it counts as.
+    async fn veto(&self, source: HaltSource, keep: impl FnOnce(Option<Veto>)) -> Result<(), Veto> {
         let Self { world, session, .. } = self;
         if world.one_in(3) {
             world.random_delay().await;
         }
-        match world.below(40) {
-            0 if world.config.halts => Err(world.halt(*session, source).into()),
-            1 => Err(HOOK_ERROR.into()),
-            2 => resume_unwind(Box::new(HOOK_ERROR)),
-            _ => Ok(()),
+        let draw = world.below(40);
+        let veto: Option<Veto> = match draw {
+            0 if world.config.halts => Some(world.halt(*session, source).into()),
+            1 | 2 => Some(HOOK_ERROR.into()),
+            _ => None,
+        };
+        keep(veto.clone());
+        if draw == 2 {
+            resume_unwind(Box::new(HOOK_ERROR));
         }
+        veto.map_or(Ok(()), Err)
     }
+}
+
+fn is_replay(cx: &HookContext) -> bool {
+    cx.value::<Replaying>().is_some()
 }
 
 impl Hook for RandomHook {
     async fn before_request(&self, request: &mut Draft, cx: &HookContext) -> Result<(), Veto> {
         request.instructions.push_str(&format!("{:?} ", self.member));
-        self.veto(HaltSource::Hook(cx.run_id())).await
+        let (replays, occasion) = (&self.world.replays, Replays::request(self.member, request, cx));
+        if is_replay(cx) {
+            return replays.repeat(&occasion).veto.map_or(Ok(()), Err);
+        }
+        let keep = |veto| replays.keep(occasion, Verdict { changes_arguments: false, veto });
+        self.veto(HaltSource::Hook(cx.run_id()), keep).await
     }
 
     async fn after_request(&self, _: &mut Reply, cx: &HookContext) -> Result<(), Veto> {
-        self.veto(HaltSource::Hook(cx.run_id())).await
+        if is_replay(cx) {
+            return Ok(());
+        }
+        self.veto(HaltSource::Hook(cx.run_id()), drop).await
     }
 
     async fn before_call(
@@ -190,10 +210,22 @@ impl Hook for RandomHook {
         arguments: &mut Value,
         cx: &HookContext,
     ) -> Result<(), Veto> {
-        if tool == "shared" && self.world.one_in(8) {
+        let replays = &self.world.replays;
+        let occasion = replays.call(self.member, arguments, cx);
+        let repeated = is_replay(cx).then(|| replays.repeat(&occasion));
+        let changes_arguments = match &repeated {
+            Some(verdict) => verdict.changes_arguments,
+            None => tool == "shared" && self.world.one_in(8),
+        };
+        if changes_arguments {
             arguments["amended"] = false.into();
         }
-        self.veto(HaltSource::Hook(cx.run_id())).await?;
+        if let Some(verdict) = repeated {
+            return verdict.veto.map_or(Ok(()), Err);
+        }
+
+        let keep = |veto| replays.keep(occasion, Verdict { changes_arguments, veto });
+        self.veto(HaltSource::Hook(cx.run_id()), keep).await?;
 
         let passed = Record::CallPassed(self.member, cx.call_id().unwrap(), arguments.clone());
         self.world.record_for_policy(self.session, passed);
@@ -204,9 +236,12 @@ impl Hook for RandomHook {
         &self,
         call: &ToolCall,
         _: &mut CallResult,
-        _: &HookContext,
+        cx: &HookContext,
     ) -> Result<(), Veto> {
-        self.veto(HaltSource::AfterCallHook(call.id)).await?;
+        if is_replay(cx) {
+            return Ok(());
+        }
+        self.veto(HaltSource::AfterCallHook(call.id), drop).await?;
         self.world.record_for_policy(self.session, Record::ResultPassed(self.member, call.id));
         Ok(())
     }

@@ -11,7 +11,10 @@ use haltable::{Clock, Halt, model::Message};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::trace::{Exit, Fact, HaltSource, Line, Member, Record, SessionIndex, WorkKind};
+use super::{
+    replay::Replays,
+    trace::{Exit, Fact, HaltSource, Line, Member, Record, SessionIndex, WorkKind},
+};
 use crate::support::probe::pairing_error;
 
 // The messages of injected errors and panics, by which the checks tell where a failure came from.
@@ -127,6 +130,7 @@ impl Config {
 #[derive(Clone)]
 pub struct World {
     pub config: Config,
+    pub replays: Arc<Replays>,
     state: Arc<Mutex<State>>,
 }
 
@@ -166,7 +170,7 @@ impl World {
             process: None,
             is_calm: false,
         };
-        Self { config, state: Arc::new(Mutex::new(state)) }
+        Self { config, replays: Arc::default(), state: Arc::new(Mutex::new(state)) }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

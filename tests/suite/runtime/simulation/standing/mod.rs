@@ -40,7 +40,8 @@ fn the_promises_hold() {
         }
 
         let history = History::new(world.config, &lines);
-        Report { violations: promises::violations(&history), situations: history.situations() }
+        let violations = [promises::violations(&history), world.replays.violations()].concat();
+        Report { violations, situations: history.situations() }
     });
 }
 

@@ -45,6 +45,8 @@ pub fn simulate(world: &World) -> Vec<Line> {
             world.end_process();
         });
     }
+    // Every process has the same agents, so the last one's replay the whole journals.
+    on_paused_time(world.replays.play(&disk));
     on_paused_time(with_stored_events(world.take_trace(), &disk))
 }
 
@@ -62,6 +64,7 @@ async fn serve(world: &World, disk: &Disk, clock: Clock, is_last: bool) {
     let users: Vec<_> = sessions
         .map(|(index, &id)| User { world, runtime, reader, index, id, agent: agent(index) })
         .collect();
+    users.iter().for_each(|user| world.replays.add(user.index, &user.agent, None));
     let agents: Vec<_> = users.iter().map(|user| (user.id, user.agent.clone())).collect();
     let source = move |info: SessionInfo| {
         let agent = agents.iter().find(|(id, _)| *id == info.id).unwrap().1.clone();
