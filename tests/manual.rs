@@ -37,6 +37,12 @@ mod providers {}
 #[doc = include_str!("../docs/replay.md")]
 mod replay {}
 
+#[doc = include_str!("../docs/crash-tests.md")]
+mod crash_tests {}
+
+#[doc = include_str!("../docs/skills.md")]
+mod skills {}
+
 #[doc = include_str!("../docs/runs.md")]
 mod runs {}
 

@@ -54,5 +54,6 @@ pub mod __private {
             settings::{Api, Budgets, ModelSettings, PerToolSettings, Settings, TokenPrices},
             tighten::Excess,
         },
+        team::replay::{RecordedTools, rule_names},
     };
 }

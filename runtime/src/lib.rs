@@ -118,7 +118,7 @@ pub mod __private {
             notice::ReaperNotice,
             schedule::{Expiry, KillSchedule},
         },
-        protocol::format_time,
+        protocol::{format_time, parse_past_time},
         runtime::Courier,
         schema::{PatternBudget, SchemaBudget},
         store::SQLITE_SIDECAR_SUFFIXES,

@@ -29,6 +29,7 @@ mod runtime {
     mod patterns;
     mod prompt_hooks;
     mod purity;
+    mod replay;
     mod rules;
     mod schemas;
     mod secrets;
@@ -126,6 +127,7 @@ mod program {
     mod policy;
     mod prompt;
     mod providers;
+    mod replay;
     mod rewind;
     mod secrets;
     mod sessions;

@@ -27,7 +27,10 @@ use haltable_tools::{
 #[cfg(feature = "all-tools")]
 use crate::{catalog::browser::Browsers, spec::settings::DatabaseAccess};
 use crate::{
-    catalog::confine::Confinement,
+    catalog::{
+        confine::Confinement,
+        stand_ins::{NoDisk, NoSandbox},
+    },
     spec::{connection_string::is_connection_string, error::ConfigError, settings::ToolSettings},
 };
 
@@ -37,6 +40,8 @@ pub type ModelSource<'a> = &'a dyn Fn() -> Result<DynModel, ConfigError>;
 /// Makes a team's tools, and holds what all its agents share.
 pub struct ToolFactory {
     pub confinement: Confinement,
+    /// Whether the tools are only declared, and so need neither their root nor a sandbox.
+    pub is_for_replay: bool,
     #[cfg(feature = "all-tools")]
     browsers: Browsers,
     /// The one computer tool, whose clones take turns at the screen.
@@ -48,6 +53,7 @@ impl ToolFactory {
     pub fn new(lead: &ToolSettings) -> Self {
         Self {
             confinement: Confinement::default(),
+            is_for_replay: false,
             #[cfg(feature = "all-tools")]
             browsers: Browsers::new(lead),
             #[cfg(feature = "all-tools")]
@@ -63,6 +69,11 @@ impl ToolFactory {
         skills: &Skills,
         model: ModelSource<'_>,
     ) -> Result<DynTool, ConfigError> {
+        if self.is_for_replay
+            && let Some(tool) = self.make_without_root(name, settings)?
+        {
+            return Ok(tool);
+        }
         let tool = match name {
             "disk_tool" => DiskTool::new(settings.root()).into_tool(),
             "eval_tool" if settings.per_tool.is_confined() => {
@@ -102,6 +113,31 @@ impl ToolFactory {
             Some(resource) => tool?.with_resource(resource),
             None => tool?,
         })
+    }
+
+    /// Makes a tool for a replay, if the real one would need its root or a sandbox to exist.
+    fn make_without_root(
+        &self,
+        name: &str,
+        settings: &ToolSettings,
+    ) -> Result<Option<DynTool>, ConfigError> {
+        let tool = match name {
+            "disk_tool" => DiskTool::with_driver(NoDisk).into_tool(),
+            "eval_tool" if settings.per_tool.is_confined() => {
+                let readable = settings.per_tool.read.clone();
+                EvalTool::with_driver(NoSandbox { readable }).into_tool()
+            }
+            #[cfg(feature = "all-tools")]
+            "doc_tool" => DocTool::with_driver(NoDisk).into_tool(),
+            #[cfg(feature = "all-tools")]
+            "browser_tool" => {
+                self.browsers.get(settings)?.uploads_from(NoDisk).browser_tool().into_tool()
+            }
+            _ => return Ok(None),
+        };
+        // A rule with an absolute pattern is matched against the paths below this root.
+        let root = || settings.root().display().to_string();
+        Ok(Some(tool?.with_resource(resource(name, settings).unwrap_or_else(root))))
     }
 
     /// Fails if this machine lacks something that the tool needs.

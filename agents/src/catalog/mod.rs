@@ -7,6 +7,7 @@ pub mod factory;
 pub mod mcp;
 pub mod rules;
 pub mod skills;
+pub mod stand_ins;
 
 use haltable::{
     __private::suggest,

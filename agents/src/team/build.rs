@@ -123,8 +123,15 @@ impl Team {
         name: &str,
         user: Option<TeamUser<'_>>,
     ) -> Option<ServerTools> {
+        if let Some(stand_ins) = &self.stand_ins {
+            return stand_ins.server_tools(name);
+        }
         let entry = ServerEntry { name: name.into(), json: spec.mcp_servers.get(name)?.clone() };
         self.servers.tools(&entry, user)
+    }
+
+    pub(super) fn is_lead(&self, spec: &AgentSpec) -> bool {
+        std::ptr::eq(spec, &self.lead)
     }
 
     /// Whether any agent has a rule that asks about, denies or halts on the whole server.
@@ -158,6 +165,9 @@ impl Team {
             if user.is_some_and(|user| user.own_tools.contains_key(name)) {
                 names.servers.push(ServerNames { name: name.clone(), tools: None });
             }
+        }
+        if let Some(stand_ins) = self.stand_ins.as_ref().filter(|_| self.is_lead(spec)) {
+            names.servers.extend(stand_ins.undeclared_names(spec));
         }
         for name in &spec.absent_names {
             names.servers.push(ServerNames { name: name.clone(), tools: None });

@@ -45,6 +45,7 @@ impl Team {
             model: None,
             key_commands: KeyCommands::default(),
             skills: FoundSkills::default(),
+            stand_ins: None,
             purpose: Purpose::Run,
         })
     }

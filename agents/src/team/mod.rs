@@ -24,6 +24,7 @@ mod build;
 mod command;
 mod key_command;
 mod model;
+pub(crate) mod replay;
 mod skills;
 
 use std::{fmt, path::PathBuf};
@@ -36,6 +37,7 @@ use crate::{
     spec::{AgentSpec, environment::model_from_environment},
 };
 use key_command::KeyCommands;
+use replay::StandIns;
 use skills::FoundSkills;
 
 /// The agents of a file, with the processes that they share: their MCP servers and their browser.
@@ -53,6 +55,8 @@ pub struct Team {
     model: Option<DynModel>,
     key_commands: KeyCommands,
     skills: FoundSkills,
+    /// What a team for a replay has in place of its MCP servers and its skills.
+    stand_ins: Option<StandIns>,
     purpose: Purpose,
     warnings: Vec<String>,
 }
@@ -63,6 +67,8 @@ enum Purpose {
     /// The team is built only to find errors in its file, so a tool may lack a setting that an
     /// option could still give it.
     Validate,
+    /// The team's tools are never called, so they need no settings.
+    Replay,
 }
 
 impl Team {

@@ -9,7 +9,7 @@ use haltable::AgentBuilder;
 use haltable_tools::skill::{ProblemKind, Skills};
 use parking_lot::Mutex;
 
-use super::Team;
+use super::{Team, replay::StandIns};
 use crate::{
     catalog::{
         offered_tools,
@@ -35,7 +35,10 @@ pub(super) struct SkillSettings {
 impl Team {
     /// Returns an agent's skills. `settings` includes what the agent inherits.
     pub(super) fn skills_of(&self, spec: &AgentSpec, settings: &Settings) -> Skills {
-        let is_lead = std::ptr::eq(spec, &self.lead);
+        if self.stand_ins.as_ref().is_some_and(|stand_ins| !stand_ins.recorded.finds_skills) {
+            return Skills::new(settings.tools.root());
+        }
+        let is_lead = self.is_lead(spec);
         let deny = [&self.lead.settings.approval.deny[..], &settings.approval.deny].concat();
         let key = SkillSettings {
             root: settings.tools.root().into(),
@@ -56,7 +59,9 @@ impl Team {
     ) -> Result<Vec<&'static str>, ConfigError> {
         let mut names = offered_tools(&settings.tools)?;
         names.retain(|name| *name != SKILL_TOOL);
-        names.extend((!self.skills_of(spec, settings).is_empty()).then_some(SKILL_TOOL));
+        let has_skills = !self.skills_of(spec, settings).is_empty()
+            || self.stand_ins.as_ref().is_some_and(StandIns::has_skill_tool);
+        names.extend(has_skills.then_some(SKILL_TOOL));
         Ok(names)
     }
 

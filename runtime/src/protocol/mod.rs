@@ -30,7 +30,7 @@ pub(crate) use message::Encoding;
 pub use message::{Message, Opaque, Part, Role, ToolCall, ToolResult};
 pub use outcome::{Limit, Outcome, RunCause, RunStatus, SessionStatus};
 pub use question::Question;
-pub use schedule::{NewSchedule, Schedule, UnscheduleReason, format_time};
+pub use schedule::{NewSchedule, Schedule, UnscheduleReason, format_time, parse_past_time};
 pub use sender::Sender;
 pub(crate) use undo::CallChanges;
 pub use undo::{

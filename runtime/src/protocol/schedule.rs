@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use jiff::Timestamp;
+use jiff::{Span, Timestamp, civil::DateTime, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -121,6 +121,21 @@ pub enum UnscheduleReason {
 }
 
 display_by_name!(UnscheduleReason);
+
+/// Parses an RFC 3339 time, a date with or without a time of day in the system's zone, or an age such
+/// as `30d`.
+pub fn parse_past_time(text: &str) -> Result<SystemTime, &'static str> {
+    let zoned = match (text.parse::<Timestamp>(), text.parse::<DateTime>(), text.parse::<Span>()) {
+        (Ok(time), ..) => Some(time.to_zoned_datetime(TimeZone::UTC)),
+        (_, Ok(date), _) => date.to_zoned_datetime(TimeZone::system()).ok(),
+        (.., Ok(age)) => {
+            Timestamp::now().to_zoned_datetime(TimeZone::system()).checked_sub(age.abs()).ok()
+        }
+        _ => None,
+    };
+    let time = zoned.and_then(|zoned| SystemTime::try_from(zoned.timestamp()).ok());
+    time.ok_or("give a date such as 2031-03-01, a time, or an age such as 30d")
+}
 
 /// Formats milliseconds since the Unix epoch as RFC 3339, in UTC.
 pub fn format_time(millis: u64) -> String {

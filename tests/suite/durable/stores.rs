@@ -1,10 +1,6 @@
 //! What a runtime must do on each store, and what the file of the SQLite one must be.
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    time::{Duration, SystemTime},
-};
+use std::{fs, os::unix::fs::PermissionsExt, time::SystemTime};
 
 use haltable::{
     Agent, CallStage, Command, Error, EventKind, Rule, Runtime, SubAgent, Usage,

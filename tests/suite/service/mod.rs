@@ -10,6 +10,7 @@ mod limits;
 mod many;
 mod operation;
 mod policy;
+mod replay;
 mod routes;
 mod standing;
 mod streams;

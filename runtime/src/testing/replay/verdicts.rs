@@ -209,7 +209,7 @@ impl Player<'_> {
         }
 
         if !self.foreign_tools.contains_key(name) {
-            let tool = DynTool::declare(name, async |_: Arguments| Ok(()));
+            let tool = DynTool::declare(&**name, async |_: Arguments| Ok(()));
             let tool = tool.parameters(json!({"type": "object"})).nature(|_| Nature::reads());
             self.foreign_tools.insert(name.clone(), tool.build().ok()?);
         }

@@ -158,7 +158,9 @@ async fn what_is_gone_is_missing_where_it_is_offered_and_where_it_is_called() {
     let past_offers = replay(lead.clone()).ignore(|it| it.call().is_none());
     let found = difference(past_offers, &recording).await;
     assert_eq!((found.kind(), statuses(&found)), (DifferenceKind::Missing, ("ok", "error")));
-    assert_alike(replay(lead).ignore(|it| it.tool() == Some("helper")), &recording).await;
+    // The tool for background calls came with the sub-agent.
+    let past_helper = replay(lead).ignore(|it| matches!(it.tool(), Some("helper" | "background")));
+    assert_alike(past_helper, &recording).await;
 }
 
 #[tokio::test]

@@ -51,7 +51,7 @@ async fn an_export_of_format_1_replays_without_its_requests() {
 #[tokio::test(start_paused = true)]
 async fn a_stored_session_replays_while_it_is_running_and_from_a_position() {
     let store = MemoryStore::default();
-    let agent = resumable_probe_agent(json!([{"seconds": 60}])).0;
+    let agent = resumable_probe_agent(json!([{"name": "slow", "seconds": 60}])).0;
     let mut run =
         Runtime::with_store(store.clone()).spawn(&agent.clone().build().unwrap()).run("Go.");
     next_running_call(&mut run).await;
@@ -78,7 +78,7 @@ async fn calls_are_judged_by_where_their_paths_led_then() {
         let calls = json!([
             {"action": "file_read", "path": "link"},
             {"action": "file_read", "path": "settings"},
-            {"action": "file_write", "path": root.join("notes/today"), "content": "Tea."},
+            {"action": "file_write", "path": root.join("notes/today"), "text": "Tea."},
         ]);
         let model = ScriptedModel::new([batch("disk_tool", calls), Turn::text("Done.")]);
         let agent = Agent::builder(model)

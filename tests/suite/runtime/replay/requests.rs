@@ -207,7 +207,7 @@ async fn steers_events_and_schedules_pass_todays_hooks() {
         (Command::event("paid", json!({"card": "4111"})), "event"),
         (Command::schedule(schedule), "schedule"),
     ] {
-        let agent = resumable_probe_agent(json!([{"seconds": 5}])).0;
+        let agent = resumable_probe_agent(json!([{"name": "slow", "seconds": 5}])).0;
         let mut run = Runtime::new().spawn(&agent.clone().build().unwrap()).run("Go.");
         next_running_call(&mut run).await;
         let session = run.session().clone();

@@ -63,8 +63,8 @@ impl LocalDisk {
 
     /// Creates a driver for a folder whose path is absolute and has no link in it. Unlike a root,
     /// the folder cannot be replaced by a link: every operation then fails.
-    #[cfg(feature = "skill")]
-    pub(crate) fn pinned(folder: &Path) -> Self {
+    #[doc(hidden)]
+    pub fn pinned(folder: &Path) -> Self {
         Self { root: Root::pinned(folder) }
     }
 }

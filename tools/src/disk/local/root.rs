@@ -28,7 +28,6 @@ impl Root {
         Ok(Self { path, is_pinned: false })
     }
 
-    #[cfg(feature = "skill")]
     pub fn pinned(path: &Path) -> Self {
         Self { path: path.into(), is_pinned: true }
     }

@@ -5,6 +5,7 @@ mod args;
 mod file_options;
 #[cfg(feature = "all-tools")]
 mod login_args;
+mod replay_args;
 #[cfg(feature = "service")]
 mod service_args;
 
@@ -21,6 +22,7 @@ pub use args::{AgentArgs, ScheduleArgs, SessionArgs};
 pub use file_options::files_named_by_options;
 #[cfg(feature = "all-tools")]
 pub use login_args::{McpAction, ServerArgs};
+pub use replay_args::ReplayArgs;
 #[cfg(all(feature = "all-tools", feature = "service"))]
 pub use service_args::McpHttpArgs;
 #[cfg(feature = "cluster")]
@@ -113,6 +115,14 @@ pub enum Command {
         /// Print one JSON object for each session, message, run or undo
         #[arg(long, global = true)]
         json: bool,
+    },
+    /// Plays recorded sessions with other settings, and shows what would differ. Nothing is run
+    #[command(mut_args(replay_args::describe_for_replay))]
+    Replay {
+        #[command(flatten)]
+        args: AgentArgs,
+        #[command(flatten)]
+        replay: ReplayArgs,
     },
     /// Calls one tool with no model, and prints the result as JSON
     Call {

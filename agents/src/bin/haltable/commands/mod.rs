@@ -9,6 +9,7 @@ mod login;
 mod mcp;
 #[cfg(feature = "all-tools")]
 mod operations;
+mod replay;
 mod run;
 #[cfg(feature = "service")]
 mod service;
@@ -69,6 +70,7 @@ pub async fn dispatch(
             let format = OutputFormat::from_json_flag(json);
             sessions::run(action, store.as_deref(), format, console, signals).await
         }
+        Command::Replay { args, replay } => replay::run(&args, &replay, console, signals).await,
         Command::Call { tool, arguments, args } => {
             let call = async |team: &Team| {
                 call::run(team, &args, &tool, &arguments, console, signals).await

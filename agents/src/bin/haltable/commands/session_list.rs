@@ -1,6 +1,6 @@
 //! `haltable sessions list`, which prints one line for each session.
 
-use std::{collections::HashSet, path::Path};
+use std::collections::HashSet;
 
 use haltable::{RunStatus, Runtime, SessionStatus, store::SessionInfo};
 use haltable_agents::__private::{ListQuery, ListStatus, Listed, has_words};
@@ -10,7 +10,7 @@ use crate::{
     cli::ListArgs,
     commands::OutputFormat,
     exit::CliError,
-    session::saved::SavedSettings,
+    session::saved::{SavedSettings, agent_of},
     stdio::{console::Console, escape::one_line},
     ui::wording::{self, age, key_of},
 };
@@ -103,14 +103,6 @@ fn status_with_failure(Listed { info, summary }: &Listed) -> SessionStatus {
 /// A service's session may have been given a title in place of its first prompt.
 fn title_of(Listed { info, summary }: &Listed) -> Option<&str> {
     info.metadata["service"]["title"].as_str().or(summary.title.as_deref())
-}
-
-/// As in a service, the agent of an agent file is named after that file.
-fn agent_of(info: &SessionInfo) -> Option<String> {
-    info.agent.clone().or_else(|| {
-        let saved = SavedSettings::read(&info.metadata).ok()?;
-        Some(Path::new(saved.agent_file()?).file_stem()?.to_string_lossy().into_owned())
-    })
 }
 
 /// Returns the column for a session's next wake-up, with the gap after it.

@@ -61,10 +61,7 @@ pub(super) async fn run(
     let Some(runtime) = runtime else {
         return match (location, action) {
             (None, SessionAction::List(_)) => Ok(Exit::Success),
-            (None, _) => Err(CliError::usage("no session has been stored yet")),
-            (Some(path), _) => {
-                Err(CliError::usage(format!("there is no store at {}", path.display())))
-            }
+            _ => Err(store::no_such_store(location)),
         };
     };
 

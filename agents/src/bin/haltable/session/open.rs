@@ -75,6 +75,9 @@ impl OpenSession {
         }
 
         let mut saved = SavedSettings::read(&info.metadata)?;
+        if is_new {
+            saved.changed_at = 0;
+        }
         let old_root = saved.root.clone();
         saved.is_chat |= matches!(purpose, Purpose::Chat | Purpose::ContinueChat | Purpose::Editor);
         if which.reset_rules {
@@ -135,6 +138,10 @@ impl OpenSession {
         // The settings are saved last, so that a process that is refused the session changes nothing.
         // Until it was opened, the session could still be renamed.
         if !is_new && let Some(current) = runtime.find(&info.id.to_string()).await? {
+            if current.metadata != info.metadata {
+                saved.changed_at = session.subscribe().cursor();
+                saved.write(&mut info.metadata)?;
+            }
             runtime.save(current.metadata(info.metadata)).await.map_err(session_error(&key))?;
         }
         Ok(Self { team, root, edits, session, runtime, key: Some(key), when_unattended, is_new })

@@ -93,7 +93,7 @@ fn read_within(boundary: &Path, path: &Path) -> io::Result<(PathBuf, String)> {
     }
 
     // The disk refuses what is no regular file, and a link that has been changed since the checks.
-    let disk = LocalDisk::open(boundary).map_err(io::Error::other)?;
+    let disk = LocalDisk::pinned(boundary);
     let text = decode(disk.read(inside)?, MAX_BYTES)?;
     if holds_private_key(text.as_bytes()) { Err(secret()) } else { Ok((file, text)) }
 }

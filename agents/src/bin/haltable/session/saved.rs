@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use haltable::store::SessionInfo;
 use haltable_agents::{
     __private::{
         AgentSpec, Api, Budgets, Excess, ModelSettings, PerToolSettings, Settings, TokenPrices,
@@ -24,12 +25,14 @@ use crate::{cli::AgentArgs, exit::CliError, files, stdio::console::print_error};
 /// The key of a session's metadata under which the settings are stored.
 const METADATA_KEY: &str = "haltable";
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedSettings {
     pub root: Option<PathBuf>,
     /// Whether the session is a chat, which `--continue` finds.
     pub is_chat: bool,
+    /// How many entries the journal had when options last changed these settings.
+    pub changed_at: u64,
     instructions: Option<String>,
     tell_date: Option<bool>,
     output_schema: Option<Value>,
@@ -59,14 +62,14 @@ pub struct SavedSettings {
 }
 
 /// Prices, which a limit on cost needs, with the name of the model that they hold for.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct SavedPrices {
     model: Option<String>,
     per_million: TokenPrices,
 }
 
 /// The text of an agent file. It is saved so that a resumed run has the team that it had.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct SavedAgentFile {
     name: String,
     text: String,
@@ -87,9 +90,14 @@ impl SavedSettings {
         Ok(saved.unwrap_or_default())
     }
 
+    /// Whether this is the metadata of one of the command's own sessions.
+    pub fn are_in(metadata: &Value) -> bool {
+        metadata.get(METADATA_KEY).is_some()
+    }
+
     /// Like [`read`](Self::read), but fails for another program's session, whose agent is unknown.
     pub fn require(metadata: &Value) -> Result<Self, CliError> {
-        if metadata.get(METADATA_KEY).is_none() {
+        if !Self::are_in(metadata) {
             return Err(CliError::usage(
                 "it was made by a service or another program; reach it through that program",
             ));
@@ -112,7 +120,7 @@ impl SavedSettings {
     /// Removes the servers and programs from the settings of an imported session. They could be sent
     /// the user's keys, or be started on the user's machine.
     pub fn sanitize(metadata: &mut Value) -> Result<(), CliError> {
-        if metadata.get(METADATA_KEY).is_none() {
+        if !Self::are_in(metadata) {
             return Ok(());
         }
         let mut saved = Self::read(metadata)?;
@@ -125,6 +133,29 @@ impl SavedSettings {
         saved.per_tool.skills.clear();
         saved.forget_model();
         saved.write(metadata)
+    }
+
+    /// Gives an imported session back the tools that [`sanitize`](Self::sanitize) took from it. This is
+    /// only for a replay, which starts no server and opens no database.
+    pub fn restore_for_replay(&mut self, had_database: bool) {
+        match &mut self.agent {
+            Some(file) => file.is_untrusted = false,
+            None if had_database => {
+                self.per_tool.database.get_or_insert_with(|| ":memory:".into());
+            }
+            None => {}
+        }
+    }
+
+    /// Takes the texts of the files that other settings have read, as if their options were given.
+    pub fn take_files_of(&mut self, given: &Self) -> Result<(), CliError> {
+        self.instructions = given.instructions.clone().or(self.instructions.take());
+        self.output_schema = given.output_schema.clone().or(self.output_schema.take());
+        if let Some(file) = &given.agent {
+            self.lower_limits_to(&file.parse()?.settings);
+            self.agent = Some(file.clone());
+        }
+        Ok(())
     }
 
     /// Saves the model that a chat has switched to, unless its server cannot be saved.
@@ -158,6 +189,20 @@ impl SavedSettings {
     /// Saves the options that were given, and returns the lead with all its settings. The options
     /// override the saved settings, which override those of the agent file, which override the user's.
     pub fn merge(&mut self, args: &AgentArgs, user: &UserSettings) -> Result<AgentSpec, CliError> {
+        let (mut lead, warnings) = self.combine(args, user)?;
+        for warning in warnings {
+            print_error(&warning);
+        }
+        self.merge_root(&mut lead.settings)?;
+        Ok(lead)
+    }
+
+    /// Does what [`merge`](Self::merge) does, but leaves the root alone, and returns the warnings.
+    pub fn combine(
+        &mut self,
+        args: &AgentArgs,
+        user: &UserSettings,
+    ) -> Result<(AgentSpec, Vec<String>), CliError> {
         let file = match (&args.agent, &self.agent) {
             (Some(path), _) => Some(self.replace_agent_file(path)?),
             (None, Some(file)) => Some(file.parse()?),
@@ -165,12 +210,8 @@ impl SavedSettings {
         };
         let (mut lead, mut warnings) = user.complete(file, &args.settings);
         warnings.extend(user.describe(self.lower_limits_to(user.settings()), &args.settings));
-        for warning in warnings {
-            print_error(&warning);
-        }
 
         let mut given = args.settings.clone();
-        self.merge_root(&mut given)?;
         if let Some(path) = &args.instructions {
             self.instructions = Some(files::read_instructions(path)?);
         }
@@ -193,7 +234,7 @@ impl SavedSettings {
         lead.output_schema = self.output_schema.clone().or(lead.output_schema);
         lead.settings = given.over(&lead.settings);
         lead.settings.model = lead.settings.model.over(&user_model);
-        Ok(lead)
+        Ok((lead, warnings))
     }
 
     /// Saves the text of an agent file, and returns its lead.
@@ -367,6 +408,14 @@ impl SavedAgentFile {
         }
         Ok(lead)
     }
+}
+
+/// Returns the name of a session's agent. As in a service, that of an agent file is named after it.
+pub fn agent_of(info: &SessionInfo) -> Option<String> {
+    info.agent.clone().or_else(|| {
+        let saved = SavedSettings::read(&info.metadata).ok()?;
+        Some(files::agent_name(Path::new(saved.agent_file()?)))
+    })
 }
 
 /// Whether a server's URL may hold a key, or comes from the environment.

@@ -57,15 +57,13 @@ pub fn read_team(
     saved: &mut SavedSettings,
     team_use: TeamUse,
 ) -> Result<Team, CliError> {
-    let file = settings_file();
-    let mut user =
-        file.as_deref().map(UserSettings::load).transpose()?.flatten().unwrap_or_default();
+    let mut user = user_settings()?;
     if team_use == TeamUse::Server {
         user = user.for_others();
     }
     let mut lead = saved.merge(args, &user)?;
     lead.home = env::home_dir().filter(|home| home.is_absolute() && team_use != TeamUse::Server);
-    if let Some(file) = file {
+    if let Some(file) = settings_file() {
         lead.protected.extend(file.parent().map(PathBuf::from));
         lead.protected.extend(file.is_symlink().then_some(file));
     }
@@ -86,8 +84,18 @@ pub fn read_team(
     Ok(Team::from_spec(lead)?)
 }
 
+/// Reads the user's settings file, which need not exist.
+pub fn user_settings() -> Result<UserSettings, CliError> {
+    Ok(settings_file()
+        .as_deref()
+        .map(UserSettings::load)
+        .transpose()?
+        .flatten()
+        .unwrap_or_default())
+}
+
 /// Gives a lead without instructions the default ones, and adds those of the project in `root`.
-fn complete_instructions(lead: &mut AgentSpec, root: Option<&Path>) -> Result<(), CliError> {
+pub fn complete_instructions(lead: &mut AgentSpec, root: Option<&Path>) -> Result<(), CliError> {
     if lead.instructions.is_none() {
         let has_tools =
             !offered_tools(&lead.settings.tools)?.is_empty() || !lead.mcp_servers.is_empty();

@@ -44,6 +44,14 @@ pub async fn open_read_only(location: Option<&Path>) -> Result<Option<Runtime>, 
     Ok(Some(runtime_or_empty(store)))
 }
 
+/// Creates the error for a store that is needed, and does not exist.
+pub fn no_such_store(location: Option<&Path>) -> CliError {
+    CliError::usage(match location {
+        Some(path) => format!("there is no store at {}", path.display()),
+        None => "no session has been stored yet".into(),
+    })
+}
+
 /// Turns a runtime's checkpoints on, if its store has a [place](checkpoint_folder) for them.
 pub fn with_checkpoints(runtime: Runtime, location: Option<&Path>) -> Runtime {
     checkpoint_folder(location).into_iter().fold(runtime, Runtime::checkpoints)

@@ -15,7 +15,7 @@ use haltable_agents::service::Cluster;
 use haltable_agents::{
     __private::{
         McpServers, Sharing,
-        files::{settings_file, state_folder, unreadable},
+        files::{settings_file, state_folder},
     },
     config::{Login, UsersFile},
     service::{Limits, Service, ServiceBuilder, StandingAgent},
@@ -30,6 +30,7 @@ use super::{
 use crate::{
     cli::{self, AgentArgs, ServiceArgs},
     exit::CliError,
+    files::{DEFAULT_AGENT, agent_files, agent_name},
     session::{
         saved::SavedSettings,
         setup::{TeamUse, print_warnings, read_team, store_files, with_approval, with_protection},
@@ -80,7 +81,7 @@ impl ServiceSetup {
         raise_open_file_limit();
 
         let (logins, generated_token) = load_users(service_args, args.settings.tools.root())?;
-        let agent_files = agent_files(args, service_args)?;
+        let agent_files = agent_files(args.agent.as_deref(), service_args.agents.as_deref())?;
         let read = Teams::read(&agent_files, args)?.by_name.into_iter();
         let by_name = read.map(|(name, team)| prepare(name, team)).collect::<Result<_, _>>()?;
         let mut teams = Teams { by_name };
@@ -146,12 +147,11 @@ impl Teams {
             |args: &AgentArgs| read_team(args, &mut SavedSettings::default(), TeamUse::Server);
         let mut by_name = Vec::new();
         for file in files {
-            let name = file.file_stem().unwrap_or("default".as_ref()).to_string_lossy();
             let args = AgentArgs { agent: Some(file.clone()), ..args.clone() };
-            by_name.push((name.into_owned(), read(&args)?));
+            by_name.push((agent_name(file), read(&args)?));
         }
         if files.is_empty() {
-            by_name.push(("default".into(), read(args)?));
+            by_name.push((DEFAULT_AGENT.into(), read(args)?));
         }
         Ok(Self { by_name })
     }
@@ -290,33 +290,6 @@ fn load_users(
     }
     let token = uuid::Uuid::new_v4().simple().to_string();
     Ok((vec![Login::owner(token.clone(), root)], Some(token)))
-}
-
-/// Returns the agent files to offer. That of `--agent` comes first, which makes it the default.
-fn agent_files(args: &AgentArgs, service_args: &ServiceArgs) -> Result<Vec<PathBuf>, CliError> {
-    let mut paths = match &service_args.agents {
-        Some(folder) => toml_files_in(folder)?,
-        None => Vec::new(),
-    };
-    if let Some(first) = &args.agent {
-        paths.retain(|path| path.canonicalize().ok() != first.canonicalize().ok());
-        paths.insert(0, first.clone());
-    }
-    Ok(paths)
-}
-
-fn toml_files_in(folder: &Path) -> Result<Vec<PathBuf>, CliError> {
-    let entries = folder.read_dir().map_err(|error| unreadable(folder, error))?;
-    let mut paths: Vec<_> = entries
-        .flatten()
-        .map(|entry| entry.path())
-        .filter(|path| path.extension().is_some_and(|extension| extension == "toml"))
-        .collect();
-    if paths.is_empty() {
-        return Err(unreadable(folder, "it has no .toml file").into());
-    }
-    paths.sort();
-    Ok(paths)
 }
 
 fn create_folder(folder: &Path) -> Result<(), CliError> {
