@@ -91,6 +91,9 @@ pub enum Command {
         /// Or else why it failed.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
+        /// The `number` of the question, if it has one. The answer is refused once that is closed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        number: Option<u32>,
     },
     /// Refuses a waiting call, or answers a client's, and halts the run.
     #[non_exhaustive]
@@ -182,9 +185,19 @@ impl Command {
 
     /// Answers a question, or a call of a client's tool.
     pub fn result(call: CallId, result: Result<Value, String>) -> Self {
-        match result {
-            Ok(data) => Self::Result { call, data, error: None },
-            Err(error) => Self::Result { call, data: Value::Null, error: Some(error) },
+        Self::answer_question(call, None, result)
+    }
+
+    /// Like [`result`](Self::result), with the question's [`number`](crate::Question::number). A
+    /// running tool can ask several times, and this answer is never taken for a later question's.
+    pub fn answer_question(
+        call: CallId,
+        number: Option<u32>,
+        answer: Result<Value, String>,
+    ) -> Self {
+        match answer {
+            Ok(data) => Self::Result { call, data, error: None, number },
+            Err(error) => Self::Result { call, data: Value::Null, error: Some(error), number },
         }
     }
 

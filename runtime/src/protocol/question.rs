@@ -22,12 +22,16 @@ pub struct Question {
     /// If there is one, the answer must match this JSON Schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
+    /// Which of its call's questions this is, from 1 on, if a running tool asks it. The session sets
+    /// this, and [an answer](crate::Command::answer_question) repeats it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub number: Option<u32>,
 }
 
 impl Question {
     /// Creates a question that takes any answer.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), choices: Vec::new(), schema: None }
+        Self { text: text.into(), choices: Vec::new(), schema: None, number: None }
     }
 
     /// Accepts only these answers.

@@ -26,6 +26,14 @@ use crate::{
     },
 };
 
+/// The way back to a running tool that has asked the user.
+pub(super) struct AnswerTx {
+    /// It takes the data, or the reason for declining.
+    pub sender: oneshot::Sender<Result<Value, String>>,
+    /// Whether the call has withdrawn an earlier question, whose answer may still be on its way.
+    pub follows_withdrawal: bool,
+}
+
 /// A message to a session, from a handle, from its runtime or from one of its own tasks.
 pub(super) enum SessionMsg {
     FromHandle(HandleMsg),
@@ -86,11 +94,11 @@ pub(super) enum SessionMsg {
         roles: Vec<String>,
         answer: oneshot::Sender<Decision>,
     },
-    /// A running call asks the user. The answer is the data, or the reason for declining.
+    /// A running call asks the user.
     ToolAsksUser {
         call: CallId,
         question: Box<Question>,
-        answer: oneshot::Sender<Result<Value, String>>,
+        answer: AnswerTx,
     },
     /// An approver has decided.
     ApproverDecided {

@@ -194,7 +194,7 @@ fn answer_interrupt(
         return Ok(Command::answer(call, Decision::Deny(DISMISSED.into())));
     }
     if open.stage == CallStage::Question {
-        return Ok(Command::result(call, Ok(entry.payload.clone())));
+        return Ok(Command::answer_question(call, open.number, Ok(entry.payload.clone())));
     }
 
     let invalid = |cause: &str| {

@@ -96,6 +96,9 @@ struct OpenQuestion {
     /// The JSON Schema that the answer must match.
     #[serde(skip_serializing_if = "Option::is_none")]
     schema: Option<Value>,
+    /// Which of its call's questions it is, if the call can ask again. `result` repeats it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    number: Option<u32>,
 }
 
 impl Origin {
@@ -131,9 +134,19 @@ impl Approvals {
         let Some(snapshot) = read_snapshot(host, user, info).await? else { return Ok(()) };
         let origin = Origin::load(host, user, info).await?;
         if origin.user == user.name {
-            for OpenCall { call, run, question, choices, schema, .. } in snapshot.questions() {
+            for OpenCall { call, run, question, choices, schema, number, .. } in
+                snapshot.questions()
+            {
                 let (origin, question) = (origin.clone(), question.unwrap_or_default());
-                self.questions.push(OpenQuestion { origin, run, call, question, choices, schema });
+                self.questions.push(OpenQuestion {
+                    origin,
+                    run,
+                    call,
+                    question,
+                    choices,
+                    schema,
+                    number,
+                });
             }
         }
         let calls = snapshot.approvals();

@@ -33,6 +33,9 @@ pub struct OpenCall {
     /// The JSON Schema that the user's answer must match.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
+    /// The number of the question, if its tool is running and may ask again. An answer repeats it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub number: Option<u32>,
     /// The session whose answer it waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
@@ -190,6 +193,7 @@ impl State {
                 open.question = Some(question.text.clone());
                 open.choices = question.choices.clone();
                 open.schema = question.schema.clone();
+                open.number = question.number;
             }
             (Some(Wait::Message { to }), None) => {
                 open.stage = CallStage::Message;
@@ -229,6 +233,7 @@ impl State {
             question: None,
             choices: Vec::new(),
             schema: None,
+            number: None,
             to: None,
             client: false,
             background: false,

@@ -25,7 +25,7 @@ use crate::{
     recording::Recording,
     session::{
         event_bus::EventBus,
-        messages::{HandleMsg, SessionAddr, SessionMsg},
+        messages::{AnswerTx, HandleMsg, SessionAddr, SessionMsg},
         run_address::RunAddress,
     },
     store::DynStore,
@@ -50,13 +50,20 @@ pub(super) struct CallBridge {
     pub background_output: Option<Arc<Mutex<Recording>>>,
 }
 
+/// How many questions a call has put to the user, and how many of them were answered or declined.
+#[derive(Default)]
+struct QuestionCounts {
+    asked: u32,
+    answered: u32,
+}
+
 /// What changes while a call runs.
 #[derive(Default)]
 pub(super) struct CallProgress {
     /// Set once the result has been sent. A tool may keep its context, but no output may follow.
     has_ended: AtomicBool,
-    /// Allows one open question at a time, because an answer names only the call.
-    question_lock: tokio::sync::Mutex<()>,
+    /// The lock allows one open question at a time.
+    questions: tokio::sync::Mutex<QuestionCounts>,
     /// How many ids for plans the call has taken.
     plan_ids: AtomicU32,
     /// What the call is to wait for when its tool has returned.
@@ -144,12 +151,17 @@ impl SessionCall for CallBridge {
             }
 
             let asking = async {
-                let _lock = self.progress.question_lock.lock().await;
+                let mut counts = self.progress.questions.lock().await;
                 let _question_guard = QuestionGuard { bridge: self };
-                let (answer, answered) = oneshot::channel();
-                let (call, question) = (self.call.id, Box::new(question));
-                self.addr.send(SessionMsg::ToolAsksUser { call, question, answer });
-                answered.await.ok()
+                let (sender, answered) = oneshot::channel();
+                let answer =
+                    AnswerTx { sender, follows_withdrawal: counts.answered < counts.asked };
+                counts.asked += 1;
+                let question = Box::new(Question { number: Some(counts.asked), ..question });
+                self.addr.send(SessionMsg::ToolAsksUser { call: self.call.id, question, answer });
+                let answer = answered.await.ok()?;
+                counts.answered += 1;
+                Some(answer)
             };
             // An uninterruptible call's own token would let it wait for ever after a cancel.
             let answer = self.cancel_scope.token().run_until_cancelled(asking).await.flatten();
@@ -204,7 +216,7 @@ impl DynApprover for CallBridge {
             }
 
             let question = request.question.unwrap_or_default();
-            let _lock = self.progress.question_lock.lock().await;
+            let _lock = self.progress.questions.lock().await;
             let _question_guard = QuestionGuard { bridge: self };
             let (answer, answered) = oneshot::channel();
             let (call, roles) = (self.call.id, request.roles);
@@ -214,8 +226,7 @@ impl DynApprover for CallBridge {
     }
 }
 
-/// Withdraws a question when the call stops waiting for it, so that a late answer cannot be taken
-/// for the answer to the call's next question.
+/// Withdraws a question when the call stops waiting for it.
 struct QuestionGuard<'a> {
     bridge: &'a CallBridge,
 }

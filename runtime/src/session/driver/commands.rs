@@ -154,6 +154,13 @@ impl Driver {
             return self.reply_when_written(requester.reply, answer);
         }
 
+        if let Command::Result { call, number, .. } = command
+            && let Err(error) = self.check_question_number(call, number)
+        {
+            let _ = requester.reply.send(Err(error));
+            return;
+        }
+
         match interpret(command, requester.sender.clone()) {
             Ok(Action::Say(message, destination)) => self.receive_prompt(IncomingPrompt {
                 message,
@@ -171,6 +178,22 @@ impl Driver {
             Ok(Action::Undo(request)) => self.receive_undo(request, UndoOrigin::Command(requester)),
             Err(error) => _ = requester.reply.send(Err(error)),
         }
+    }
+
+    /// Refuses an answer that is, or may be, meant for an earlier question of its call.
+    fn check_question_number(&self, call: CallId, number: Option<u32>) -> Result<(), Error> {
+        let asker = self.effects.user_answers.get(&call);
+        let reason = match number {
+            None if asker.is_some_and(|asker| asker.follows_withdrawal) => format!(
+                "call {call} has withdrawn a question and asked another; give the `number` of the \
+                question that this answers"
+            ),
+            Some(number) if !is_asking(&self.state.open_calls(), call, number) => {
+                format!("call {call} is not waiting for an answer to its question {number}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Refused(reason))
     }
 
     /// Returns the answer to a command whose idempotency key has been used or cannot be.
@@ -434,10 +457,17 @@ fn interpret(command: Command, sender: Option<Sender>) -> Result<Action, Error> 
         Command::Result { error: Some(_), data, .. } if !data.is_null() => {
             return Err(Error::Refused("give `data` or `error`, and not both".into()));
         }
-        Command::Result { call, data, error } => {
+        Command::Result { call, data, error, .. } => {
             Input::ClientResult(call, error.map_or(Ok(data), Err))
         }
     }))
+}
+
+/// Whether the question with this number is open for `id`, which may be among `calls` at any depth.
+fn is_asking(calls: &[OpenCall], id: CallId, number: u32) -> bool {
+    calls.iter().any(|open| {
+        (open.call.id, open.number) == (id, Some(number)) || is_asking(&open.calls, id, number)
+    })
 }
 
 /// Returns the record of a command with an idempotency key, without the runs that it will name.

@@ -74,6 +74,41 @@ async fn a_call_at_any_depth_asks_twice_and_the_waits_are_not_timed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_second_answer_to_a_question_is_not_taken_for_the_next_ones() {
+    let desk = Desk::new(tailor().answer_by_command());
+    desk.prompt("desk", [json!(["outer", {}])]).await;
+    let numbered = async |size: &str| {
+        let open = desk.snapshot("desk").await.questions().remove(0);
+        Command::answer_question(open.call.id, open.number, Ok(size.into()))
+    };
+    let first = numbered("small").await;
+    desk.send("desk", first.clone()).await;
+    assert_has(&desk.refusal("desk", first).await, "not waiting for an answer to its question 1");
+    desk.send("desk", numbered("large").await).await;
+    desk.assert_result("desk", CallStatus::Ok, r#"["small","large"]"#).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_answer_to_a_withdrawn_question_is_not_taken_for_the_next_ones() {
+    let hasty = DynTool::declare("hasty", |_: Arguments, cx: ExecuteContext| async move {
+        let _ = tokio::time::timeout(MINUTE, cx.answer_to(Question::new("Keep it?"))).await;
+        Ok::<_, ToolError>(cx.answer_to(Question::new("Delete it?")).await?.to_string())
+    });
+    let desk =
+        Desk::new(clerk().tool(hasty.nature(|_: &Arguments| Nature::reads())).answer_by_command());
+    desk.prompt("desk", [json!(["hasty", {}])]).await;
+    let call = desk.open_call("desk").await;
+    sleep(2 * MINUTE).await;
+    assert_eq!(desk.fields("desk", "question_asked", "number").await, [1, 2]);
+
+    let answer = |number, text: &str| Command::answer_question(call, number, Ok(text.into()));
+    assert_has(&desk.refusal("desk", answer(Some(1), "Yes.")).await, "its question 1");
+    assert_has(&desk.refusal("desk", answer(None, "Yes.")).await, "give the `number`");
+    desk.send("desk", answer(Some(2), "No.")).await;
+    desk.assert_result("desk", CallStatus::Ok, "No.").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_timeout_runs_on_after_the_answer() {
     let desk = Desk::new(tailor().approve_by_command());
     desk.prompt("desk", [json!(["fit", {"seconds": 3600}])]).await;

@@ -72,7 +72,8 @@ export class InboxPage {
 
   /** New cards go to the end, so that none slips under the pointer. */
   #show(approvals, hasMore) {
-    const key = ({ call, question, arguments: values }) => JSON.stringify([call, question, values]);
+    const key = ({ call, number, question, arguments: values }) =>
+      JSON.stringify([call, number, question, values]);
     const pending = new Map(approvals.map((approval) => [key(approval), approval]));
     for (const known of this.#cards.keys()) if (!pending.has(known)) this.#cards.delete(known);
     for (const [name, approval] of pending) {

@@ -10,11 +10,13 @@ export class QuestionCard {
   #error = h("p.error-text", { role: "alert" });
   #isBusy = false;
   #call;
+  #number;
   #send;
 
   /** `origin` names the call's session, `owner` its user, and `send` commands it. `user` is the viewer. */
-  constructor({ call, question, choices = [], schema }, { origin, owner, user, send }) {
+  constructor({ call, number, question, choices = [], schema }, { origin, owner, user, send }) {
     this.#call = call;
+    this.#number = number;
     this.#send = send;
     const title = "The agent asks";
     const body = h(
@@ -81,7 +83,7 @@ export class QuestionCard {
     if (this.#isBusy) return;
     this.element.ariaBusy = this.#isBusy = true;
     try {
-      await this.#send({ type: "result", call: this.#call, ...fields() });
+      await this.#send({ type: "result", call: this.#call, number: this.#number, ...fields() });
     } catch (error) {
       const what = error instanceof SyntaxError ? "That is not JSON. " : "";
       this.#error.textContent = what + error.message;

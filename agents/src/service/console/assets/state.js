@@ -169,10 +169,10 @@ export class SessionState {
     call.wasAsked = true;
   }
 
-  on_question_asked({ call: id, question, choices, schema }) {
+  on_question_asked({ call: id, number, question, choices, schema }) {
     const call = this.calls.get(id);
     // A resumed run asks again, which must not wipe a half-written answer.
-    if (call) call.question ??= { call: id, question, choices, schema };
+    if (call) call.question ??= { call: id, number, question, choices, schema };
   }
 
   on_question_closed({ call: id }) {

@@ -12,7 +12,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::{sync::oneshot, task::JoinHandle};
 use tokio_util::sync::DropGuard;
 use tracing::{Instrument, Span};
@@ -34,7 +33,7 @@ use crate::{
     session::{
         config::SessionConfig,
         event_bus::EventBus,
-        messages::{Recipient, ReplyTx, SessionAddr, SessionMsg},
+        messages::{AnswerTx, Recipient, ReplyTx, SessionAddr, SessionMsg},
         run_address::RunAddress,
         runtime_link::{Router, RuntimeLink},
         turn::ModelTurn,
@@ -72,7 +71,7 @@ pub(super) struct Effects {
     /// The running calls that have asked a question, each with the channel for the answer.
     pub questions: HashMap<CallId, oneshot::Sender<Decision>>,
     /// The running calls that have asked the user, each with the channel for the answer.
-    pub user_answers: HashMap<CallId, oneshot::Sender<Result<Value, String>>>,
+    pub user_answers: HashMap<CallId, AnswerTx>,
     /// The tools' model requests that wait for the budgets, each with the channel for the answer.
     pub tool_requests: HashMap<RequestId, oneshot::Sender<Result<(), String>>>,
     /// The tasks that close the tools of finished sub-agents.
@@ -237,7 +236,7 @@ impl Effects {
             Effect::ResolveApproval { call, decision } => self.resolve_approval(call, decision),
             Effect::AnswerQuestion(call, answer) => {
                 if let Some(asker) = self.user_answers.remove(&call) {
-                    let _ = asker.send(answer);
+                    let _ = asker.sender.send(answer);
                 }
             }
 
