@@ -186,6 +186,13 @@ impl Machine<'_> {
         });
     }
 
+    /// Ends the cancelled background calls of which only the hooks' look at the result is left.
+    pub fn abandon_unchecked_background_calls(&mut self) {
+        self.interrupt_background_calls_except(|machine, background| {
+            !background.is_cancelled || machine.state.unchecked.get(background.call.id).is_none()
+        });
+    }
+
     /// Returns the answer or the error of a sub-agent that has finished, if the hooks have yet to
     /// see it.
     fn stored_answer(&self, call: CallId) -> Option<&CallResult> {

@@ -132,13 +132,18 @@ impl Machine<'_> {
         let has_started = self.state.nested.get(call).is_some()
             || self.state.pending_call(call).is_some_and(PendingCall::is_running);
 
+        let raised = unwritten.halt_message(call, self.state.current_run());
+        let halt_message = result.halt_message().map(|shown| raised.unwrap_or(shown));
+
         if let Some(delegated_call) = self.route_to_child(Target::Call(call)) {
             self.in_child(delegated_call, |child| child.restore_result(call, result, unwritten));
         } else if self.state.background.is_running(call) {
+            // The call's end would halt the run with the result's text.
+            if let Some(message) = halt_message {
+                self.halt_from_background(message);
+            }
             self.on_background_call_ended(call, result);
         } else if has_started {
-            let raised = unwritten.halt_message(call, self.state.current_run());
-            let halt_message = result.halt_message().map(|shown| raised.unwrap_or(shown));
             let outermost = self.state.nested.outermost(call);
             self.finish_call(call, result);
             if let Some(message) = halt_message {

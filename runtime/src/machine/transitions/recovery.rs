@@ -160,6 +160,7 @@ impl Machine<'_> {
         for call in self.state.delegated_calls() {
             self.abandon_child(call);
         }
+        self.abandon_unchecked_background_calls();
 
         let running: Vec<_> = self.state.running_calls().map(|pending| pending.call.id).collect();
         for call in running {

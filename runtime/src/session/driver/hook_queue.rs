@@ -246,6 +246,7 @@ impl Driver {
                     let live_run = self.ensure_run(run);
                     live_run.cancel_scope = cancel_scope;
                     live_run.waiter = Some(waiter);
+                    live_run.is_waiters_prompt = true;
                 }
                 Err(error) => {
                     self.effects.event_bus.end_run(run);

@@ -30,7 +30,7 @@ impl Driver {
         for run in &mut self.effects.runs {
             run.error = Some(failure.clone().into());
             if let Some(outage) = &mut self.journal.outage
-                && run.waiter.is_some()
+                && run.is_waiters_prompt
                 && !outage.unwritten.withdrawn.contains(&run.address.run)
             {
                 outage.unwritten.withdrawn.push(run.address.run);

@@ -149,8 +149,13 @@ impl Driver {
     }
 
     fn next_timer(&self) -> Option<u64> {
-        if self.journal.failure().is_some() || self.is_draining() {
+        if self.journal.failure().is_some() {
             return None;
+        }
+        if self.is_draining() {
+            // A run that is stopping waits for its recalls, and the shutdown waits for that run.
+            let expiries = self.state.outbox.pending_recalls().map(|(_, expires)| expires);
+            return expiries.min().filter(|_| !self.state.is_interrupted());
         }
         let expiry = self.state.next_expiry().filter(|_| !self.state.is_interrupted());
         let wakeup = self.state.next_wakeup();

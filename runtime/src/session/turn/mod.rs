@@ -77,6 +77,8 @@ enum TurnError {
     Quota(QuotaError),
     /// A hook vetoed the request.
     BeforeRequest(Veto),
+    /// A hook vetoed a compacted form of a request that it had let pass, and so not the user's messages.
+    BeforeRetry(Veto),
     /// A hook vetoed the reply.
     AfterRequest(Veto),
 }
@@ -169,6 +171,13 @@ impl ModelTurn {
             Some(Err(TurnError::BeforeRequest(Veto::Refuse(text)))) => {
                 error = Some(Error::Vetoed(text.clone()));
                 response.end = ReplyEnd::Vetoed { halts: false, text };
+            }
+            Some(Err(TurnError::BeforeRetry(Veto::Halt(text)))) => {
+                response.end = ReplyEnd::Halted(text);
+            }
+            Some(Err(TurnError::BeforeRetry(Veto::Refuse(text)))) => {
+                error = Some(Error::Vetoed(text.clone()));
+                response.end = ReplyEnd::Failed(text);
             }
             Some(Err(TurnError::AfterRequest(veto))) => {
                 deltas.discard("a hook withheld the reply".into(), Duration::ZERO);

@@ -118,7 +118,8 @@ impl ModelTurn {
 
             let messages = compaction.apply(request.messages);
             let request = Request { messages: &messages, ..request };
-            let draft = self.run_before_request(request).await?;
+            let draft = self.agent.config.policy.before_request(request, &self.hook_context).await;
+            let draft = draft.map_err(TurnError::BeforeRetry)?;
             deltas.discard(refusal.to_string(), Duration::ZERO);
             deltas.muted = self.agent.config.policy.without_deltas();
             match ladder.respond(Draft::or(draft.as_ref(), request), deltas).await {

@@ -48,10 +48,20 @@ use world::World;
 
 const SEEDS: Range<u64> = 0..300;
 
-/// Seeds that reach rare races. In the first, the time limit passes as a waiting run is closed. In
-/// the next two, a client's answer arrives as the store fails. In the two after those, a resume
-/// sends work to the background and ends the run. In the last two, a call halts as the store fails.
-const REGRESSION_SEEDS: [u64; 7] = [2980, 7388, 63_168, 19_984, 61_421, 3242, 3953];
+/// Seeds that reach rare races.
+const REGRESSION_SEEDS: [u64; 11] = [
+    2980,    // The time limit passes as a waiting run is closed.
+    7388,    // A client's answer arrives as the store fails.
+    63_168,  // The same.
+    19_984,  // A resume sends work to the background and ends the run.
+    61_421,  // The same.
+    3242,    // A call halts as the store fails.
+    3953,    // The same.
+    14_307,  // The same in the background, and a hook withholds the result.
+    4676,    // A prompt ends an interrupted run whose sub-agent's answer waits for the hooks.
+    80_731,  // The store fails while a resume waits for a prompt that someone else has sent.
+    141_439, // A hook refuses the compacted form of a request.
+];
 
 const COMMAND: &str = "cargo test --workspace --test suite simulation -- --nocapture";
 

@@ -89,6 +89,8 @@ pub(super) struct LiveRun {
     pub span: Span,
     /// The channel to the [`Run`](crate::Run) handle that awaits the outcome.
     pub waiter: Option<ReplyTx<Outcome>>,
+    /// Whether the waiter has sent the run's prompt. One that has resumed the run may not know it.
+    pub is_waiters_prompt: bool,
     /// The error that the waiter gets instead of the outcome.
     pub error: Option<Error>,
 }
@@ -100,7 +102,16 @@ impl LiveRun {
         cancel_scope: CancelScope,
         span: Span,
     ) -> Self {
-        Self { address, sub_agent: None, model, cancel_scope, span, waiter: None, error: None }
+        Self {
+            address,
+            sub_agent: None,
+            model,
+            cancel_scope,
+            span,
+            waiter: None,
+            is_waiters_prompt: false,
+            error: None,
+        }
     }
 }
 

@@ -19,7 +19,7 @@ pub fn check(history: &History<'_>) -> Result<()> {
 /// Checks that each halt that a tool or a hook raised takes effect.
 fn check_raised_halts(history: &History<'_>) -> Result<()> {
     for (at, session, record) in history.records() {
-        let Record::Halt(source, _) = *record else { continue };
+        let Record::Halt(source, ref message) = *record else { continue };
         match source {
             HaltSource::Tool(tag) => {
                 let Some(call) = history.call_with_tag(tag) else { continue };
@@ -40,6 +40,7 @@ fn check_raised_halts(history: &History<'_>) -> Result<()> {
                 if let Some(run) = history.run(id)
                     && run.span.contains(&at)
                     && !history.is_interrupted(session, run.span.clone())
+                    && !has_ended_beside(history, run, at, message)
                 {
                     check_run_ends(history, run, at, run.span.end)?;
                 }
@@ -48,6 +49,17 @@ fn check_raised_halts(history: &History<'_>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether a run's end was decided before a hook halted on a call in the background, although the
+/// trace shows that end only once it is stored.
+fn has_ended_beside(history: &History<'_>, run: &Run<'_>, at: LineNo, message: &str) -> bool {
+    let has_raised_it = |call: &Call<'_>| {
+        history.outermost(call).is_background()
+            && call.end().is_some_and(|result| &*result.output == message)
+    };
+    history.time(run.span.end) <= history.time(at) + history.lag()
+        && history.calls.iter().any(has_raised_it)
 }
 
 /// Checks that each halted result in the journal ends its run, even if a crash follows it.
@@ -185,8 +197,18 @@ fn has_source(history: &History<'_>, run: &Run<'_>) -> bool {
         };
         !is_contained(call) && history.runs.iter().any(is_halted)
     };
+    // A run that began during the clean-up after a halt gets its text only as the hooks have left it.
+    let by_earlier_halt = |call: &Call<'_>| {
+        call.run != run.id
+            && run.span.contains(&call.span.end)
+            && call
+                .end()
+                .is_some_and(|end| end.status == CallStatus::Halted && *end.output == **text)
+    };
+    let is_source = |call: &Call<'_>| by_rule(call) || by_child(call) || by_earlier_halt(call);
     is_raised
-        || history.calls.iter().any(|call| {
-            call.session == run.session && can_halt_run(call) && (by_rule(call) || by_child(call))
-        })
+        || history
+            .calls
+            .iter()
+            .any(|call| call.session == run.session && can_halt_run(call) && is_source(call))
 }

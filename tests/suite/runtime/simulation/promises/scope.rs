@@ -120,7 +120,8 @@ pub fn check_stops_at_once(
     Ok(())
 }
 
-/// Checks that no work of the target starts in this span, after its first instant.
+/// Checks that no work of the target starts in this span, after its first instant. A call that is
+/// uninterruptible goes on, and can start tasks and requests of its own.
 pub fn check_starts_nothing(
     history: &History<'_>,
     session: SessionIndex,
@@ -130,7 +131,8 @@ pub fn check_starts_nothing(
     let later = history.after_instant(span.start)..span.end;
     for item in history.work.iter().filter(|item| later.contains(&item.span.start)) {
         ensure!(
-            !history.belongs_to(item, session, target),
+            matches!(item.kind, WorkKind::ScopedTask(tag) if is_uninterruptible(*tag))
+                || !history.belongs_to(item, session, target),
             "the work of {} begins after the stop at {}",
             item.span.start,
             span.start

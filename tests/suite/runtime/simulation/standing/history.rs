@@ -127,7 +127,12 @@ impl<'a> History<'a> {
             let is_stop = |outcome: &Outcome| outcome.status == RunStatus::Cancelled;
             index == session && matches!(&event.kind, EventKind::RunFinished(it) if is_stop(it))
         };
+        // A run that another session cancels can still end at a limit, or with a failure of the store.
+        let is_recalled = self.calls_of("consult").any(|call| {
+            call.receiver() == session && call.result.output.starts_with("The wait was cancelled")
+        });
         self.has_halt(session)
+            || is_recalled
             || self.facts().any(|(_, index, fact)| index == session && *fact == Fact::StopSent)
             || self.events().any(is_cancelled)
     }

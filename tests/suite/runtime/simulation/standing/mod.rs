@@ -19,12 +19,13 @@ use process::simulate;
 const SEEDS: Range<u64> = 0..80;
 
 /// Seeds that reach rare races.
-const REGRESSION_SEEDS: [u64; 5] = [
-    285,  // A halt at a deferred call finds the run interrupted by a failure of the store.
-    442,  // A waiting run is closed while a sub-agent in the background waits for a session.
-    619,  // The same, with hooks.
-    1411, // A session is closed just as it is being resumed.
-    1944, // The store fails to take a halt, and the run goes on waiting.
+const REGRESSION_SEEDS: [u64; 6] = [
+    285,    // A halt at a deferred call finds the run interrupted by a failure of the store.
+    442,    // A waiting run is closed while a sub-agent in the background waits for a session.
+    619,    // The same, with hooks.
+    1411,   // A session is closed just as it is being resumed.
+    1944,   // The store fails to take a halt, and the run goes on waiting.
+    29_599, // A run recalls two messages from one session during a drain.
 ];
 
 /// How many different situations [`History::situations`] can report.
@@ -54,7 +55,6 @@ fn new_world(seed: u64) -> World {
     let mut world = World::new(seed);
     world.config.sessions = 3;
     world.config.store = true;
-    // No regression seed has this remainder.
     world.config.extras.quota = seed % 3 == 2;
     world
 }
