@@ -135,19 +135,18 @@ impl Snapshot {
 
     /// Whether the session had accepted a command with this sender's idempotency key.
     pub fn has_received(&self, by: &Sender) -> bool {
-        self.received_at(by).is_some()
+        // Most keys are new, and finding that out takes no fold.
+        self.received_at(by).is_some() && self.fold().receipts.find(by).is_some()
     }
 
-    /// Returns the [cursor](crate::Events::cursor) at which the session accepted the command with
-    /// this sender's idempotency key, if it [has received](Self::has_received) one.
+    /// Returns the [cursor](crate::Events::cursor) at which the session last accepted a command with
+    /// this sender's idempotency key, even if the key has since been freed or forgotten.
     pub fn received_at(&self, by: &Sender) -> Option<u64> {
         let is_receipt = |entry: &Entry| {
             matches!(entry.kind(), EntryKind::Received(receipt)
                 if receipt.by == by.name && Some(&receipt.key) == by.key.as_ref())
         };
-        let position = self.contents.entries.iter().rposition(is_receipt)?;
-        // The session may have forgotten or freed the key since.
-        self.fold().receipts.find(by).map(|_| position as u64)
+        self.contents.entries.iter().rposition(is_receipt).map(|position| position as u64)
     }
 
     /// The [cursor](crate::Events::cursor) from which the events after this snapshot can be read.

@@ -6,6 +6,7 @@ use super::{
     history::History,
     input::{Message, RunAgentInput},
     prompt::{Content, changed_context, idempotency_key},
+    seen::Seen,
     waits::Waits,
 };
 use crate::{
@@ -23,6 +24,7 @@ pub struct Submission<'a> {
     pub info: &'a SessionInfo,
     pub input: &'a RunAgentInput,
     pub history: &'a History,
+    pub seen: &'a Seen,
     pub waits: &'a Waits,
 }
 
@@ -40,14 +42,15 @@ impl Submission<'_> {
         let progress = &self.history.progress;
         let answers =
             self.waits.answers(self.input, progress, self.user, !new_messages.is_empty())?;
-        let has_answered = !answers.commands.is_empty();
-        let mut sent = Sent { new_run: None, has_answered, warnings: answers.warnings };
+        let mut sent = Sent { warnings: answers.warnings, ..Sent::default() };
         let context = changed_context(self.input, self.history.told_context());
 
         // These come before the answers, so that the model's next request has them.
         if !new_messages.is_empty() {
             self.say_latest(new_messages, context.as_deref(), &mut sent).await?;
-        } else if has_answered && let Some(context) = context {
+        } else if !answers.commands.is_empty()
+            && let Some(context) = context
+        {
             sent.new_run = self.send_command(None, Command::steer(context)).await?;
         } else if self.has_failed() && !self.input.only_watches() {
             let _permit = admit_run(&self.state.host, self.user, self.info.id).await?;
@@ -55,15 +58,23 @@ impl Submission<'_> {
         }
 
         for (key, command) in answers.commands {
-            self.send_command(Some(&key), command).await?;
+            match self.send_command(Some(&key), command).await {
+                Ok(_) => sent.has_answered = true,
+                // Once work may have started, the client needs the stream with which to stop it.
+                Err(error) if sent.has_answered || !new_messages.is_empty() => {
+                    sent.warnings.push(format!("An answer was not taken: {error}"));
+                }
+                Err(error) => return Err(error),
+            }
         }
         Ok(sent)
     }
 
-    /// Whether the last run has failed, so that the same request is another try at it.
+    /// Whether the last run has failed, and the request is another try at it.
     fn has_failed(&self) -> bool {
         let progress = &self.history.progress;
-        let outcome = progress.latest_run.and_then(|run| progress.outcome(run));
+        let run = progress.latest_run.filter(|run| !self.seen.foreign_runs.contains(run));
+        let outcome = run.and_then(|run| progress.outcome(run));
         outcome.is_some_and(|outcome| outcome.status == RunStatus::Failed)
             && progress.unfinished_runs().is_empty()
     }

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     history::read_events,
     output::{OutputKind, RunOutcome},
-    translator::Translator,
+    translator::{BETWEEN_REPLIES, Translator},
     waits::Waits,
 };
 use crate::host::{
@@ -140,7 +140,7 @@ impl Follower {
             EventKind::TextDelta { text, .. } if event.run == Some(run) => Some(text),
             _ => None,
         });
-        Ok(Some(texts.collect()))
+        Ok(Some(texts.collect::<Vec<_>>().join(BETWEEN_REPLIES)))
     }
 
     fn restart_check(&mut self) {

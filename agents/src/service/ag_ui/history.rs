@@ -1,29 +1,27 @@
-//! Compares a request's messages with the session's journal, to find what is new to either side.
+//! Compares a request's messages with the session's journal, to find those that are new.
 
-use std::{collections::HashSet, ops::Range};
+use std::ops::Range;
 
 use haltable::{
-    Event, EventKind, RunStatus,
+    Event, EventKind, RunStatus, Sender,
     store::{SessionInfo, Snapshot, StoreError},
 };
 
 use super::{
-    conversation::Conversation,
     ids,
     input::{Message, Role, RunAgentInput},
-    progress::{Progress, call_of},
-    prompt::{idempotency_key, split_context},
+    progress::Progress,
+    prompt::{Content, idempotency_key, split_context},
 };
 use crate::host::{
     backend::CommandOrigin,
     error::{ApiError, ErrorCode},
     session_host::SessionHost,
-    text_stream::ends_reply,
     user::User,
 };
 
 /// How many user messages in a row one request can add.
-const MAX_NEW_MESSAGES: usize = 256;
+pub const MAX_NEW_MESSAGES: usize = 256;
 
 /// A session as a request finds it.
 pub struct History {
@@ -61,9 +59,13 @@ impl History {
         let mut new = Vec::new();
         for message in input.messages.iter().rev() {
             match message.role {
-                Role::User | Role::Assistant if self.progress.has_made(message) => break,
-                Role::Assistant if !new.is_empty() => break,
-                Role::User if self.received_at(message, user).is_some() => break,
+                // Such a reply may also be from a session of this thread that has been deleted.
+                Role::Assistant if ids::is_services(&message.id) => break,
+                Role::Assistant if !new.is_empty() || self.progress.has_made(message) => break,
+                Role::User if self.is_unedited_prompt(message) => break,
+                Role::User if self.snapshot.has_received(&sender_of(message, user)) => break,
+                // A message that its user has stopped is sent again only if it is the last.
+                Role::User if !new.is_empty() && self.was_stopped(message, user) => break,
                 Role::User if new.len() == MAX_NEW_MESSAGES => {
                     let message = format!("a request may add {MAX_NEW_MESSAGES} messages");
                     return Err(ApiError::new(ErrorCode::TooLarge, message));
@@ -76,9 +78,36 @@ impl History {
         Ok(new)
     }
 
-    fn received_at(&self, message: &Message, user: &User) -> Option<u64> {
-        let key = idempotency_key(message);
-        self.snapshot.received_at(&CommandOrigin { user, idempotency_key: Some(&key) }.to_sender())
+    /// Returns the cursor at which the session last accepted a message.
+    pub fn received_at(&self, message: &Message, user: &User) -> Option<u64> {
+        self.snapshot.received_at(&sender_of(message, user))
+    }
+
+    /// Whether a message is a prompt that the service has sent the front end, with the same words.
+    fn is_unedited_prompt(&self, message: &Message) -> bool {
+        let is_same = |(event, cursor): &(Event, u64)| match (&event.kind, event.run) {
+            (EventKind::Prompted { text, .. } | EventKind::Steered { text, .. }, Some(run)) => {
+                message.id == ids::prompt(run, *cursor)
+                    && Content::of(&[message]).is_ok_and(|it| it.text == split_context(text).0)
+            }
+            _ => false,
+        };
+        self.progress.has_made(message) && self.events.iter().any(is_same)
+    }
+
+    /// Whether a cancel or a halt dropped a message before the model got it, and not a failure.
+    fn was_stopped(&self, message: &Message, user: &User) -> bool {
+        let Some(received) = self.received_at(message, user) else { return false };
+        let mut later = self.events.iter().filter(|(_, cursor)| *cursor > received);
+        let is_stop = later.find_map(|(event, _)| match &event.kind {
+            EventKind::Withdrawn { .. } => Some(true),
+            EventKind::RunFinished(outcome) if !outcome.unsent.is_empty() => {
+                Some(matches!(outcome.status, RunStatus::Cancelled | RunStatus::Halted))
+            }
+            _ => None,
+        });
+        // Otherwise the message is so old that the session has forgotten its key.
+        is_stop.unwrap_or(true)
     }
 
     /// Returns the context that the model was told last, if it still has it.
@@ -103,64 +132,10 @@ impl History {
         }
         None
     }
+}
 
-    /// Returns the cursor up to which the front end has had the events, as far as its request shows.
-    pub fn seen_up_to(
-        &self,
-        input: &RunAgentInput,
-        conversation: &Conversation,
-        user: &User,
-        has_new_message: bool,
-    ) -> Option<u64> {
-        let last = |role: Role| input.messages.iter().rposition(|message| message.role == role);
-        let (last_prompt, last_reply) = (last(Role::User), last(Role::Assistant));
-
-        // A front end that gives replies ids of its own would take every earlier reply for new.
-        let has_own_ids = last_reply.is_some_and(|at| !self.progress.has_made(&input.messages[at]));
-        if has_own_ids && (has_new_message || last_reply > last_prompt) {
-            return Some(self.snapshot.cursor());
-        }
-        let prompt = last_prompt.and_then(|at| self.received_at(&input.messages[at], user));
-        prompt.max(self.last_event_held(input, conversation))
-    }
-
-    /// Finds the last event of which the request has a trace.
-    fn last_event_held(&self, input: &RunAgentInput, conversation: &Conversation) -> Option<u64> {
-        let mut answered: HashSet<&str> =
-            input.resume().iter().map(|entry| &*entry.interrupt_id).collect();
-        let mut progress = Progress::default();
-        let mut last = None;
-        for (event, cursor) in &self.events {
-            let Some(run) = event.run else { continue };
-            let has_new_call = call_of(event)
-                .is_some_and(|call| !progress.has_call(call.id) && conversation.has_call(call.id));
-            progress.apply(event);
-
-            let has_trace = match &event.kind {
-                EventKind::Prompted { .. } | EventKind::Steered { .. } => {
-                    conversation.has_message(&ids::prompt(run, *cursor))
-                }
-                EventKind::ApprovalRequested { call, .. } => {
-                    answered.remove(&*progress.interrupt_id(call.id))
-                }
-                EventKind::QuestionAsked { call, .. } => {
-                    answered.remove(&*progress.interrupt_id(*call))
-                }
-                EventKind::CallFinished { call, .. } => {
-                    conversation.has_message(&ids::result(call.id))
-                }
-                _ => false,
-            };
-            // A reply vouches only for what came before it, as the front end may have a part of it.
-            let precedes_held_reply = ends_reply(event)
-                && !matches!(event.kind, EventKind::RunFinished(_))
-                && conversation.reply(&progress.reply_key(run)).is_some();
-            if has_new_call || has_trace || precedes_held_reply {
-                last = Some(*cursor);
-            }
-        }
-        last
-    }
+fn sender_of(message: &Message, user: &User) -> Sender {
+    CommandOrigin { user, idempotency_key: Some(&idempotency_key(message)) }.to_sender()
 }
 
 /// Reads stored events, with the prompts. One text delta holds a whole reply.

@@ -40,3 +40,8 @@ pub fn prompt(run: RunId, cursor: u64) -> String {
 pub fn source_of(id: &str) -> Option<Uuid> {
     id.split('.').next()?.parse().ok()
 }
+
+/// Whether an id has the form of those that the service makes.
+pub fn is_services(id: &str) -> bool {
+    id.contains('.') && source_of(id).is_some()
+}

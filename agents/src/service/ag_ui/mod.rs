@@ -1,8 +1,8 @@
 //! AG-UI, the protocol of web front ends such as CopilotKit, on the service's commands and events.
 //!
 //! A thread is a session, and its journal is the only record. For each request, `history` finds what
-//! is new, `commands` sends that, and `follower` turns the events that the front end has not had
-//! into AG-UI's. A run of AG-UI ends when the session's run does, or when that has to wait for the
+//! is new, `commands` sends that, and `follower` turns the events that the front end has not
+//! `seen` into AG-UI's. A run of AG-UI ends when the session's run does, or when that has to wait for the
 //! front end.
 
 // Each module imports only from the groups above its own.
@@ -20,6 +20,8 @@ mod waits;
 
 mod history;
 mod writer;
+
+mod seen;
 
 mod commands;
 mod translator;

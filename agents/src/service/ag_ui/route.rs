@@ -8,17 +8,19 @@ use axum::{
     extract::{FromRequestParts, State},
     http::request::Parts,
 };
-use haltable::store::SessionInfo;
+use haltable::{RunId, store::SessionInfo};
 use schemars::json_schema;
 
 use super::{
     attendance::Attendance,
-    commands::Submission,
+    commands::{Sent, Submission},
     conversation::Conversation,
     follower::{Follower, Gaps, Start},
     history::History,
+    ids,
     input::{Role, RunAgentInput},
     output::OutputKind,
+    seen::Seen,
     stream::RunStream,
     thread::Thread,
     translator::{Scope, Translator},
@@ -82,6 +84,10 @@ pub async fn run_agent(
         None if !has_prompt => {
             return Ok(RunStream::new(thread_id, run_id, None, permit).finished());
         }
+        None if is_answered(&input) => {
+            let message = "this thread has been deleted; send a new message to begin it anew";
+            return Err(ApiError::new(ErrorCode::NotFound, message));
+        }
         _ => thread.save(tools).await?,
     };
 
@@ -89,6 +95,12 @@ pub async fn run_agent(
     let client_tools = meta.tools.into_iter().map(|tool| tool.name).collect();
     let (follower, attendance) = start(state, user, info, input, client_tools).await?;
     Ok(stream.following(follower, attendance))
+}
+
+/// Whether the service has replied to the request's last user message.
+fn is_answered(input: &RunAgentInput) -> bool {
+    let mut later = input.messages.iter().rev().take_while(|message| message.role != Role::User);
+    later.any(|message| message.role == Role::Assistant && ids::is_services(&message.id))
 }
 
 async fn start(
@@ -101,7 +113,7 @@ async fn start(
     let history = History::read(&state.host, &user, &info).await?;
     let waits = Waits::among(history.snapshot.open_calls());
     let new_messages = history.new_messages(&input, &user)?;
-    let has_new_message = !new_messages.is_empty();
+    let seen = Seen::new(&history, &input, &new_messages, &user);
 
     // The subscription comes before the commands, so that it has their first deltas.
     let cursor = history.snapshot.cursor();
@@ -115,24 +127,18 @@ async fn start(
         info: &info,
         input: &input,
         history: &history,
+        seen: &seen,
         waits: &waits,
     };
     let sent = submission.send(&new_messages).await?;
 
-    let mut runs = history.progress.unfinished_runs();
-    if sent.new_run.is_some() && !sent.has_answered {
-        // The runs ahead of the new one are other requests'.
-        runs.clear();
-    }
-    runs.extend(sent.new_run);
-    let run = runs.last().copied().or(history.progress.latest_run);
-    if input.only_watches() || (waits.block_the_run && !sent.has_answered) {
-        runs.clear();
-    }
+    let unfinished = history.progress.unfinished_runs();
+    let run = sent.new_run.or(unfinished.last().copied()).or_else(|| seen.latest_run(&history));
+    let mut runs = attended_runs(&unfinished, &sent, &seen, &waits);
+    runs.retain(|_| !input.only_watches());
     let attendance = Attendance::new(state.clone(), user.clone(), info.clone(), runs);
 
-    let conversation = Conversation::new(input.messages.iter().cloned());
-    let scope = match history.seen_up_to(&input, &conversation, &user, has_new_message) {
+    let scope = match seen.cursor {
         Some(seen) => Scope::After(seen),
         None if input.only_watches() => Scope::All,
         None => {
@@ -143,7 +149,9 @@ async fn start(
     let client_calls = waits.calls.iter().filter(|open| open.client);
     client_tools.extend(client_calls.map(|open| open.call.tool.to_string()));
 
-    let mut translator = Translator::new(Writer::new(conversation), scope, client_tools);
+    let conversation = Conversation::new(input.messages.iter().cloned());
+    let writer = Writer::new(conversation, seen.has_whole_thread);
+    let mut translator = Translator::new(writer, scope, seen.foreign_runs, client_tools);
     for warning in &sent.warnings {
         translator.writer.emit_for_thread(OutputKind::warning(warning));
     }
@@ -153,4 +161,20 @@ async fn start(
 
     let start = Start { events, cursor, gaps, run };
     Ok((Follower::new(state.host, user, info, translator, start), attendance))
+}
+
+/// Returns the runs that the client stops by leaving: those that it has started or answered.
+fn attended_runs(unfinished: &[RunId], sent: &Sent, seen: &Seen, waits: &Waits) -> Vec<RunId> {
+    let mut runs = Vec::new();
+    if waits.block_the_run && !sent.has_answered {
+        return runs;
+    }
+    // The runs ahead of a new one are other requests'.
+    if sent.new_run.is_none() || sent.has_answered {
+        let answered = unfinished.first().filter(|_| sent.has_answered);
+        let is_attended = |run: &&RunId| Some(*run) == answered || seen.own_runs.contains(run);
+        runs.extend(unfinished.iter().filter(is_attended));
+    }
+    runs.extend(sent.new_run);
+    runs
 }

@@ -16,6 +16,9 @@ use super::{
 };
 use crate::host::text_stream::ends_reply;
 
+/// No event separates two replies with only a steer between them, so they are one message's paragraphs.
+pub const BETWEEN_REPLIES: &str = "\n\n";
+
 /// Which of the session's events the front end is to get.
 #[derive(Clone, Copy)]
 pub enum Scope {
@@ -30,6 +33,8 @@ pub enum Scope {
 pub struct Translator {
     pub writer: Writer,
     scope: Scope,
+    /// The session's own runs that are left out, whatever the scope.
+    left_out: HashSet<RunId>,
     /// The names of the front end's tools.
     client_tools: HashSet<String>,
     /// The calls of those tools that have started, and have no result yet.
@@ -39,19 +44,25 @@ pub struct Translator {
 }
 
 impl Translator {
-    pub fn new(writer: Writer, scope: Scope, client_tools: HashSet<String>) -> Self {
+    pub fn new(
+        writer: Writer,
+        scope: Scope,
+        left_out: HashSet<RunId>,
+        client_tools: HashSet<String>,
+    ) -> Self {
         let (client_calls, earlier_calls) = Default::default();
-        Self { writer, scope, client_tools, client_calls, earlier_calls }
+        Self { writer, scope, left_out, client_tools, client_calls, earlier_calls }
     }
 
     /// Translates stored events, in which one text delta holds a whole reply.
     pub fn catch_up(&mut self, events: Vec<(Event, u64)>) {
-        let mut texts: HashMap<Option<RunId>, String> = HashMap::new();
+        let mut texts: HashMap<Option<RunId>, Vec<String>> = HashMap::new();
         for (event, cursor) in events {
             if let EventKind::TextDelta { text, .. } = &event.kind {
-                texts.entry(event.run).or_default().push_str(text);
+                texts.entry(event.run).or_default().push(text.clone());
             } else {
-                let text = if ends_reply(&event) { texts.remove(&event.run) } else { None };
+                let ended = if ends_reply(&event) { texts.remove(&event.run) } else { None };
+                let text = ended.map(|texts| texts.join(BETWEEN_REPLIES));
                 self.translate(&event, cursor, text.as_deref());
             }
         }
@@ -61,10 +72,12 @@ impl Translator {
     /// ends, if the deltas have not brought it.
     pub fn translate(&mut self, event: &Event, cursor: u64, stored_text: Option<&str>) {
         let Some(run) = event.run else { return };
+        let latest_run = self.writer.progress.latest_run;
         let is_in_scope = match self.scope {
+            _ if latest_run.is_some_and(|run| self.left_out.contains(&run)) => false,
             // A delta has the cursor of the entry before it.
             Scope::After(seen) => cursor > seen || event.time.is_none(),
-            Scope::Run(own) => self.writer.progress.latest_run == Some(own),
+            Scope::Run(own) => latest_run == Some(own),
             Scope::All => true,
         };
 
@@ -99,7 +112,12 @@ impl Translator {
         }
 
         match &event.kind {
-            EventKind::TextDelta { text, .. } => self.writer.write_text(run, text),
+            EventKind::TextDelta { text, offset, .. } => {
+                if *offset == 0 && self.writer.has_open_text(run) {
+                    self.writer.write_text(run, BETWEEN_REPLIES);
+                }
+                self.writer.write_text(run, text);
+            }
             EventKind::ReasoningDelta { text, .. } => self.writer.write_reasoning(run, text),
             EventKind::CallFinished { call, result, .. } => {
                 let conversation = &self.writer.conversation;

@@ -19,6 +19,8 @@ use super::{
 pub struct Writer {
     pub progress: Progress,
     pub conversation: Conversation,
+    /// Whether `conversation` is all that the front end shows. Otherwise restating it would erase the rest.
+    has_whole_thread: bool,
     /// The events that have yet to be sent.
     pub ready: VecDeque<Output>,
     /// The reply that is streaming in each run.
@@ -41,8 +43,12 @@ struct Reply {
 
 /// Replies.
 impl Writer {
-    pub fn new(conversation: Conversation) -> Self {
-        Self { conversation, ..Self::default() }
+    pub fn new(conversation: Conversation, has_whole_thread: bool) -> Self {
+        Self { conversation, has_whole_thread, ..Self::default() }
+    }
+
+    pub fn has_open_text(&self, run: RunId) -> bool {
+        self.replies.get(&run).is_some_and(|reply| reply.text.is_some())
     }
 
     pub fn write_text(&mut self, run: RunId, delta: &str) {
@@ -79,11 +85,10 @@ impl Writer {
         if text.is_empty() {
             return;
         }
-        let is_open = self.replies.get(&run).is_some_and(|reply| reply.text.is_some());
         let held = self.conversation.reply(&self.progress.reply_key(run));
         let missing = held.and_then(|message| text.strip_prefix(message.content.as_str()?));
         match missing {
-            Some(rest) if is_open || rest.is_empty() => self.write_text(run, rest),
+            Some(rest) if self.has_open_text(run) || rest.is_empty() => self.write_text(run, rest),
             _ => {
                 self.discard_reply(run);
                 self.write_text(run, text);
@@ -138,7 +143,8 @@ impl Writer {
 
     fn retract(&mut self, messages: &[String]) {
         let snapshot = self.conversation.remove(messages);
-        self.emit_for_thread(snapshot);
+        let warning = || OutputKind::warning("The last reply broke off, and does not count.");
+        self.emit_for_thread(if self.has_whole_thread { snapshot } else { warning() });
     }
 
     pub fn write_prompt(&mut self, message_id: String, text: &str) {

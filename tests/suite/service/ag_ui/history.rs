@@ -1,5 +1,7 @@
 //! The messages, the context and the state that a front end sends.
 
+use std::time::Duration;
+
 use haltable::hook::{Hook, HookContext, Veto};
 
 use super::*;
@@ -202,4 +204,63 @@ async fn a_message_that_a_hook_refuses_does_not_block_the_thread() {
     page.add(user("One."));
     page.say("Two.").await;
     assert_eq!(told(&model, Role::User), ["Sorry.", "One.\n\nTwo."]);
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
+async fn an_edit_or_a_regeneration_brings_no_answer_to_a_removed_message() {
+    let (agent, model) = says(&["One.", "Two.", "Three.", "Four."]);
+    let mut page = FrontEnd::new(&start(agent).await);
+    page.say("First.").await;
+    page.say("Second.").await;
+    page.messages.truncate(2);
+    page.say("Second, edited.").await;
+    assert_eq!(page.texts("assistant"), ["One.", "Three."]);
+    page.messages.truncate(1);
+    assert_eq!(page.run().await.text(), "One.");
+
+    // The messages of a thread that has been read again have the service's ids.
+    page.messages.clear();
+    page.run().await;
+    page.messages.truncate(3);
+    page.messages[2]["content"] = json!("Second, edited again.");
+    assert_eq!(page.run().await.text(), "Four.");
+    assert_eq!(page.run().await.text(), "");
+    assert_eq!(told(&model, Role::User).last().unwrap(), "Second, edited again.");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
+async fn a_deleted_thread_repeats_nothing() {
+    let (agent, model) = says(&["Paid.", "Hello."]);
+    let ann = start(agent).await;
+    let mut page = FrontEnd::new(&ann);
+    let session = page.say("Pay.").await.session();
+    let deleted = ann.request(Method::DELETE, &session).send().await.unwrap();
+    assert!(deleted.status().is_success());
+
+    assert_eq!(page.refused(Value::Null).await.refusal(), (404, "not_found"));
+    assert_eq!(page.say("Hello?").await.text(), "Hello.");
+    page.messages.truncate(2);
+    page.run().await;
+    assert_eq!((told(&model, Role::User), model.requests().len()), (vec!["Hello?".into()], 2));
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
+async fn a_front_end_that_sends_only_its_latest_message_gets_no_snapshot() {
+    let (agent, ..) = scripted([Turn::text("One."), Turn::hang("Let me"), Turn::text("Two.")]);
+    let store = MemoryStore::default();
+    let (first, ann) = serve(&store, &agent).await;
+    let mut page = FrontEnd::new(&ann);
+    page.say("First.").await;
+    page.messages.clear();
+    let (body, head, stream) = page.begin("Second.", "TEXT_MESSAGE_CONTENT").await;
+    first.drain(Duration::ZERO).await;
+    page.finish(&body, head, stream).await;
+
+    page.client = serve(&store, &agent).await.1;
+    let events = page.run().await;
+    assert_eq!((events.all("MESSAGES_SNAPSHOT").len(), events.all("CUSTOM").len()), (0, 1));
+    assert_eq!(events.text(), "Two.");
 }

@@ -83,6 +83,20 @@ async fn nothing_but_a_fitting_entry_approves() {
 
 #[tokio::test]
 #[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
+async fn an_answer_that_is_refused_after_another_was_taken_leaves_the_client_its_stream() {
+    let (agent, ..) = asking(&["a", "b"]);
+    let mut page = FrontEnd::new(&start(agent).await);
+    let asked = page.say("Go.").await;
+    let [a, b] = asked.interrupts() else { panic!("{}", asked.last()) };
+
+    let invalid = resolved(b, json!({"approved": true, "editedArgs": {"seconds": "many"}}));
+    let events = page.resume(json!([approved(a), invalid])).await;
+    assert_eq!((events.statuses(), events.interrupts()), (vec!["ok"], &asked.interrupts()[1..]));
+    assert_has(events.all("CUSTOM")[0]["value"]["message"].as_str().unwrap(), "not taken");
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
 async fn a_new_message_leaves_an_interrupt_open_and_goes_with_its_answer() {
     let (store, (agent, model, log)) = (MemoryStore::default(), asking(&["a"]));
     let (first, ann) = serve(&store, &agent).await;

@@ -104,3 +104,38 @@ async fn a_drain_ends_the_stream_and_the_same_request_gets_the_rest() {
     assert_eq!(page.texts("assistant"), ["Here it is."]);
     assert_eq!(told(&model, Role::User), ["Go."]);
 }
+
+#[tokio::test]
+#[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
+async fn a_stopped_message_is_not_sent_with_the_next_one() {
+    let (agent, model, _) = scripted([batch("probe", long_call()), Turn::text("Hello.")]);
+    let ann = start(agent).await;
+    let (mut page, mut other) = (FrontEnd::new(&ann), FrontEnd::new(&ann));
+    let (body, head, stream) = page.begin("Go.", "TOOL_CALL_END").await;
+    let (other_body, other_head, other_stream) = other.begin("Delete all.", "RUN_STARTED").await;
+    ann.post(&format!("{}/stop", session_of(&head)), json!({})).await;
+    page.finish(&body, head, stream).await;
+    other.finish(&other_body, other_head, other_stream).await;
+
+    assert_eq!(other.say("Hello?").await.text(), "Hello.");
+    assert_eq!(told(&model, Role::User), ["Go.", "Hello?"]);
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
+async fn a_client_that_leaves_spares_a_run_that_is_not_its_own() {
+    let ann = start(prober()).await;
+    let mut page = FrontEnd::new(&ann);
+    let session = page.say("Hello.").await.session();
+    ann.send(&session, json!({"type": "prompt", "text": long_call().to_string()})).await;
+    let mut stream = page.open(&page.body(Value::Null)).await;
+    let call = stream.until("TOOL_CALL_END").await.pop().unwrap()["toolCallId"].take();
+    drop(stream);
+    let metrics = async || ann.of("mia").get("/metrics").await.body;
+    while !metrics().await.as_str().unwrap().contains("haltable_subscribers 0\n") {}
+
+    ann.send(&session, json!({"type": "cancel", "call": call})).await;
+    let mut events = ann.events(&session, "").await;
+    events.event("run_finished").await;
+    assert_eq!(events.event("run_finished").await["status"], "completed");
+}

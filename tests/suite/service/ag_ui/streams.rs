@@ -1,6 +1,11 @@
 //! What a run's stream holds.
 
-use haltable::{SubAgent, model::Part};
+use haltable::{
+    SubAgent,
+    hook::{Hook, HookContext, Veto},
+    model::Part,
+};
+use tokio::sync::Semaphore;
 
 use super::*;
 use crate::support::{
@@ -160,4 +165,28 @@ async fn the_checker_finds_each_kind_of_fault() {
         page.checker.send(json!({"input": body, "events": events}));
         assert_has(&page.checker.line(), "fault");
     }
+}
+
+#[tokio::test]
+#[cfg_attr(not(service = "client_sdks"), ignore = "needs the Python package of AG-UI")]
+async fn two_replies_around_a_steer_are_two_paragraphs() {
+    /// Holds each reply back until it gets a permit.
+    struct Gate(Arc<Semaphore>);
+    impl Hook for Gate {
+        async fn after_request(&self, _: &mut Reply, _: &HookContext) -> Result<(), Veto> {
+            self.0.acquire().await.map(drop).map_err(|error| error.to_string().into())
+        }
+    }
+    let gate = Arc::new(Semaphore::new(0));
+    let (agent, ..) = scripted([Turn::text("One."), Turn::text("Two.")]);
+    let ann = start(agent.hook(Gate(gate.clone()))).await;
+    let mut page = FrontEnd::new(&ann);
+    let (body, head, stream) = page.begin("Go.", "TEXT_MESSAGE_CONTENT").await;
+    ann.send(&session_of(&head), json!({"type": "steer", "text": "Also this."})).await;
+    gate.add_permits(1);
+    assert_eq!(page.finish(&body, head, stream).await.text(), "One.\n\nTwo.");
+
+    page.messages.clear();
+    page.run().await;
+    assert_eq!(page.texts("assistant"), ["One.\n\nTwo."]);
 }
