@@ -9,7 +9,7 @@ use std::{
 use rustix::process::Signal;
 
 use super::*;
-use crate::support::tree::TREE_SCRIPT;
+use crate::support::{assert_has, tree::TREE_SCRIPT};
 
 #[test]
 fn a_cancel_is_answered_once_the_processes_are_gone() {
@@ -188,4 +188,22 @@ fn an_editor_that_reads_no_more_holds_up_no_exit() {
         assert_eq!(agent.finish(), Some(if closes_stdout { 141 } else { 0 }));
         assert_eq!(tree.alive(), 0);
     }
+}
+
+#[test]
+fn a_session_that_is_still_closing_can_be_loaded_but_only_in_its_own_folder() {
+    let (home, server) = (TestHome::new(), Server::new([call_reply(&[shell(TREE_SCRIPT)])]));
+    let mut editor = Editor::start(&home, &server, &["--yes"]);
+    editor.prompt("Go.");
+    let tree = editor.tree();
+    let session = editor.session.clone();
+    let load = |cwd: &Path| json!({"sessionId": session, "cwd": cwd, "mcpServers": []});
+
+    let refused = editor.call("session/load", load(home.path()));
+    assert_has(refused["error"]["message"].as_str().unwrap(), "open that folder");
+    assert_eq!(tree.alive(), 3);
+
+    editor.request("session/close", json!({"sessionId": session}));
+    let loaded = editor.call("session/load", load(&home.root()));
+    assert_eq!((&loaded["result"], tree.alive()), (&json!({}), 0), "{loaded}");
 }

@@ -15,6 +15,7 @@ use agent_client_protocol::{
     RawJsonRpcResponse, TransportFrame,
     v1::schema::{CancelRequestNotification, RequestId},
 };
+use haltable::__private::repair_unicode;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::{
@@ -204,8 +205,7 @@ pub fn read_messages() -> mpsc::Receiver<Result<RawJsonRpcMessage, Error>> {
             let message = format!("the message is over the limit of {limit} MiB; attach less");
             return Err(Error::new(ErrorCode::INVALID_REQUEST, message));
         };
-        let text = str::from_utf8(line).map_err(|_| Error::parse_error())?;
-        match TransportFrame::parse_json(text) {
+        match TransportFrame::parse_json(&repair_unicode(line)) {
             TransportFrame::Single(message) => Ok(message),
             TransportFrame::Malformed { error, .. } => Err(without_echo(error)),
             _ => Err(Error::invalid_request()),

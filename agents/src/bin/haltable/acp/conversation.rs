@@ -133,6 +133,9 @@ impl<'a> Conversation<'a> {
             let Some(run) = run else { return Ok(StopReason::EndTurn) };
             Some(run)
         } else if self.relay.requests.awaits_prompt() && !is_early {
+            if !prompt.images.is_empty() {
+                self.updates.warn("An answer can have only text. Send the images with a prompt.");
+            }
             self.relay.requests.take_prompt(&prompt.into_message().text()).await;
             None
         } else {

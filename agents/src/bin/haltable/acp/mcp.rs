@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, path::Path};
 use agent_client_protocol::v1::schema::{EnvVariable, HttpHeader, McpServer};
 use haltable::{__private::is_secret_name, add_secret};
 use serde_json::{Map, Value, json};
+use url::Url;
 
-/// The headers whose values are ordinary words, which a mask would take from the model.
-const PLAIN_HEADERS: [&str; 3] = ["accept", "content-type", "user-agent"];
+/// A word of this many letters and digits is taken for a key.
+const MIN_RANDOM_CHARS: usize = 16;
 
 /// Returns the entries by name, and has their secrets masked. The programs run in `root`.
 pub fn entries(servers: Vec<McpServer>, root: &Path) -> BTreeMap<String, Value> {
@@ -34,24 +35,24 @@ pub fn entries(servers: Vec<McpServer>, root: &Path) -> BTreeMap<String, Value> 
 }
 
 fn variables(variables: Vec<EnvVariable>) -> Map<String, Value> {
-    let pair = |EnvVariable { name, value, .. }| {
-        // Masking a folder would keep the model from working in it.
-        if is_secret_name(&name) || !value.starts_with('/') {
-            add_secret(&value);
-        }
-        (name, Value::String(value))
-    };
-    variables.into_iter().map(pair).collect()
+    variables.into_iter().map(|variable| masked_if_secret(variable.name, variable.value)).collect()
 }
 
 fn headers(headers: Vec<HttpHeader>) -> Map<String, Value> {
-    let pair = |HttpHeader { name, value, .. }| {
-        if !PLAIN_HEADERS.iter().any(|plain| name.eq_ignore_ascii_case(plain)) {
-            add_secret(&value);
-            // A server may quote a token without its scheme.
-            add_secret(value.rsplit(' ').next().unwrap_or_default());
-        }
-        (name, Value::String(value))
-    };
-    headers.into_iter().map(pair).collect()
+    headers.into_iter().map(|header| masked_if_secret(header.name, header.value)).collect()
+}
+
+/// Masks a credential. Masking a mere setting, such as a project's name or a folder, would keep the
+/// model from using it.
+fn masked_if_secret(name: String, value: String) -> (String, Value) {
+    let is_random =
+        |word: &str| word.len() >= MIN_RANDOM_CHARS && word.contains(|c: char| c.is_ascii_digit());
+    let has_random_word = value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random);
+    let has_password = Url::parse(&value).is_ok_and(|url| url.password().is_some());
+    if is_secret_name(&name) || has_password || (has_random_word && !value.starts_with('/')) {
+        add_secret(&value);
+        // A server may quote a token without its scheme.
+        add_secret(value.rsplit(' ').next().unwrap_or_default());
+    }
+    (name, Value::String(value))
 }

@@ -131,7 +131,11 @@ impl Resource {
         let url = Url::parse(uri).ok();
         let file = url.as_ref().filter(|url| url.scheme() == "file");
         let Some(path) = file.and_then(|url| url.to_file_path().ok()) else {
-            return Self { name: one_line(uri), path: url.as_ref().map_or(uri, Url::path).into() };
+            // An editor's own URIs have the path in their query, as in `zed:///agent/file?path=…`.
+            let in_query = url.iter().flat_map(Url::query_pairs).find(|(key, _)| key == "path");
+            let plain = url.as_ref().map_or(uri, Url::path).split('#').next().unwrap_or_default();
+            let path = in_query.as_ref().map_or(plain, |(_, path)| path);
+            return Self { name: one_line(uri), path: cwd.join(path) };
         };
 
         let relative = path.strip_prefix(cwd).ok().filter(|path| !path.as_os_str().is_empty());

@@ -49,6 +49,8 @@ pub struct Server<'a> {
     /// What the editor can do. It is `None` before `initialize`.
     capabilities: RefCell<Option<ClientCapabilities>>,
     sessions: RefCell<HashMap<SessionId, Handle>>,
+    /// The [`closed`](Handle::closed) tokens of the sessions whose work is still being stopped.
+    closing: RefCell<HashMap<SessionId, CancellationToken>>,
     /// The parent of all requests' tokens.
     shutdown: CancellationToken,
 }
@@ -80,6 +82,7 @@ impl<'a> Server<'a> {
             connection,
             capabilities: RefCell::default(),
             sessions: RefCell::default(),
+            closing: RefCell::default(),
             shutdown: CancellationToken::new(),
         }
     }
@@ -237,9 +240,12 @@ impl<'a> Server<'a> {
 
     /// Starts to close a session if it is open, and returns the token that says when that is done.
     fn close(&self, id: &SessionId) -> Option<CancellationToken> {
-        let handle = self.sessions.borrow_mut().remove(id)?;
-        handle.cancel();
-        Some(handle.closed)
+        let mut closing = self.closing.borrow_mut();
+        if let Some(handle) = self.sessions.borrow_mut().remove(id) {
+            handle.cancel();
+            closing.insert(id.clone(), handle.closed);
+        }
+        closing.get(id).cloned()
     }
 
     async fn close_if_open(&self, id: &SessionId) {
@@ -283,7 +289,7 @@ impl<'a> Server<'a> {
         let updates = Updates::new(self.connection.clone(), id.clone(), &capabilities);
         let mut conversation = Conversation::new(&open, updates, cwd);
         match opening {
-            Opening::New => responder.respond(Ok(NewSessionResponse::new(id))),
+            Opening::New => responder.respond(Ok(NewSessionResponse::new(id.clone()))),
             Opening::Resume(_) => responder.respond(Ok(ResumeSessionResponse::default())),
             Opening::Load(_) => {
                 conversation.replay_history().await;
@@ -292,6 +298,7 @@ impl<'a> Server<'a> {
         }
         conversation.hold(turns, self.which).await;
         open.close().await;
+        self.closing.borrow_mut().remove(&id);
         closed.cancel();
     }
 
@@ -313,9 +320,9 @@ impl<'a> Server<'a> {
 
         let mut which = self.which.clone();
         if let Opening::Load(id) | Opening::Resume(id) = opening {
+            stored::require(self.which, id, cwd).await?;
             // The editor may have other servers for the session now.
             self.close_if_open(id).await;
-            stored::require(self.which, id).await?;
             which.session = Some(id.to_string());
         }
         OpenSession::open(&args, &which, Purpose::Editor).await.map_err(failure)

@@ -1,7 +1,7 @@
 //! Lists, finds and deletes the stored sessions that an editor can load.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
@@ -58,29 +58,40 @@ pub async fn list(
     }
 }
 
-/// Fails unless the store has this session.
-pub async fn require(which: &SessionArgs, id: &SessionId) -> Result<(), Error> {
-    let message = format!("there is no session `{:.80}` in this store; start a new one", id.0);
-    let found = find(which, id).await?;
-    found.map(drop).ok_or_else(|| Error::new(ErrorCode::RESOURCE_NOT_FOUND, message))
+/// Fails unless the store has this session, and it belongs to this folder or its own is gone.
+pub async fn require(which: &SessionArgs, id: &SessionId, cwd: &Path) -> Result<(), Error> {
+    let Some(Found { root, .. }) = find(which, id).await? else {
+        let message = format!("there is no session `{:.80}` in this store; start a new one", id.0);
+        return Err(Error::new(ErrorCode::RESOURCE_NOT_FOUND, message));
+    };
+    // An undo would change the files of the old folder, which the editor does not show.
+    match root.and_then(|root| root.canonicalize().ok()) {
+        Some(root) if cwd.canonicalize().is_ok_and(|cwd| cwd != root) => Err(invalid_params(
+            format!("this session belongs to {}; open that folder", root.display()),
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// Deletes a session with its checkpoints. One that does not exist counts as deleted.
 pub async fn delete(which: &SessionArgs, id: &SessionId) -> Result<(), Error> {
-    let Some((runtime, id)) = find(which, id).await? else { return Ok(()) };
+    let Some(Found { runtime, id, .. }) = find(which, id).await? else { return Ok(()) };
     store::with_checkpoints(runtime, which.store.as_deref()).delete(id).await.map_err(failure)
 }
 
+struct Found {
+    runtime: Runtime,
+    id: haltable::SessionId,
+    root: Option<PathBuf>,
+}
+
 /// Finds a session of the command by its id. A service's sessions are not the editor's to touch.
-async fn find(
-    which: &SessionArgs,
-    id: &SessionId,
-) -> Result<Option<(Runtime, haltable::SessionId)>, Error> {
+async fn find(which: &SessionArgs, id: &SessionId) -> Result<Option<Found>, Error> {
     let Ok(id) = id.0.parse::<haltable::SessionId>() else { return Ok(None) };
     let Some(runtime) = open_store(which).await? else { return Ok(None) };
     let info = runtime.find(&id.to_string()).await.map_err(failure)?;
-    let is_ours = info.is_some_and(|info| SavedSettings::require(&info.metadata).is_ok());
-    Ok(is_ours.then_some((runtime, id)))
+    let saved = info.and_then(|info| SavedSettings::require(&info.metadata).ok());
+    Ok(saved.map(|saved| Found { runtime, id, root: saved.root }))
 }
 
 async fn open_store(which: &SessionArgs) -> Result<Option<Runtime>, Error> {
