@@ -115,6 +115,9 @@ fn rules_for_reading_files_and_for_skills_hold() {
     assert_has(&results[0], "- alias.md\n\n");
     assert!(!results.concat().contains("MARK"), "{results:?}");
 
+    let (server, _) = run(&home, &calls[..1], &["--deny", "disk(private/**)"]);
+    assert!(!server.last_messages("tool")[0].contains("plan.md"));
+
     let (server, _) = run(&home, &[load("own", ""), load("project", "")], &["--ask", "skill(own)"]);
     let results = server.last_messages("tool");
     assert!(!results[0].contains("Body of"));
@@ -158,7 +161,7 @@ fn a_bad_skill_is_a_warning_with_its_line_and_check_finds_it() {
     assert_has(&stdout, "The skill `own` has no faults.");
     assert_has(&stderr, "keys/SKILL.md:4: These keys");
 
-    home.write(".agents/skills/bad/SKILL.md", "---\nname: bad\ndescription: 'D.' E\n---\n");
+    home.write(".agents/skills/bad/SKILL.md", "---\nname: bad\ndescription: ''\n---\n");
     let (server, stderr) = run(&home, &[], &[]);
     assert_eq!(listed_in(&server.requests()[0].body), ["keys", "project", "own"]);
     assert_has(&stderr, "bad/SKILL.md:3: The skill is left out.");

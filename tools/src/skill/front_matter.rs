@@ -15,8 +15,6 @@ const MAX_BYTES: usize = 64 << 10;
 /// How many values the aliases may stand for in all. Nested aliases would otherwise make billions.
 const MAX_ALIASED_VALUES: usize = 1000;
 const DELIMITER: &str = "---";
-/// The characters with which a value says that it is more than plain text.
-const INDICATORS: [char; 10] = ['"', '\'', '[', '{', '|', '>', '&', '*', '!', '#'];
 
 /// The front matter of a skill, before it is validated.
 pub(super) struct FrontMatter {
@@ -40,7 +38,12 @@ impl FrontMatter {
     pub fn parse(text: &str, findings: &mut Vec<Finding>) -> Result<Self, Finding> {
         let yaml = extract(text, findings)?;
         let strict = match Self::from_yaml(yaml.clone()) {
-            Ok(front_matter) => return Ok(front_matter),
+            Ok(valid) if entries(&yaml).iter().any(|entry| is_cut_description(entry)) => {
+                let message = "YAML would drop text at `#` or `!`. Put the value in quotes.";
+                findings.push(Finding::nonconforming(valid.line_of("description"), message));
+                return Self::from_yaml(quote_loose_values(&yaml));
+            }
+            Ok(valid) => return Ok(valid),
             Err(finding) => finding,
         };
 
@@ -117,9 +120,8 @@ fn with_plain_spaces(yaml: &str) -> String {
     yaml.replace('\t', "  ").replace(['\u{a0}', '\u{202f}', '\u{3000}'], " ")
 }
 
-/// Quotes the values at the top level that are meant as text, but that YAML takes for something else.
-/// Every line keeps its number.
-fn quote_loose_values(yaml: &str) -> String {
+/// Splits YAML into its entries at the top level, each with its indented lines.
+fn entries(yaml: &str) -> Vec<String> {
     let mut entries: Vec<String> = Vec::new();
     for line in yaml.split_inclusive('\n') {
         match entries.last_mut() {
@@ -127,21 +129,30 @@ fn quote_loose_values(yaml: &str) -> String {
             _ => entries.push(line.into()),
         }
     }
-    entries.into_iter().map(|entry| quote_if_loose(&entry).unwrap_or(entry)).collect()
+    entries
+}
+
+/// Quotes the values that are meant as text, but that YAML takes for something else. Every line keeps
+/// its number.
+fn quote_loose_values(yaml: &str) -> String {
+    entries(yaml).into_iter().map(|entry| quote_if_loose(&entry).unwrap_or(entry)).collect()
 }
 
 fn quote_if_loose(entry: &str) -> Option<String> {
     let (key, rest) = entry.split_once(':')?;
-    let rest = rest.strip_prefix(' ')?.trim_start_matches(' ');
+    let rest = rest.trim_start_matches(' ');
     let value = rest.trim_end();
-    if key.starts_with('#') || rest.starts_with('\n') {
-        return None;
-    }
-
-    let has_colon = value.split_whitespace().any(|word| word.ends_with(':'));
-    let is_loose_text =
-        !value.starts_with(INDICATORS) && (has_colon || value.starts_with(['`', '@']));
-    // A hint such as `[file] [format]` looks like a list.
-    let is_loose = is_loose_text || key == "argument-hint";
+    // An anchor's value may need the other entries.
+    let is_loose = !key.starts_with('#')
+        && !value.starts_with('&')
+        && (is_cut_description(entry) || deserialize::<Fields>(entry).is_err());
     is_loose.then(|| format!("{key}: '{}'{}", value.replace('\'', "''"), &rest[value.len()..]))
+}
+
+/// Whether an entry is a description of which YAML drops a part as a comment or a tag, as it does
+/// the end of `Posts to #releases`.
+fn is_cut_description(entry: &str) -> bool {
+    let Some(value) = entry.strip_prefix("description:").map(str::trim_start) else { return false };
+    let has_hash = value.split_whitespace().any(|word| word.starts_with('#') && word.len() > 1);
+    !value.starts_with(['"', '\'', '|', '>']) && (has_hash || value.starts_with('!'))
 }

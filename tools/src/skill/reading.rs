@@ -122,7 +122,8 @@ impl Reading<'_> {
                 let is_passed_over = entry.name.as_encoded_bytes().starts_with(b".")
                     || GENERATED_FOLDERS.iter().any(|name| entry.name == *name)
                     || inner == self.skill.main_file
-                    || restricted.contains(&from_root(&path));
+                    || restricted.contains(&from_root(&path))
+                    || restricted.contains(inner);
                 match entry.kind {
                     _ if is_passed_over => {}
                     EntryKind::Directory => pending.push_back(path),

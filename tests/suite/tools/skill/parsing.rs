@@ -32,9 +32,10 @@ fn cases() -> Vec<Case> {
         with("description: D.\nmetadata:\n\tby: ann", Some((Nonconforming, 5))),
         with("license: MIT", Some((Skipped, 1))),
         with("description: ''", Some((Skipped, 3))),
-        with("description:\n  - D.", Some((Skipped, 4))),
+        with("description:\n  - D.", Some((Nonconforming, 4))),
         with("description: D.\ndescription: E.", Some((Skipped, 4))),
-        with("description: \"D.\" and more", Some((Skipped, 3))),
+        with("description: \"D.\" and more", Some((Nonconforming, 3))),
+        with("description: D.\nmetadata:\n  note: a: b", Some((Nonconforming, 5))),
         ("a".into(), "description: D.".into(), Some((Nonconforming, 1))),
         ("a".into(), "name: b\ndescription: D.".into(), Some((Nonconforming, 2))),
         ("cafe\u{301}".into(), "name: café\ndescription: D.".into(), None),
@@ -65,6 +66,21 @@ fn each_fault_has_its_line_and_only_a_hopeless_skill_is_left_out() {
             skills.problems().iter().map(|it| (it.kind, it.line.unwrap())).collect();
         assert_eq!(found, Vec::from_iter(expected), "{yaml}\n{}", problems(&skills));
         assert_eq!(skills.is_empty(), matches!(expected, Some((Skipped, _))), "{yaml}");
+    }
+}
+
+#[test]
+fn a_description_without_quotes_loses_no_word() {
+    for text in
+        ["Posts to #releases. Use it.", "!Use it.", "[WIP] Posts.", "*Always* use it.", "Use: it."]
+    {
+        for gap in [" ", "\n  "] {
+            let file = format!("---\nname: a\ndescription:{gap}{text}\n---\nBody.\n");
+            let skills = load(&TestHome::new(), "a", file);
+            assert_has(&problems(&skills), "Put the value in quotes");
+            let tool = SkillTool::new(skills).into_tool().unwrap();
+            assert_has(tool.description(), &format!("a: {text}"));
+        }
     }
 }
 
@@ -134,7 +150,7 @@ fn a_file_that_is_no_skill_or_is_too_large_is_left_out() {
         ("---\n\0".into(), "not UTF-8"),
         (format!("---\nname: {}\n---\n", "x".repeat(70_000)), "64 KiB"),
         ("x".repeat((1 << 20) + 1), "over 1 MiB"),
-        (format!("---\nname: a\ndescription: D.\nx: {}\n---\n", "[".repeat(30_000)), "as YAML"),
+        (format!("---\nname: a\ndescription: D.\nx: &x {}\n---\n", "[".repeat(30_000)), "as YAML"),
         (bomb + "---\n", "as YAML"),
     ] {
         let skills = load(&TestHome::new(), "a", text);
