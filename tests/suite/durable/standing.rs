@@ -51,9 +51,11 @@ async fn assert_it_wakes_sessions(runtime: &Runtime, clock: &Clock) {
     assert_has(&outputs[0], "no session named");
 
     // Only the index can lead to the session "stock", which is not open.
-    let ends = sales.subscribe().filter_map(async |event| match event.kind {
-        EventKind::RunFinished(outcome) => Some(outcome.text),
-        _ => None,
+    let ends = sales.subscribe().filter_map(|event| {
+        std::future::ready(match event.kind {
+            EventKind::RunFinished(outcome) => Some(outcome.text),
+            _ => None,
+        })
     });
     runtime.wake_sessions(agent).unwrap();
     clock.advance(HOUR);
