@@ -6,7 +6,7 @@ use haltable_tools::skill::Skills;
 use super::{
     Purpose, Team,
     key_command::named_files,
-    model::{build_model, check_prices},
+    model::{build_model, build_unasked_model, check_prices},
     skills::with_protected_skills,
 };
 use crate::{
@@ -100,6 +100,7 @@ impl Team {
         };
         Ok(match settings.prices {
             Some(prices) => model.prices(prices.into()),
+            None if self.prices_recorded_replies() => build_unasked_model(settings)?,
             None => model,
         })
     }

@@ -32,10 +32,14 @@ pub fn build_model(
 /// Fails if the settings name a model whose prices are not known. It needs no key.
 pub fn check_prices(settings: &ModelSettings) -> Result<(), ConfigError> {
     if settings.model.is_some() && settings.prices.is_none() {
-        let no_key = Credentials::key(|_| async { Err("no request is made") });
-        Agent::builder(build_model(settings, Some(&no_key))?).max_cost(f64::MAX).build()?;
+        Agent::builder(build_unasked_model(settings)?).max_cost(f64::MAX).build()?;
     }
     Ok(())
+}
+
+/// Builds a model of which only the prices are wanted. It needs no key.
+pub fn build_unasked_model(settings: &ModelSettings) -> Result<DynModel, ConfigError> {
+    build_model(settings, Some(&Credentials::key(|_| async { Err("no request is made") })))
 }
 
 fn build_named(

@@ -18,7 +18,7 @@ use crate::{
     spec::{AgentSpec, error::ConfigError, settings::ApprovalSettings},
 };
 
-/// What a recorded session tells of its tools.
+/// What a recorded session tells of its tools and its model.
 #[derive(Clone, Debug, Default)]
 pub struct RecordedTools {
     /// The name of each tool that any agent was offered or has called.
@@ -27,6 +27,8 @@ pub struct RecordedTools {
     pub undeclared: BTreeSet<String>,
     /// Whether today's skills are looked for. Otherwise they are taken to be the recorded ones.
     pub finds_skills: bool,
+    /// Whether a reply has no recorded cost.
+    pub lacks_costs: bool,
 }
 
 /// The stand-ins of a team.
@@ -68,6 +70,14 @@ impl StandIns {
             ServerNames { name: name.into(), tools: Some(tools.cloned().collect()) }
         };
         names.map(resolve).collect()
+    }
+}
+
+impl Team {
+    /// Whether a replay has a limit on cost to try on replies that only the models' prices give a cost.
+    pub(super) fn prices_recorded_replies(&self) -> bool {
+        self.stand_ins.as_ref().is_some_and(|stand_ins| stand_ins.recorded.lacks_costs)
+            && self.lead.all_agents().iter().any(|it| it.settings.budgets.max_cost.is_some())
     }
 }
 

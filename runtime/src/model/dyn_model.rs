@@ -16,6 +16,7 @@ use super::{
 use crate::{
     error::{BuildError, ModelError, ModelErrorKind, Refusal},
     policy::Limits,
+    protocol::Usage,
     sys::panic::catch_panic,
     telemetry,
 };
@@ -119,7 +120,7 @@ impl DynModel {
         self
     }
 
-    /// Sets the prices from which [`Usage::cost`](crate::Usage::cost) is computed.
+    /// Sets the prices from which [`Usage::cost`] is computed.
     ///
     /// Without them, the cost is what the server reports. If it reports none, a limit on cost makes
     /// [`OpenAi`](super::OpenAi) and [`Anthropic`](super::Anthropic) use a built-in table of public
@@ -127,6 +128,11 @@ impl DynModel {
     pub fn prices(mut self, prices: Prices) -> Self {
         self.inner_mut().pricing.prices = Some(prices);
         self
+    }
+
+    /// Returns what a request with this usage costs, if the model's prices are known.
+    pub(crate) fn cost_of(&self, usage: Usage) -> Option<f64> {
+        self.inner.pricing.estimate(usage)
     }
 
     /// Sets how many tokens fit in the model's context window. By default, the server is asked,

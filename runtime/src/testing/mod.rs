@@ -12,7 +12,7 @@ mod store;
 #[cfg(feature = "test-util")]
 pub use crash::{CrashFailure, CrashReport, CrashTest, Fault, Trial};
 pub use replay::{
-    Difference, DifferenceKind, Replay, ReplayError, assert_replays, recorded_instructions,
-    recorded_tools, save_recording,
+    Difference, DifferenceKind, Replay, ReplayError, assert_replays, lacks_costs,
+    recorded_instructions, recorded_tools, save_recording,
 };
 pub use store::{BrokenRule, StoreReport, StoreSuite};

@@ -137,15 +137,88 @@ fn a_session_replays_with_its_own_rules_and_they_can_be_dropped() {
 }
 
 #[test]
-fn settings_that_changed_during_a_session_are_no_difference() {
+fn settings_that_changed_during_a_session_are_named_and_are_no_difference() {
     let desk = Desk::new();
     assert_eq!(desk.run(&["--yes", "--max-steps", "1"], &[shell("echo first")]), 4);
     let later = ["--yes", "--max-steps", "9", "--deny", "eval(echo)"];
     assert_eq!(desk.run(&later, &[shell("echo second"), shell("true")]), 0);
     let ci = desk.ship();
 
-    ci.assert_same(&[]);
+    let (code, stdout, _) = ci.replay(&[]);
+    assert_eq!(code, 0);
+    assert_has(&stdout, "except in runs from before the session's settings last changed");
     ci.assert_differs(&["--deny", "eval(true)"], r#""code":"true""#);
+}
+
+#[test]
+fn a_change_to_the_users_settings_is_found() {
+    const CONFIG: &str = "../.config/haltable/config.toml";
+    let (desk, old) = (Desk::new(), "instructions = 'One.'\nallow = ['eval']");
+    desk.home.write(CONFIG, old);
+    assert_eq!(desk.run(&[], &[read("plan.txt"), shell("true")]), 0);
+    assert_eq!(desk.run(&["--max-steps", "77"], &[]), 0);
+    let ci = desk.ship();
+
+    ci.home.write(CONFIG, old);
+    ci.assert_same(&[]);
+    for (config, found) in [
+        (old.replace("One", "Two"), "\n+Two."),
+        (format!("{old}\nask = ['disk']"), "disk_tool was an error, and is now waiting"),
+        (format!("{old}\ndeny = ['disk']"), "disk_tool was an error, and is now denied"),
+        (format!("{old}\n[agents.helper]\ndescription = 'Helps.'"), "is now offered too"),
+    ] {
+        ci.home.write(CONFIG, config);
+        ci.assert_differs(&[], found);
+    }
+}
+
+#[test]
+fn a_rule_that_the_users_settings_have_lost_is_found() {
+    let desk = Desk::new();
+    desk.home.write("../.config/haltable/config.toml", "allow = ['eval']");
+    assert_eq!(desk.run(&[], &[shell("true")]), 0);
+    desk.ship().assert_differs(&[], "eval_tool was ok, and is now waiting");
+}
+
+#[test]
+fn a_tool_choice_is_compared_once_it_is_given() {
+    let desk = Desk::new();
+    assert_eq!(desk.run(&["--tool-choice", "none"], &[]), 0);
+    let ci = desk.ship();
+
+    ci.assert_same(&[]);
+    ci.assert_same(&["--tool-choice", "none"]);
+    ci.assert_differs(&["--tool-choice", "auto"], "The tool choice has changed.");
+}
+
+#[test]
+fn a_limit_on_cost_is_tried_on_replies_that_had_no_cost() {
+    let desk = Desk::new();
+    assert_eq!(desk.run(&["--yes"], &[shell("true")]), 0);
+    let ci = desk.ship();
+
+    ci.assert_same(&["--max-cost", "1000", "--prices", "3,15"]);
+    ci.assert_differs(&["--max-cost", "0.000001", "--prices", "3,15"], "a limit now stops it");
+    let (code, stdout, _) = ci.replay(&["--max-cost", "0.000001", "--model", "gpt-4o"]);
+    assert_eq!(code, 1, "{stdout}");
+    assert_eq!(ci.replay(&["--max-cost", "1000"]).0, 2);
+}
+
+#[test]
+fn a_secret_in_the_instructions_is_no_difference_where_it_is_not_known() {
+    let (desk, prompt) = (Desk::new(), "Be brief.\nThe key is sk-0123456789abcdef.");
+    desk.home.write("prompt.txt", prompt);
+    let server = Server::new([text_reply("Done.")]);
+    let args = ["run", "--session", "work", "--instructions", "prompt.txt", "Go."];
+    let mut run = desk.home.haltable_with(&server, &args);
+    run.env("SHOP_API_KEY", "sk-0123456789abcdef");
+    assert_eq!(run_to_exit(run).0, 0);
+    let ci = desk.ship();
+
+    ci.home.write("prompt.txt", prompt);
+    ci.assert_same(&["--instructions", "prompt.txt"]);
+    ci.home.write("prompt.txt", prompt.replace("brief", "kind"));
+    assert!(!ci.assert_differs(&["--instructions", "prompt.txt"], "+Be kind.").contains("sk-"));
 }
 
 #[test]
@@ -196,6 +269,8 @@ fn a_team_is_replayed_with_the_file_that_it_had_or_with_an_edited_one() {
     ci.assert_differs(&["--agent", "team.toml"], "\n-You help.\n+You serve.");
     ci.home.write("team.toml", &TEAM[..TEAM.find("[agents").unwrap()]);
     ci.assert_differs(&["--agent", "team.toml"], "helper was offered, and is now missing");
+    ci.home.write("agents/renamed.toml", TEAM);
+    ci.assert_refused(&["--agents", "agents"], "no file for its agent `team`");
 }
 
 #[test]
@@ -347,7 +422,9 @@ fn assert_store_is_replayed(store: &str) {
     assert!(stdout.starts_with("== session removes\nThe call of eval_tool was ok"), "{stdout}");
     assert!(stdout.ends_with("\n3 sessions: 2 the same, 1 different.\n"), "{stdout}");
     assert_eq!(replay(&["--deny", "eval(rm)", "--session", "lists"]).1, SAME);
-    assert_has(&replay(&["--deny", "eval", "--since", "2999-01-01"]).1, "0 sessions");
+    let (code, _, stderr) = replay(&["--deny", "eval", "--since", "2999-01-01"]);
+    assert_eq!(code, 2);
+    assert_has(&stderr, "no stored session was found");
 
     let lines = json_lines(&replay(&["--deny", "eval(rm)", "--json"]).1);
     let (session, difference) = (&lines[1], &lines[1]["difference"]);

@@ -8,10 +8,11 @@
 //! - `requests.rs` compares what the model is sent.
 //! - `calls.rs` follows each call, and `verdicts.rs` compares whether it may run.
 //! - `hooks.rs` shows the hooks the prompts, the replies and the results.
-//! - `limits.rs` compares where a run is stopped.
+//! - `limits.rs` compares where a run is stopped, and `costs.rs` prices the replies for that.
 //! - `real_tools.rs` and `real_model.rs` do the real work, if that is asked for.
 
 mod calls;
+mod costs;
 mod difference;
 mod file;
 mod hooks;
@@ -40,6 +41,7 @@ use crate::{
 };
 use player::Player;
 
+pub use costs::lacks_costs;
 pub use difference::{Difference, DifferenceKind};
 pub use file::save_recording;
 pub use outline::{recorded_instructions, recorded_tools};

@@ -9,6 +9,7 @@ use std::{
 use super::{
     Replay, ReplayError,
     calls::FollowedCall,
+    costs::with_cost,
     difference::{Difference, Finding},
     outline::{Fact, Outline},
     real_tools::RealTools,
@@ -109,6 +110,8 @@ impl<'a> Player<'a> {
     }
 
     async fn follow(&mut self, place: &Place<'_>, entry: &Entry) -> Result<(), ReplayError> {
+        let priced = with_cost(entry, &place.agent.config.model);
+        let entry = priced.as_ref().unwrap_or(entry);
         self.follow_calls(place).await;
         if !place.is_compared {
             self.state.apply(entry);

@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use regex::{NoExpand, Regex};
+
 use super::{
     ReplayError,
     difference::{DifferenceKind, Finding},
@@ -20,6 +22,7 @@ use crate::{
     machine::AgentView,
     model::Request,
     protocol::Message,
+    text::secret::MASK,
     tool::DynTool,
 };
 
@@ -178,7 +181,8 @@ fn compare_setups(recorded: &Setup, today: &Setup, agent: &Agent) -> Vec<Finding
         }
     }
 
-    let (old, new) = (instructions_of(recorded), instructions_of(today));
+    let old = instructions_of(recorded);
+    let new = masked_like(&old, instructions_of(today));
     if old != new {
         findings.push(changed("The instructions have changed.", old, new));
     }
@@ -194,6 +198,17 @@ fn instructions_of(setup: &Setup) -> String {
     let mut paragraphs = vec![&*setup.instructions, date, &*setup.server_instructions];
     paragraphs.retain(|paragraph| !paragraph.is_empty());
     paragraphs.join("\n\n")
+}
+
+/// Masks in today's text what is masked in the recorded one, since this process may lack the secret.
+fn masked_like(recorded: &str, mut today: String) -> String {
+    for line in recorded.lines().filter(|line| line.contains(MASK)) {
+        let parts: Vec<_> = line.split(MASK).map(regex::escape).collect();
+        if let Ok(pattern) = Regex::new(&format!("(?mR)^{}$", parts.join(r"\S{16,}"))) {
+            today = pattern.replace_all(&today, NoExpand(line)).into_owned();
+        }
+    }
+    today
 }
 
 /// What the hooks changed in a request then, and what they change today in each of two tries.

@@ -76,8 +76,9 @@ impl OpenSession {
 
         let mut saved = SavedSettings::read(&info.metadata)?;
         if is_new {
-            saved.changed_at = 0;
+            (saved.changed_at, saved.has_always_asked) = (0, true);
         }
+        saved.has_always_asked &= !args.yes;
         let old_root = saved.root.clone();
         saved.is_chat |= matches!(purpose, Purpose::Chat | Purpose::ContinueChat | Purpose::Editor);
         if which.reset_rules {

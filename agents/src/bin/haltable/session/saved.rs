@@ -33,6 +33,8 @@ pub struct SavedSettings {
     pub is_chat: bool,
     /// How many entries the journal had when options last changed these settings.
     pub changed_at: u64,
+    /// Whether no run has had `--yes`. Format 1 does not say.
+    pub has_always_asked: bool,
     instructions: Option<String>,
     tell_date: Option<bool>,
     output_schema: Option<Value>,

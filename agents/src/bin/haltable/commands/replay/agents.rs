@@ -10,7 +10,7 @@ use std::{
 
 use haltable::{
     store::{SessionInfo, Snapshot},
-    testing::{recorded_instructions, recorded_tools},
+    testing::{lacks_costs, recorded_instructions, recorded_tools},
 };
 use haltable_agents::{
     __private::{AgentSpec, McpConfigFiles, RecordedTools, UserSettings},
@@ -39,7 +39,10 @@ pub struct Teams {
 
 /// The team that a session's saved settings describe.
 pub struct SavedTeam {
-    pub team: Team,
+    /// The team with the user's settings file, which is as it is today.
+    pub with_user_settings: Team,
+    pub alone: Team,
+    pub has_always_asked: bool,
     /// The position in the journal before which the session had other settings.
     pub changed_at: u64,
 }
@@ -95,8 +98,10 @@ impl Changes {
         let tools = RecordedTools {
             names: recorded_tools(snapshot),
             finds_skills: !self.args.settings.tools.per_tool.skills.is_empty(),
+            lacks_costs: lacks_costs(snapshot),
             ..RecordedTools::default()
         };
+        self.require_agent_file(snapshot.info())?;
         if SavedSettings::are_in(&snapshot.info().metadata) {
             self.of_command(snapshot, tools)
         } else {
@@ -108,17 +113,31 @@ impl Changes {
     fn of_command(&self, snapshot: &Snapshot, mut tools: RecordedTools) -> Result<Teams, CliError> {
         let mut saved = SavedSettings::read(&snapshot.info().metadata)?;
         saved.restore_for_replay(tools.names.contains("database_tool"));
-        let (mut lead, _) = saved.clone().combine(&AgentArgs::default(), &self.user)?;
-        let instructions = recorded_instructions(snapshot)
-            .map(|recorded| RecordedInstructions::split(&recorded, lead.instructions.as_deref()))
-            .unwrap_or_default();
-        instructions.complete(&mut lead, None)?;
-
+        let recorded = recorded_instructions(snapshot);
+        let as_saved = |user: &UserSettings| {
+            let (mut lead, _) = saved.clone().combine(&AgentArgs::default(), user)?;
+            let instructions = (recorded.as_deref())
+                .map(|text| RecordedInstructions::split(text, lead.instructions.as_deref()))
+                .unwrap_or_default();
+            instructions.complete(&mut lead, None)?;
+            Ok::<_, CliError>((lead, instructions))
+        };
         // The other tools were those of MCP files, which are not read, or of an editor.
-        tools.undeclared = tools.unexplained_by(&lead);
+        let team_of = |lead: AgentSpec| {
+            let (names, undeclared) = (tools.names.clone(), tools.unexplained_by(&lead));
+            Team::for_replay(lead, RecordedTools { names, undeclared, ..RecordedTools::default() })
+        };
+
+        let (lead, instructions) = as_saved(&self.user)?;
         let had_mcp_files = !lead.settings.tools.per_tool.mcp_config.is_empty();
-        let team = Team::for_replay(lead, RecordedTools { finds_skills: false, ..tools.clone() })?;
-        let changed_at = saved.changed_at;
+        let undeclared = tools.unexplained_by(&lead);
+        let saved_team = SavedTeam {
+            with_user_settings: team_of(lead)?,
+            alone: team_of(as_saved(&UserSettings::default())?.0)?,
+            has_always_asked: saved.has_always_asked,
+            changed_at: saved.changed_at,
+        };
+        tools.undeclared = undeclared;
 
         if self.resets_rules {
             saved.reset_rules();
@@ -130,7 +149,7 @@ impl Changes {
         tools.undeclared = &tools.undeclared & &tools.unexplained_by(&lead);
         tools.finds_skills |= self.root.is_some();
         let today = Team::for_replay(lead, tools)?;
-        Ok(Teams { today, saved: Some(SavedTeam { team, changed_at }) })
+        Ok(Teams { today, saved: Some(saved_team) })
     }
 
     /// Returns the team that a service with these options would give a session.
@@ -160,6 +179,22 @@ impl Changes {
             _ => tools.unexplained_by(&lead),
         };
         Ok(Team::for_replay(lead, tools)?)
+    }
+
+    /// Fails if `--agents` lacks a session's agent, which would otherwise pass with its old file.
+    fn require_agent_file(&self, info: &SessionInfo) -> Result<(), CliError> {
+        match agent_of(info) {
+            Some(name)
+                if !self.by_agent.is_empty()
+                    && name != DEFAULT_AGENT
+                    && !self.by_agent.contains_key(&name) =>
+            {
+                Err(CliError::usage(format!(
+                    "the folder of --agents has no file for its agent `{name:.80}`; add that file, or choose other sessions with --agent-name"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn files_for(&self, info: &SessionInfo) -> &SavedSettings {

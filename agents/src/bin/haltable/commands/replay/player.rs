@@ -1,9 +1,9 @@
-//! Replays one session, and tells what the options change from what the machine does.
+//! Replays one session, and tells what has been changed from what its settings leave unsaid.
 //!
-//! A session's saved settings do not say all that it had: not `--yes`, not whether anybody could be
-//! asked, and not the words of the release that recorded it. So a session that differs is also played
-//! with its saved settings alone. What differs there too, in a way that those gaps explain, is
-//! passed over.
+//! A session's saved settings do not say all that it had: not which runs had `--yes` or anybody to
+//! ask, not the words of the release that recorded it, and not its earlier settings. So a session that
+//! differs is also played with its saved settings. What differs there too, in a way that those gaps
+//! explain, is passed over.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -29,6 +29,14 @@ use crate::{
     ui::context::WhenUnattended,
 };
 
+/// What a replay has found.
+pub struct Played {
+    /// The first difference that the options make, or that nothing explains.
+    pub difference: Option<Difference>,
+    /// Whether the session's own settings differ from its runs before they last changed.
+    pub has_earlier_settings: bool,
+}
+
 pub struct Player<'a> {
     args: &'a AgentArgs,
     store: Option<PathBuf>,
@@ -41,10 +49,8 @@ pub struct Player<'a> {
 impl<'a> Player<'a> {
     pub fn new(args: &'a AgentArgs, replay: &ReplayArgs) -> Result<Self, CliError> {
         let model = &args.settings.model;
-        if model.model.is_some() || model.prices.is_some() || model.context_window.is_some() {
-            print_error(
-                "the options for the model have no effect, since its replies and their costs are the recorded ones",
-            );
+        if model.model.is_some() || model.context_window.is_some() {
+            print_error("no model is asked, so its options can only give prices for --max-cost");
         }
         Ok(Self {
             args,
@@ -60,28 +66,30 @@ impl<'a> Player<'a> {
         self.unknown_rules.first().copied()
     }
 
-    /// Returns the first difference that the options make, or that nothing explains.
-    pub async fn play(&mut self, snapshot: &Snapshot) -> Result<Option<Difference>, CliError> {
+    pub async fn play(&mut self, snapshot: &Snapshot) -> Result<Played, CliError> {
         let teams = self.changes.teams_of(snapshot)?;
         self.unknown_rules.retain(|name| !teams.today.may_have_tool(name));
 
         let approve = |agent| with_approval(agent, self.args, WhenUnattended::Wait);
         let ignored = self.ignored.clone();
         let today = self.prepare(&teams.today, approve)?;
-        let today = today.ignore(move |difference| ignored.contains(&difference.kind()));
-
-        let Some(saved) = teams.saved else {
+        let mut today = today.ignore(move |difference| ignored.contains(&difference.kind()));
+        if teams.saved.is_none() {
             // A service's sandbox is described in words that depend on its users and their folders.
             let agents = teams.today.lead().all_agents();
             let is_confined = agents.iter().any(|it| it.settings.tools.per_tool.is_confined());
-            let today = today.ignore(move |it| is_confined && is_definition_of_eval(it));
-            return first_difference(&today, snapshot).await;
-        };
-        if first_difference(&today, snapshot).await?.is_none() {
-            return Ok(None);
+            today = today.ignore(move |it| is_confined && is_definition_of_eval(it));
         }
+
+        let difference = first_difference(&today, snapshot).await?;
+        let Some(saved) = teams.saved.filter(|_| difference.is_some()) else {
+            return Ok(Played { difference, has_earlier_settings: false });
+        };
         let explained = self.explained_differences(&saved, snapshot).await?;
-        first_difference(&today.ignore(move |it| explained.contains(it)), snapshot).await
+        let has_earlier_settings =
+            explained.iter().any(|it| !is_unsaid(it, &saved) && is_earlier(it, &saved));
+        let today = today.ignore(move |it| explained.contains(it));
+        Ok(Played { difference: first_difference(&today, snapshot).await?, has_earlier_settings })
     }
 
     /// Returns the differences that the saved settings have too, and that their gaps explain.
@@ -90,20 +98,42 @@ impl<'a> Player<'a> {
         saved: &SavedTeam,
         snapshot: &Snapshot,
     ) -> Result<HashSet<Difference>, CliError> {
-        let explained = Arc::new(Mutex::new(HashSet::new()));
-        let (found, changed_at) = (explained.clone(), saved.changed_at);
-        let replay = self.prepare(&saved.team, AgentBuilder::approve_by_command)?;
-        let replay = replay.ignore(move |difference| {
-            if difference.kind() == DifferenceKind::Request
-                || difference.new_status() == Some("waiting")
-                || (difference.position() as u64) < changed_at
-            {
-                found.lock().insert(difference.clone());
-            }
+        // A difference that the session has only with the user's settings comes from a change to those.
+        let alone = self.all_differences(&saved.alone, snapshot).await?;
+        let alone: HashSet<_> = alone.iter().map(identity).collect();
+        let is_explained = |it: &Difference| {
+            alone.contains(&identity(it))
+                && !self.is_given(it)
+                && (is_unsaid(it, saved) || is_earlier(it, saved))
+        };
+        let differences = self.all_differences(&saved.with_user_settings, snapshot).await?;
+        Ok(differences.into_iter().filter(is_explained).collect())
+    }
+
+    /// Whether a difference is in a part of the request that an option has set.
+    fn is_given(&self, difference: &Difference) -> bool {
+        let AgentArgs { instructions, settings, .. } = self.args;
+        let is_set = if difference.summary().contains("tool choice") {
+            settings.tool_choice.is_some()
+        } else {
+            instructions.is_some() || settings.tools.root.is_some()
+        };
+        is_set && difference.kind() == DifferenceKind::Request && difference.tool().is_none()
+    }
+
+    async fn all_differences(
+        &self,
+        team: &Team,
+        snapshot: &Snapshot,
+    ) -> Result<Vec<Difference>, CliError> {
+        let differences = Arc::new(Mutex::new(Vec::new()));
+        let found = differences.clone();
+        let replay = self.prepare(team, AgentBuilder::approve_by_command)?.ignore(move |it| {
+            found.lock().push(it.clone());
             true
         });
         first_difference(&replay, snapshot).await?;
-        Ok(mem::take(&mut *explained.lock()))
+        Ok(mem::take(&mut *differences.lock()))
     }
 
     fn prepare(
@@ -122,6 +152,26 @@ async fn first_difference(
     snapshot: &Snapshot,
 ) -> Result<Option<Difference>, CliError> {
     replay.play(snapshot).await.map_err(|error| CliError::failed(error.to_string()))
+}
+
+/// Returns what two replays must agree on to have the same difference. The user's settings can add to
+/// the definition of a tool that differs with or without them.
+fn identity(difference: &Difference) -> (usize, &str, &str) {
+    let is_definition = difference.kind() == DifferenceKind::Request && difference.tool().is_some();
+    let replayed = if is_definition { "" } else { difference.replayed() };
+    (difference.position(), difference.summary(), replayed)
+}
+
+/// Whether a difference can come from what no saved setting says.
+fn is_unsaid(difference: &Difference, saved: &SavedTeam) -> bool {
+    // Without anybody to ask, a call is denied.
+    let went_unasked = !saved.has_always_asked || difference.old_status() == Some("denied");
+    difference.kind() == DifferenceKind::Request
+        || (difference.new_status() == Some("waiting") && went_unasked)
+}
+
+fn is_earlier(difference: &Difference, saved: &SavedTeam) -> bool {
+    (difference.position() as u64) < saved.changed_at
 }
 
 /// Whether `eval_tool` is offered as it was, but with another description or schema.

@@ -3,7 +3,7 @@
 use haltable::testing::Difference;
 use serde_json::{Value, json};
 
-use super::recordings::Recording;
+use super::{player::Played, recordings::Recording};
 use crate::{
     commands::OutputFormat,
     exit::{CliError, Exit},
@@ -21,26 +21,31 @@ pub struct Report<'a> {
     different: usize,
     /// The sessions that could not be replayed.
     failed: usize,
+    /// The sessions that are the same only since their settings last changed.
+    same_since_change: usize,
 }
 
 impl<'a> Report<'a> {
     pub fn new(format: OutputFormat, is_single: bool, console: &'a Console) -> Self {
-        Self { format, is_single, console, same: 0, different: 0, failed: 0 }
+        Self { format, is_single, console, same: 0, different: 0, failed: 0, same_since_change: 0 }
     }
 
-    pub async fn add(
-        &mut self,
-        recording: &Recording,
-        outcome: Result<Option<Difference>, CliError>,
-    ) {
+    pub async fn add(&mut self, recording: &Recording, played: Result<Played, CliError>) {
+        let has_earlier_settings = played.as_ref().is_ok_and(|it| it.has_earlier_settings);
+        let outcome = played.map(|played| played.difference);
         match outcome {
-            Ok(None) => self.same += 1,
+            Ok(None) => {
+                self.same += 1;
+                self.same_since_change += usize::from(has_earlier_settings);
+            }
             Ok(Some(_)) => self.different += 1,
             Err(_) => self.failed += 1,
         }
         match outcome {
             _ if self.format == OutputFormat::Json => {
-                self.console.out(format!("{}\n", session_json(recording, &outcome))).await;
+                let mut line = session_json(recording, &outcome);
+                line["earlier_settings"] = has_earlier_settings.into();
+                self.console.out(format!("{line}\n")).await;
             }
             Ok(None) => {}
             Ok(Some(difference)) if self.is_single => {
@@ -69,14 +74,26 @@ impl<'a> Report<'a> {
             self.print_error(&format!("{message}; check its spelling")).await;
         }
 
+        let is_empty = self.same + self.different + self.failed == 0;
+        if is_empty {
+            self.print_error("no stored session was found; check the options that choose them")
+                .await;
+        }
+
         if self.format == OutputFormat::Json || !self.is_single {
             self.print_summary(false).await;
         } else if self.same == 1 && unknown_rule.is_none() {
-            self.console.out("Nothing differs.\n".into()).await;
+            let line = match self.same_since_change {
+                0 => "Nothing differs.\n",
+                _ => {
+                    "Nothing differs, except in runs from before the session's settings last changed.\n"
+                }
+            };
+            self.console.out(line.into()).await;
         }
         Ok(if self.different > 0 {
             Exit::Failed
-        } else if self.failed > 0 || unknown_rule.is_some() {
+        } else if self.failed > 0 || is_empty || unknown_rule.is_some() {
             Exit::Usage
         } else {
             Exit::Success
@@ -102,9 +119,13 @@ impl<'a> Report<'a> {
             })
             .to_string(),
             OutputFormat::Text => format!(
-                "{}{}: {same} the same, {different} different{}.",
+                "{}{}: {same} the same{}, {different} different{}.",
                 if is_interrupted { "Interrupted after " } else { "" },
                 counted(sessions, "session"),
+                match self.same_since_change {
+                    0 => String::new(),
+                    count => format!(" ({count} only since their settings last changed)"),
+                },
                 if failed > 0 { format!(", {failed} not replayed") } else { String::new() },
             ),
         };
