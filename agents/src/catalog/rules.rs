@@ -1,5 +1,7 @@
 //! Resolves the tools that rules and a tool choice name.
 
+use std::env;
+
 use haltable::{__private::suggest, Rule, model::ToolChoice};
 
 use crate::{
@@ -82,10 +84,10 @@ impl ToolNames {
     /// left out, but a misspelt one is an error.
     pub fn rules(&self, settings: &ApprovalSettings) -> Result<Vec<ResolvedRule>, ConfigError> {
         let restrictions: [(&[String], RuleKind); 4] = [
-            (&settings.ask, Rule::ask),
-            (&settings.ask_in_background, |tool| Rule::ask(tool).in_background()),
-            (&settings.deny, Rule::deny),
-            (&settings.halt_on, Rule::halt),
+            (&with_home(&settings.ask), Rule::ask),
+            (&with_home(&settings.ask_in_background), |tool| Rule::ask(tool).in_background()),
+            (&with_home(&settings.deny), Rule::deny),
+            (&with_home(&settings.halt_on), Rule::halt),
         ];
         let mut rules = self.allow_rules(&settings.allow)?;
         for (texts, kind) in restrictions {
@@ -204,6 +206,19 @@ impl ToolNames {
             server.name == name || (server.tools.is_none() && name.starts_with(&prefix))
         })
     }
+}
+
+/// Repeats each rule whose pattern starts with `~/` with the path of the home folder. No shell expands
+/// it there, and the rule would otherwise match only a call that spells its path in that way.
+fn with_home(texts: &[String]) -> Vec<String> {
+    let expand = |text: &String| {
+        let pattern = RuleText::parse(text).pattern?;
+        let rest = pattern.strip_prefix("~/")?;
+        let home = env::home_dir()?;
+        let home = home.canonicalize().unwrap_or(home);
+        Some(text.replacen(pattern, home.join(rest).to_str()?, 1))
+    };
+    texts.iter().cloned().chain(texts.iter().filter_map(expand)).collect()
 }
 
 impl ServerNames {

@@ -216,3 +216,16 @@ fn a_session_stores_its_budgets_and_the_prices_of_its_model() {
         }
     }
 }
+
+#[test]
+fn a_restriction_can_start_at_the_home_folder() {
+    let home = TestHome::new();
+    home.write("private/plan.txt", "Expand.");
+    let read = ("disk_tool", json!({"action": "file_read", "path": "private/plan.txt"}));
+    let server = Server::new([call_reply(&[read]), text_reply("Done.")]);
+    let root = home.root();
+    let rule = format!("disk(~/{}/private/**)", root.strip_prefix(home.path()).unwrap().display());
+
+    assert_eq!(run_to_exit(home.haltable_with(&server, &["run", "--deny", &rule, "Go."])).0, 0);
+    assert_has(&server.last_messages("tool")[0], "denied");
+}
