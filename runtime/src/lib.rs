@@ -91,6 +91,7 @@ pub use tool::{DynTool, SessionTool, Tool, ToolError};
 /// version. They are not part of the public API.
 #[doc(hidden)]
 pub mod __private {
+    pub use globset::escape as escape_glob;
     pub use inventory;
 
     #[cfg(target_os = "linux")]

@@ -2,7 +2,11 @@
 
 use std::env;
 
-use haltable::{__private::suggest, Rule, model::ToolChoice};
+use haltable::{
+    __private::{escape_glob, suggest},
+    Rule,
+    model::ToolChoice,
+};
 
 use crate::{
     catalog::{
@@ -216,7 +220,7 @@ fn with_home(texts: &[String]) -> Vec<String> {
         let rest = pattern.strip_prefix("~/")?;
         let home = env::home_dir()?;
         let home = home.canonicalize().unwrap_or(home);
-        Some(text.replacen(pattern, home.join(rest).to_str()?, 1))
+        Some(text.replacen(pattern, &format!("{}/{rest}", escape_glob(home.to_str()?)), 1))
     };
     texts.iter().cloned().chain(texts.iter().filter_map(expand)).collect()
 }

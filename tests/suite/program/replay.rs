@@ -206,7 +206,8 @@ fn a_limit_on_cost_is_tried_on_replies_that_had_no_cost() {
 
 #[test]
 fn a_secret_in_the_instructions_is_no_difference_where_it_is_not_known() {
-    let (desk, prompt) = (Desk::new(), "Be brief.\nThe key is sk-0123456789abcdef.");
+    let (desk, prompt) =
+        (Desk::new(), "Be brief.\n- sk-0123456789abcdef\n- https://example.com/docs");
     desk.home.write("prompt.txt", prompt);
     let server = Server::new([text_reply("Done.")]);
     let args = ["run", "--session", "work", "--instructions", "prompt.txt", "Go."];

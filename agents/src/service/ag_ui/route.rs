@@ -134,8 +134,7 @@ async fn start(
 
     let unfinished = history.progress.unfinished_runs();
     let run = sent.new_run.or(unfinished.last().copied()).or_else(|| seen.latest_run(&history));
-    let mut runs = attended_runs(&unfinished, &sent, &seen, &waits);
-    runs.retain(|_| !input.only_watches());
+    let runs = attended_runs(&unfinished, &sent, &seen, &waits);
     let attendance = Attendance::new(state.clone(), user.clone(), info.clone(), runs);
 
     let scope = match seen.cursor {

@@ -13,11 +13,10 @@ use super::{
 };
 use crate::host::{text_stream::ends_reply, user::User};
 
-#[derive(Default)]
 pub struct Seen {
     /// The cursor up to which the front end has had the events, if its request has a trace of any.
     pub cursor: Option<u64>,
-    /// The runs of the prompts that it has had.
+    /// The runs that its user's last message has caused.
     pub own_runs: HashSet<RunId>,
     /// The finished runs whose prompts it lacks, because its user has removed them or they were sent
     /// from elsewhere. Their answers would make no sense to it.
@@ -35,73 +34,84 @@ impl Seen {
 
         let last = |role: Role| old.iter().rposition(|message| message.role == role);
         let (last_prompt, last_reply) = (last(Role::User), last(Role::Assistant));
+        let received = last_prompt.and_then(|at| history.received_at(old[at], user));
         // A front end that gives replies ids of its own would take every earlier reply for new.
         let has_own_ids = last_reply.is_some_and(|at| !history.progress.has_made(old[at]));
         let cursor = if has_own_ids && (!new.is_empty() || last_reply > last_prompt) {
             Some(history.snapshot.cursor())
         } else {
-            let prompt = last_prompt.and_then(|at| history.received_at(old[at], user));
-            prompt.max(last_event_held(history, &old, input.resume()))
+            received.max(last_event_held(history, &old, input.resume()))
         };
 
-        let has_whole_thread = input.only_watches() || has_first_prompt(history, &old, user);
-        let mut seen = Self { cursor, has_whole_thread, ..Self::default() };
-        if let Some(cursor) = cursor {
-            seen.sort_runs(history, cursor);
+        let is_foreign =
+            |run, at| cursor.is_some_and(|seen| at > seen) && history.progress.is_over(run);
+        Self {
+            cursor,
+            own_runs: with_retries(history, received.and_then(|at| run_told_at(history, at))),
+            foreign_runs: with_retries(
+                history,
+                prompts(history).filter(|&(run, at)| is_foreign(run, at)).map(|(run, _)| run),
+            ),
+            has_whole_thread: input.only_watches() || has_first_prompt(history, &old, user),
         }
-        seen
-    }
-
-    fn sort_runs(&mut self, history: &History, seen_cursor: u64) {
-        let mut previous = None;
-        for (event, cursor) in history.events.iter().filter(|(event, _)| event.parent.is_none()) {
-            let Some(run) = event.run else { continue };
-            let mut is_own = None;
-            match event.kind {
-                EventKind::Prompted { .. } => is_own = Some(*cursor <= seen_cursor),
-                EventKind::RunStarted { resumed, .. } => {
-                    // Another try at a failed run is for the same prompt.
-                    is_own = previous.filter(|_| resumed).and_then(|it| self.is_own(it));
-                    previous = Some(run);
-                }
-                _ => {}
-            }
-            match is_own {
-                Some(true) => _ = self.own_runs.insert(run),
-                Some(false) if history.progress.is_over(run) => _ = self.foreign_runs.insert(run),
-                _ => {}
-            }
-        }
-    }
-
-    fn is_own(&self, run: RunId) -> Option<bool> {
-        let is_own = self.own_runs.contains(&run);
-        (is_own || self.foreign_runs.contains(&run)).then_some(is_own)
     }
 
     /// Returns the session's latest run that the front end is to know of.
     pub fn latest_run(&self, history: &History) -> Option<RunId> {
-        let events = history.events.iter().rev().map(|(event, _)| event);
-        let starts = events.filter(|event| matches!(event.kind, EventKind::RunStarted { .. }));
-        let mut runs = starts.filter(|event| event.parent.is_none()).filter_map(|event| event.run);
-        runs.find(|run| !self.foreign_runs.contains(run))
+        own_events(history).rev().find_map(|(kind, run, _)| {
+            let is_start = matches!(kind, EventKind::RunStarted { .. });
+            (is_start && !self.foreign_runs.contains(&run)).then_some(run)
+        })
     }
+}
+
+/// Returns the events of the session's own runs, each with its run and the cursor after it.
+fn own_events(history: &History) -> impl DoubleEndedIterator<Item = (&EventKind, RunId, u64)> {
+    let events = history.events.iter().filter(|(event, _)| event.parent.is_none());
+    events.filter_map(|(event, cursor)| Some((&event.kind, event.run?, *cursor)))
+}
+
+fn prompts(history: &History) -> impl Iterator<Item = (RunId, u64)> {
+    let prompts =
+        own_events(history).filter(|(kind, ..)| matches!(kind, EventKind::Prompted { .. }));
+    prompts.map(|(_, run, cursor)| (run, cursor))
+}
+
+/// Returns the run for the prompt or the steer that the session accepted at this cursor.
+fn run_told_at(history: &History, received: u64) -> Option<RunId> {
+    own_events(history).rev().find_map(|(kind, run, cursor)| {
+        let is_told = matches!(kind, EventKind::Prompted { .. } | EventKind::Steered { .. });
+        (is_told && cursor <= received).then_some(run)
+    })
+}
+
+/// Adds to some runs those that have tried one of them again after a failure.
+fn with_retries(history: &History, runs: impl IntoIterator<Item = RunId>) -> HashSet<RunId> {
+    let mut runs: HashSet<RunId> = runs.into_iter().collect();
+    let mut previous = None;
+    for (kind, run, _) in own_events(history) {
+        if let EventKind::RunStarted { resumed, .. } = *kind {
+            if resumed && previous.is_some_and(|previous| runs.contains(&previous)) {
+                runs.insert(run);
+            }
+            previous = Some(run);
+        }
+    }
+    runs
 }
 
 /// Whether the user's first messages are the session's first prompt, or the session has none.
 fn has_first_prompt(history: &History, messages: &[&Message], user: &User) -> bool {
-    let mut prompts = history.events.iter().filter(|(event, _)| {
-        event.parent.is_none() && matches!(event.kind, EventKind::Prompted { .. })
-    });
-    let Some((first, cursor)) = prompts.next() else { return true };
-    let first_id = first.run.map(|run| ids::prompt(run, *cursor));
-    let second_cursor = prompts.next().map_or(u64::MAX, |(_, cursor)| *cursor);
+    let mut prompts = prompts(history);
+    let Some((run, cursor)) = prompts.next() else { return true };
+    let first_id = ids::prompt(run, cursor);
+    let second_cursor = prompts.next().map_or(u64::MAX, |(_, cursor)| cursor);
 
     // Of several messages that were sent as one, only the last has a key.
     let is_users = |message: &&&Message| message.role == Role::User;
     let opening = messages.iter().skip_while(|it| !is_users(it)).take_while(is_users);
     opening.take(MAX_NEW_MESSAGES).any(|message| {
-        first_id.as_ref() == Some(&message.id)
+        message.id == first_id
             || history.received_at(message, user).is_some_and(|at| at < second_cursor)
     })
 }

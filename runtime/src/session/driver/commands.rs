@@ -351,6 +351,7 @@ impl Driver {
 
         let (waiter, outcome) = oneshot::channel();
         run.waiter = Some(waiter);
+        run.is_waiters_prompt = false;
         Ok(RunParts { id, cancel_scope: run.cancel_scope.clone(), events, outcome })
     }
 

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use regex::{NoExpand, Regex};
+use regex::{Captures, Regex};
 
 use super::{
     ReplayError,
@@ -205,7 +205,11 @@ fn masked_like(recorded: &str, mut today: String) -> String {
     for line in recorded.lines().filter(|line| line.contains(MASK)) {
         let parts: Vec<_> = line.split(MASK).map(regex::escape).collect();
         if let Ok(pattern) = Regex::new(&format!("(?mR)^{}$", parts.join(r"\S{16,}"))) {
-            today = pattern.replace_all(&today, NoExpand(line)).into_owned();
+            // Another line may fit the pattern too.
+            let mask = |found: &Captures<'_>| {
+                recorded.lines().find(|other| *other == &found[0]).unwrap_or(line)
+            };
+            today = pattern.replace_all(&today, mask).into_owned();
         }
     }
     today

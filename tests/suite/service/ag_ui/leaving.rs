@@ -130,7 +130,9 @@ async fn a_client_that_leaves_spares_a_run_that_is_not_its_own() {
     ann.send(&session, json!({"type": "prompt", "text": long_call().to_string()})).await;
     let mut stream = page.open(&page.body(Value::Null)).await;
     let call = stream.until("TOOL_CALL_END").await.pop().unwrap()["toolCallId"].take();
-    drop(stream);
+    // A retry of a message that waits behind that run does not make it the client's either.
+    let (body, _, queued) = page.begin("Next.", "RUN_STARTED").await;
+    drop((page.open(&body).await, queued, stream));
     let metrics = async || ann.of("mia").get("/metrics").await.body;
     while !metrics().await.as_str().unwrap().contains("haltable_subscribers 0\n") {}
 

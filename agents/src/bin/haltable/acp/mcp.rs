@@ -9,6 +9,9 @@ use url::Url;
 
 /// A word of this many letters and digits is taken for a key.
 const MIN_RANDOM_CHARS: usize = 16;
+/// These words name a secret only as a whole part of a name, so that `PATH` is none.
+const CREDENTIAL_WORDS: [&str; 6] =
+    ["credential", "credentials", "pass", "passphrase", "passwd", "pat"];
 
 /// Returns the entries by name, and has their secrets masked. The programs run in `root`.
 pub fn entries(servers: Vec<McpServer>, root: &Path) -> BTreeMap<String, Value> {
@@ -49,7 +52,10 @@ fn masked_if_secret(name: String, value: String) -> (String, Value) {
         |word: &str| word.len() >= MIN_RANDOM_CHARS && word.contains(|c: char| c.is_ascii_digit());
     let has_random_word = value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random);
     let has_password = Url::parse(&value).is_ok_and(|url| url.password().is_some());
-    if is_secret_name(&name) || has_password || (has_random_word && !value.starts_with('/')) {
+    let is_credential =
+        |word: &str| CREDENTIAL_WORDS.iter().any(|it| word.eq_ignore_ascii_case(it));
+    let has_secret_name = is_secret_name(&name) || name.split(['_', '-']).any(is_credential);
+    if has_secret_name || has_password || (has_random_word && !value.starts_with('/')) {
         add_secret(&value);
         // A server may quote a token without its scheme.
         add_secret(value.rsplit(' ').next().unwrap_or_default());

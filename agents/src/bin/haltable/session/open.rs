@@ -76,9 +76,8 @@ impl OpenSession {
 
         let mut saved = SavedSettings::read(&info.metadata)?;
         if is_new {
-            (saved.changed_at, saved.has_always_asked) = (0, true);
+            (saved.changed_at, saved.has_always_asked) = (0, !args.yes);
         }
-        saved.has_always_asked &= !args.yes;
         let old_root = saved.root.clone();
         saved.is_chat |= matches!(purpose, Purpose::Chat | Purpose::ContinueChat | Purpose::Editor);
         if which.reset_rules {
@@ -141,8 +140,9 @@ impl OpenSession {
         if !is_new && let Some(current) = runtime.find(&info.id.to_string()).await? {
             if current.metadata != info.metadata {
                 saved.changed_at = session.subscribe().cursor();
-                saved.write(&mut info.metadata)?;
             }
+            saved.has_always_asked &= !args.yes;
+            saved.write(&mut info.metadata)?;
             runtime.save(current.metadata(info.metadata)).await.map_err(session_error(&key))?;
         }
         Ok(Self { team, root, edits, session, runtime, key: Some(key), when_unattended, is_new })
