@@ -273,6 +273,9 @@ impl Driver {
             self.check_accepts_work()?;
         }
 
+        // A reload can start a run, and a resume then starts none of its own.
+        self.report_reload()?;
+
         // The values come first, because the step may start work that reads them.
         let run = self.run_started_by(&input);
         if let Some(run) = run.filter(|_| !values.is_empty()) {

@@ -275,10 +275,7 @@ impl Driver {
         receipt: Option<Receipt>,
     ) -> Result<(), Error> {
         mask_secrets(&mut input);
-        if self.load_state.take_reload_notice() {
-            self.step(Input::Reloaded)?;
-        }
-
+        self.report_reload()?;
         self.cancel_in_hook_queue(&input);
 
         let was_interrupted = self.state.is_interrupted();
@@ -319,6 +316,11 @@ impl Driver {
         self.halt_hook_queue(&transition);
         self.journal.push(transition);
         Ok(())
+    }
+
+    /// Tells the machine, before its first input, that the session has been loaded again.
+    fn report_reload(&mut self) -> Result<(), Error> {
+        if self.load_state.take_reload_notice() { self.step(Input::Reloaded) } else { Ok(()) }
     }
 
     /// Writes the buffered entries and performs their effects, until none are left or the store
