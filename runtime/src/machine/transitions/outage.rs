@@ -68,8 +68,11 @@ impl Unwritten {
     /// Returns the message with which a call, or else its run, was halted.
     fn halt_message(&self, call: CallId, run: Option<RunId>) -> Option<String> {
         let of_call = self.halted_calls.iter().find(|(id, _)| *id == call).map(|(_, text)| text);
-        let of_run = self.halted_runs.iter().find(|(id, _)| Some(*id) == run).map(|(_, text)| text);
-        of_call.or(of_run).cloned()
+        of_call.or(self.halt_of_run(run)).cloned()
+    }
+
+    fn halt_of_run(&self, run: Option<RunId>) -> Option<&String> {
+        self.halted_runs.iter().find(|(id, _)| Some(*id) == run).map(|(_, text)| text)
     }
 
     /// Keeps the first result of a call that ran, whether in this session or in a sub-agent's.
@@ -96,6 +99,10 @@ impl Machine<'_> {
             self.restore_result(*call, result.clone(), unwritten);
         }
         self.interrupt_background_calls();
+        // A halt by a rule or a hook may have left no result that repeats it.
+        if let Some(message) = unwritten.halt_of_run(self.state.current_run()) {
+            self.stop_run(RunStatus::Halted, message.clone());
+        }
         self.report_lost_transactions("because the store failed");
 
         for &run in &unwritten.withdrawn {

@@ -49,7 +49,7 @@ use world::World;
 const SEEDS: Range<u64> = 0..300;
 
 /// Seeds that reach rare races.
-const REGRESSION_SEEDS: [u64; 12] = [
+const REGRESSION_SEEDS: [u64; 13] = [
     2980,    // The time limit passes as a waiting run is closed.
     7388,    // A client's answer arrives as the store fails.
     63_168,  // The same.
@@ -62,6 +62,7 @@ const REGRESSION_SEEDS: [u64; 12] = [
     80_731,  // The store fails while a resume waits for a prompt that someone else has sent.
     141_439, // A hook refuses the compacted form of a request.
     353_738, // A resume loads a session, and a background call's end starts a run first.
+    592_216, // The store fails to take the halt of a rule on a nested call.
 ];
 
 const COMMAND: &str = "cargo test --workspace --test suite simulation -- --nocapture";

@@ -32,7 +32,8 @@ fn check_raised_halts(history: &History<'_>) -> Result<()> {
                 check_propagation(history, call, at)?;
             }
             HaltSource::AfterCallHook(id) => {
-                if let Some(call) = history.call(id) {
+                if let Some(call) = history.call(id).filter(|call| !is_given_up(history, call, at))
+                {
                     check_propagation(history, call, at)?;
                 }
             }
@@ -49,6 +50,13 @@ fn check_raised_halts(history: &History<'_>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether the hooks' time for a nested call ran out at the instant of line `at`.
+fn is_given_up(history: &History<'_>, call: &Call<'_>, at: LineNo) -> bool {
+    call.caller.is_some()
+        && call.end().is_some_and(|end| end.output.starts_with("The call was interrupted"))
+        && history.time(call.span.end) <= history.time(at) + history.lag()
 }
 
 /// Whether a run's end was decided before a hook halted on a call in the background, although the
@@ -68,9 +76,21 @@ fn check_stored_halts(history: &History<'_>) -> Result<()> {
         |call: &&Call<'_>| call.end().is_some_and(|end| end.status == CallStatus::Halted);
     for call in history.calls.iter().filter(is_halted) {
         let at = call.span.end;
+        // The halt of a nested call does not reach a run that began during its clean-up.
+        let is_over = |run: &Run<'_>| {
+            call.caller.is_some()
+                && history.has(
+                    call.session,
+                    call.span.start..run.span.start.max(call.span.start),
+                    |record| matches!(record, Record::Halt(..)),
+                )
+        };
         let is_affected = |run: &&Run<'_>| {
             if history.outermost(call).is_background() {
-                run.session == call.session && run.parent.is_none() && run.span.contains(&at)
+                run.session == call.session
+                    && run.parent.is_none()
+                    && run.span.contains(&at)
+                    && !is_over(run)
             } else {
                 run.id == call.run
             }
@@ -205,8 +225,15 @@ fn has_source(history: &History<'_>, run: &Run<'_>) -> bool {
                 .end()
                 .is_some_and(|end| end.status == CallStatus::Halted && *end.output == **text)
     };
+    // A failing store can lose the result or the sub-agent's run that a halt came with.
+    let has =
+        |is_wanted: &dyn Fn(&Record) -> bool| history.has(run.session, run.span.clone(), is_wanted);
+    let by_lost_halt = has(&|record| matches!(record, Record::StoreFailed))
+        && (text.starts_with("A rule halts")
+            || has(&|record| matches!(record, Record::Halt(_, message) if message == text)));
     let is_source = |call: &Call<'_>| by_rule(call) || by_child(call) || by_earlier_halt(call);
     is_raised
+        || by_lost_halt
         || history
             .calls
             .iter()

@@ -134,9 +134,9 @@ fn check_awaited_outcome(
     let is_right = match (given, stored) {
         (Err(Error::Store(_)), _) => history
             .has(session, 0..at, |record| matches!(record, Record::StoreFailed | Record::Draining)),
-        // A cancel can still reach the run that a close has just suspended.
+        // A cancel, or a halt in the background, can still reach the run that a close has just suspended.
         (Ok(outcome), Some(stored)) if outcome.status == RunStatus::Waiting => {
-            outcome == stored || stored.status == RunStatus::Cancelled
+            outcome == stored || matches!(stored.status, RunStatus::Cancelled | RunStatus::Halted)
         }
         (Ok(outcome), Some(stored)) => outcome == stored,
         (Err(error), Some(stored)) => {
