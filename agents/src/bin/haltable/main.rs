@@ -83,7 +83,8 @@ fn run(command: cli::Command) -> Result<Exit, CliError> {
         job_control::listen()?;
         let console = Console::open(signals.clone());
         let work = async {
-            let exit = commands::dispatch(command, input, &console, &signals).await;
+            // A debug build keeps several copies of an unboxed future on the stack, at each level.
+            let exit = Box::pin(commands::dispatch(command, input, &console, &signals)).await;
             #[cfg(feature = "mcp")]
             haltable_tools::mcp::finish_token_refreshes().await;
             console.flush().await?;

@@ -55,7 +55,8 @@ pub(super) async fn send_for_host(
     request: ClientRequest,
 ) -> Result<Value, McpError> {
     let limit = server.request_timeout();
-    match timeout(limit, Exchange::new(server, None).run(request)).await {
+    // This future is large, and each caller's would otherwise hold it.
+    match timeout(limit, Box::pin(Exchange::new(server, None).run(request))).await {
         Ok(Ok(response)) => Ok(response.result),
         Ok(Err(error)) => Err(McpError(error.to_string())),
         Err(_) => Err(server.error(ServerError::new(format!("did not answer within {limit:?}")))),

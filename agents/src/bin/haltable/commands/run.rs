@@ -109,7 +109,7 @@ pub async fn with_interface<T>(
         leftovers: &leftovers,
     };
     let end = tokio::select! {
-        end = interface(context) => end,
+        end = Box::pin(interface(context)) => end,
         never = peers.serve() => match never {},
     };
 
