@@ -11,6 +11,7 @@ mod recording;
 mod router;
 mod shop;
 mod steps;
+#[cfg(test)]
 mod tests;
 mod tools;
 
@@ -19,12 +20,6 @@ async fn main() -> steps::Result {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [] => try_each_step().await,
         [command] if command == "record" => recording::record().await,
-        #[cfg(not(test))]
-        [command] if command == "test" => {
-            tests::a_refund_survives_any_stop_or_crash().await;
-            tests::a_refund_goes_as_it_was_recorded().await;
-            Ok(())
-        }
         // The month starts this program again for each of its days.
         [store, ticket, day] => month::work_one_day(store, ticket.parse()?, day.parse()?).await,
         _ => Err("give no argument, or `record` to renew the recording".into()),

@@ -14,14 +14,14 @@ fn anns_ticket() -> SessionInfo {
     SessionInfo::new().user("ann").metadata(json!({"language": "English"}))
 }
 
-#[cfg_attr(test, tokio::test)]
-pub async fn a_refund_goes_as_it_was_recorded() {
+#[tokio::test]
+async fn a_refund_goes_as_it_was_recorded() {
     let agents = Agents::new(ScriptedModel::new([]), Shop::sample());
     assert_replays(&agents.agent(anns_ticket()).await.unwrap(), RECORDING).await;
 }
 
-#[cfg_attr(test, tokio::test)]
-pub async fn a_refund_survives_any_stop_or_crash() {
+#[tokio::test]
+async fn a_refund_survives_any_stop_or_crash() {
     CrashTest::new(
         async || Shop::sample(),
         |shop| Ok(Agents::new(refunding_model(), shop.clone())),

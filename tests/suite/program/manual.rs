@@ -63,6 +63,10 @@ impl Reader {
         copy("tests/fixtures/doc/orders.xlsx", "sales.xlsx");
         home.write("team.toml", block("toml", "[agents."));
         home.write("users.toml", block("toml", "[users."));
+        let skill = block("markdown", "name: release");
+        home.write(".agents/skills/release/SKILL.md", &skill);
+        home.write("../.claude/skills/publish/SKILL.md", skill.replace(": release", ": publish"));
+        home.write("skills/review/SKILL.md", skill.replace(": release", ": review"));
         home.write("notes/today.txt", "Buy tea.");
         home.write("shop.db", "");
         home.write("price.json", json!({"type": "object"}).to_string());
