@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
 use haltable::{
-    Agent, AgentBuilder, CallId, CallStatus, Clock, Command, DynTool, Error, ExecuteContext,
-    NewSchedule, Question, Runtime, Session, SessionId, ToolError,
+    Agent, AgentBuilder, CallId, CallStatus, Clock, Command, Decision, DynTool, Error,
+    ExecuteContext, NewSchedule, Question, Runtime, Session, SessionId, ToolError,
     model::{Message, ModelError, ModelErrorKind, Role, ScriptedModel, Turn},
     store::{MemoryStore, SessionInfo, Snapshot, Store},
 };
@@ -261,5 +261,15 @@ impl Desk {
     /// The session's first open call.
     pub async fn open_call(&self, name: &str) -> CallId {
         self.snapshot(name).await.open_calls()[0].call.id
+    }
+}
+
+/// Returns the command that ends a call's question without an answer, in the way that `case` names.
+pub fn end_question(case: &str, call: CallId) -> Command {
+    match case {
+        "denied" => Command::answer(call, Decision::Deny("No.".into())),
+        "halted" => Command::answer(call, Decision::Halt("Stop.".into())),
+        "call" => Command::cancel_call(call),
+        _ => Command::cancel(),
     }
 }

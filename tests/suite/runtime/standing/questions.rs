@@ -64,13 +64,7 @@ async fn a_question_can_be_declined_halted_or_cancelled_after_a_restart() {
         desk.prompt(name, [ask("Well?")]).await;
         desk.restart(DAY).await;
         let call = desk.open_call(name).await;
-        let command = match name {
-            "denied" => Command::answer(call, Decision::Deny("No.".into())),
-            "halted" => Command::answer(call, Decision::Halt("Stop.".into())),
-            "call" => Command::cancel_call(call),
-            _ => Command::cancel(),
-        };
-        desk.send(name, command).await;
+        desk.send(name, end_question(name, call)).await;
         desk.assert_result(name, status, "").await;
         assert_eq!(desk.endings(name).await, [ending]);
     }

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use haltable::{
-    AgentBuilder, CallStatus, Command, Decision, DynTool, ExecuteContext, Question, SubAgent,
-    ToolError,
+    AgentBuilder, CallStatus, Command, DynTool, ExecuteContext, Question, SubAgent, ToolError,
     hook::Hook,
     store::Filter,
     tool::{Arguments, Nature},
@@ -131,13 +130,7 @@ async fn a_question_can_be_declined_halted_or_cancelled() {
     for (name, status, ending) in cases {
         desk.prompt(name, [json!(["fit", {name: true}])]).await;
         let call = desk.open_call(name).await;
-        let command = match name {
-            "denied" => Command::answer(call, Decision::Deny("No.".into())),
-            "halted" => Command::answer(call, Decision::Halt("Stop.".into())),
-            "call" => Command::cancel_call(call),
-            _ => Command::cancel(),
-        };
-        desk.send(name, command).await;
+        desk.send(name, end_question(name, call)).await;
         desk.assert_result(name, status, "").await;
         assert_eq!(desk.endings(name).await, [ending]);
         let late = Command::result(call, Ok("small".into()));
