@@ -88,10 +88,12 @@ impl ToolNames {
     /// left out, but a misspelt one is an error.
     pub fn rules(&self, settings: &ApprovalSettings) -> Result<Vec<ResolvedRule>, ConfigError> {
         let restrictions: [(&[String], RuleKind); 4] = [
-            (&with_home(&settings.ask), Rule::ask),
-            (&with_home(&settings.ask_in_background), |tool| Rule::ask(tool).in_background()),
-            (&with_home(&settings.deny), Rule::deny),
-            (&with_home(&settings.halt_on), Rule::halt),
+            (&with_home_expanded(&settings.ask), Rule::ask),
+            (&with_home_expanded(&settings.ask_in_background), |tool| {
+                Rule::ask(tool).in_background()
+            }),
+            (&with_home_expanded(&settings.deny), Rule::deny),
+            (&with_home_expanded(&settings.halt_on), Rule::halt),
         ];
         let mut rules = self.allow_rules(&settings.allow)?;
         for (texts, kind) in restrictions {
@@ -214,7 +216,7 @@ impl ToolNames {
 
 /// Repeats each rule whose pattern starts with `~/` with the path of the home folder. No shell expands
 /// it there, and the rule would otherwise match only a call that spells its path in that way.
-fn with_home(texts: &[String]) -> Vec<String> {
+fn with_home_expanded(texts: &[String]) -> Vec<String> {
     let expand = |text: &String| {
         let pattern = RuleText::parse(text).pattern?;
         let rest = pattern.strip_prefix("~/")?;

@@ -60,7 +60,7 @@ impl History {
         for message in input.messages.iter().rev() {
             match message.role {
                 // Such a reply may also be from a session of this thread that has been deleted.
-                Role::Assistant if ids::is_services(&message.id) => break,
+                Role::Assistant if ids::is_made_by_service(&message.id) => break,
                 Role::Assistant if !new.is_empty() || self.progress.has_made(message) => break,
                 Role::User if self.is_unedited_prompt(message) => break,
                 Role::User if self.snapshot.has_received(&sender_of(message, user)) => break,

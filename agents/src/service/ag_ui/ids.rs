@@ -42,6 +42,6 @@ pub fn source_of(id: &str) -> Option<Uuid> {
 }
 
 /// Whether an id has the form of those that the service makes.
-pub fn is_services(id: &str) -> bool {
+pub fn is_made_by_service(id: &str) -> bool {
     id.contains('.') && source_of(id).is_some()
 }

@@ -100,7 +100,7 @@ pub async fn run_agent(
 /// Whether the service has replied to the request's last user message.
 fn is_answered(input: &RunAgentInput) -> bool {
     let mut later = input.messages.iter().rev().take_while(|message| message.role != Role::User);
-    later.any(|message| message.role == Role::Assistant && ids::is_services(&message.id))
+    later.any(|message| message.role == Role::Assistant && ids::is_made_by_service(&message.id))
 }
 
 async fn start(

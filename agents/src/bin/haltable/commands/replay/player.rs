@@ -86,8 +86,9 @@ impl<'a> Player<'a> {
             return Ok(Played { difference, has_earlier_settings: false });
         };
         let explained = self.explained_differences(&saved, snapshot).await?;
-        let has_earlier_settings =
-            explained.iter().any(|it| !is_unsaid(it, &saved) && is_earlier(it, &saved));
+        let has_earlier_settings = explained.iter().any(|it| {
+            !comes_from_unsaved_setting(it, &saved) && precedes_settings_change(it, &saved)
+        });
         let today = today.ignore(move |it| explained.contains(it));
         Ok(Played { difference: first_difference(&today, snapshot).await?, has_earlier_settings })
     }
@@ -100,18 +101,18 @@ impl<'a> Player<'a> {
     ) -> Result<HashSet<Difference>, CliError> {
         // A difference that the session has only with the user's settings comes from a change to those.
         let alone = self.all_differences(&saved.alone, snapshot).await?;
-        let alone: HashSet<_> = alone.iter().map(identity).collect();
+        let alone: HashSet<_> = alone.iter().map(comparison_key).collect();
         let is_explained = |it: &Difference| {
-            alone.contains(&identity(it))
-                && !self.is_given(it)
-                && (is_unsaid(it, saved) || is_earlier(it, saved))
+            alone.contains(&comparison_key(it))
+                && !self.is_set_by_option(it)
+                && (comes_from_unsaved_setting(it, saved) || precedes_settings_change(it, saved))
         };
         let differences = self.all_differences(&saved.with_user_settings, snapshot).await?;
         Ok(differences.into_iter().filter(is_explained).collect())
     }
 
     /// Whether a difference is in a part of the request that an option has set.
-    fn is_given(&self, difference: &Difference) -> bool {
+    fn is_set_by_option(&self, difference: &Difference) -> bool {
         let AgentArgs { instructions, settings, .. } = self.args;
         let is_set = if difference.summary().contains("tool choice") {
             settings.tool_choice.is_some()
@@ -156,21 +157,21 @@ async fn first_difference(
 
 /// Returns what two replays must agree on to have the same difference. The user's settings can add to
 /// the definition of a tool that differs with or without them.
-fn identity(difference: &Difference) -> (usize, &str, &str) {
+fn comparison_key(difference: &Difference) -> (usize, &str, &str) {
     let is_definition = difference.kind() == DifferenceKind::Request && difference.tool().is_some();
     let replayed = if is_definition { "" } else { difference.replayed() };
     (difference.position(), difference.summary(), replayed)
 }
 
 /// Whether a difference can come from what no saved setting says.
-fn is_unsaid(difference: &Difference, saved: &SavedTeam) -> bool {
+fn comes_from_unsaved_setting(difference: &Difference, saved: &SavedTeam) -> bool {
     // Without anybody to ask, a call is denied.
     let went_unasked = !saved.has_always_asked || difference.old_status() == Some("denied");
     difference.kind() == DifferenceKind::Request
         || (difference.new_status() == Some("waiting") && went_unasked)
 }
 
-fn is_earlier(difference: &Difference, saved: &SavedTeam) -> bool {
+fn precedes_settings_change(difference: &Difference, saved: &SavedTeam) -> bool {
     (difference.position() as u64) < saved.changed_at
 }
 
